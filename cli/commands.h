@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace pumice::cli {
+
+struct Request {
+  std::filesystem::path model;
+  std::map<std::string, std::string> settings;  ///< for Options::set
+  std::vector<std::string> inputs;
+  std::filesystem::path output;
+  std::filesystem::path trace;
+  bool json = false;
+};
+
+void list_devices();
+void inspect(const Request& request);
+void run(const Request& request);
+void bench(const Request& request);
+void profile(const Request& request);
+
+}  // namespace pumice::cli

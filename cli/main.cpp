@@ -1,0 +1,76 @@
+// The command line. It uses only the public interface.
+#include <pumice/pumice.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "commands.h"
+
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+using pumice::cli::Request;
+
+CLI::App* add_model_command(CLI::App& app, Request& request, const std::string& name,
+                            const std::string& help, void (*command)(const Request&)) {
+  CLI::App* sub = app.add_subcommand(name, help);
+  sub->add_option("MODEL", request.model, "a .pt2 file from torch.export.save or pumice.export")
+      ->required();
+  const auto add_setting = [&](const std::string& option, const std::string& about) {
+    return sub->add_option_function<std::string>(
+        "--" + option,
+        [&request, option](const std::string& value) { request.settings[option] = value; }, about);
+  };
+  add_setting("device", "an index or part of a name; by default the best GPU");
+  add_setting("precision", "fp16 stores weights and activations as float16")
+      ->check(CLI::IsMember({"native", "fp16"}));
+  add_setting("storage", "where activations are kept")
+      ->check(CLI::IsMember({"auto", "buffer", "texture"}));
+  add_setting("weights", "not available yet")
+      ->check(CLI::IsMember({"none", "int8", "int4"}))
+      ->group("");
+  sub->add_flag_callback("--tune", [&request] { request.settings["tune"] = "true"; })->group("");
+  if (name != "inspect")
+    sub->add_option("--input", request.inputs, "an .npy file; once for each input, in order")
+        ->allow_extra_args(false);
+  sub->callback([&request, command] { command(request); });
+  return sub;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Runs PyTorch models on any GPU, through Vulkan.", "pumice");
+  app.set_version_flag("--version", PUMICE_VERSION);
+  app.require_subcommand(1);
+  Request request;
+  app.add_subcommand("devices", "List the Vulkan devices")->callback(pumice::cli::list_devices);
+  add_model_command(app, request, "inspect",
+                    "Show a model's inputs, outputs, operators, plan and memory",
+                    pumice::cli::inspect);
+  add_model_command(app, request, "run", "Run a model once", pumice::cli::run)
+      ->add_option("--output", request.output, "a folder for 0.npy, 1.npy, ...")
+      ->required();
+  add_model_command(app, request, "bench",
+                    "Time whole calls, on random inputs unless some are given", pumice::cli::bench)
+      ->add_flag("--json", request.json, "print JSON");
+  add_model_command(app, request, "profile", "Time each dispatch on the GPU", pumice::cli::profile)
+      ->add_option("--trace", request.trace, "also write a trace that Perfetto opens");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "pumice: " << error.what() << '\n';
+    return kFailed;
+  }
+}

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <pumice/export.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pumice {
+
+struct DeviceInfo {
+  int index = 0;
+  std::string name;
+  std::string kind;  ///< "discrete", "integrated", "virtual", "software" or "other"
+  std::uint64_t memory_bytes = 0;
+  std::string driver;
+  std::string kernel_path;            ///< "portable", "khr-matrix" or "nv-matrix2"
+  std::vector<std::string> features;  ///< the optional features that Pumice uses
+};
+
+/// The devices that offer Vulkan 1.1. Throws Error if there is no Vulkan loader or driver.
+PUMICE_API std::vector<DeviceInfo> devices();
+
+/// An open GPU. Copies refer to the same device, and threads may share them.
+class PUMICE_API Device {
+ public:
+  /// `selector` is an index or part of a name. If it is empty, PUMICE_DEVICE or else the best GPU
+  /// is taken. Opening a device again returns the same one.
+  static Device open(std::string_view selector = {});
+
+  const DeviceInfo& info() const;
+
+  /// Waits for all queued work, and throws if a call failed on the GPU and nobody has seen it.
+  void synchronize() const;
+
+  struct Impl;
+
+ private:
+  friend struct Access;
+  explicit Device(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<Impl> impl_;
+};
+
+/// Device::synchronize() on every open device.
+PUMICE_API void synchronize();
+
+}  // namespace pumice

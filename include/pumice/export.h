@@ -1,0 +1,10 @@
+#pragma once
+
+/// Marks what the shared library exports.
+#if defined(_WIN32) && defined(PUMICE_BUILDING)
+#define PUMICE_API __declspec(dllexport)
+#elif defined(_WIN32)
+#define PUMICE_API __declspec(dllimport)
+#else
+#define PUMICE_API __attribute__((visibility("default")))
+#endif

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <pumice/device.h>
+#include <pumice/export.h>
+#include <pumice/tensor.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pumice {
+
+enum class Precision : std::uint8_t {
+  Native,  ///< the model's own dtypes
+  Fp16,    ///< fp16 storage with fp32 sums; inputs and outputs keep their declared dtypes
+};
+
+enum class Storage : std::uint8_t {
+  Auto,
+  Buffer,
+  Texture,  ///< textures wherever the tensor and the kernel allow
+};
+
+struct PUMICE_API Options {
+  std::string device;  ///< as for Device::open()
+  Precision precision = Precision::Native;
+  Storage storage = Storage::Auto;
+
+  /// Sets an option by the name and value that the command line uses: set("precision", "fp16").
+  Options& set(std::string_view name, std::string_view value);
+};
+
+/// One input or output of a program.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::Float32;
+  Sizes sizes;           ///< a size that varies is given as a small valid example
+  std::string shape;     ///< as text, with the names of the sizes that vary: "[s0, 3, 224, 224]"
+  bool mutated = false;  ///< for an input, whether the model writes to it
+};
+
+/// Figures for the plan that ran last, or before any call for the example sizes.
+struct Stats {
+  std::int64_t dispatches = 0;
+  std::int64_t barriers = 0;
+  std::int64_t arena_bytes = 0;      ///< memory for inputs, outputs and everything between
+  std::int64_t peak_live_bytes = 0;  ///< the least that the arena could be
+  std::int64_t weight_bytes = 0;
+  std::int64_t shaders_compiled = 0;  ///< since loading; shaders found in a cache do not count
+};
+
+struct DispatchTime {
+  std::string kernel;  ///< the kernel, its problem size and its tile
+  std::string source;  ///< the operator and its place in the model
+  double microseconds = 0;
+  double flops = 0;
+  double bytes = 0;  ///< of the tensors read and written
+};
+
+/// A compiled model with its weights on a GPU. Calls from several threads take turns.
+class PUMICE_API Program {
+ public:
+  /// Loads a .pt2 file as written by torch.export.save.
+  static Program load(const std::filesystem::path& path, const Options& options = {});
+
+  /// Queues a call and returns without waiting. A later call never changes these outputs.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+
+  /// Uploads, runs and downloads in one submission, and waits for it.
+  std::vector<Array> run(const std::vector<Array>& inputs) const;
+
+  /// The median GPU time of each dispatch, each run on its own, over `repeats` calls.
+  std::vector<DispatchTime> profile(const std::vector<Array>& inputs, int repeats = 10) const;
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const Device& device() const;
+  Stats stats() const;
+
+  /// Inputs, outputs, operators, plan and memory, as text for people.
+  std::string describe() const;
+
+  /// How the flat inputs and outputs nest in the Python model, as JSON. See docs/architecture.md.
+  const std::string& calling_convention() const;
+
+  struct Impl;
+
+ private:
+  friend struct Access;
+  explicit Program(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace pumice

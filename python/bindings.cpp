@@ -1,0 +1,169 @@
+// pumice._core: the public C++ interface, thinly. What is particular to Python is in Python.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+#include <pumice/pumice.h>
+
+#include <algorithm>
+
+namespace nb = nanobind;
+using namespace pumice;  // NOLINT(*-using-namespace)
+
+namespace {
+
+/// A NumPy array and the name of its dtype, which may be bfloat16 held as uint16.
+using HostInput = std::pair<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>, std::string>;
+using HostOutput = nb::ndarray<nb::numpy>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+Array borrow(const HostInput& input) {
+  const auto& [array, name] = input;
+  const DType dtype = dtype_from_name(name);
+  if (array.itemsize() != item_size(dtype)) throw Error("an array's items are not " + name);
+  // Only inputs that a model mutates are written to, and the package passes writable ones there.
+  return Array::borrow(dtype, Sizes(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+                       const_cast<void*>(array.data()));
+}
+
+std::vector<Array> borrow_all(const std::vector<HostInput>& inputs) {
+  std::vector<Array> arrays;
+  for (const HostInput& input : inputs) arrays.push_back(borrow(input));
+  return arrays;
+}
+
+nb::dlpack::dtype_code code_of(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  if (dtype == DType::Bool) return Code::Bool;
+  if (dtype == DType::UInt8 || dtype == DType::BFloat16) return Code::UInt;
+  return dtype >= DType::Float16 ? Code::Float : Code::Int;
+}
+
+HostOutput to_numpy(Array array) {
+  auto owned = std::make_unique<Array>(std::move(array));
+  const Array& held = *owned;
+  const nb::capsule owner(owned.release(),
+                          [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
+  const std::vector<std::size_t> sizes(held.sizes().begin(), held.sizes().end());
+  const nb::dlpack::dtype dtype{static_cast<std::uint8_t>(code_of(held.dtype())),
+                                static_cast<std::uint8_t>(item_size(held.dtype()) * 8), 1};
+  return {held.bytes().data(), sizes.size(), sizes.data(), owner, nullptr, dtype};
+}
+
+template <typename Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+void bind_records(nb::module_& m) {
+  nb::class_<DeviceInfo>(m, "DeviceInfo")
+      .def_ro("index", &DeviceInfo::index)
+      .def_ro("name", &DeviceInfo::name)
+      .def_ro("kind", &DeviceInfo::kind)
+      .def_ro("memory_bytes", &DeviceInfo::memory_bytes)
+      .def_ro("driver", &DeviceInfo::driver)
+      .def_ro("kernel_path", &DeviceInfo::kernel_path)
+      .def_ro("features", &DeviceInfo::features)
+      .def("__repr__", [](const DeviceInfo& d) {
+        return nb::str("<device {}: {} ({}, {} kernels)>")
+            .format(d.index, d.name, d.kind, d.kernel_path);
+      });
+  nb::class_<TensorInfo>(m, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_ro("mutated", &TensorInfo::mutated)
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return dtype_name(info.dtype); });
+  nb::class_<Stats>(m, "Stats")
+      .def_ro("dispatches", &Stats::dispatches)
+      .def_ro("barriers", &Stats::barriers)
+      .def_ro("arena_bytes", &Stats::arena_bytes)
+      .def_ro("peak_live_bytes", &Stats::peak_live_bytes)
+      .def_ro("weight_bytes", &Stats::weight_bytes)
+      .def_ro("shaders_compiled", &Stats::shaders_compiled)
+      .def("__repr__", [](const Stats& s) {
+        return nb::str(
+                   "Stats(dispatches={}, barriers={}, arena_bytes={}, peak_live_bytes={}, "
+                   "weight_bytes={}, shaders_compiled={})")
+            .format(s.dispatches, s.barriers, s.arena_bytes, s.peak_live_bytes, s.weight_bytes,
+                    s.shaders_compiled);
+      });
+}
+
+void bind_tensor(nb::module_& m) {
+  nb::class_<Tensor>(m, "Tensor",
+                     "A tensor on the GPU, made by pumice.asarray or returned by a program.")
+      .def_prop_ro("shape", [](const Tensor& t) { return nb::tuple(nb::cast(t.sizes())); })
+      .def_prop_ro("dtype", [](const Tensor& t) { return dtype_name(t.dtype()); })
+      .def_prop_ro("device", [](const Tensor& t) { return t.device().info(); })
+      .def(
+          "numpy",
+          [](const Tensor& t) {
+            const Array array = without_gil([&] { return t.read(); });
+            if (t.dtype() != DType::BFloat16) return to_numpy(array);
+            Array wide(DType::Float32, array.sizes());
+            std::ranges::transform(array.as<std::uint16_t>(), wide.as<std::uint32_t>().begin(),
+                                   [](std::uint32_t bits) { return bits << 16U; });
+            return to_numpy(wide);
+          },
+          "Waits for the tensor and copies it to the host. bfloat16 comes back as float32.")
+      .def("__repr__", [](const Tensor& t) {
+        return nb::str("<pumice.Tensor {} {} on {}>")
+            .format(dtype_name(t.dtype()), t.sizes(), t.device().info().name);
+      });
+  m.def("upload", [](const HostInput& input, const std::string& device) {
+    const Array array = borrow(input);
+    return without_gil([&] { return Tensor(array, Device::open(device)); });
+  });
+}
+
+void bind_program(nb::module_& m) {
+  nb::class_<Program>(m, "Program")
+      .def_static(
+          "load",
+          [](const std::filesystem::path& path,
+             const std::map<std::string, std::string>& settings) {
+            Options options;
+            for (const auto& [name, value] : settings) options.set(name, value);
+            return Program::load(path, options);
+          },
+          WithoutGil())
+      .def("run", nb::overload_cast<const std::vector<Tensor>&>(&Program::run, nb::const_),
+           WithoutGil())
+      .def("run_on_host",
+           [](const Program& program, const std::vector<HostInput>& inputs) {
+             const std::vector<Array> arrays = borrow_all(inputs);
+             std::vector<HostOutput> outputs;
+             for (const Array& array : without_gil([&] { return program.run(arrays); }))
+               outputs.push_back(to_numpy(array));
+             return outputs;
+           })
+      .def("upload", [](const Program& program,
+                        const HostInput& input) { return Tensor(borrow(input), program.device()); })
+      .def("stats", &Program::stats, WithoutGil())
+      .def("describe", &Program::describe, WithoutGil())
+      .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy)
+      .def_prop_ro("outputs", &Program::outputs, nb::rv_policy::copy)
+      .def_prop_ro("device", [](const Program& program) { return program.device().info(); })
+      .def_prop_ro("calling_convention", &Program::calling_convention);
+}
+
+}  // namespace
+
+NB_MODULE(_core, m) {
+  nb::set_leak_warnings(false);
+  const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
+  const nb::exception<UnsupportedError> refusal(m, "UnsupportedError", error);
+  bind_records(m);
+  bind_tensor(m);
+  bind_program(m);
+  m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");
+  m.def("synchronize", &synchronize, WithoutGil(),
+        "Waits for all queued work, and raises if a call failed unseen.");
+  m.def("supports", &supports_operator);
+  m.def("operators", &operator_schemas);
+  m.attr("__version__") = PUMICE_VERSION;
+}

@@ -1,0 +1,34 @@
+"""PyTorch models on any GPU, through Vulkan.
+
+Importing this package loads neither PyTorch nor a GPU driver.
+"""
+
+from ._core import (
+    DeviceInfo,
+    Error,
+    Stats,
+    Tensor,
+    UnsupportedError,
+    __version__,
+    devices,
+    synchronize,
+)
+from ._export import compile, export
+from ._host import asarray
+from ._program import Program, load
+
+__all__ = [
+    "DeviceInfo",
+    "Error",
+    "Program",
+    "Stats",
+    "Tensor",
+    "UnsupportedError",
+    "__version__",
+    "asarray",
+    "compile",
+    "devices",
+    "export",
+    "load",
+    "synchronize",
+]

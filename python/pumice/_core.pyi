@@ -1,0 +1,59 @@
+import os
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+_HostInput: TypeAlias = tuple[NDArray[Any], str]
+
+__version__: str
+
+class Error(RuntimeError): ...
+class UnsupportedError(Error): ...
+
+class DeviceInfo:
+    index: int
+    name: str
+    kind: str
+    memory_bytes: int
+    driver: str
+    kernel_path: str
+    features: list[str]
+
+class TensorInfo:
+    name: str
+    dtype: str
+    mutated: bool
+
+class Stats:
+    dispatches: int
+    barriers: int
+    arena_bytes: int
+    peak_live_bytes: int
+    weight_bytes: int
+    shaders_compiled: int
+
+class Tensor:
+    shape: tuple[int, ...]
+    dtype: str
+    device: DeviceInfo
+    def numpy(self) -> NDArray[Any]: ...
+
+class Program:
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    device: DeviceInfo
+    calling_convention: str
+    @staticmethod
+    def load(path: str | os.PathLike[str], settings: dict[str, str], /) -> Program: ...
+    def run(self, inputs: Sequence[Tensor], /) -> list[Tensor]: ...
+    def run_on_host(self, inputs: Sequence[_HostInput], /) -> list[NDArray[Any]]: ...
+    def upload(self, array: _HostInput, /) -> Tensor: ...
+    def stats(self) -> Stats: ...
+    def describe(self) -> str: ...
+
+def devices() -> list[DeviceInfo]: ...
+def synchronize() -> None: ...
+def upload(array: _HostInput, device: str, /) -> Tensor: ...
+def supports(name: str, arguments: Sequence[str], /) -> bool: ...
+def operators() -> dict[str, list[str]]: ...

@@ -1,0 +1,105 @@
+"""From a PyTorch module to a .pt2 file. Only this module needs PyTorch."""
+
+import os
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+from . import _core
+from ._program import Program, load
+
+
+def _is_supported(op: Any) -> bool:
+    return _core.supports(str(op), [argument.name for argument in op._schema.arguments])
+
+
+def _unknown_operators(exported: Any) -> set[Any]:
+    import torch
+
+    graphs = [
+        m.graph for m in exported.graph_module.modules() if isinstance(m, torch.fx.GraphModule)
+    ]
+    targets = {node.target for graph in graphs for node in graph.nodes}
+    return {op for op in targets if isinstance(op, torch._ops.OpOverload) and not _is_supported(op)}
+
+
+def _decomposed(exported: Any) -> Any:
+    """Takes apart the operators that the runtime does not know, and only those."""
+    import torch
+
+    if not _unknown_operators(exported):
+        return exported
+    table = torch.export.default_decompositions().materialize()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        return exported.run_decompositions(
+            {op: f for op, f in table.items() if not _is_supported(op)}
+        )
+
+
+def _as_module(model: Any) -> Any:
+    import torch
+
+    if isinstance(model, torch.nn.Module):
+        return model
+
+    class Function(torch.nn.Module):
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            return model(*args, **kwargs)
+
+    return Function()
+
+
+def _distinct(args: Any) -> Any:
+    """Export would take one tensor given twice for a single input."""
+    import torch
+
+    seen: set[int] = set()
+
+    def separate(tensor: Any) -> Any:
+        repeated = id(tensor) in seen
+        seen.add(id(tensor))
+        return tensor.detach().clone() if repeated else tensor
+
+    return torch.utils._pytree.tree_map_only(torch.Tensor, separate, args)
+
+
+def export(
+    model: Any,
+    args: Any,
+    path: str | os.PathLike[str],
+    kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+) -> None:
+    """Writes a standard .pt2 file. `args`, `kwargs` and `dynamic_shapes` go to `torch.export`."""
+    try:
+        import torch
+    except ImportError:
+        raise _core.Error("exporting needs PyTorch: pip install torch") from None
+
+    args, kwargs = _distinct((tuple(args) if isinstance(args, (tuple, list)) else (args,), kwargs))
+    exported = torch.export.export(_as_module(model), args, kwargs, dynamic_shapes=dynamic_shapes)
+    exported = _decomposed(exported)
+    target = Path(path)
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            draft = Path(folder) / "model.pt2"
+            torch.export.save(exported, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise _core.Error(f"cannot write {target}: {error.strerror}") from None
+
+
+def compile(
+    model: Any,
+    args: Any,
+    kwargs: dict[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    **options: Any,
+) -> Program:
+    """Exports a model and loads it. The program has the weights as they are now."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.pt2"
+        export(model, args, path, kwargs, dynamic_shapes)
+        return load(path, **options)

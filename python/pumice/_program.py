@@ -1,0 +1,134 @@
+"""Calling a compiled model the way the model itself is called."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from . import _core, _host
+from ._core import Error, Tensor
+from ._trees import Tree
+
+_CONSTANTS = ("constant", "float")
+
+
+def _constant(leaf: dict[str, Any]) -> Any:
+    return float(leaf["value"]) if leaf["kind"] == "float" else leaf["value"]
+
+
+class Program:
+    """A model on the GPU. It answers in kind: torch, NumPy or `pumice.Tensor`."""
+
+    def __init__(self, core: _core.Program) -> None:
+        self._core = core
+        call = json.loads(core.calling_convention)
+        arguments = Tree.parse(call["in_spec"], call["namedtuples"])
+        if len(arguments.children) != 2:
+            raise Error("the model's signature is damaged: it has no args and kwargs")
+        positional, named = arguments.children
+        self._result = Tree.parse(call["out_spec"], call["namedtuples"])
+        self._parameters = positional.children + named.children
+        names = (call["argument_names"] or [])[: len(positional.children)]
+        names += [f"args[{i}]" for i in range(len(names), len(positional.children))]
+        self._names: list[str] = names + (named.keys or [])
+        self._inputs: list[dict[str, Any]] = call["inputs"]
+        self._outputs: list[dict[str, Any]] = call["outputs"]
+        self._mutated = [i for i, info in enumerate(core.inputs) if info.mutated]
+        self._dtypes = [info.dtype for info in core.outputs]
+        self._flat = all(tree.type is None for tree in self._parameters) and all(
+            leaf["kind"] == "tensor" for leaf in self._inputs
+        )
+        self._only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
+
+    @property
+    def stats(self) -> _core.Stats:
+        """Figures for the plan that ran last."""
+        return self._core.stats()
+
+    @property
+    def device(self) -> _core.DeviceInfo:
+        return self._core.device
+
+    def describe(self) -> str:
+        """Inputs, outputs, operators, plan and memory, as `pumice inspect` prints them."""
+        return self._core.describe()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        plain = self._flat and not kwargs and len(args) == len(self._parameters)
+        inputs = list(args) if plain else self._flatten(args, kwargs)
+        outputs: list[Any]
+        if any(type(value) is Tensor for value in inputs):
+            outputs = self._core.run([self._on_device(*entry) for entry in enumerate(inputs)])
+        else:
+            outputs = self._run_on_host(inputs)
+        return self._result.unflatten(iter(outputs) if self._only_tensors else self._mix(outputs))
+
+    def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        rest = self._names[len(args) :]
+        if len(args) > len(self._names) or set(kwargs) != set(rest):
+            raise Error(
+                f"the model takes ({', '.join(self._names)}), but got {len(args)} positional "
+                f"arguments and the keywords {list(kwargs)}"
+            )
+        leaves: list[Any] = []
+        values = [*args, *(kwargs[name] for name in rest)]
+        for name, tree, value in zip(self._names, self._parameters, values, strict=True):
+            tree.flatten(value, leaves, name)
+        inputs = []
+        for leaf, value in zip(self._inputs, leaves, strict=True):
+            if leaf["kind"] not in _CONSTANTS:
+                inputs.append(value)
+            elif hasattr(value, "shape") or repr(value) != repr(_constant(leaf)):
+                if hasattr(value, "shape") or value != _constant(leaf):
+                    raise Error(
+                        f"an argument was fixed at {_constant(leaf)!r} when the model was "
+                        f"exported, but is now {value!r}"
+                    )
+        return inputs
+
+    def _on_device(self, position: int, value: Any) -> Tensor:
+        if type(value) is Tensor:
+            return value
+        if position in self._mutated:
+            raise Error("an input that the model writes to must be a pumice.Tensor like the rest")
+        return self._core.upload(_host.to_host(value))
+
+    def _run_on_host(self, inputs: list[Any]) -> list[Any]:
+        arrays = [_host.to_host(value) for value in inputs]
+        for i in self._mutated:
+            if isinstance(inputs[i], np.ndarray) and not inputs[i].flags.writeable:
+                raise Error(f"the model writes to {self._core.inputs[i].name}, which is read-only")
+        outputs = self._core.run_on_host(arrays)
+        for i in self._mutated:
+            # The core wrote to what it was given, which may have been a copy.
+            if _host.is_torch(inputs[i]):
+                inputs[i].data.copy_(_host.to_torch(*arrays[i]))
+            else:
+                inputs[i][...] = arrays[i][0]
+        wants_torch = any(_host.is_torch(value) for value in inputs)
+        convert = _host.to_torch if wants_torch else _host.to_numpy
+        return [convert(*entry) for entry in zip(outputs, self._dtypes, strict=True)]
+
+    def _mix(self, outputs: list[Any]) -> Iterator[Any]:
+        """Puts the results that are not tensors among those that are."""
+        computed = iter(outputs)
+        for leaf in self._outputs:
+            if leaf["kind"] in _CONSTANTS:
+                yield _constant(leaf)
+            elif leaf["kind"] == "tensor":
+                yield next(computed)
+            else:
+                number = next(computed)
+                yield (number.numpy() if type(number) is Tensor else number).item()
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Program:
+    """Loads a .pt2 file. The options are `device`, `precision` and `storage`."""
+    settings = {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in options.items()
+        if value is not None
+    }
+    return Program(_core.Program.load(path, settings))

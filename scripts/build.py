@@ -1,0 +1,40 @@
+"""Builds with CMake and puts the package together under .dev/site."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from .environment import BUILD, PACKAGE, PREFIX, PYTHON, ROOT, variables
+
+CMAKE_OPTIONS = [
+    "-GNinja",
+    f"-DCMAKE_PREFIX_PATH={PREFIX}",
+    f"-DPython_EXECUTABLE={PYTHON}",
+    "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache",
+    "-DCMAKE_BUILD_TYPE=Release",
+    "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG",
+]
+
+
+def _quietly(*command: str | Path) -> None:
+    """Shows the output only if the command fails, so that `./dev run` adds none of its own."""
+    done = subprocess.run(command, env=variables(), capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(done.stdout + done.stderr)
+
+
+def build(*targets: str) -> None:
+    if not (BUILD / "build.ninja").exists():
+        print("dev: building; the first time takes a few minutes", file=sys.stderr)
+        _quietly("cmake", "-S", ROOT, "-B", BUILD, *CMAKE_OPTIONS, "-DPUMICE_TESTS=ON")
+    jobs = str(os.cpu_count() or 1)
+    _quietly("ninja", "-C", BUILD, "-j", jobs, "-k", "0", "pumice_cli", "_core", *targets)
+    _quietly("cmake", "--install", BUILD, "--prefix", PACKAGE)
+    # Links, so that a change to a Python file needs no build.
+    for link in PACKAGE.iterdir():
+        if link.is_symlink() and not link.exists():
+            link.unlink()
+    for source in (ROOT / "python" / "pumice").iterdir():
+        if source.name != "__pycache__" and not (PACKAGE / source.name).is_symlink():
+            (PACKAGE / source.name).symlink_to(source)

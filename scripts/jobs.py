@@ -1,0 +1,102 @@
+"""The jobs of ./dev."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from . import environment
+from .build import build
+from .environment import BUILD, PYTHON, ROOT, WORK
+
+Job = Callable[[list[str]], None]
+
+
+def _prepare(*targets: str) -> None:
+    with environment.locked():
+        environment.set_up()
+        environment.link_vulkan()
+        build(*targets)
+
+
+def _call(*command: str | Path, **extra: str) -> None:
+    status = subprocess.call(command, cwd=ROOT, env=environment.variables() | extra)
+    if status != 0:
+        sys.exit(status)
+
+
+def run(arguments: list[str]) -> None:
+    """run a command with the built pumice on PATH, importable and visible to find_package"""
+    if not arguments:
+        sys.exit("usage: ./dev run COMMAND...")
+    _prepare()
+    try:
+        os.execvpe(arguments[0], arguments, environment.variables())
+    except OSError as error:
+        sys.exit(f"dev: cannot run {arguments[0]}: {error.strerror}")
+
+
+def demo(arguments: list[str]) -> None:
+    """classify a photograph with a pretrained ResNet-18"""
+    run([str(PYTHON), str(ROOT / "examples" / "classify.py"), *arguments])
+
+
+def bench(arguments: list[str]) -> None:
+    """time Pumice beside the peers that are present"""
+    _prepare()
+    _call(PYTHON, "-m", "bench", *arguments)
+
+
+def test(arguments: list[str]) -> None:
+    """run the tests on lavapipe with validation; any arguments go to pytest alone"""
+    _prepare(*([] if arguments else ["pumice_tests"]))
+    checked = {
+        "VK_DRIVER_FILES": str(environment.lavapipe()),
+        "PUMICE_VALIDATE": "1",
+        "PUMICE_VERIFY": "1",
+        "PUMICE_CACHE_DIR": str(WORK / "cache"),
+    }
+    if not arguments:
+        _call(BUILD / "pumice_tests", "--gtest_brief=1", **checked)
+    _call(
+        PYTHON,
+        "-m",
+        "pytest",
+        "-q",
+        *(arguments or ["-n", "auto", "--maxprocesses", "8"]),
+        **checked,
+    )
+
+
+def wheel(_: list[str]) -> None:
+    """build a self-contained wheel in dist/"""
+    _prepare()
+    raw = WORK / "wheel"
+    shutil.rmtree(raw, ignore_errors=True)
+    # The wheel is packed from the tree that was just built, so nothing is compiled twice.
+    _call(PYTHON, "-m", "scripts.pack_wheel", raw)
+    _call(PYTHON, "-m", "auditwheel", "repair", "--strip", "-w", ROOT / "dist", *raw.glob("*.whl"))
+
+
+def lint(arguments: list[str]) -> None:
+    """check formatting, clang-tidy, ruff and mypy; --fix reformats"""
+    _prepare()
+    _call(PYTHON, "-m", "scripts.lint", *arguments)
+
+
+def main() -> None:
+    jobs: dict[str, Job] = {job.__name__: job for job in (demo, test, lint, bench, wheel, run)}
+    parser = argparse.ArgumentParser(
+        prog="./dev",
+        description="Sets up what is missing, builds, and then does a job.",
+        epilog="\n".join(f"{name:6} {job.__doc__}" for name, job in jobs.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("job", choices=jobs)
+    try:
+        jobs[parser.parse_args(sys.argv[1:2]).job](sys.argv[2:])
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"dev: {error}")

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace pumice {
+
+/// The rows, columns and depth of one matrix multiply-add.
+struct MatrixShape {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+};
+
+/// All that the compiler knows about a GPU. The defaults are what Vulkan 1.1 guarantees.
+struct Capabilities {
+  int storage_buffers = 4;
+  int sampled_images = 16;
+  int invocations = 128;
+  int shared_bytes = 16384;
+  std::int64_t workgroups_per_axis = 65535;
+  std::int64_t binding_bytes = 1LL << 27;     ///< maxStorageBufferRange
+  std::int64_t allocation_bytes = 1LL << 30;  ///< the largest buffer
+  std::int64_t binding_alignment = 256;
+  int texture_extent_2d = 4096;
+  int texture_extent_3d = 256;
+
+  bool spirv_1_6 = false;
+  bool int64 = false;
+  bool float64 = false;
+  bool float16 = false;                   ///< the float16_t type, in arithmetic and in buffers
+  bool narrow_stores = false;             ///< 8- and 16-bit stores to buffers
+  bool preserves_nan = false;             ///< SignedZeroInfNanPreserve for 32-bit floats
+  bool buffer_address = false;            ///< buffers reached through 64-bit addresses
+  int subgroup = 0;                       ///< the size of full subgroups that can shuffle, or 0
+  MatrixShape matrix;                     ///< fp16 subgroup matrices with fp32 sums, or zeros
+  bool workgroup_matrix = false;          ///< VK_NV_cooperative_matrix2, with every feature we use
+  int workgroup_matrix_shared_bytes = 0;  ///< shared memory that such matrices reserve
+
+  // From the quirks table.
+  int multiprocessors = 8;
+  bool packs_to_nearest = false;  ///< packHalf2x16 is known to round to nearest even
+  bool prefers_textures = false;
+  bool compiles_slowly = false;        ///< unrolled code costs more time than it saves
+  double flops_per_submission = 2e10;  ///< work that safely ends before a watchdog fires
+
+  bool has_matrix() const { return matrix.m != 0; }
+
+  std::string_view kernel_path() const {
+    if (workgroup_matrix) return "nv-matrix2";
+    return has_matrix() ? "khr-matrix" : "portable";
+  }
+};
+
+/// Hides what a value of PUMICE_CAPS says to hide.
+Capabilities masked(Capabilities caps, std::string_view mask);
+
+/// The push constants that every device offers, in 32-bit words.
+inline constexpr int kPushWords = 32;
+
+}  // namespace pumice

@@ -1,0 +1,53 @@
+// An entry is its contents followed by their fingerprint, so a torn or damaged one is never used.
+#include "base/disk_cache.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace pumice {
+namespace {
+
+constexpr std::size_t kFingerprintLength = 32;
+
+std::filesystem::path folder() {
+  const std::filesystem::path root = cache_directory();
+  return root.empty() ? root : root / "v1";
+}
+
+}  // namespace
+
+std::string fingerprint(std::string_view text) {
+  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+std::optional<Bytes> read_cached(const std::string& name) {
+  std::error_code error;
+  if (folder().empty() || !std::filesystem::exists(folder() / name, error)) return {};
+  try {
+    const Bytes file = map_file(folder() / name);
+    if (file.data.size() < kFingerprintLength) return {};
+    Bytes contents{file.owner, file.data.first(file.data.size() - kFingerprintLength)};
+    if (!file.text().ends_with(fingerprint(contents.text()))) return {};
+    return contents;
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void write_cached(const std::string& name, std::span<const std::byte> contents) {
+  if (folder().empty()) return;
+  std::error_code error;
+  std::filesystem::create_directories(folder(), error);
+  const std::string mark = fingerprint(Bytes{.data = contents}.text());
+  try {
+    write_file(folder() / name, {contents, std::as_bytes(std::span(mark))});
+  } catch (const Error& failure) {
+    if (debugging(Debug::Device)) log_line(failure.what());
+  }
+}
+
+}  // namespace pumice

@@ -1,0 +1,22 @@
+// Files that save time and may be lost. Nothing here throws: a cache that cannot be read or
+// written is just a cache that misses.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/platform.h"
+
+namespace pumice {
+
+/// 128 bits of hash as hexadecimal digits, the same in every process.
+std::string fingerprint(std::string_view text);
+
+/// The contents of the entry `name`, if it is there and whole.
+std::optional<Bytes> read_cached(const std::string& name);
+
+void write_cached(const std::string& name, std::span<const std::byte> contents);
+
+}  // namespace pumice

@@ -1,0 +1,68 @@
+#include "base/platform.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <random>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace pumice {
+namespace {
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+}  // namespace
+
+Bytes map_file(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::size_t size = std::filesystem::file_size(path, error);
+  if (error) fail("cannot read the file: {}", error.message());
+  if (size == 0) return {};
+  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) fail("cannot read the file: {}", last_error().message());
+  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  error = last_error();
+  ::close(file);
+  if (address == MAP_FAILED) fail("cannot map the file: {}", error.message());
+  return {std::shared_ptr<void>(address, [size](void* start) { ::munmap(start, size); }),
+          {static_cast<const std::byte*>(address), size}};
+}
+
+void write_file(const std::filesystem::path& path,
+                std::initializer_list<std::span<const std::byte>> parts) {
+  std::filesystem::path temporary = path;
+  temporary += fmt::format(".{:08x}.tmp", std::random_device{}());
+  std::ofstream file(temporary, std::ios::binary);
+  for (const auto& part : parts) {
+    file.write(reinterpret_cast<const char*>(part.data()), std::ssize(part));
+  }
+  file.close();
+  std::error_code error = file ? std::error_code{} : last_error();
+  if (file) std::filesystem::rename(temporary, path, error);
+  if (!file || error) {
+    std::error_code ignored;
+    std::filesystem::remove(temporary, ignored);
+    fail("cannot write {}: {}", path.string(), error.message());
+  }
+}
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::filesystem::path cache_directory() {
+  using std::filesystem::path;
+  if (auto chosen = environment("PUMICE_CACHE_DIR"); !chosen.empty()) return chosen;
+  if (auto cache = environment("XDG_CACHE_HOME"); !cache.empty()) return path(cache) / "pumice";
+  if (auto home = environment("HOME"); !home.empty()) return path(home) / ".cache" / "pumice";
+  return {};
+}
+
+}  // namespace pumice

@@ -1,0 +1,37 @@
+// Everything that depends on the operating system.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace pumice {
+
+/// Read-only bytes together with whatever keeps them alive.
+struct Bytes {
+  std::shared_ptr<const void> owner;
+  std::span<const std::byte> data;
+
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(data.data()), data.size()};
+  }
+};
+
+/// Maps a whole file into memory.
+Bytes map_file(const std::filesystem::path& path);
+
+/// Writes a file under another name and then renames it, so that nobody sees a part of it.
+void write_file(const std::filesystem::path& path,
+                std::initializer_list<std::span<const std::byte>> parts);
+
+/// An environment variable, or "" if it is not set.
+std::string environment(const char* name);
+
+/// PUMICE_CACHE_DIR or the platform's cache folder; empty if there is neither.
+std::filesystem::path cache_directory();
+
+}  // namespace pumice

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace pumice {
+
+enum class Descriptor : std::uint8_t { Buffer, SampledImage, StorageImage };
+
+/// All that it takes to make a compute pipeline.
+struct ShaderSource {
+  std::string name;  ///< a label for debuggers
+  std::string glsl;
+  std::vector<Descriptor> descriptors;        ///< set 0, by binding
+  std::vector<std::uint32_t> specialization;  ///< by constant id; 0 is the workgroup size
+  bool full_subgroups = false;                ///< needs subgroups of Capabilities::subgroup
+};
+
+}  // namespace pumice

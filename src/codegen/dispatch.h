@@ -1,0 +1,44 @@
+// What the compiler hands to the runtime for one kernel: plain data.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/shader_source.h"
+#include "ir/index.h"
+
+namespace pumice::codegen {
+
+/// Bytes within one of a plan's buffers, or the whole of one of its images.
+struct Place {
+  int region = -1;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  int64_t end() const { return offset + bytes; }
+  bool overlaps(const Place& other) const {
+    return region == other.region && offset < other.end() && other.offset < end();
+  }
+};
+
+struct Binding {
+  Place place;
+  Descriptor descriptor = Descriptor::Buffer;
+  bool writes = false;
+  /// The status word, to which any number of kernels may write at once.
+  bool shared_status = false;
+  /// For a buffer too large for a descriptor, the first of two push words that get its address.
+  int address_word = -1;
+};
+
+struct Dispatch {
+  ShaderSource shader;
+  std::vector<Binding> bindings;  ///< those with descriptors come in the order of their numbers
+  std::vector<ir::Index> words;   ///< push constants, as functions of the symbols
+  ir::Index groups;               ///< workgroups, which are numbered in one dimension
+  std::string label;              ///< the kernel, its problem size and its tile
+  double flops = 0;
+};
+
+}  // namespace pumice::codegen

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "codegen/shader.h"
+
+namespace pumice::codegen {
+
+/// One element that an invocation writes.
+struct Lane {
+  ir::Coords coords;
+  ir::Expr value;
+  ir::Expr valid = ir::boolean(true);
+};
+
+/// A generated GLSL function. Everything is scalar, and equal lines are written once. Vector loads
+/// arise because lanes whose addresses provably lie in the same 16 bytes ask for the same line.
+class Hook {
+ public:
+  /// `signature` is GLSL, such as "vec4 load_a(int row, int k)".
+  Hook(Shader& shader, std::string_view signature);
+
+  /// An int of the GLSL code that lies from 0 to below `extent`.
+  ir::Index variable(std::string name, const ir::Index& extent);
+  /// Any other GLSL value, for use in expressions.
+  ir::Expr named(std::string text, DType dtype);
+
+  std::string index(const ir::Index& index);
+  std::string value(const ir::Expr& expr) { return emit(expr, ""); }
+  /// A uint holding two floats as float16. If both came from one word, it is that word.
+  std::string packed_halves(const ir::Expr& low, const ir::Expr& high);
+
+  /// Writes lanes of the shader's own value, as vectors where they adjoin.
+  void store(const std::vector<Lane>& lanes);
+  /// Merges a lane into the element that is there, atomically.
+  void combine(const Lane& lane, const ir::Function& function);
+
+  /// A variable that can be assigned to.
+  std::string mutable_value(const ir::Expr& initial);
+  void line(std::string_view text);
+  /// A block, such as "for (...)" or "if (...)". What is computed inside is forgotten at its end.
+  void open(std::string_view header);
+  void close();
+
+  /// Adds the function to the shader.
+  void finish(std::string_view result = {});
+
+ private:
+  struct Scope {
+    std::unordered_map<std::string, std::string> by_text;
+    std::unordered_map<std::uint64_t, std::string> by_hash;
+  };
+
+  // `guard` names a bool that must hold for memory to be touched, or is empty.
+  std::string emit(const ir::Expr& expr, const std::string& guard);
+  std::string emit_new(const ir::Expr& expr, const std::string& guard);
+  std::string emit_index(const ir::Index& index, const std::string& guard);
+  std::string emit_atom(const ir::AtomPtr& atom, const std::string& guard);
+  std::string emit_call(const ir::Function& function, DType dtype,
+                        const std::vector<std::string>& args);
+  std::string emit_cast(const std::string& x, DType from, DType to);
+  std::string emit_guard(const ir::Expr& expr, const std::string& guard);
+  std::string emit_fold(const ir::Expr& fold, const std::string& guard);
+  std::string literal(const ir::Expr& constant);
+  std::string let(std::string_view type, const std::string& text);
+  std::string both(const std::string& a, const std::string& b);
+
+  // In memory.cpp.
+  std::string emit_load(const ir::Expr& load, const std::string& guard);
+  std::string load_texel(const ir::Expr& load, const std::string& guard);
+  std::string texel_position(const ir::Layout& layout, const ir::Layout::Texel& texel,
+                             const std::string& guard);
+  std::string decode(DType stored, const std::string& word, const ir::Index& item,
+                     const std::string& guard);
+  std::string encode(DType stored, const std::string& value);
+  std::string pack_word(DType stored, std::span<const std::string> values);
+  void store_texels(const std::vector<Lane>& lanes);
+  void store_run(const ir::Index& address, std::span<const Lane> lanes);
+  void store_part(const ir::Index& address, const std::string& value);
+  ir::Index address_of(ir::ValueId id, const ir::Coords& coords) const;
+
+  Shader& shader_;
+  std::string text_;
+  std::vector<Scope> scopes_{1};
+  std::map<int, std::string> variables_;
+  std::vector<std::string> named_;
+  /// For floats unpacked from a word: that word, and which half of it they were.
+  std::unordered_map<std::string, std::pair<std::string, int64_t>> halves_;
+  int next_name_ = 0;
+};
+
+}  // namespace pumice::codegen

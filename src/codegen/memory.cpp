@@ -1,0 +1,259 @@
+// Loads and stores for every layout and type. Buffers are arrays of 32-bit words to a shader, so
+// that narrow types work on devices without 8- and 16-bit storage.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "codegen/hook.h"
+
+namespace pumice::codegen {
+
+using ir::Expr;
+using ir::Index;
+using ir::Layout;
+
+namespace {
+
+constexpr int64_t kWordBytes = 4;
+constexpr int64_t kVectorBytes = 16;
+constexpr std::string_view kComponents = "xyzw";
+
+int64_t width_of(DType dtype) { return static_cast<int64_t>(item_size(dtype)); }
+
+Access access_for(int64_t bytes) {
+  return bytes == kVectorBytes ? Access::Words4 : (bytes == 8 ? Access::Words2 : Access::Words1);
+}
+
+std::string words_type(int64_t bytes) {
+  return bytes == kWordBytes ? "uint" : fmt::format("uvec{}", bytes / kWordBytes);
+}
+
+std::string guarded(const std::string& guard, const std::string& text, std::string_view type) {
+  return guard.empty() ? text : fmt::format("{} ? {} : {}(0)", guard, text, type);
+}
+
+}  // namespace
+
+Index Hook::address_of(ir::ValueId id, const ir::Coords& coords) const {
+  const ir::Value& tensor = shader_.graph()[id];
+  return tensor.layout.address(tensor.sizes, coords) + shader_.start(id);
+}
+
+std::string Hook::texel_position(const Layout& layout, const Layout::Texel& texel,
+                                 const std::string& guard) {
+  std::vector<std::string> parts;
+  for (int i = 0; i < (layout.kind == Layout::Kind::Texture2D ? 2 : 3); ++i) {
+    parts.push_back(emit_index(texel.position.at(i), guard));
+  }
+  return fmt::format("ivec{}({})", parts.size(), fmt::join(parts, ", "));
+}
+
+std::string Hook::load_texel(const Expr& load, const std::string& guard) {
+  const ir::Value& tensor = shader_.graph()[load->value];
+  const Layout::Texel texel = tensor.layout.texel(tensor.sizes, load->indices);
+  const std::string fetch = fmt::format("texelFetch({}, {}, 0)", shader_.image(load->value),
+                                        texel_position(tensor.layout, texel, guard));
+  const std::string four = let("vec4", guarded(guard, fetch, "vec4"));
+  return fmt::format("{}[{}]", four, emit_index(texel.component, guard));
+}
+
+std::string Hook::decode(DType stored, const std::string& word, const Index& item,
+                         const std::string& guard) {
+  if (stored == DType::Float32) return let("float", fmt::format("uintBitsToFloat({})", word));
+  if (stored == DType::Int32) return let("int", fmt::format("int({})", word));
+  if (stored == DType::Float16 && item.is_constant()) {
+    std::string half = fmt::format("{}.{}", let("vec2", fmt::format("unpackHalf2x16({})", word)),
+                                   kComponents[item.offset()]);
+    halves_[half] = {word, item.offset()};
+    return half;
+  }
+  const int64_t bits = width_of(stored) * 8;
+  const bool is_signed = stored == DType::Int8 || stored == DType::Int16;
+  const std::string shift = item.is_constant()
+                                ? fmt::to_string(item.offset() * bits)
+                                : fmt::format("{} * {}", emit_index(item, guard), bits);
+  const std::string field =
+      fmt::format("bitfieldExtract({}({}), {}, {})", is_signed ? "int" : "uint", word, shift, bits);
+  if (stored == DType::Float16) return let("float", fmt::format("unpackHalf2x16({}).x", field));
+  if (stored == DType::BFloat16)
+    return let("float", fmt::format("uintBitsToFloat({} << 16)", field));
+  return let(shader_.type(stored), fmt::format("{}({})", shader_.type(stored), field));
+}
+
+std::string Hook::emit_load(const Expr& load, const std::string& guard) {
+  const ir::Value& tensor = shader_.graph()[load->value];
+  if (tensor.numel().is(0)) return literal(ir::constant(0, load->dtype));
+  if (tensor.layout.is_texture()) return load_texel(load, guard);
+
+  // Take the widest vector in which the element's position is the same for all invocations.
+  const Index address = address_of(load->value, load->indices);
+  const int64_t width = width_of(tensor.stored);
+  int64_t bytes = kVectorBytes;
+  while (bytes > std::max(width, kWordBytes) && address.terms_gcd() % (bytes / width) != 0)
+    bytes /= 2;
+  const Index item = address % (bytes / width);
+  const std::string element = fmt::format("{}[{}]", shader_.buffer(load->value, access_for(bytes)),
+                                          emit_index(address / (bytes / width), guard));
+  const std::string words = let(words_type(bytes), guarded(guard, element, words_type(bytes)));
+  const auto word = [&](int64_t i) {
+    return bytes == kWordBytes ? words : fmt::format("{}.{}", words, kComponents[i]);
+  };
+  if (width == 8) {
+    const std::string pair =
+        fmt::format("{}, {}", word(item.value() * 2), word(item.value() * 2 + 1));
+    return let(shader_.type(tensor.stored), tensor.stored == DType::Int64
+                                                ? fmt::format("i64_from_words({})", pair)
+                                                : fmt::format("packDouble2x32(uvec2({}))", pair));
+  }
+  const int64_t per_word = kWordBytes / width;
+  return decode(tensor.stored, word((item / per_word).value()), item % per_word, guard);
+}
+
+std::string Hook::encode(DType stored, const std::string& value) {
+  switch (stored) {
+    case DType::Float32:
+      return fmt::format("floatBitsToUint({})", value);
+    case DType::Float16:
+      return fmt::format("pack_halves({}, 0.0)", value);
+    case DType::BFloat16:
+      return fmt::format("bfloat16_bits({})", value);
+    case DType::Float64:
+      return fmt::format("unpackDouble2x32({})", value);
+    case DType::Int64:
+      return fmt::format("i64_words({})", value);
+    case DType::Int8:
+    case DType::UInt8:
+      return fmt::format("(uint({}) & 0xffu)", value);
+    case DType::Int16:
+      return fmt::format("(uint({}) & 0xffffu)", value);
+    default:
+      return fmt::format("uint({})", value);
+  }
+}
+
+std::string Hook::pack_word(DType stored, std::span<const std::string> values) {
+  if (stored == DType::Float16) {
+    const auto low = halves_.find(values[0]);
+    const auto high = halves_.find(values[1]);
+    if (low != halves_.end() && high != halves_.end() && low->second.second == 0 &&
+        high->second == std::pair(low->second.first, int64_t{1})) {
+      return low->second.first;
+    }
+    return fmt::format("pack_halves({}, {})", values[0], values[1]);
+  }
+  std::string word = encode(stored, values[0]);
+  for (int i = 1; i < count(values); ++i)
+    word += fmt::format(" | {} << {}", encode(stored, values[i]), i * width_of(stored) * 8);
+  return word;
+}
+
+std::string Hook::packed_halves(const Expr& low, const Expr& high) {
+  const std::vector values{value(low), value(high)};
+  return pack_word(DType::Float16, values);
+}
+
+void Hook::store_run(const Index& address, std::span<const Lane> lanes) {
+  const DType stored = shader_.value().stored;
+  const int64_t bytes = width_of(stored) * count(lanes);
+  std::vector<std::string> values;
+  for (const Lane& lane : lanes) values.push_back(value(lane.value));
+  if (bytes < kWordBytes) return store_part(address, values[0]);
+  const int64_t per_word = std::max<int64_t>(kWordBytes / width_of(stored), 1);
+  std::vector<std::string> words;
+  for (int64_t i = 0; i < count(values); i += per_word)
+    words.push_back(pack_word(stored, std::span(values).subspan(i, per_word)));
+  line(fmt::format("{}[{}] = {}({});", shader_.buffer(shader_.id(), access_for(bytes)),
+                   index(address / count(lanes)), words_type(bytes), fmt::join(words, ", ")));
+}
+
+void Hook::store_part(const Index& address, const std::string& value) {
+  const DType stored = shader_.value().stored;
+  const int64_t bits = width_of(stored) * 8;
+  if (shader_.caps().narrow_stores) {
+    line(fmt::format("{}[{}] = uint{}_t({});",
+                     shader_.buffer(shader_.id(), bits == 8 ? Access::Bits8 : Access::Bits16),
+                     index(address), bits, encode(stored, value)));
+    return;
+  }
+  // Others may write the rest of the word meanwhile. One atomic exchange keeps two writes to the
+  // same element from mixing their bits.
+  const std::string word = fmt::format("{}[{}]", shader_.buffer(shader_.id(), Access::Words1),
+                                       index(address / (32 / bits)));
+  line(fmt::format("UPDATE_WORD({}, bitfieldInsert(seen, {}, {} * {}, {}))", word,
+                   encode(stored, value), index(address % (32 / bits)), bits, bits));
+}
+
+void Hook::store_texels(const std::vector<Lane>& lanes) {
+  const ir::Value& tensor = shader_.value();
+  for (int first = 0; first < count(lanes); first += Layout::kTexel) {
+    const Layout::Texel texel = tensor.layout.texel(tensor.sizes, lanes[first].coords);
+    if (!texel.component.is(0) || count(lanes) % Layout::kTexel != 0)
+      fail("internal: a kernel writes part of a texel");
+    open(fmt::format("if ({})", value(lanes[first].valid)));
+    std::vector<std::string> values;
+    for (const Lane& lane : std::span(lanes).subspan(first, Layout::kTexel)) {
+      const Expr element = guard(lane.valid, lane.value, ir::constant(0, DType::Float32));
+      // Images may round toward zero.
+      values.push_back(value(
+          ir::cast(lane.valid.same(lanes[first].valid) ? lane.value : element, tensor.stored)));
+    }
+    line(fmt::format("imageStore({}, {}, vec4({}));", shader_.image(shader_.id()),
+                     texel_position(tensor.layout, texel, ""), fmt::join(values, ", ")));
+    close();
+  }
+}
+
+void Hook::store(const std::vector<Lane>& lanes) {
+  const ir::Value& tensor = shader_.value();
+  if (tensor.layout.is_texture()) return store_texels(lanes);
+  ir::Coords addresses;
+  for (const Lane& lane : lanes) addresses.push_back(address_of(shader_.id(), lane.coords));
+  const int64_t width = width_of(tensor.stored);
+  const auto adjoin = [&](int64_t first, int64_t length) {
+    if (first + length > count(lanes) || !addresses[first].multiple_of(length)) return false;
+    for (int64_t i = 1; i < length; ++i) {
+      if (addresses[first + i] != addresses[first] + i ||
+          !lanes[first + i].valid.same(lanes[first].valid))
+        return false;
+    }
+    return true;
+  };
+  for (int64_t first = 0; first < count(lanes);) {
+    const Expr& valid = lanes[first].valid;
+    if (!valid.is(1)) open(fmt::format("if ({})", value(valid)));
+    // All loads come before the first store, which the driver cannot know to be harmless.
+    for (int64_t i = first; i < count(lanes) && lanes[i].valid.same(valid); ++i)
+      value(lanes[i].value);
+    while (first < count(lanes) && lanes[first].valid.same(valid)) {
+      int64_t length = kVectorBytes / width;
+      while (length > 1 && !adjoin(first, length)) length /= 2;
+      if (length * width < kWordBytes) length = 1;
+      store_run(addresses[first], std::span(lanes).subspan(first, length));
+      first += length;
+    }
+    if (!valid.is(1)) close();
+  }
+}
+
+void Hook::combine(const Lane& lane, const ir::Function& function) {
+  const DType stored = shader_.value().stored;
+  const int64_t bits = width_of(stored) * 8;
+  const Index address = address_of(shader_.id(), lane.coords);
+  open(fmt::format("if ({})", value(lane.valid)));
+  const std::string addend = value(lane.value);
+  const Index item = address % (32 / bits);
+  const std::string shift = fmt::format("{} * {}", index(item), bits);
+  const std::string word = fmt::format("{}[{}]", shader_.buffer(shader_.id(), Access::Words1),
+                                       index(address / (32 / bits)));
+  open(fmt::format("for (uint seen = {};;)", word));
+  const std::string merged =
+      emit_call(function, lane.value->dtype, {decode(stored, "seen", item, ""), addend});
+  line(fmt::format("uint found = atomicCompSwap({}, seen, bitfieldInsert(seen, {}, {}, {}));", word,
+                   encode(stored, merged), shift, bits));
+  line("if (found == seen) break;");
+  line("seen = found;");
+  close();
+  close();
+}
+
+}  // namespace pumice::codegen

@@ -1,0 +1,147 @@
+#include "formats/size_expression.h"
+
+#include <cctype>
+#include <charconv>
+#include <numeric>
+
+namespace pumice::formats {
+namespace {
+
+using ir::Index;
+
+constexpr int kMaxNesting = 64;
+constexpr int64_t kMaxPower = 8;
+
+Index power(const Index& base, const Index& exponent) {
+  if (exponent.value() < 0 || exponent.value() > kMaxPower) {
+    unsupported("a size is raised to the power {}", exponent);
+  }
+  return ir::product(ir::Shape(exponent.value(), base));
+}
+
+Index call_function(std::string_view function, const ir::Shape& args) {
+  const auto reduce = [&](auto combine) {
+    return std::accumulate(args.begin() + 1, args.end(), args[0], combine);
+  };
+  if (function == "Integer" || function == "Identity") return args[0];
+  if (function == "Add") return reduce(std::plus<>());
+  if (function == "Mul") return reduce(std::multiplies<>());
+  if (function == "Max") return reduce([](const Index& a, const Index& b) { return max(a, b); });
+  if (function == "Min") return reduce([](const Index& a, const Index& b) { return min(a, b); });
+  if (args.size() == 2) {
+    if (function == "FloorDiv" || function == "CleanDiv") return args[0] / args[1];
+    if (function == "CeilDiv") return ceil_div(args[0], args[1]);
+    if (function == "Mod" || function == "PythonMod") return args[0] % args[1];
+    if (function == "Pow" || function == "PowByNatural") return power(args[0], args[1]);
+  }
+  unsupported("sizes computed with {} are not supported", function);
+}
+
+class Parser {
+ public:
+  Parser(std::string_view text, const SymbolLookup& symbol) : rest_(text), symbol_(symbol) {}
+
+  Index whole() {
+    Index value = sum();
+    if (!rest_.empty()) malformed();
+    return value;
+  }
+
+ private:
+  [[noreturn]] void malformed() const {
+    fail("cannot read a size expression at '{}'", rest_.substr(0, 20));
+  }
+
+  bool accept(std::string_view token) {
+    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) malformed();
+  }
+
+  std::string_view word() {
+    std::size_t length = 0;
+    while (length < rest_.size() &&
+           (std::isalnum(static_cast<unsigned char>(rest_[length])) != 0 || rest_[length] == '_')) {
+      ++length;
+    }
+    if (length == 0) malformed();
+    const std::string_view found = rest_.substr(0, length);
+    rest_.remove_prefix(length);
+    return found;
+  }
+
+  Index sum() {
+    if (++nesting_ > kMaxNesting) fail("a size expression nests over {} deep", kMaxNesting);
+    Index value = term();
+    while (true) {
+      const bool plus = accept("+");
+      if (!plus && !accept("-")) break;
+      value = plus ? value + term() : value - term();
+    }
+    --nesting_;
+    return value;
+  }
+
+  Index term() {
+    Index value = accept("-") ? -factor() : factor();
+    while (true) {
+      const bool times = accept("*");
+      if (!times && !accept("//")) return value;
+      value = times ? value * factor() : value / factor();
+    }
+  }
+
+  Index factor() {
+    const Index base = primary();
+    return accept("**") ? power(base, primary()) : base;
+  }
+
+  Index primary() {
+    if (accept("(")) {
+      Index value = sum();
+      expect(")");
+      return value;
+    }
+    const std::string_view name = word();
+    if (std::isdigit(static_cast<unsigned char>(name[0])) != 0) {
+      int64_t value = 0;
+      const auto [end, error] = std::from_chars(name.begin(), name.end(), value);
+      if (error != std::errc{} || end != name.end()) malformed();
+      return value;
+    }
+    if (!accept("(")) return symbol_(name);
+    if (name == "Symbol") return symbol_call();
+    if (name == "Float" || name == "Rational") unsupported("a size is computed with fractions");
+    ir::Shape args{sum()};
+    while (accept(",")) args.push_back(sum());
+    expect(")");
+    return call_function(name, args);
+  }
+
+  // The rest of Symbol('s0', positive=True, integer=True).
+  Index symbol_call() {
+    expect("'");
+    const std::string_view name = word();
+    const std::size_t close = rest_.find(')');
+    if (close == std::string_view::npos) malformed();
+    rest_.remove_prefix(close + 1);
+    return symbol_(name);
+  }
+
+  std::string_view rest_;
+  const SymbolLookup& symbol_;
+  int nesting_ = 0;
+};
+
+}  // namespace
+
+Index parse_size(std::string_view text, const SymbolLookup& symbol) {
+  return Parser(text, symbol).whole();
+}
+
+}  // namespace pumice::formats

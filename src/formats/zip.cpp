@@ -1,0 +1,71 @@
+#include "formats/zip.h"
+
+#include <miniz.h>
+
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace pumice::formats {
+namespace {
+
+/// Deflate cannot do better, so a larger claim is false and is refused before any allocation.
+constexpr std::uint64_t kMaxCompression = 1032;
+
+}  // namespace
+
+struct Zip::Reader {
+  mz_zip_archive archive{};
+
+  Reader() = default;
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+  ~Reader() { mz_zip_reader_end(&archive); }
+
+  int find(const std::string& name) {
+    return mz_zip_reader_locate_file(&archive, name.c_str(), nullptr, 0);
+  }
+  const char* error() { return mz_zip_get_error_string(mz_zip_get_last_error(&archive)); }
+};
+
+Zip::Zip(Bytes file) : file_(std::move(file)), reader_(std::make_unique<Reader>()) {
+  mz_zip_archive* archive = &reader_->archive;
+  if (mz_zip_reader_init_mem(archive, file_.data.data(), file_.data.size(), 0) == 0) {
+    fail("the archive is cut off or damaged ({})", reader_->error());
+  }
+  for (mz_uint i = 0; i < mz_zip_reader_get_num_files(archive); ++i) {
+    mz_zip_archive_file_stat stat;
+    if (mz_zip_reader_file_stat(archive, i, &stat) != 0) names_.emplace_back(stat.m_filename);
+  }
+}
+
+Zip::~Zip() = default;
+
+bool Zip::contains(const std::string& name) const { return reader_->find(name) >= 0; }
+
+Bytes Zip::read(const std::string& name) const {
+  const int index = reader_->find(name);
+  mz_zip_archive_file_stat stat;
+  if (index < 0 || mz_zip_reader_file_stat(&reader_->archive, index, &stat) == 0) {
+    fail("the archive has no member {}", name);
+  }
+  if (stat.m_uncomp_size == 0) return {};
+  if (stat.m_comp_size > file_.data.size() ||
+      stat.m_uncomp_size > stat.m_comp_size * (stat.m_method == 0 ? 1 : kMaxCompression)) {
+    fail("the member {} is damaged: its size is impossible", name);
+  }
+  if (stat.m_method == 0) {
+    // The iterator has checked the local header and found where the data starts.
+    auto* iterator = mz_zip_reader_extract_iter_new(&reader_->archive, index, 0);
+    if (iterator == nullptr) fail("cannot read the member {} ({})", name, reader_->error());
+    const std::uint64_t start = iterator->cur_file_ofs;
+    mz_zip_reader_extract_iter_free(iterator);
+    return {file_.owner, file_.data.subspan(start, stat.m_uncomp_size)};
+  }
+  std::size_t size = 0;
+  void* data = mz_zip_reader_extract_to_heap(&reader_->archive, index, &size, 0);
+  if (data == nullptr) fail("cannot unpack the member {} ({})", name, reader_->error());
+  return {std::shared_ptr<void>(data, mz_free), {static_cast<const std::byte*>(data), size}};
+}
+
+}  // namespace pumice::formats

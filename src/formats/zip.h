@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/platform.h"
+
+namespace pumice::formats {
+
+/// A ZIP archive in memory. Members that are stored plainly are not copied.
+class Zip {
+ public:
+  explicit Zip(Bytes file);
+  Zip(const Zip&) = delete;
+  Zip& operator=(const Zip&) = delete;
+  ~Zip();
+
+  const std::vector<std::string>& names() const { return names_; }
+  bool contains(const std::string& name) const;
+  Bytes read(const std::string& name) const;
+
+ private:
+  struct Reader;
+  Bytes file_;
+  std::unique_ptr<Reader> reader_;
+  std::vector<std::string> names_;
+};
+
+}  // namespace pumice::formats

@@ -1,0 +1,60 @@
+// The scalar functions. Each row gives the GLSL for float, integer and bool operands; an empty
+// entry means that the function does not exist for that kind. What GLSL lacks, or gets wrong on
+// some driver, is in kernels/math.glsl. Devices without int64 call i64_<name> in int64.glsl.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace pumice::ir {
+
+struct Function {
+  enum class Class : std::uint8_t {
+    Cheap,      ///< about one instruction; works in float64 too
+    Predicate,  ///< the same, with a bool result
+    Costly,     ///< a few instructions; works in float64 too
+    Transcendental,
+  };
+  std::string_view name;
+  Class kind;
+  std::string_view for_float;
+  std::string_view for_integer = {};
+  std::string_view for_bool = {};
+};
+
+namespace fn {
+
+using enum Function::Class;
+
+// clang-format off
+inline constexpr Function add{"add", Cheap, "{0} + {1}", "{0} + {1}", "{0} || {1}"};
+inline constexpr Function sub{"sub", Cheap, "{0} - {1}", "{0} - {1}"};
+inline constexpr Function mul{"mul", Cheap, "{0} * {1}", "{0} * {1}", "{0} && {1}"};
+inline constexpr Function div{"div", Costly, "{0} / {1}", "trunc_div({0}, {1})"};
+inline constexpr Function neg{"neg", Cheap, "-{0}", "-{0}"};
+inline constexpr Function abs{"abs", Cheap, "abs({0})", "abs({0})", "{0}"};
+inline constexpr Function min{"min", Cheap, "nan_min({0}, {1})", "min({0}, {1})", "{0} && {1}"};
+inline constexpr Function max{"max", Cheap, "nan_max({0}, {1})", "max({0}, {1})", "{0} || {1}"};
+inline constexpr Function eq{"eq", Predicate, "{0} == {1}", "{0} == {1}", "{0} == {1}"};
+inline constexpr Function lt{"lt", Predicate, "{0} < {1}", "{0} < {1}", "!{0} && {1}"};
+inline constexpr Function le{"le", Predicate, "{0} <= {1}", "{0} <= {1}", "!{0} || {1}"};
+inline constexpr Function is_nan{"is_nan", Predicate, "is_nan({0})"};
+inline constexpr Function bit_and{"bit_and", Cheap, "", "{0} & {1}", "{0} && {1}"};
+inline constexpr Function bit_or{"bit_or", Cheap, "", "{0} | {1}", "{0} || {1}"};
+inline constexpr Function bit_xor{"bit_xor", Cheap, "", "{0} ^ {1}", "{0} != {1}"};
+inline constexpr Function bit_not{"bit_not", Cheap, "", "~{0}", "!{0}"};
+inline constexpr Function floor{"floor", Cheap, "floor({0})"};
+inline constexpr Function ceil{"ceil", Cheap, "ceil({0})"};
+inline constexpr Function trunc{"trunc", Cheap, "trunc({0})"};
+inline constexpr Function round{"round", Cheap, "roundEven({0})"};
+inline constexpr Function sqrt{"sqrt", Costly, "sqrt({0})"};
+inline constexpr Function rsqrt{"rsqrt", Costly, "inversesqrt({0})"};
+inline constexpr Function exp{"exp", Transcendental, "exp({0})"};
+inline constexpr Function log{"log", Transcendental, "log({0})"};
+inline constexpr Function tanh{"tanh", Transcendental, "safe_tanh({0})"};
+inline constexpr Function erf{"erf", Transcendental, "erf({0})"};
+inline constexpr Function sigmoid{"sigmoid", Transcendental, "sigmoid({0})"};
+// clang-format on
+
+}  // namespace fn
+}  // namespace pumice::ir

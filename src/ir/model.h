@@ -1,0 +1,85 @@
+// A graph of ATen operators: what every front end produces, and lowering consumes.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/platform.h"
+#include "ir/index.h"
+
+namespace pumice::ir {
+
+struct Block;
+
+/// Refers to an input of a block or to the output of an earlier node.
+struct Name {
+  std::string text;
+};
+
+/// An argument that the front end could not express. It is an error only if an operator reads it.
+struct Opaque {
+  std::string kind;
+};
+
+/// Memory formats, layouts and devices arrive as strings, under their names in Python.
+struct Argument : std::variant<std::monostate, bool, Index, double, std::string, DType, Name,
+                               std::vector<Argument>, std::shared_ptr<const Block>, Opaque> {
+  using variant::variant;
+};
+
+/// What PyTorch says about a tensor. Strides and offset matter only for telling what aliases what.
+struct TensorType {
+  DType dtype = DType::Float32;
+  Shape sizes;
+  Shape strides;
+  Index offset;
+};
+
+struct Node {
+  std::string target;  ///< "aten.add.Tensor", "_operator.mul", "higher_order.cond"
+  /// By name; an empty name makes an argument positional.
+  std::vector<std::pair<std::string, Argument>> inputs;
+  std::vector<Argument> outputs;  ///< each a Name, a list of them, or none
+  std::string name;
+  std::string module;  ///< "blocks.3.fc"; empty at the top
+
+  /// "aten.mm.default at blocks.3.fc"
+  std::string describe() const { return target + " at " + place(); }
+  std::string place() const { return module.empty() ? "node " + name : module; }
+};
+
+struct Block {
+  std::vector<std::string> inputs;
+  std::vector<Node> nodes;
+  std::vector<Argument> outputs;
+  std::map<std::string, TensorType> types;
+  std::map<std::string, Index> sizes;  ///< the integers whose value the front end knows
+};
+
+/// A parameter, buffer or constant: a strided view of a storage.
+struct Weight {
+  std::string name;
+  std::string label;  ///< its name in the module
+  TensorType type;
+  int storage = 0;
+};
+
+struct Model {
+  /// Its inputs are the tensors and sizes that callers pass, and its outputs those they get.
+  Block main;
+  std::vector<Bytes> storages;
+  std::vector<Weight> weights;
+  /// Pairs of a weight or input, and the tensor that is copied into it at the end of a call.
+  std::vector<std::pair<std::string, std::string>> mutations;
+  std::vector<Range> symbols;
+  std::vector<Range> bounds;  ///< of `bounded`
+  Shape bounded;              ///< sizes made of symbols that have a range of their own
+  std::string calling_convention;
+};
+
+}  // namespace pumice::ir

@@ -1,0 +1,147 @@
+#include "kernels/contraction.h"
+
+#include <algorithm>
+
+#include "ir/analysis.h"
+
+namespace pumice::kernels {
+
+using ir::Expr;
+using ir::Index;
+
+Contraction::Contraction(const ir::Graph& graph, ir::ValueId id)
+    : graph_(graph),
+      id_(id),
+      value_(graph[id]),
+      factors_{value_.operands[0], value_.operands[1]},
+      k_(value_.inner[0].as_atom()->a) {
+  for (const int axis : value_.layout.order) {
+    const auto among = [&](const std::vector<int>& axes) {
+      return std::ranges::count(axes, axis) != 0;
+    };
+    (among(value_.rows) ? line_axes_[0] : (among(value_.columns) ? line_axes_[1] : batch_axes_))
+        .push_back(axis);
+  }
+  const auto extent = [&](const std::vector<int>& axes) {
+    return ir::product(ir::pick(value_.sizes, axes));
+  };
+  lines_ = {extent(line_axes_[0]), extent(line_axes_[1])};
+  batch_ = extent(batch_axes_);
+  // Kernels store neighbouring columns together, so those should be what adjoins in memory.
+  const auto& order = value_.layout.order;
+  const auto inner = std::find_if(order.rbegin(), order.rend(),
+                                  [&](int axis) { return !value_.sizes[axis].is(1); });
+  if (!value_.layout.is_texture() && inner != order.rend() &&
+      std::ranges::count(value_.rows, *inner) != 0)
+    transpose();
+}
+
+void Contraction::transpose() {
+  std::swap(factors_[0], factors_[1]);
+  std::swap(line_axes_[0], line_axes_[1]);
+  std::swap(lines_[0], lines_[1]);
+}
+
+ir::Coords Contraction::coords(const Index& batch, const Index& row, const Index& column) const {
+  ir::Coords coords(value_.rank());
+  ir::spread(batch, value_.sizes, batch_axes_, coords);
+  ir::spread(row, value_.sizes, line_axes_[0], coords);
+  ir::spread(column, value_.sizes, line_axes_[1], coords);
+  return coords;
+}
+
+Expr Contraction::factor(int side, const Index& batch, const Index& line, const Index& k) const {
+  const ir::Coords at = side == 0 ? coords(batch, line, 0) : coords(batch, 0, line);
+  return ir::bind(ir::at(factors_.at(side), at), value_.inner[0], k);
+}
+
+std::optional<Contraction::Plain> Contraction::plain(int side, const Index& batch) const {
+  const Index line = Index::var(graph_.next_var, lines_.at(side % 2));
+  const Index inner = Index::var(graph_.next_var + 1, side == 2 ? lines_[1] : k_);
+  const auto element = [&](const Index& l, const Index& i) {
+    return side == 2 ? ir::load(id_, value_.dtype, coords(batch, l, i)) : factor(side, batch, l, i);
+  };
+  const Expr load = element(line, inner);
+  if (load->op != ir::Op::Load || graph_[load->value].layout.is_texture()) return {};
+  const DType stored = graph_[load->value].stored;
+  if (stored != DType::Float16 && (side != 2 || stored != DType::Float32)) return {};
+  const Index address = graph_.address(load);
+  const Index start = graph_.address(element(0, 0));
+  const Index stride =
+      line.is(0) ? ceil_div(side == 2 ? lines_[1] : k_, 8) * 8 : address - start - inner;
+  const Index step = line.is(0) ? stride : ir::substitute(stride, [&](const ir::Atom& atom) {
+    return atom.hash == line.as_atom()->hash ? std::optional<Index>(1) : std::nullopt;
+  });
+  // Matrix loads and stores need 16-byte alignment, and rows that do not overlap.
+  const bool usable = !step.varies() && !start.has_data() &&
+                      address == start + line * step + inner && step.multiple_of(8) &&
+                      start.multiple_of(8) && ir::provably_le(side == 2 ? lines_[1] : k_, step);
+  return usable ? std::optional(Plain{load->value, start, step}) : std::nullopt;
+}
+
+bool Contraction::along_depth(int side) const {
+  const auto load = ir::dominant_load(graph_, factors_.at(side));
+  return !load || ir::step_of(graph_.address(*load), value_.inner[0]) == 1;
+}
+
+Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allowed) const {
+  const auto bound = [&](const Index& size) {
+    return std::max<int64_t>(ir::upper_bound(size, symbols), 1);
+  };
+  const Index batch = Index::var(graph_.next_var + 2, batch_);
+  const auto is_half = [&](const Expr& factor) {
+    const auto load = ir::dominant_load(graph_, factor);
+    return load && graph_[(*load)->value].dtype == DType::Float16;
+  };
+  const auto is_vector = [&](int side) {
+    const auto load =
+        ir::dominant_load(graph_, factor(side, batch, Index::var(graph_.next_var, lines_.at(side)),
+                                         Index::var(graph_.next_var + 1, ceil_div(k_, 4)) * 4));
+    return !load || (along_depth(side) && graph_.address(*load).multiple_of(4));
+  };
+  return {.batch = bound(batch_),
+          .m = bound(lines_[0]),
+          .n = bound(lines_[1]),
+          .k = bound(k_),
+          .half = half_allowed || (is_half(factors_[0]) && is_half(factors_[1])),
+          .plain_a = plain(0, batch).has_value(),
+          .plain_b = plain(1, batch).has_value(),
+          .plain_c = plain(2, batch).has_value(),
+          .vector_a = is_vector(0),
+          .vector_b = is_vector(1),
+          .to_texture = value_.layout.is_texture()};
+}
+
+ir::ValueId split_depth(ir::Graph& graph, ir::ValueId id, const Tiling& tiling) {
+  ir::Value parts = graph[id];
+  const ir::Coords axes = ir::axes_of(parts.sizes);
+  const Index var = parts.inner[0];
+  const Index depth = var.as_atom()->a;
+  const Index share = ceil_div(depth, tiling.splits * tiling.k) * tiling.k;
+  const Index k =
+      Index::var(parts.rank(), tiling.splits) * share + (parts.inner[0] = graph.new_var(share));
+  for (Expr& factor : parts.operands) {
+    factor = guard(ir::less(k, depth), ir::bind(factor, var, k), ir::constant(0, DType::Float32));
+  }
+  parts.layout = {.order = parts.layout.order};
+  parts.layout.order.insert(parts.layout.order.begin(), parts.rank());
+  parts.sizes.emplace_back(tiling.splits);
+  parts.dtype = DType::Float32;
+  parts.body = ir::result(DType::Float32);
+  parts.pinned = false;
+  const ir::ValueId parts_id = graph.add(std::move(parts));
+
+  ir::Coords coords = axes;
+  coords.push_back(graph.new_var(tiling.splits));
+  const Expr sum = ir::fold(ir::fn::add, coords.back(), ir::load(parts_id, DType::Float32, coords),
+                            ir::constant(0, DType::Float32));
+  ir::Value& merge = graph[id];
+  merge.primitive = ir::Primitive::Map;
+  merge.body = ir::replace(merge.body, ir::result(DType::Float32), sum);
+  merge.operands.clear();
+  merge.inner.clear();
+  merge.origin += " (split-K merge)";
+  return parts_id;
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "ir/graph.h"
+#include "kernels/tiling.h"
+
+namespace pumice::kernels {
+
+/// A contraction seen as a batch of matrix products: A is m by k, B is n by k, and C is m by n.
+class Contraction {
+ public:
+  Contraction(const ir::Graph& graph, ir::ValueId id);
+
+  const ir::Value& value() const { return value_; }
+  const ir::Index& batch() const { return batch_; }
+  const ir::Index& k() const { return k_; }
+  /// m for side 0 and n for side 1.
+  const ir::Index& lines(int side) const { return lines_.at(side); }
+
+  /// Exchanges A with B, and so rows with columns.
+  void transpose();
+
+  ir::Coords coords(const ir::Index& batch, const ir::Index& row, const ir::Index& column) const;
+  /// An element of A (side 0) or B (side 1).
+  ir::Expr factor(int side, const ir::Index& batch, const ir::Index& line,
+                  const ir::Index& k) const;
+
+  /// A matrix whose element (line, i) lies at start + line * stride + i in the buffer of `value`.
+  struct Plain {
+    ir::ValueId value;
+    ir::Index start;
+    ir::Index stride;
+  };
+  /// Side 2 is C.
+  std::optional<Plain> plain(int side, const ir::Index& batch) const;
+  /// Whether memory runs along the depth in a factor.
+  bool along_depth(int side) const;
+
+  /// `half_allowed` says whether float32 factors may be rounded to float16.
+  Problem problem(std::span<const ir::Range> symbols, bool half_allowed) const;
+
+ private:
+  const ir::Graph& graph_;
+  ir::ValueId id_;
+  const ir::Value& value_;
+  std::array<ir::Expr, 2> factors_;
+  std::array<std::vector<int>, 2> line_axes_;
+  std::vector<int> batch_axes_;
+  std::array<ir::Index, 2> lines_;
+  ir::Index batch_;
+  ir::Index k_;
+};
+
+/// Lets `tiling.splits` workgroups share the depth of a contraction. It becomes a Map that adds up
+/// the results of a new contraction, whose id is returned, and then does the epilogue.
+ir::ValueId split_depth(ir::Graph& graph, ir::ValueId id, const Tiling& tiling);
+
+}  // namespace pumice::kernels

@@ -1,0 +1,86 @@
+// Elementwise work, windows, and scatters.
+#include "ir/analysis.h"
+#include "kernels/kernels.h"
+
+namespace pumice::kernels {
+
+using codegen::Hook;
+using codegen::Lane;
+using ir::Index;
+
+namespace {
+
+/// How many neighbours one invocation computes.
+int64_t lanes_for(const Shader& shader) {
+  const ir::Value& value = shader.value();
+  if (value.layout.is_texture()) return ir::Layout::kTexel;
+  if (!ir::has_only_windows(value.body)) return 1;
+  const auto width = static_cast<int64_t>(item_size(value.stored));
+  const int64_t per_word = std::max<int64_t>(4 / width, 1);
+  int64_t lanes = shader.target().generic || (shader.caps().compiles_slowly && value.body->has_fold)
+                      ? per_word
+                      : std::min<int64_t>(16 / width, 8);
+  // Wide vectors save instructions, but a small tensor needs its threads more.
+  constexpr int64_t kBusyThreads = 512;
+  const int64_t elements = shader.target().bound(value.numel());
+  while (lanes > per_word && elements / lanes < shader.caps().multiprocessors * kBusyThreads)
+    lanes /= 2;
+  while (!value.numel().multiple_of(lanes)) lanes /= 2;
+  return lanes;
+}
+
+Dispatch finish(Shader shader, const Index& items, std::string label) {
+  const int threads = default_threads(shader.caps());
+  shader.define("ITEMS", shader.uniform(items));
+  Dispatch dispatch = std::move(shader).finish("map", threads, ceil_div(items, threads));
+  dispatch.label = std::move(label);
+  return dispatch;
+}
+
+}  // namespace
+
+Dispatch map(Shader shader) {
+  const ir::Value& value = shader.value();
+  const int64_t width = lanes_for(shader);
+  const Index items = ir::product(value.layout.padded(value.sizes)) / width;
+  Hook hook(shader, "void compute(int item)");
+  const Index item = hook.variable("item", items);
+  std::vector<Lane> lanes;
+  for (int64_t i = 0; i < width; ++i) {
+    const ir::Coords coords = value.layout.coords_at(value.sizes, item * width + i);
+    Lane& lane = lanes.emplace_back(coords, ir::at(value.body, coords));
+    if (value.layout.is_texture() && i > 0) {
+      const int packed = value.layout.order.back();
+      lane.valid = ir::less(coords[packed], value.sizes[packed]);
+    }
+  }
+  hook.store(lanes);
+  hook.finish();
+  return finish(std::move(shader), items,
+                fmt::format("{} {} x{}", value.body->has_fold ? "window" : "map",
+                            ir::to_string(value.sizes), width));
+}
+
+Dispatch scatter(Shader shader) {
+  const ir::Value& value = shader.value();
+  const Index& var = value.inner[0];
+  const Index items = var.is(0) ? 1 : var.as_atom()->a;
+  Hook hook(shader, "void compute(int item)");
+  const Index item = hook.variable("item", items);
+  Lane lane{.value = ir::bind(value.operands[0], var, item),
+            .valid = ir::bind(value.operands[1], var, item)};
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    lane.coords.push_back(
+        ir::to_index(ir::bind(value.operands[2 + axis], var, item), value.sizes[axis]));
+  }
+  if (value.function != nullptr) {
+    hook.combine(lane, *value.function);
+  } else {
+    hook.store({lane});
+  }
+  hook.finish();
+  return finish(std::move(shader), items,
+                fmt::format("scatter {} into {}", items, ir::to_string(value.sizes)));
+}
+
+}  // namespace pumice::kernels

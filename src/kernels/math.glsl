@@ -1,0 +1,42 @@
+// The scalar functions of ir/functions.h that GLSL lacks or that drivers get wrong.
+
+// PyTorch passes NaN on, where GLSL's min and max may return either operand.
+float nan_min(float a, float b) { return a < b || is_nan(a) ? a : b; }
+float nan_max(float a, float b) { return a > b || is_nan(a) ? a : b; }
+
+int trunc_div(int a, int b) {
+  int quotient = udiv(abs(a), max(uint(abs(b)), 1u));
+  return (a < 0) != (b < 0) ? -quotient : quotient;
+}
+
+float sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
+
+// The built-in gives NaN for large arguments on several drivers. Near zero, where the quotient
+// cancels, the Taylor series takes over.
+float safe_tanh(float x) {
+  float square = x * x;
+  float series = x + x * square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0)));
+  float small = exp(-2.0 * abs(x));
+  float magnitude = (1.0 - small) / (1.0 + small);
+  return square < 0.04 ? series : (x < 0.0 ? -magnitude : magnitude);
+}
+
+// Abramowitz and Stegun 7.1.26, within 1.5e-7, and the Taylor series for relative accuracy near 0.
+float erf(float x) {
+  float square = x * x;
+  float series = 1.128379167 * x * (1.0 + square * (-1.0 / 3.0 + square * (0.1 - square * (1.0 / 42.0))));
+  float t = 1.0 / (1.0 + 0.3275911 * abs(x));
+  float tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+  float magnitude = 1.0 - tail * exp(-square);
+  return square < 0.06 ? series : (x < 0.0 ? -magnitude : magnitude);
+}
+
+#if USES_FLOAT64
+bool is_nan(double x) {
+  uvec2 words = unpackDouble2x32(x);
+  return (words.y & 0x7fffffffu) + min(words.x, 1u) > 0x7ff00000u;
+}
+double nan_min(double a, double b) { return a < b || is_nan(a) ? a : b; }
+double nan_max(double a, double b) { return a > b || is_nan(a) ? a : b; }
+#endif
+

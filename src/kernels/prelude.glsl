@@ -1,0 +1,73 @@
+// What every kernel starts with.
+
+layout(local_size_x_id = 0) in;
+
+#if PRESERVE_NAN
+// SignedZeroInfNanPreserve for 32-bit floats; without it a driver may assume that there are none.
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
+#endif
+
+#if SUBGROUP > 1
+// Vulkan does not say how lanes map to invocation ids, so threads are numbered by lane.
+#define THREAD int(gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID)
+#else
+#define THREAD int(gl_LocalInvocationIndex)
+#endif
+
+#ifdef GROUPS
+// There are more workgroups than one axis takes, and those that fill up the last row do nothing.
+#define GROUP int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)
+#define SPARE_GROUP (GROUP >= GROUPS)
+#else
+#define GROUP int(gl_WorkGroupID.x)
+#define SPARE_GROUP false
+#endif
+
+// For operands that are not negative. Unsigned division is the cheaper one.
+#define udiv(a, b) int(uint(a) / uint(b))
+#define umod(a, b) int(uint(a) % uint(b))
+#define ceil_div(a, b) (((a) + (b) - 1) / (b))
+
+// For a positive divisor. GLSL leaves / and % of negative numbers open.
+int floor_div(int a, int b) { return a < 0 ? ~udiv(~a, b) : udiv(a, b); }
+int floor_mod(int a, int b) { return a - floor_div(a, b) * b; }
+
+// Replaces a word by `updated`, an expression of its present value `seen`.
+#define UPDATE_WORD(word, updated)                    \
+  for (uint seen = word;;) {                          \
+    uint found = atomicCompSwap(word, seen, updated); \
+    if (found == seen) break;                         \
+    seen = found;                                     \
+  }
+
+bool is_nan(float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
+
+int to_uint8(int x) { return x & 0xff; }
+int to_int8(int x) { return bitfieldExtract(x, 0, 8); }
+int to_int16(int x) { return bitfieldExtract(x, 0, 16); }
+
+// Rounds to nearest even, to a float whose lowest `dropped` bits are zero.
+uint rounded_bits(float x, int dropped) {
+  uint bits = floatBitsToUint(x);
+  uint kept = (bits + (1u << (dropped - 1)) - 1u + (bits >> dropped & 1u)) >> dropped << dropped;
+  return is_nan(x) ? 0x7fc00000u : kept;
+}
+
+uint bfloat16_bits(float x) { return rounded_bits(x, 16) >> 16; }
+float to_bfloat16(float x) { return uintBitsToFloat(rounded_bits(x, 16)); }
+
+#if PACKS_TO_NEAREST
+uint pack_halves(float low, float high) { return packHalf2x16(vec2(low, high)); }
+float to_float16(float x) { return unpackHalf2x16(pack_halves(x, 0.0)).x; }
+#else
+// packHalf2x16 may round toward zero, so it is given only values that it can hold exactly.
+float to_float16(float x) {
+  if (abs(x) < 6.103515625e-5) return roundEven(x * 16777216.0) * (1.0 / 16777216.0);
+  uint infinity = (floatBitsToUint(x) & 0x80000000u) | 0x7f800000u;
+  return uintBitsToFloat(abs(x) >= 65520.0 ? infinity : rounded_bits(x, 13));
+}
+uint pack_halves(float low, float high) {
+  return packHalf2x16(vec2(to_float16(low), to_float16(high)));
+}
+#endif
+

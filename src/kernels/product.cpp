@@ -1,0 +1,193 @@
+// The hooks of matvec.glsl and the product_*.glsl files.
+#include <fmt/ranges.h>
+
+#include <array>
+
+#include "kernels/contraction.h"
+#include "kernels/kernels.h"
+
+namespace pumice::kernels {
+
+using codegen::Hook;
+using ir::Expr;
+using ir::Index;
+using Kernel = Tiling::Kernel;
+
+namespace {
+
+constexpr std::array kLower = {'a', 'b', 'c'};
+constexpr std::array kUpper = {'A', 'B', 'C'};
+
+class Product {
+ public:
+  Product(Shader& shader, const Tiling& tiling)
+      : shader_(shader),
+        tiling_(tiling),
+        matrices_(shader.graph(), shader.id()),
+        problem_(matrices_.problem(shader.target().symbols, true)),
+        pack_(tiling.kernel == Kernel::Portable ? 4 : 8) {
+    if (tiling.kernel == Kernel::Matvec && problem_.n < problem_.m) matrices_.transpose();
+  }
+
+  Dispatch generate() {
+    const Index& m = matrices_.lines(0);
+    const Index& n = matrices_.lines(1);
+    shader_.define("M", m);
+    shader_.define("N", n);
+    shader_.define("PACKS", ceil_div(matrices_.k(), pack_));
+    shader_.define("TILE_M", tiling_.m);
+    shader_.define("STAGES", tiling_.stages);
+    const bool matvec = tiling_.kernel == Kernel::Matvec;
+    if (tiling_.kernel != Kernel::Portable) shader_.use_subgroups(tiling_.threads);
+    matvec ? define_matvec() : define_tiled();
+
+    constexpr std::array kFiles = {"matvec", "product_portable", "product_khr", "product_nv"};
+    const Index groups =
+        matrices_.batch() * (matvec ? 1 : ceil_div(m, tiling_.m)) * ceil_div(n, tiling_.n);
+    Dispatch dispatch = std::move(shader_).finish(
+        kFiles.at(static_cast<std::size_t>(tiling_.kernel)), tiling_.threads, groups);
+    dispatch.label = fmt::format("product {}, {}", problem_.describe(), tiling_.describe());
+    dispatch.flops = 2.0 * static_cast<double>(problem_.batch * problem_.m * problem_.n) *
+                     static_cast<double>(problem_.k);
+    return dispatch;
+  }
+
+ private:
+  void define_matvec() {
+    shader_.define("TEAM", tiling_.slices);
+    shader_.define("TEAM_STRIDE", 1);
+    define_load(0);
+    define_load(1);
+    Hook hook(shader_, "void store_c(int batch, int row, int column, float sum)");
+    const ir::Coords at = coords_in(hook);
+    hook.store({{at, epilogue(at, hook.named("sum", DType::Float32))}});
+    hook.finish();
+  }
+
+  void define_tiled() {
+    const Staging staging = staging_of(problem_, tiling_, shader_.caps());
+    constexpr int kBandRows = 1024;
+    shader_.define("TILE_N", tiling_.n);
+    shader_.define("TILE_K", tiling_.k);
+    shader_.define("PART_M", tiling_.part_m);
+    shader_.define("PART_N", tiling_.part_n);
+    shader_.define("SLICES", tiling_.slices);
+    shader_.define("BAND", kBandRows / tiling_.m);
+    shader_.define("SHARED_PACKS", staging.packs);
+    shader_.define("SUMS_STAGED", staging.sums ? 1 : 0);
+    for (const int side : {0, 1}) {
+      const bool staged = side == 0 ? staging.a : staging.b;
+      shader_.define(fmt::format("{}_STAGED", kUpper.at(side)), staged ? 1 : 0);
+      shader_.define(fmt::format("{}_ALONG_DEPTH", kUpper.at(side)),
+                     matrices_.along_depth(side) ? "true" : "false");
+      staged ? define_load(side) : define_plain(side);
+    }
+    define_store();
+    if (tiling_.kernel == Kernel::Portable) return;
+
+    for (const char* extension : {"GL_KHR_cooperative_matrix", "GL_KHR_memory_scope_semantics",
+                                  "GL_EXT_shader_explicit_arithmetic_types_float16"}) {
+      shader_.require_extension(extension);
+    }
+    if (tiling_.kernel == Kernel::Khr) {
+      shader_.define("MATRIX_M", shader_.caps().matrix.m);
+      shader_.define("MATRIX_N", shader_.caps().matrix.n);
+      shader_.define("MATRIX_K", shader_.caps().matrix.k);
+      return;
+    }
+    shader_.require_extension("GL_NV_cooperative_matrix2");
+    shader_.define("K", matrices_.k());
+    if (staging.sums) return;
+    define_plain(2);
+    Hook hook(shader_, "float epilogue(int batch, int row, int column, float sum)");
+    hook.finish(hook.value(epilogue(coords_in(hook), hook.named("sum", DType::Float32))));
+  }
+
+  ir::Coords coords_in(Hook& hook) const {
+    const Index batch = hook.variable("batch", matrices_.batch());
+    const Index row = hook.variable("row", matrices_.lines(0));
+    return matrices_.coords(batch, row, hook.variable("column", matrices_.lines(1)));
+  }
+
+  Expr epilogue(const ir::Coords& at, const Expr& sum) const {
+    return ir::at(ir::replace(matrices_.value().body, ir::result(DType::Float32), sum), at);
+  }
+
+  void define_load(int side) {
+    const bool matvec = tiling_.kernel == Kernel::Matvec;
+    Hook hook(shader_, fmt::format("{} load_{}(int batch, int line, int pack)",
+                                   matvec ? "mat2x4" : "uvec4", kLower.at(side)));
+    const Index batch = hook.variable("batch", matrices_.batch());
+    const Index line = hook.variable("line", matrices_.lines(side));
+    const int64_t round = tiling_.k * (matvec ? tiling_.stages : 1);
+    const Index pack = hook.variable("pack", ceil_div(matrices_.k(), round) * (round / pack_));
+    std::vector<Expr> elements;
+    for (int i = 0; i < pack_; ++i) {
+      const Index k = pack * pack_ + i;
+      elements.push_back(guard(ir::less(k, matrices_.k()), matrices_.factor(side, batch, line, k),
+                               ir::constant(0, DType::Float32)));
+    }
+    const bool halves = !matvec && pack_ == 8;
+    std::vector<std::string> parts;
+    for (int i = 0; i < pack_; i += halves ? 2 : 1) {
+      parts.push_back(halves ? hook.packed_halves(elements[i], elements[i + 1])
+                             : hook.value(elements[i]));
+    }
+    const std::string list = fmt::to_string(fmt::join(parts, ", "));
+    hook.finish(matvec ? fmt::format("mat2x4({})", list)
+                       : (halves ? fmt::format("uvec4({})", list)
+                                 : fmt::format("floatBitsToUint(vec4({}))", list)));
+  }
+
+  void define_plain(int side) {
+    Hook hook(shader_, fmt::format("int {}_start(int batch)", kLower.at(side)));
+    const auto plain = matrices_.plain(side, hook.variable("batch", matrices_.batch())).value();
+    // The masks tell the driver that it may use 16-byte loads.
+    hook.finish(hook.index(plain.start + shader_.start(plain.value)) + " & ~7");
+    const bool half = shader_.graph()[plain.value].stored == DType::Float16;
+    const bool even = matrices_.lines(side % 2).multiple_of(side == 1 ? tiling_.n : tiling_.m) &&
+                      (side == 2 ? matrices_.lines(1).multiple_of(tiling_.n)
+                                 : matrices_.k().multiple_of(tiling_.k));
+    const auto define = [&](const char* name, std::string_view text) {
+      shader_.define(fmt::format("{}_{}", kUpper.at(side), name), text);
+    };
+    define("DATA",
+           shader_.buffer(plain.value, half ? codegen::Access::Halves : codegen::Access::Floats));
+    define("TYPE", half ? "float16_t" : "float");
+    define("STRIDE", fmt::format("({} & ~7)", shader_.uniform(plain.stride)));
+    define("RAGGED", even ? "false" : "true");
+  }
+
+  void define_store() {
+    Hook hook(shader_, "void store_c(int batch, int row, int quad, vec4 sums)");
+    const Index& n = matrices_.lines(1);
+    const Index quads = ceil_div(n, 4);
+    std::vector<std::string> outside;
+    if (!matrices_.lines(0).multiple_of(tiling_.m)) outside.emplace_back("row >= M");
+    if (!n.multiple_of(tiling_.n)) outside.emplace_back("quad * 4 >= N");
+    if (!outside.empty()) hook.line(fmt::format("if ({}) return;", fmt::join(outside, " || ")));
+    const Index batch = hook.variable("batch", matrices_.batch());
+    const Index row = hook.variable("row", matrices_.lines(0));
+    const Index quad = hook.variable("quad", quads);
+    std::vector<codegen::Lane> lanes;
+    for (int i = 0; i < 4; ++i) {
+      const ir::Coords at = matrices_.coords(batch, row, quad * 4 + i);
+      lanes.push_back({at, epilogue(at, hook.named(fmt::format("sums[{}]", i), DType::Float32)),
+                       i == 0 ? ir::boolean(true) : ir::less(quad * 4 + i, n)});
+    }
+    hook.store(lanes);
+    hook.finish();
+  }
+
+  Shader& shader_;
+  const Tiling& tiling_;
+  Contraction matrices_;
+  Problem problem_;
+  int pack_;  ///< elements in one load
+};
+
+}  // namespace
+
+Dispatch product(Shader shader, const Tiling& tiling) { return Product(shader, tiling).generate(); }
+
+}  // namespace pumice::kernels

@@ -1,0 +1,79 @@
+// A tiled product on VK_KHR_cooperative_matrix: fp16 factors, fp32 sums. Each subgroup keeps
+// PART_M x PART_N sums, in matrices of the device's own shape. With several SLICES, as many sets
+// of subgroups share each step's depth, which fills the GPU on small problems.
+
+#define PACK_SIZE 8
+#define B_LINE(column) (column)
+#define DOWN (PART_M / MATRIX_M)
+#define ACROSS (PART_N / MATRIX_N)
+#define MatrixA coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
+#define MatrixB coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
+#define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+
+#pragma hooks
+
+#include "tiles.glsl"
+
+int slice;
+int own_row;
+int own_column;
+Sums sums[DOWN][ACROSS];
+
+void multiply(int step) {
+  [[unroll]] for (int i = 0; i < TILE_K / MATRIX_K / SLICES; ++i) {
+    int pack = (slice + i * SLICES) * (MATRIX_K / PACK_SIZE);
+    MatrixB b[ACROSS];
+    [[unroll]] for (int c = 0; c < ACROSS; ++c) {
+      coopMatLoad(b[c], tile, B_START + (own_column + c * MATRIX_N) * PITCH + pack, PITCH,
+                  gl_CooperativeMatrixLayoutColumnMajor);
+    }
+    [[unroll]] for (int r = 0; r < DOWN; ++r) {
+      MatrixA a;
+      coopMatLoad(a, tile, (own_row + r * MATRIX_M) * PITCH + pack, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+      [[unroll]] for (int c = 0; c < ACROSS; ++c) sums[r][c] = coopMatMulAdd(a, b[c], sums[r][c]);
+    }
+  }
+}
+
+#define FOR_SUMS                              \
+  [[unroll]] for (int r = 0; r < DOWN; ++r)   \
+    [[unroll]] for (int c = 0; c < ACROSS; ++c)
+
+void main() {
+  if (SPARE_GROUP) return;
+  find_tile();
+  int part = int(gl_SubgroupID);
+  own_column = umod(part, TILE_N / PART_N) * PART_N;
+  own_row = umod(udiv(part, TILE_N / PART_N), TILE_M / PART_M) * PART_M;
+  slice = udiv(part, TILE_N / PART_N * (TILE_M / PART_M));
+
+  FOR_SUMS sums[r][c] = Sums(0.0);
+  multiply_all();
+
+  // Which lane has which element is not specified, so the sums go through shared memory.
+#if SUMS_STAGED
+  FOR_SUMS {
+    int start = (slice * TILE_M + own_row + r * MATRIX_M) * SUMS_PITCH + udiv(own_column + c * MATRIX_N, 4);
+    coopMatStore(sums[r][c], tile, start, SUMS_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+  }
+  store_staged_sums();
+#else
+  // The whole tile does not fit, so each subgroup passes one strip at a time.
+  const int strip_quads = PART_N / 4;
+  int strip = part * MATRIX_M * (strip_quads + 1);
+  [[unroll]] for (int r = 0; r < DOWN; ++r) {
+    [[unroll]] for (int c = 0; c < ACROSS; ++c) {
+      coopMatStore(sums[r][c], tile, strip + c * (MATRIX_N / 4), strip_quads + 1, gl_CooperativeMatrixLayoutRowMajor);
+    }
+    barrier();
+    [[unroll]] for (int i = 0; i < MATRIX_M * strip_quads / SUBGROUP; ++i) {
+      int n = int(gl_SubgroupInvocationID) + i * SUBGROUP;
+      int row = udiv(n, strip_quads);
+      int quad = umod(n, strip_quads);
+      store_c(batch, first_row + own_row + r * MATRIX_M + row, udiv(first_column + own_column, 4) + quad,
+              uintBitsToFloat(tile[strip + row * (strip_quads + 1) + quad]));
+    }
+    barrier();
+  }
+#endif
+}

@@ -1,0 +1,117 @@
+// What the tiled products share: which tile a workgroup has, and the way of A and B from memory
+// through registers into shared memory. Both have the depth innermost, in 16-byte packs.
+//
+//   uvec4 load_a(int batch, int row, int pack)      zero beyond the depth
+//   uvec4 load_b(int batch, int column, int pack)
+//   void store_c(int batch, int row, int quad, vec4 sums)   four columns; checks the bounds
+
+#define TILE_PACKS (TILE_K / PACK_SIZE)
+#define STEPS ceil_div(PACKS, TILE_PACKS)
+#define QUADS (TILE_N / 4)
+
+// One spare pack in each row spreads the rows over the banks of shared memory.
+#define PITCH (TILE_PACKS + 1)
+#define SUMS_PITCH (QUADS + 1)
+#define B_START (A_STAGED * TILE_M * PITCH)
+
+// The factors' tiles, and afterwards the sums.
+shared uvec4 tile[SHARED_PACKS];
+
+int batch;
+int first_row;
+int first_column;
+
+// Neighbouring workgroups go down a band of rows, so that they find each other's data in cache.
+void find_tile() {
+  int down = ceil_div(M, TILE_M);
+  int across = ceil_div(N, TILE_N);
+  batch = udiv(GROUP, down * across);
+  int place = umod(GROUP, down * across);
+  int band = udiv(place, BAND * across) * BAND;
+  int height = min(BAND, down - band);
+  place -= band * across;
+  first_row = (band + umod(place, height)) * TILE_M;
+  first_column = udiv(place, height) * TILE_N;
+}
+
+// The line and pack of a thread's i-th load. Neighbouring threads go the way that memory does.
+ivec2 share(int i, int lines, bool along_depth) {
+  int n = THREAD + i * THREADS;
+  return along_depth ? ivec2(udiv(n, TILE_PACKS), umod(n, TILE_PACKS)) : ivec2(umod(n, lines), udiv(n, lines));
+}
+
+#define LOADS(lines) ceil_div(lines * TILE_PACKS, THREADS)
+#define FOR_LOADS(lines)                                \
+  [[unroll]] for (int i = 0; i < LOADS(lines); ++i)     \
+    if (lines * TILE_PACKS >= THREADS || THREAD < lines * TILE_PACKS)
+
+uvec4 next_a[STAGES][LOADS(TILE_M)];
+uvec4 next_b[STAGES][LOADS(TILE_N)];
+
+// Lines beyond the edge repeat the last one; their sums are never stored.
+void fetch(const int stage, int step) {
+#if A_STAGED
+  FOR_LOADS(TILE_M) {
+    ivec2 at = share(i, TILE_M, A_ALONG_DEPTH);
+    next_a[stage][i] = load_a(batch, min(first_row + at.x, M - 1), step * TILE_PACKS + at.y);
+  }
+#endif
+#if B_STAGED
+  FOR_LOADS(TILE_N) {
+    ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
+    next_b[stage][i] = load_b(batch, min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
+  }
+#endif
+}
+
+void stash(const int stage) {
+#if A_STAGED
+  FOR_LOADS(TILE_M) {
+    ivec2 at = share(i, TILE_M, A_ALONG_DEPTH);
+    tile[at.x * PITCH + at.y] = next_a[stage][i];
+  }
+#endif
+#if B_STAGED
+  FOR_LOADS(TILE_N) {
+    ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
+    tile[B_START + B_LINE(at.x) * PITCH + at.y] = next_b[stage][i];
+  }
+#endif
+}
+
+void multiply(int step);
+
+// The loads of the next STAGES steps are under way while one step is multiplied.
+void multiply_all() {
+  [[unroll]] for (int stage = 0; stage < STAGES; ++stage) {
+    if (stage < STEPS) fetch(stage, stage);
+  }
+  for (int first = 0; first < STEPS; first += STAGES) {
+    [[unroll]] for (int stage = 0; stage < STAGES; ++stage) {
+      int step = first + stage;
+      if (step < STEPS) {
+        stash(stage);
+        barrier();
+        if (step + STAGES < STEPS) fetch(stage, step + STAGES);
+        multiply(step);
+        barrier();
+      }
+    }
+  }
+}
+
+// Adds up the slices' sums, which are in shared memory, and stores them.
+void store_staged_sums() {
+  barrier();
+  [[unroll]] for (int i = 0; i < ceil_div(TILE_M * QUADS, THREADS); ++i) {
+    int n = THREAD + i * THREADS;
+    if (TILE_M * QUADS < THREADS && n >= TILE_M * QUADS) break;
+    int row = udiv(n, QUADS);
+    int quad = umod(n, QUADS);
+    vec4 sums = vec4(0);
+    [[unroll]] for (int slice = 0; slice < SLICES; ++slice) {
+      sums += uintBitsToFloat(tile[(slice * TILE_M + row) * SUMS_PITCH + quad]);
+    }
+    store_c(batch, first_row + row, udiv(first_column, 4) + quad, sums);
+  }
+}

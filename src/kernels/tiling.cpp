@@ -1,0 +1,166 @@
+// Which tilings there are.
+#include "kernels/tiling.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/math.h"
+
+namespace pumice::kernels {
+namespace {
+
+using Kernel = Tiling::Kernel;
+
+constexpr int kMostMatvecRows = 8;
+constexpr int kPackBytes = 16;
+
+int shared_packs(const Tiling& tiling, const Capabilities& caps) {
+  return (caps.shared_bytes -
+          (tiling.kernel == Kernel::Nv ? caps.workgroup_matrix_shared_bytes : 0)) /
+         kPackBytes;
+}
+
+/// Powers of two from `least`, up to `most` or to the first that covers `size`.
+std::vector<int> tile_sizes(int least, int most, int64_t size) {
+  std::vector<int> sizes{least};
+  while (sizes.back() < most && sizes.back() < size) sizes.push_back(sizes.back() * 2);
+  return sizes;
+}
+
+void add_matvecs(const Problem& problem, int threads, std::vector<Tiling>& found) {
+  const int rows = static_cast<int>(std::min(problem.m, problem.n));
+  for (const int team : tile_sizes(1, threads, ceil_div(problem.k, 8))) {
+    for (const int stages : tile_sizes(1, rows > 2 ? 2 : 4, ceil_div(problem.k, 8LL * team))) {
+      found.push_back(
+          {Kernel::Matvec, threads, rows, threads / team, 8 * team, 0, 0, team, stages});
+    }
+  }
+}
+
+/// Gives each of `workers` an equal, nearly square part of the tile, no smaller than `least`.
+bool divide(Tiling& tiling, int workers, const MatrixShape& least) {
+  tiling.part_m = tiling.m;
+  tiling.part_n = tiling.n;
+  for (; workers > 1; workers /= 2) {
+    const bool halve_n =
+        tiling.part_n > least.n && (tiling.part_n >= tiling.part_m || tiling.part_m <= least.m);
+    (halve_n ? tiling.part_n : tiling.part_m) /= 2;
+  }
+  return tiling.part_m >= least.m && tiling.part_n >= least.n &&
+         tiling.k >= least.k * tiling.slices;
+}
+
+bool fits_registers(const Tiling& tiling, const Staging& staging) {
+  constexpr int kMostSums = 128;
+  constexpr int kMostPacks = 16;
+  const int lines = (staging.a ? tiling.m : 0) + (staging.b ? tiling.n : 0);
+  const int packs = tiling.stages * lines * tiling.k / (tiling.kernel == Kernel::Portable ? 4 : 8);
+  const int most_sums = tiling.kernel == Kernel::Portable ? kMostSums / 2 : kMostSums;
+  return tiling.m * tiling.n * tiling.slices <= most_sums * tiling.threads &&
+         packs <= kMostPacks * tiling.threads;
+}
+
+/// Whether each thread does few loads and multiplications in a step.
+bool is_compact(const Tiling& tiling, const Capabilities& caps) {
+  const bool portable = tiling.kernel == Kernel::Portable;
+  const int packs = (tiling.m + tiling.n) * tiling.k / (portable ? 4 : 8);
+  const int area = tiling.part_m * tiling.part_n;
+  const MatrixShape& unit = caps.matrix;
+  const bool few =
+      portable ? area <= 16 : area * tiling.k <= 2 * tiling.slices * unit.m * unit.n * unit.k;
+  return few && tiling.stages == 1 && tiling.slices == 1 && packs <= 2 * tiling.threads;
+}
+
+bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) {
+  if (tiling.kernel == Kernel::Portable &&
+      !divide(tiling, tiling.threads / tiling.slices, {2, 4, 4}))
+    return false;
+  if (tiling.kernel == Kernel::Khr) {
+    const int subgroups = tiling.threads / caps.subgroup;
+    if (subgroups < tiling.slices || !divide(tiling, subgroups / tiling.slices, caps.matrix))
+      return false;
+  }
+  const Staging staging = staging_of(problem, tiling, caps);
+  if (tiling.kernel == Kernel::Nv) {
+    // The largest granularity that the extension's devices ask for.
+    if (tiling.slices > 1 || tiling.m < 32 || tiling.n < (tiling.threads > 128 ? 32 : 16))
+      return false;
+    if (!staging.sums && (!problem.plain_c || tiling.splits > 1)) return false;
+  }
+  if (tiling.slices > 1 && !staging.sums) return false;
+  if (caps.compiles_slowly && !is_compact(tiling, caps)) return false;
+  return staging.packs <= shared_packs(tiling, caps) && fits_registers(tiling, staging);
+}
+
+void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
+               std::vector<Tiling>& found) {
+  const bool portable = tiling.kernel == Kernel::Portable;
+  const int64_t depth = ceil_div(problem.k, tiling.splits);
+  for (const int m : tile_sizes(16, portable ? 128 : 256, std::max<int64_t>(problem.m, 32))) {
+    for (const int n : tile_sizes(portable ? 8 : 16, portable ? 128 : 256, problem.n)) {
+      const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
+      if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
+      for (const int k : tile_sizes(portable ? 8 : 16, portable ? 128 : 256, depth)) {
+        for (const int slices : {1, 2, 4, 8}) {
+          for (const int stages : tile_sizes(1, 4, ceil_div(depth, k))) {
+            tiling = {tiling.kernel, tiling.threads, m, n, k, 0, 0, slices, stages, tiling.splits};
+            if (complete(problem, tiling, caps)) found.push_back(tiling);
+          }
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::string Problem::describe() const {
+  return fmt::format("{}{}x{}x{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k);
+}
+
+std::string Tiling::describe() const {
+  constexpr std::array kNames = {"matvec", "portable", "khr", "nv"};
+  return fmt::format("{} {}x{}x{} t{} slices {} stages {}{}",
+                     kNames.at(static_cast<std::size_t>(kernel)), m, n, k, threads, slices, stages,
+                     splits > 1 ? fmt::format(" splits {}", splits) : "");
+}
+
+Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
+  // The sizes here are those of tiles.glsl.
+  const bool loads_itself = tiling.kernel == Kernel::Nv && tiling.splits == 1;
+  Staging staging{.a = !(loads_itself && problem.plain_a), .b = !(loads_itself && problem.plain_b)};
+  const int pitch = tiling.k / (tiling.kernel == Kernel::Portable ? 4 : 8) + 1;
+  const int factors = ((staging.a ? tiling.m : 0) + (staging.b ? tiling.n : 0)) * pitch;
+  int sums = tiling.slices * tiling.m * (tiling.n / 4 + 1);
+  staging.sums =
+      tiling.kernel == Kernel::Portable ? tiling.slices > 1 : sums <= shared_packs(tiling, caps);
+  if (!staging.sums) {
+    const bool strips = tiling.kernel == Kernel::Khr;
+    sums = strips ? tiling.threads / caps.subgroup * caps.matrix.m * (tiling.part_n / 4 + 1) : 0;
+  }
+  staging.packs = std::max({factors, sums, 1});
+  return staging;
+}
+
+std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps) {
+  std::vector<Kernel> kernels{problem.half && caps.has_matrix() ? Kernel::Khr : Kernel::Portable};
+  if (problem.half && caps.workgroup_matrix) kernels.push_back(Kernel::Nv);
+  const int64_t thin_side = std::min(problem.m, problem.n);
+  const bool thin = thin_side <= kMostMatvecRows && !problem.to_texture;
+  std::vector<Tiling> found;
+  for (const int threads : {128, 256}) {
+    if (threads > caps.invocations) break;
+    if (thin) add_matvecs(problem, threads, found);
+    if (thin && thin_side <= 2) continue;
+    constexpr int64_t kLeastSplitDepth = 256;
+    for (const int splits : {1, 2, 4, 8, 16}) {
+      if (splits > 1 && problem.k < splits * kLeastSplitDepth) break;
+      for (const Kernel kernel : kernels)
+        add_tiles(problem, caps, {.kernel = kernel, .threads = threads, .splits = splits}, found);
+    }
+  }
+  return found;
+}
+
+}  // namespace pumice::kernels

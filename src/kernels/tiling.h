@@ -1,0 +1,72 @@
+// The choice of kernel and tile for a contraction.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/capabilities.h"
+
+namespace pumice::kernels {
+
+/// A contraction at the largest sizes of a size class.
+struct Problem {
+  std::int64_t batch = 1;
+  std::int64_t m = 1;
+  std::int64_t n = 1;
+  std::int64_t k = 1;
+  bool half = false;  ///< the factors may be rounded to float16
+  /// Whether each is a plain row-major matrix in a buffer: of float16, or for C of any float.
+  bool plain_a = false;
+  bool plain_b = false;
+  bool plain_c = false;
+  /// Whether the factors can be loaded as vectors along the depth.
+  bool vector_a = false;
+  bool vector_b = false;
+  bool to_texture = false;
+
+  std::string describe() const;
+  auto operator<=>(const Problem&) const = default;
+};
+
+struct Tiling {
+  enum class Kernel : std::uint8_t { Matvec, Portable, Khr, Nv };
+  Kernel kernel = Kernel::Portable;
+  int threads = 0;
+  /// The tile of a workgroup and the depth of one step.
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  /// The part of the tile that one thread (Portable) or subgroup (Khr) has.
+  int part_m = 0;
+  int part_n = 0;
+  /// Sets of threads within the workgroup that share the depth.
+  int slices = 1;
+  /// Steps whose loads are under way at once.
+  int stages = 1;
+  /// Workgroups that share the depth. A second dispatch adds up their results.
+  int splits = 1;
+
+  std::string describe() const;
+};
+
+/// How a tiled kernel uses shared memory.
+struct Staging {
+  bool a = true;
+  bool b = true;
+  bool sums = true;  ///< the whole tile of sums passes through it
+  int packs = 0;     ///< its size, in units of 16 bytes
+};
+Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
+
+/// The tilings that work on the device and are not plainly wasteful.
+std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps);
+
+/// A model of the time that a tiling takes, in microseconds of a large GPU.
+double estimate(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
+
+/// The candidate with the lowest estimate.
+Tiling default_tiling(const Problem& problem, const Capabilities& caps);
+
+}  // namespace pumice::kernels

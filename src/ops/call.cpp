@@ -1,0 +1,164 @@
+#include "ops/call.h"
+
+#include <algorithm>
+
+#include "ops/common.h"
+
+namespace pumice::ops {
+namespace {
+
+[[noreturn]] void wrong_kind(std::string_view name, const Item& item, std::string_view expected) {
+  if (const auto* opaque = std::get_if<ir::Opaque>(&item)) {
+    unsupported("the argument {} is of the kind {}, which is not supported", name, opaque->kind);
+  }
+  fail("the argument {} must be {}", name, expected);
+}
+
+std::optional<Index> as_size(const Item& item) {
+  if (const auto* flag = std::get_if<bool>(&item)) return Index(*flag ? 1 : 0);
+  const auto* size = std::get_if<Index>(&item);
+  return size != nullptr ? std::optional(*size) : std::nullopt;
+}
+
+std::optional<double> as_real(const Item& item) {
+  if (const auto* real = std::get_if<double>(&item)) return *real;
+  const auto size = as_size(item);
+  if (size && size->is_constant()) return static_cast<double>(size->offset());
+  return {};
+}
+
+bool is_default(const Item& item, const Item& fallback) {
+  if (const auto* list = std::get_if<List>(&item)) {
+    return std::ranges::all_of(*list, [&](const Item& one) { return is_default(one, fallback); });
+  }
+  if (const auto* text = std::get_if<std::string>(&item)) {
+    return std::holds_alternative<std::string>(fallback) &&
+           *text == std::get<std::string>(fallback);
+  }
+  return item.is_none() || (as_real(item) && as_real(item) == as_real(fallback));
+}
+
+}  // namespace
+
+std::optional<Tensor> as_tensor(Builder& builder, const Item& item) {
+  if (const auto* tensor = std::get_if<Tensor>(&item)) return *tensor;
+  if (const auto* flag = std::get_if<bool>(&item)) return Tensor(builder, ir::boolean(*flag));
+  if (const auto* size = std::get_if<Index>(&item)) {
+    return Tensor(builder, ir::from_index(*size, DType::Int64));
+  }
+  if (const auto* real = std::get_if<double>(&item)) {
+    return Tensor(builder, ir::constant(*real, DType::Float64));
+  }
+  return {};
+}
+
+Call::Call(Builder& builder, const std::vector<Parameter>& parameters, const Given& given)
+    : builder_(builder), parameters_(parameters), read_(parameters.size()) {
+  std::vector<std::optional<Item>> bound;
+  for (const Parameter& parameter : parameters) bound.push_back(parameter.fallback);
+  for (int position = 0; position < count(given); ++position) {
+    const auto& [name, item] = given[position];
+    const int slot = name.empty() ? position : find(name);
+    if (slot >= count(parameters)) unsupported("the argument '{}' is not supported", name);
+    bound[slot] = item;
+  }
+  for (int slot = 0; slot < count(parameters); ++slot) {
+    if (!bound[slot]) fail("the argument {} is missing", parameters[slot].name);
+    arguments_.push_back(*bound[slot]);
+  }
+}
+
+int Call::find(std::string_view name) const {
+  return static_cast<int>(std::ranges::find(parameters_, name, &Parameter::name) -
+                          parameters_.begin());
+}
+
+bool Call::has(std::string_view name) const {
+  const int slot = find(name);
+  return slot < count(parameters_) && !arguments_[slot].is_none();
+}
+
+const Item& Call::item(std::string_view name) const {
+  const int slot = find(name);
+  if (slot == count(parameters_)) fail("internal: the schema has no argument {}", name);
+  read_[slot] = true;
+  return arguments_[slot];
+}
+
+Tensor Call::tensor(std::string_view name) const {
+  if (auto tensor = as_tensor(builder_, item(name))) return *std::move(tensor);
+  wrong_kind(name, item(name), "a tensor or a number");
+}
+
+std::vector<Tensor> Call::tensors(std::string_view name) const {
+  const auto* list = std::get_if<List>(&item(name));
+  if (list == nullptr) wrong_kind(name, item(name), "a list of tensors");
+  std::vector<Tensor> tensors;
+  for (const Item& entry : *list) {
+    if (!std::holds_alternative<Tensor>(entry)) wrong_kind(name, entry, "a list of tensors");
+    tensors.push_back(std::get<Tensor>(entry));
+  }
+  return tensors;
+}
+
+Index Call::size(std::string_view name) const {
+  if (auto size = as_size(item(name))) return *std::move(size);
+  wrong_kind(name, item(name), "an integer");
+}
+
+Shape Call::sizes(std::string_view name, int length) const {
+  const Item& whole = item(name);
+  Shape sizes;
+  for (const Item& entry :
+       std::holds_alternative<List>(whole) ? std::get<List>(whole) : List{whole}) {
+    const auto size = as_size(entry);
+    if (!size) wrong_kind(name, entry, "a list of integers");
+    sizes.push_back(*size);
+  }
+  if (length > 0 && sizes.size() == 1) sizes.resize(length, Index(sizes[0]));
+  if (length > 0 && count(sizes) != length) {
+    fail("the argument {} must have {} entries, not {}", name, length, sizes.size());
+  }
+  return sizes;
+}
+
+std::vector<int64_t> Call::integers(std::string_view name, int length) const {
+  std::vector<int64_t> values;
+  for (const Index& size : sizes(name, length)) values.push_back(size.value());
+  return values;
+}
+
+int Call::axis(std::string_view name, const Tensor& x) const {
+  return wrap_axis(integer(name), x.rank());
+}
+
+double Call::real(std::string_view name) const {
+  if (const auto real = as_real(item(name))) return *real;
+  if (as_tensor(builder_, item(name))) unsupported("the argument {} must be a fixed number", name);
+  wrong_kind(name, item(name), "a number");
+}
+
+bool Call::flag(std::string_view name) const { return has(name) && integer(name) != 0; }
+
+const std::string& Call::text(std::string_view name) const {
+  if (const auto* text = std::get_if<std::string>(&item(name))) return *text;
+  wrong_kind(name, item(name), "a string");
+}
+
+DType Call::dtype(std::string_view name, DType otherwise) const {
+  if (!has(name)) return otherwise;
+  if (const auto* dtype = std::get_if<DType>(&item(name))) return *dtype;
+  wrong_kind(name, item(name), "a dtype");
+}
+
+void Call::require_all_read() const {
+  for (int slot = 0; slot < count(parameters_); ++slot) {
+    const Parameter& parameter = parameters_[slot];
+    if (read_[slot] || parameter.ignorable) continue;
+    if (!is_default(arguments_[slot], parameter.fallback.value_or(Item{}))) {
+      unsupported("this value of the argument {} is not supported", parameter.name);
+    }
+  }
+}
+
+}  // namespace pumice::ops

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/model.h"
+#include "ops/builder.h"
+
+namespace pumice::ops {
+
+struct Item;
+using List = std::vector<Item>;
+
+/// An argument or a result of an operator.
+struct Item : std::variant<std::monostate, bool, Index, double, std::string, DType, Tensor, List,
+                           std::shared_ptr<const ir::Block>, ir::Opaque> {
+  using variant::variant;
+  bool is_none() const { return index() == 0; }
+};
+
+struct Parameter {
+  std::string name;
+  std::optional<Item> fallback;  ///< the default
+  bool ignorable = false;        ///< cannot change the result
+  std::string text;              ///< as in the schema: "alpha=1"
+};
+
+/// One use of an operator. Arguments are read by their names in PyTorch's schema.
+class Call {
+ public:
+  using Given = std::vector<std::pair<std::string, Item>>;
+  Call(Builder& builder, const std::vector<Parameter>& parameters, const Given& given);
+
+  Builder& builder() const { return builder_; }
+
+  /// Whether the schema has such a parameter and the argument is not None.
+  bool has(std::string_view name) const;
+  const Item& item(std::string_view name) const;
+
+  /// A tensor, or a number in its place.
+  Tensor tensor(std::string_view name) const;
+  /// The operator's first argument.
+  Tensor self() const { return tensor(parameters_.at(0).name); }
+  std::vector<Tensor> tensors(std::string_view name) const;
+  Index size(std::string_view name) const;
+  /// A list, or one number taken as a list. With `length`, a single entry is repeated.
+  Shape sizes(std::string_view name, int length = 0) const;
+  int64_t integer(std::string_view name) const { return size(name).value(); }
+  std::vector<int64_t> integers(std::string_view name, int length = 0) const;
+  /// An axis of `x`, made non-negative.
+  int axis(std::string_view name, const Tensor& x) const;
+  double real(std::string_view name) const;
+  bool flag(std::string_view name) const;
+  const std::string& text(std::string_view name) const;
+  DType dtype(std::string_view name, DType otherwise) const;
+
+  /// Throws if an argument that differs from its default was never read.
+  void require_all_read() const;
+
+ private:
+  int find(std::string_view name) const;
+
+  Builder& builder_;
+  const std::vector<Parameter>& parameters_;
+  List arguments_;
+  mutable std::vector<bool> read_;
+};
+
+/// `item` as a tensor; a number becomes a tensor of rank 0. Nothing for any other item.
+std::optional<Tensor> as_tensor(Builder& builder, const Item& item);
+
+}  // namespace pumice::ops

@@ -1,0 +1,22 @@
+// Each family of operators lives in the file of its name.
+#pragma once
+
+#include "ops/common.h"
+#include "ops/registry.h"
+
+namespace pumice::ops {
+
+void define_activations(Registry& r);
+void define_arithmetic(Registry& r);
+void define_convolutions(Registry& r);
+void define_copies(Registry& r);
+void define_factories(Registry& r);
+void define_indexing(Registry& r);
+void define_normalizations(Registry& r);
+void define_pooling(Registry& r);
+void define_products(Registry& r);
+void define_reductions(Registry& r);
+void define_sizes(Registry& r);
+void define_views(Registry& r);
+
+}  // namespace pumice::ops

@@ -1,0 +1,249 @@
+#include "ops/lower.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ops/common.h"
+#include "ops/registry.h"
+#include "ops/weights.h"
+
+namespace pumice::ops {
+namespace {
+
+using ir::Argument;
+using ir::Block;
+using ir::Node;
+
+class Lowering {
+ public:
+  explicit Lowering(const ir::Model& model) : model_(model), builder_(result_.graph) {
+    result_.graph.symbols = model.symbols;
+  }
+
+  Lowered run() && {
+    Scope scope{model_.main};
+    const Weights weights(builder_, model_);
+    for (const ir::Weight& weight : model_.weights) scope.items[weight.name] = weights[weight];
+    for (const std::string& name : model_.main.inputs) add_input(scope, name);
+    require_bounds();
+    const List outputs = run_block(scope);
+    refuse_if_unsupported();
+
+    builder_.set_origin("output");
+    for (int i = 0; i < count(outputs); ++i) {
+      const Tensor output = add_output(outputs[i]);
+      result_.outputs.push_back(
+          {std::get<ir::Name>(model_.main.outputs[i]).text, output.dtype(), output.sizes()});
+    }
+    std::vector<std::pair<Tensor, Tensor>> mutations;
+    for (const auto& [target, source] : model_.mutations) {
+      mutations.emplace_back(tensor_named(scope, target), clone(tensor_named(scope, source)));
+    }
+    for (const auto& [target, source] : mutations) target.assign(source);
+    weights.keep_changes();
+    for (int i = 0; i < count(inputs_); ++i) {
+      if (inputs_[i].storage_value() == result_.graph.inputs[i]) continue;
+      result_.mutated_inputs.push_back(i);
+      add_output(inputs_[i]);
+    }
+    return std::move(result_);
+  }
+
+ private:
+  struct Scope {
+    const Block& block;
+    std::unordered_map<std::string, Item> items = {};
+  };
+
+  Tensor placeholder(DType dtype, const Shape& sizes) {
+    return builder_.add({.primitive = ir::Primitive::Input, .dtype = dtype, .sizes = sizes});
+  }
+
+  void add_input(Scope& scope, const std::string& name) {
+    builder_.set_origin("input " + name);
+    Port port{name, DType::Int64};
+    if (const auto type = scope.block.types.find(name); type != scope.block.types.end()) {
+      port = {name, type->second.dtype, type->second.sizes};
+    } else if (scope.block.sizes.contains(name)) {
+      port.number = scope.block.sizes.at(name);
+    } else {
+      unsupported("the input {} is neither a tensor nor an integer", name);
+    }
+    const Tensor& input = inputs_.emplace_back(placeholder(port.dtype, port.sizes));
+    result_.graph.inputs.push_back(input.storage_value());
+    bind(scope, ir::Name{name}, port.number ? Item(*port.number) : Item(input));
+    result_.inputs.push_back(std::move(port));
+  }
+
+  void require_bounds() {
+    builder_.set_origin("the inputs");
+    for (int i = 0; i < count(model_.bounded); ++i) {
+      const Index& size = model_.bounded[i];
+      const auto [lo, hi] = model_.bounds[i];
+      const std::string message = fmt::format("{} must be from {} to {}", size, lo, hi);
+      if (lo > 2) builder_.require_le(lo, size, message);
+      if (hi != ir::Range::kUnbounded) builder_.require_le(size, hi, message);
+    }
+  }
+
+  /// Each output gets a value of its own, which fusion merges with its producer where it can.
+  Tensor add_output(const Item& item) {
+    const auto tensor = as_tensor(builder_, item);
+    if (!tensor) unsupported("an output is neither a tensor nor a number");
+    Tensor copy = clone(*tensor);
+    result_.graph[copy.storage_value()].pinned = true;
+    result_.graph.outputs.push_back(copy.storage_value());
+    return copy;
+  }
+
+  Tensor tensor_named(const Scope& scope, const std::string& name) {
+    const Item item = resolve(scope, ir::Name{name});
+    if (!std::holds_alternative<Tensor>(item)) fail("{} is not a tensor", name);
+    return std::get<Tensor>(item);
+  }
+
+  static Item resolve(const Scope& scope, const Argument& argument) {
+    return std::visit(
+        [&]<typename T>(const T& value) -> Item {
+          if constexpr (std::is_same_v<T, ir::Name>) {
+            const auto found = scope.items.find(value.text);
+            if (found == scope.items.end()) fail("{} is used before it is defined", value.text);
+            return found->second;
+          } else if constexpr (std::is_same_v<T, std::vector<Argument>>) {
+            List items;
+            for (const Argument& entry : value) items.push_back(resolve(scope, entry));
+            return items;
+          } else {
+            return value;
+          }
+        },
+        static_cast<const Argument::variant&>(argument));
+  }
+
+  /// Checks a result against what PyTorch recorded, and takes over its way of writing the sizes.
+  Tensor conform(Tensor tensor, const ir::TensorType& type) {
+    if (tensor.is_number()) tensor = convert(tensor, type.dtype);
+    if (tensor.dtype() != type.dtype) {
+      unsupported("PyTorch gives {} here, and Pumice would give {}", type.dtype, tensor.dtype());
+    }
+    require_sizes(tensor, type.sizes, "the result");
+    if (tensor.sizes() != type.sizes) tensor = tensor.view(type.sizes, std::identity{});
+    tensor.declare({type.strides, type.offset});
+    return tensor;
+  }
+
+  void bind(Scope& scope, const Argument& names, const Item& item) {
+    if (const auto* name = std::get_if<ir::Name>(&names)) {
+      const auto type = scope.block.types.find(name->text);
+      const auto* tensor = std::get_if<Tensor>(&item);
+      const bool typed = tensor != nullptr && type != scope.block.types.end();
+      scope.items[name->text] = typed ? conform(*tensor, type->second) : item;
+    } else if (const auto* several = std::get_if<std::vector<Argument>>(&names)) {
+      const List items = std::holds_alternative<List>(item) ? std::get<List>(item) : List{item};
+      if (items.size() != several->size()) {
+        fail("there are {} results, but the model expects {}", items.size(), several->size());
+      }
+      for (int i = 0; i < count(items); ++i) bind(scope, (*several)[i], items[i]);
+    }
+  }
+
+  /// Stands in for the results of a node that cannot run, so that later nodes are checked too.
+  void bind_placeholders(Scope& scope, const Argument& names) {
+    if (const auto* several = std::get_if<std::vector<Argument>>(&names)) {
+      for (const Argument& one : *several) bind_placeholders(scope, one);
+    } else if (const auto* name = std::get_if<ir::Name>(&names)) {
+      const Block& block = scope.block;
+      Item item = ir::Opaque{"result of an unsupported operator"};
+      if (block.sizes.contains(name->text)) item = block.sizes.at(name->text);
+      if (const auto type = block.types.find(name->text); type != block.types.end()) {
+        item = placeholder(type->second.dtype, type->second.sizes);
+      }
+      scope.items[name->text] = item;
+    }
+  }
+
+  /// Runs the graph among a wrapper's arguments on the arguments that follow it.
+  List inline_wrapper(const Call::Given& given) {
+    using BlockPtr = std::shared_ptr<const Block>;
+    const auto graph = std::ranges::find_if(
+        given, [](const auto& entry) { return std::holds_alternative<BlockPtr>(entry.second); });
+    if (graph == given.end()) fail("the wrapped graph is missing");
+    Scope inner{*std::get<BlockPtr>(graph->second)};
+    if (given.end() - graph - 1 != count(inner.block.inputs))
+      fail("the wrapped graph has other inputs");
+    for (int i = 0; i < count(inner.block.inputs); ++i) {
+      inner.items[inner.block.inputs[i]] = graph[i + 1].second;
+    }
+    return run_block(inner);
+  }
+
+  Item run_node(const Scope& scope, const Node& node) {
+    Call::Given given;
+    std::vector<std::string> names;
+    for (const auto& [name, argument] : node.inputs) {
+      given.emplace_back(name, resolve(scope, argument));
+      names.push_back(name);
+    }
+    // An autocast that is switched on changes dtypes, which conform() notices and refuses.
+    if (node.target == "higher_order.wrap_with_set_grad_enabled" ||
+        node.target == "higher_order.wrap_with_autocast") {
+      List results = inline_wrapper(given);
+      return results.size() == 1 ? results[0] : Item(std::move(results));
+    }
+    const auto form = builtin_operators().find(node.target, names);
+    if (!form) throw UnsupportedError("");
+    ++result_.operator_counts[node.target];
+    builder_.set_origin(node.describe());
+    return apply(builder_, *form, std::move(given));
+  }
+
+  List run_block(Scope& scope) {
+    for (const Node& node : scope.block.nodes) {
+      const Argument names = node.outputs.size() == 1 ? node.outputs[0] : Argument(node.outputs);
+      try {
+        const Item result = run_node(scope, node);
+        if (!node.outputs.empty()) bind(scope, names, result);
+      } catch (const UnsupportedError& error) {
+        refusals_[{node.target, error.what()}].push_back(node.place());
+        bind_placeholders(scope, names);
+      } catch (const Error& error) {
+        refuse_if_unsupported();  // That may well be the cause.
+        fail("{}: {}", node.describe(), error.what());
+      }
+    }
+    List outputs;
+    for (const Argument& output : scope.block.outputs) outputs.push_back(resolve(scope, output));
+    return outputs;
+  }
+
+  void refuse_if_unsupported() const {
+    if (refusals_.empty()) return;
+    constexpr int kPlacesShown = 5;
+    std::string lines;
+    for (const auto& [key, places] : refusals_) {
+      const auto& [target, reason] = key;
+      const int shown = std::min(count(places), kPlacesShown);
+      lines += fmt::format("\n  {} at {}", target, fmt::join(std::span(places).first(shown), ", "));
+      if (shown < count(places)) lines += fmt::format(" and {} more", count(places) - shown);
+      if (!reason.empty()) lines += ": " + reason;
+    }
+    unsupported(
+        "the model uses operators that Pumice does not support:{}\npumice.export() "
+        "decomposes such operators where PyTorch can.",
+        lines);
+  }
+
+  const ir::Model& model_;
+  Lowered result_;
+  Builder builder_;
+  std::vector<Tensor> inputs_;
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>> refusals_;
+};
+
+}  // namespace
+
+Lowered lower(const ir::Model& model) { return Lowering(model).run(); }
+
+}  // namespace pumice::ops

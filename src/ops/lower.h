@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "ir/model.h"
+
+namespace pumice::ops {
+
+/// An input or output as callers see it.
+struct Port {
+  std::string name;
+  DType dtype = DType::Float32;
+  ir::Shape sizes;
+  /// For an input that is an integer and not a tensor, the size that it gives.
+  std::optional<ir::Index> number;
+};
+
+struct Lowered {
+  ir::Graph graph;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  /// The inputs that the model changes. Their new values follow the outputs in the graph.
+  std::vector<int> mutated_inputs;
+  std::map<std::string, int> operator_counts;
+};
+
+/// Turns ATen operators into primitives. Throws one UnsupportedError that lists all it cannot do.
+Lowered lower(const ir::Model& model);
+
+}  // namespace pumice::ops

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ops/call.h"
+
+namespace pumice::ops {
+
+using Build = std::function<Item(const Call&)>;
+
+struct Operator {
+  std::vector<Parameter> parameters;
+  Build build;
+};
+
+/// An operator together with the way its result is used.
+struct Form {
+  enum class Kind : std::uint8_t {
+    Plain,
+    InPlace,  ///< add_: the result is written to the first argument
+    Out,      ///< add.out: the result is written to the argument `out`
+    Copy,     ///< view_copy: the result does not alias
+  };
+  const Operator* op = nullptr;
+  Kind kind = Kind::Plain;
+};
+
+class Registry {
+ public:
+  /// Defines an operator by a short form of its schema:
+  ///
+  ///     add.Tensor|Scalar(self, other, alpha=1)
+  ///
+  /// Parameters have PyTorch's names, order and defaults. One that cannot change the result is
+  /// marked `~name`; any other that the builder leaves unread must have its default. With no
+  /// overload, "default" is meant. A name outside `aten` is given in full, after a colon:
+  /// `:_operator.add(a, b)`. In-place, out= and _copy forms come for free.
+  void def(std::string_view schema, const Build& build);
+
+  /// `arguments` are the names that a call uses, which choose among the forms with out=.
+  std::optional<Form> find(const std::string& target,
+                           const std::vector<std::string>& arguments) const;
+
+  /// By target, such as "aten.add.Tensor".
+  const std::map<std::string, Operator>& operators() const { return operators_; }
+
+ private:
+  const Operator* exact(const std::string& target) const;
+
+  std::map<std::string, Operator> operators_;
+};
+
+/// The registry with every built-in operator.
+const Registry& builtin_operators();
+
+/// Runs an operator's builder and applies its form.
+Item apply(Builder& builder, const Form& form, Call::Given given);
+
+}  // namespace pumice::ops

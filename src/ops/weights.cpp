@@ -1,0 +1,98 @@
+#include "ops/weights.h"
+
+#include <algorithm>
+
+#include "ops/common.h"
+
+namespace pumice::ops {
+namespace {
+
+std::string view_key(const ir::Weight& weight) {
+  const ir::TensorType& type = weight.type;
+  return fmt::format("{} {} {} {} {}", weight.storage, type.dtype, ir::to_string(type.sizes),
+                     ir::to_string(type.strides), type.offset);
+}
+
+/// The elements of its storage that a weight spans, from the first to past the last.
+std::pair<int64_t, int64_t> extent_of(const ir::TensorType& type) {
+  if (ir::product(type.sizes).is(0)) return {0, 0};
+  Index end = type.offset + 1;
+  for (int axis = 0; axis < count(type.sizes); ++axis) {
+    if (type.strides[axis].value() < 0) fail("a stride is negative");
+    end = end + (type.sizes[axis] - 1) * type.strides[axis];
+  }
+  if (type.offset.value() < 0) fail("the storage offset is negative");
+  return {type.offset.value(), end.value()};
+}
+
+Tensor read_weight(Builder& builder, const ir::TensorType& type, const Bytes& storage) {
+  const auto width = static_cast<int64_t>(item_size(type.dtype));
+  const auto [begin, end] = extent_of(type);
+  if (checked_mul(end, width) > std::ssize(storage.data)) {
+    fail("it needs {} bytes, but the file has {}", end * width, storage.data.size());
+  }
+  const auto position = [&](const Coords& at) {
+    Index sum;
+    for (int axis = 0; axis < count(at); ++axis) sum = sum + at[axis] * type.strides[axis];
+    return sum;
+  };
+  const Coords axes = ir::axes_of(type.sizes);
+  const bool dense = begin == end || position(axes) == ir::flatten(axes, type.sizes);
+  const Tensor stored = builder.add(
+      {.primitive = ir::Primitive::Stored,
+       .dtype = type.dtype,
+       .sizes = dense ? type.sizes : Shape{end - begin},
+       .bytes = {storage.owner, storage.data.subspan(begin * width, (end - begin) * width)}});
+  // The copy is what becomes state if the model writes to the weight. Otherwise fusion drops it.
+  Tensor weight = clone(dense ? stored : stored.view(type.sizes, [&](const Coords& at) {
+    return Coords{position(at)};
+  }));
+  weight.declare({type.strides, type.offset});
+  return weight;
+}
+
+bool overlap(const ir::Weight& a, const ir::Weight& b) {
+  const auto [a_begin, a_end] = extent_of(a.type);
+  const auto [b_begin, b_end] = extent_of(b.type);
+  return a.storage == b.storage && a_begin < b_end && b_begin < a_end;
+}
+
+}  // namespace
+
+Weights::Weights(Builder& builder, const ir::Model& model) : builder_(builder) {
+  for (const ir::Weight& weight : model.weights) {
+    const auto [entry, added] = entries_.try_emplace(view_key(weight));
+    if (!added) continue;
+    builder.set_origin("weight " + weight.label);
+    const Tensor tensor = with_context(
+        [&] { return "the weight " + weight.label; },
+        [&] { return read_weight(builder, weight.type, model.storages.at(weight.storage)); });
+    entry->second = {tensor, tensor.storage_value(), &weight};
+  }
+}
+
+const Tensor& Weights::operator[](const ir::Weight& weight) const {
+  return entries_.at(view_key(weight)).tensor;
+}
+
+void Weights::keep_changes() const {
+  ir::Graph& graph = builder_.graph();
+  for (const auto& [key, entry] : entries_) {
+    if (entry.tensor.storage_value() == entry.initial) continue;
+    for (const auto& [other_key, other] : entries_) {
+      if (other_key == key || !overlap(*entry.weight, *other.weight)) continue;
+      unsupported("the model writes to {}, which shares memory with {}", entry.weight->label,
+                  other.weight->label);
+    }
+    builder_.set_origin("update of " + entry.weight->label);
+    graph[entry.initial].state = graph[entry.initial].pinned = true;
+    // The new contents are complete before the old are touched, since they may read any of them.
+    graph[entry.tensor.storage_value()].pinned = true;
+    const ir::ValueId update = clone(entry.tensor).storage_value();
+    graph[update].overwrites = entry.initial;
+    graph[update].pinned = true;
+    graph.updates.push_back(update);
+  }
+}
+
+}  // namespace pumice::ops

@@ -1,0 +1,167 @@
+// What is computed at load. It runs on the GPU, through the same kernels as everything else.
+#include <algorithm>
+#include <map>
+
+#include "ir/analysis.h"
+#include "passes/inlining.h"
+#include "passes/passes.h"
+
+namespace pumice::passes {
+
+using namespace ir;  // NOLINT(*-using-namespace)
+
+namespace {
+
+/// Packed rows start on a 16-byte boundary in any float type.
+constexpr int kRowAlignment = 8;
+
+bool is_fixed(const Graph& graph, const Expr& expr) {
+  const Value probe{.body = expr};
+  const std::vector<ValueId> sources = probe.sources();
+  bool fixed = !sources.empty() && !has_symbols(probe);
+  for_each_node(expr, [&](const Expr& node) { fixed &= node->op != Op::Result; });
+  return fixed && std::ranges::all_of(sources, [&](ValueId id) { return graph[id].constant; });
+}
+
+/// Turns (result + bias) * scale into result + bias * scale, and returns the scale.
+std::optional<Expr> take_scale(const Graph& graph, Value& product) {
+  const Expr sum = result(DType::Float32);
+  const auto beside = [](const Expr& node, const Function& function,
+                         const Expr& one) -> std::optional<Expr> {
+    if (node->function != &function || node->op != Op::Call) return {};
+    if (node->args[0].same(one)) return node->args[1];
+    return node->args[1].same(one) ? std::optional(node->args[0]) : std::nullopt;
+  };
+  const auto only_reader = [&](const Expr& operand) {
+    std::vector<Expr> readers;
+    for_each_node(product.body, [&](const Expr& node) {
+      if (std::ranges::any_of(node->args, [&](const Expr& arg) { return arg.same(operand); })) {
+        readers.push_back(node);
+      }
+    });
+    return readers.size() == 1 ? readers[0] : operand;
+  };
+  const Expr first = only_reader(sum);
+  const auto bias = beside(first, fn::add, sum);
+  const Expr scaled = bias ? only_reader(first) : first;
+  auto scale = beside(scaled, fn::mul, bias ? first : sum);
+  if (!scale || !is_fixed(graph, *scale) || (bias && !is_fixed(graph, *bias))) return {};
+  if (std::ranges::any_of(product.rows, [&](int axis) { return uses_var(*scale, axis); }))
+    return {};
+  product.body = replace(product.body, scaled, bias ? sum + *bias * *scale : sum);
+  return scale;
+}
+
+bool is_packed(const Graph& graph, const Expr& factor, const Index& depth) {
+  if (factor->op != Op::Load || factor->indices.empty()) return false;
+  const Index start = graph.address(factor) - depth;
+  return factor->indices.back() == depth && !uses_var(start, depth.as_atom()->id) &&
+         start.multiple_of(kRowAlignment);
+}
+
+class Packer {
+ public:
+  explicit Packer(Graph& graph) : graph_(graph) {}
+
+  Expr pack(const Value& product, const Expr& factor) {
+    const Atom& depth = *product.inner[0].as_atom();
+    const Coords axes = axes_of(product.sizes);
+    std::vector<int> used;
+    std::ranges::copy_if(product.layout.order, std::back_inserter(used),
+                         [&](int axis) { return uses_var(factor, axis); });
+    Shape sizes = pick(product.sizes, used);
+    sizes.emplace_back(round_up(depth.a.value(), kRowAlignment));
+    const Coords own = axes_of(sizes);
+    const Expr element = substitute(factor, [&](const Atom& atom) -> std::optional<Index> {
+      if (atom.hash == depth.hash) return own.back();
+      const auto axis = std::ranges::find(used, atom.id);
+      if (atom.kind != Atom::Kind::Var || axis == used.end()) return {};
+      return own[axis - used.begin()];
+    });
+    const Expr body = guard(less(own.back(), depth.a), element, constant(0, element->dtype));
+    // A weight that several products use, as in a recurrent network, is packed once.
+    const auto [entry, added] = packed_.try_emplace(body->hash, graph_.size());
+    if (added) {
+      DType dtype = DType::Float16;
+      for (const ValueId source : Value{.body = body}.sources()) {
+        if (graph_[source].dtype != DType::Float16) dtype = DType::Float32;
+      }
+      graph_.add({.dtype = dtype,
+                  .sizes = sizes,
+                  .body = body,
+                  .pinned = true,
+                  .origin = product.origin,
+                  .constant = true});
+    }
+    Coords coords = pick(axes, used);
+    coords.push_back(product.inner[0]);
+    return load(entry->second, element->dtype, coords);
+  }
+
+ private:
+  Graph& graph_;
+  std::map<std::uint64_t, ValueId> packed_;
+};
+
+}  // namespace
+
+void mark_constants(Graph& graph) {
+  for (Value& value : graph.values) {
+    value.constant =
+        value.primitive != Primitive::Input && !value.state && !has_symbols(value) &&
+        std::ranges::all_of(value.sources(), [&](ValueId id) { return graph[id].constant; });
+    if (value.overwrites && !value.constant) graph[*value.overwrites].constant = false;
+  }
+  for (const ValueId id : graph.outputs) graph[id].constant = false;
+}
+
+void pack_factors(Graph& graph) {
+  Packer packer(graph);
+  const int size = graph.size();
+  for (ValueId id = 0; id < size; ++id) {
+    if (graph[id].primitive != Primitive::Contraction || graph[id].constant) continue;
+    Value product = graph[id];
+    if (!product.inner[0].as_atom()->a.is_constant()) continue;
+    for (const int side : {0, 1}) {
+      Expr& factor = product.operands[side];
+      if (!is_fixed(graph, factor)) continue;
+      const auto scale =
+          side == 1 && product.dtype == DType::Float32 ? take_scale(graph, product) : std::nullopt;
+      if (scale) factor = factor * *scale;
+      if (!is_packed(graph, factor, product.inner[0])) factor = packer.pack(product, factor);
+    }
+    graph[id] = std::move(product);
+  }
+  graph.compact();
+}
+
+void repack_weights(Graph& graph) {
+  const int size = graph.size();
+  std::vector<Expr> copies(size);
+  for (ValueId id = 0; id < size; ++id) {
+    Value& stored = graph[id];
+    const Layout in_file = Layout::row_major(stored.rank());
+    const Coords axes = axes_of(stored.sizes);
+    if (stored.primitive != Primitive::Stored) continue;
+    if (stored.stored == stored.dtype &&
+        stored.layout.address(stored.sizes, axes) == flatten(axes, stored.sizes))
+      continue;
+    const DType wanted = std::exchange(stored.stored, stored.dtype);
+    const ValueId copy = graph.add({.dtype = stored.dtype,
+                                    .sizes = stored.sizes,
+                                    .body = graph.element(id),
+                                    .origin = stored.origin,
+                                    .constant = true,
+                                    .layout = std::exchange(stored.layout, in_file)});
+    graph[copy].stored = wanted;
+    copies[id] = graph.element(copy);
+  }
+  for (ValueId id = 0; id < size; ++id) {
+    if (graph[id].constant || graph[id].state) continue;
+    inline_loads(graph[id],
+                 [&](ValueId source) { return copies[source] ? &copies[source] : nullptr; });
+  }
+  graph.compact();
+}
+
+}  // namespace pumice::passes

@@ -1,0 +1,139 @@
+// How each tensor is stored: the order of its axes, its type, and buffer or texture.
+#include <algorithm>
+#include <cmath>
+
+#include "ir/analysis.h"
+#include "passes/passes.h"
+
+namespace pumice::passes {
+
+using namespace ir;  // NOLINT(*-using-namespace)
+
+namespace {
+
+/// Inputs and outputs are row-major for callers, and a scatter shares memory with its base.
+bool has_fixed_layout(const Value& value) {
+  return value.pinned || value.overwrites || value.primitive == Primitive::Input;
+}
+
+/// Puts innermost the axis of the loaded tensor along which `var` walks, if there is one.
+bool walk_contiguously(Value& source, const Expr& load, const Index& var) {
+  for (int axis = source.rank() - 1; axis >= 0; --axis) {
+    if (step_of(load->indices[axis], var) != 1) continue;
+    std::erase(source.layout.order, axis);
+    source.layout.order.push_back(axis);
+    return true;
+  }
+  return false;
+}
+
+/// Gives a Map the order of the tensor that it mostly reads.
+void inherit_order(const Graph& graph, Value& map) {
+  const auto load = dominant_load(graph, map.body);
+  if (!load) return;
+  const Index address = graph.address(*load);
+  std::vector<double> steps;
+  for (const Index& axis : axes_of(map.sizes)) {
+    steps.push_back(axis.is(0) ? HUGE_VAL : std::abs(mean_step_of(address, axis)));
+  }
+  if (std::ranges::count(steps, 0.0) != 0) return;
+  std::ranges::stable_sort(map.layout.order, std::greater{}, [&](int axis) { return steps[axis]; });
+}
+
+/// The variable that neighbouring lanes of a Map's kernel differ in.
+Index lane_axis(const Value& map) {
+  const Coords axes = pick(axes_of(map.sizes), map.layout.order);
+  const auto inner =
+      std::find_if(axes.rbegin(), axes.rend(), [](const Index& axis) { return !axis.is(0); });
+  return inner == axes.rend() ? 0 : *inner;
+}
+
+bool is_statistic(const Value& map) {
+  return map.body->has_fold && !has_only_windows(map.body) &&
+         product(pick(map.sizes, fold_axes(map).columns)).is(1);
+}
+
+/// Whether the value's kernel writes four neighbours along the innermost axis at once.
+bool writes_texels(const Value& value) {
+  if (value.is_map()) return has_only_windows(value.body);
+  if (value.primitive != Primitive::Contraction) return false;
+  const int inner = value.layout.order.back();
+  return std::ranges::count(value.columns, inner) != 0 &&
+         (value.columns.size() == 1 || value.sizes[inner].multiple_of(Layout::kTexel));
+}
+
+}  // namespace
+
+void choose_layouts(Graph& graph) {
+  // Products have the first say, since they need their depth contiguous: channels last.
+  std::vector<bool> settled(graph.size());
+  for (const Value& product : graph.values) {
+    if (product.primitive != Primitive::Contraction || product.constant) continue;
+    for (const Expr& factor : product.operands) {
+      const auto load = dominant_load(graph, factor);
+      if (!load || settled[(*load)->value]) continue;
+      Value& source = graph[(*load)->value];
+      if (source.constant) settled[(*load)->value] = true;
+      if (source.constant || !source.is_map() || has_fixed_layout(source)) continue;
+      settled[(*load)->value] = walk_contiguously(source, *load, product.inner[0]);
+    }
+  }
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    Value& map = graph[id];
+    if (!map.is_map() || map.constant || map.state) continue;
+    if (!settled[id] && !has_fixed_layout(map)) inherit_order(graph, map);
+    if (!has_only_windows(map.body)) continue;
+    // The weights of a depthwise convolution, say, follow the channels that its lanes run along.
+    const Index lanes = lane_axis(map);
+    map.for_each_load([&](const Expr& load) {
+      Value& source = graph[load->value];
+      if (!source.constant || settled[load->value] || has_fixed_layout(source)) return;
+      settled[load->value] = !lanes.is(0) && walk_contiguously(source, load, lanes);
+    });
+  }
+}
+
+void store_as_half(Graph& graph) {
+  // Like autocast, this leaves alone what does not come from products and their weights, such as
+  // masks and positions, and also biases and statistics, which are small and may be out of range.
+  std::vector<bool> half(graph.size());
+  const auto users = graph.users();
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    Value& value = graph[id];
+    const bool follows =
+        std::ranges::any_of(value.sources(), [&](ValueId source) { return half[source]; });
+    const bool matrix =
+        std::ranges::count_if(value.sizes, [](const Index& size) { return !size.is(1); }) > 1;
+    half[id] = value.primitive == Primitive::Stored
+                   ? matrix
+                   : follows || value.primitive == Primitive::Contraction;
+    half[id] = half[id] && is_float(value.dtype);
+    if (!half[id] || value.dtype != DType::Float32 || value.overwrites) continue;
+    const bool at_load = std::ranges::all_of(
+        users[id], [&](ValueId user) { return graph[user].constant || graph[user].state; });
+    const bool overwritten =
+        std::ranges::any_of(users[id], [&](ValueId user) { return graph[user].overwrites == id; });
+    if (overwritten || (value.constant ? at_load : value.pinned)) continue;
+    if (value.primitive == Primitive::Scan || (value.is_map() && is_statistic(value))) continue;
+    value.stored = DType::Float16;
+  }
+}
+
+void use_textures(Graph& graph, const Capabilities& caps) {
+  std::vector<bool> crowded(graph.size());
+  for (const Value& value : graph.values) {
+    const std::vector<ValueId> sources = value.sources();
+    for (int i = caps.sampled_images; i < count(sources); ++i) crowded[sources[i]] = true;
+  }
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    Value& value = graph[id];
+    if (value.constant || crowded[id] || has_fixed_layout(value) || value.rank() == 0) continue;
+    if (value.stored != DType::Float32 && value.stored != DType::Float16) continue;
+    if (!writes_texels(value)) continue;
+    std::vector<int64_t> largest;
+    for (const Index& size : value.sizes) largest.push_back(size.range().hi);
+    value.layout = value.layout.as_texture(largest, caps).value_or(value.layout);
+  }
+}
+
+}  // namespace pumice::passes

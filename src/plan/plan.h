@@ -1,0 +1,82 @@
+// A Plan is all that the runtime needs in order to record commands. It is plain data, made
+// without a GPU.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "codegen/dispatch.h"
+#include "ir/graph.h"
+#include "kernels/tiling.h"
+
+namespace pumice::plan {
+
+using codegen::Binding;
+using codegen::Place;
+
+/// One buffer or image.
+struct Region {
+  int64_t bytes = 0;
+  ir::Layout::Kind kind = ir::Layout::Kind::Buffer;
+  DType texel_type = DType::Float32;
+  std::array<int64_t, 3> extents{};
+
+  bool operator==(const Region&) const = default;
+};
+
+/// A dispatch, or else an upload of `upload` to the place of the dispatch's only binding.
+struct Step {
+  codegen::Dispatch dispatch;
+  std::optional<Bytes> upload;
+  bool barrier = false;  ///< whether it must wait for the steps before it
+  std::string origin;
+  /// For a product, and for the step that adds up its splits.
+  std::optional<kernels::Problem> problem;
+};
+
+/// Where the values that outlive a call are. All plans of a program share these.
+struct Weights {
+  std::vector<Region> regions;
+  std::vector<Place> places;  ///< by value; region -1 for all other values
+};
+
+struct Plan {
+  /// The weights' regions, then the plan's own.
+  std::vector<Region> regions;
+  std::vector<Step> steps;
+  std::vector<Place> inputs;
+  std::vector<Place> outputs;
+  /// The word that holds 1 + the number of a failed check, if any step can fail.
+  std::optional<Place> status;
+  int64_t arena_bytes = 0;
+  int64_t peak_live_bytes = 0;
+};
+
+using ChooseTiling = std::function<kernels::Tiling(const kernels::Problem&, const Capabilities&)>;
+
+struct Settings {
+  Capabilities caps;
+  bool half_products = false;  ///< float32 factors may be rounded to float16
+  ChooseTiling choose = kernels::default_tiling;
+};
+
+Weights place_weights(const ir::Graph& graph, const Capabilities& caps);
+
+/// The plan that runs once, at load: it uploads the file's tensors and computes the weights.
+Plan plan_setup(const ir::Graph& graph, const Weights& weights, const Settings& settings);
+
+/// The plan for calls whose symbols lie within `symbols`.
+Plan plan_calls(const ir::Graph& graph, const Weights& weights, std::span<const ir::Range> symbols,
+                const Settings& settings);
+
+/// Sets Step::barrier wherever a step touches bytes that conflict with those of the steps since
+/// the last barrier.
+void place_barriers(std::span<Step> steps);
+
+std::string to_string(const Plan& plan);
+
+}  // namespace pumice::plan

@@ -1,0 +1,260 @@
+// From a graph to a Plan: tilings, the order of work, memory, shaders and barriers.
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "kernels/contraction.h"
+#include "kernels/kernels.h"
+#include "plan/arena.h"
+#include "plan/plan.h"
+
+namespace pumice::plan {
+namespace {
+
+using ir::Graph;
+using ir::Primitive;
+using ir::Value;
+using ir::ValueId;
+
+/// Shaders load 16 bytes at a time, even at the end of a tensor.
+constexpr int64_t kVectorBytes = 16;
+
+bool made_at_load(const Value& value) { return value.constant || value.state; }
+
+int64_t alignment_of(const Capabilities& caps) {
+  constexpr int64_t kCacheLine = 128;
+  return std::max(caps.binding_alignment, kCacheLine);
+}
+
+/// Where kernels may have to share one binding among tensors, a buffer must fit one.
+int64_t region_limit(const Capabilities& caps) {
+  constexpr int kPlenty = 16;
+  return caps.storage_buffers < kPlenty ? std::min(caps.binding_bytes, caps.allocation_bytes)
+                                        : caps.allocation_bytes;
+}
+
+Region need_of(const Value& value, std::span<const ir::Range> symbols, const Capabilities& caps) {
+  const auto bound = [&](const ir::Index& size) {
+    return std::max<int64_t>(ir::upper_bound(size, symbols), 0);
+  };
+  const int64_t elements = bound(ir::product(value.layout.padded(value.sizes)));
+  if (elements > std::numeric_limits<std::int32_t>::max()) {
+    unsupported("{}: a tensor has {} elements, and the limit is 2^31 - 1", value.origin, elements);
+  }
+  const int64_t bytes = elements * static_cast<int64_t>(item_size(value.stored));
+  if (bytes > caps.allocation_bytes) {
+    unsupported("{}: a tensor takes {} bytes, and this device allocates at most {}", value.origin,
+                bytes, caps.allocation_bytes);
+  }
+  Region need{round_up(std::max<int64_t>(bytes, 1), kVectorBytes)};
+  if (!value.layout.is_texture()) return need;
+  const auto extents = value.layout.extents(value.sizes);
+  const auto side = [&](int i) { return std::max<int64_t>(bound(extents.at(i)), 1); };
+  return {need.bytes, value.layout.kind, value.stored, {side(0), side(1), side(2)}};
+}
+
+ValueId memory_owner(const Graph& graph, ValueId id) {
+  while (graph[id].overwrites) id = *graph[id].overwrites;
+  return id;
+}
+
+class Planner {
+ public:
+  Planner(Graph graph, const Weights& weights, std::span<const ir::Range> symbols,
+          const Settings& settings, bool setup)
+      : graph_(std::move(graph)),
+        settings_(settings),
+        symbols_(symbols),
+        setup_(setup),
+        places_(weights.places) {
+    plan_.regions = weights.regions;
+  }
+
+  Plan run() && {
+    choose_tilings();
+    setup_ ? schedule_in_order() : schedule_late();
+    place_memory();
+    const codegen::Target target{graph_, settings_.caps, symbols_, places_, status_, setup_};
+    for (const ValueId id : work_) add_step(target, id);
+    place_barriers(plan_.steps);
+    for (const ValueId id : graph_.inputs) plan_.inputs.push_back(places_[id]);
+    for (const ValueId id : graph_.outputs) plan_.outputs.push_back(places_[id]);
+    return std::move(plan_);
+  }
+
+ private:
+  void choose_tilings() {
+    const int size = graph_.size();
+    for (ValueId id = 0; id < size; ++id) {
+      if (made_at_load(graph_[id]) != setup_ || graph_[id].primitive == Primitive::Input) continue;
+      if (graph_[id].primitive == Primitive::Contraction) {
+        const auto problem =
+            kernels::Contraction(graph_, id).problem(symbols_, settings_.half_products && !setup_);
+        const kernels::Tiling tiling = settings_.choose(problem, settings_.caps);
+        const ValueId product = tiling.splits > 1 ? kernels::split_depth(graph_, id, tiling) : id;
+        tilings_[product] = tiling;
+        problems_[product] = problems_[id] = problem;
+        if (product != id) work_.push_back(product);
+      }
+      work_.push_back(id);
+    }
+    places_.resize(graph_.size());
+    stage_.resize(graph_.size());
+  }
+
+  /// Few tensors are in flight at once, which keeps the memory for loading small.
+  void schedule_in_order() {
+    for (int i = 0; i < count(work_); ++i) stage_[work_[i]] = i + 1;
+    last_stage_ = count(work_) + 1;
+  }
+
+  /// Each value comes as late as its readers allow. Branches then run side by side between one
+  /// pair of barriers, and nothing is held for longer than it must be.
+  void schedule_late() {
+    std::vector<int> lead(graph_.size());
+    std::ranges::stable_partition(work_, [&](ValueId id) {
+      return !graph_[id].overwrites || !graph_[*graph_[id].overwrites].state;
+    });
+    const auto users = graph_.users();
+    for (auto id = work_.rbegin(); id != work_.rend(); ++id) {
+      std::vector<ValueId> before = graph_[*id].sources();
+      if (const auto old = graph_[*id].overwrites)
+        before.insert(before.end(), users[*old].begin(), users[*old].end());
+      for (const ValueId other : before) {
+        if (other != *id) lead[other] = std::max(lead[other], lead[*id] + 1);
+      }
+      last_stage_ = std::max(last_stage_, lead[*id] + 2);
+    }
+    for (const ValueId id : work_) stage_[id] = last_stage_ - 1 - lead[id];
+    std::ranges::stable_sort(work_, {}, [&](ValueId id) { return stage_[id]; });
+  }
+
+  void place_memory() {
+    std::vector<Lifetime> lifetimes{{{kVectorBytes}, 0, last_stage_}};
+    std::map<ValueId, int> lifetime_of;
+    const auto touch = [&](ValueId id, int stage) {
+      const ValueId owner = memory_owner(graph_, id);
+      if (places_[owner].region >= 0) return;
+      const auto [entry, added] = lifetime_of.try_emplace(owner, count(lifetimes));
+      if (added) lifetimes.push_back({need_of(graph_[owner], symbols_, settings_.caps), stage});
+      lifetimes[entry->second].last = std::max(lifetimes[entry->second].last, stage);
+    };
+    for (const ValueId id : setup_ ? std::vector<ValueId>{} : graph_.inputs) touch(id, 0);
+    for (const ValueId id : work_) {
+      touch(id, stage_[id]);
+      for (const ValueId source : graph_[id].sources()) touch(source, stage_[id]);
+    }
+    for (const ValueId id : setup_ ? std::vector<ValueId>{} : graph_.outputs)
+      touch(id, last_stage_);
+
+    const int shared = count(plan_.regions);
+    const auto packed = pack_lifetimes(lifetimes, alignment_of(settings_.caps),
+                                       region_limit(settings_.caps), plan_.regions);
+    status_ = packed[0];
+    for (const auto& [id, lifetime] : lifetime_of) places_[id] = packed[lifetime];
+    for (const ValueId id : work_) places_[id] = places_[memory_owner(graph_, id)];
+    for (const Region& region : std::span(plan_.regions).subspan(shared))
+      plan_.arena_bytes += region.bytes;
+    plan_.peak_live_bytes = peak_bytes(lifetimes);
+  }
+
+  codegen::Dispatch generate(const codegen::Target& target, ValueId id) const {
+    codegen::Shader shader(target, id);
+    switch (graph_[id].primitive) {
+      case Primitive::Contraction:
+        return kernels::product(std::move(shader), tilings_.at(id));
+      case Primitive::Scan:
+        return kernels::scan(std::move(shader));
+      case Primitive::Scatter:
+        return kernels::scatter(std::move(shader));
+      default:
+        return kernels::needs_teams(shader) ? kernels::reduce(std::move(shader))
+                                            : kernels::map(std::move(shader));
+    }
+  }
+
+  void add_step(const codegen::Target& target, ValueId id) {
+    const Value& value = graph_[id];
+    // A scatter into nothing still has indices to check.
+    const bool scatters = value.primitive == Primitive::Scatter;
+    if (target.bound(scatters ? value.inner[0] + 1 : value.numel()) <= 0) return;
+    if (scatters && !value.inner[0].is(0) && value.inner[0].as_atom()->a.is(0)) return;
+    Step& step = plan_.steps.emplace_back(Step{.origin = value.origin});
+    if (problems_.contains(id)) step.problem = problems_.at(id);
+    if (value.primitive == Primitive::Stored) {
+      step.upload = value.bytes;
+      step.dispatch = {.bindings = {{.place = places_[id], .writes = true}}, .label = "upload"};
+      return;
+    }
+    step.dispatch =
+        with_context([&] { return value.origin; }, [&] { return generate(target, id); });
+    if (std::ranges::any_of(step.dispatch.bindings, &Binding::shared_status))
+      plan_.status = status_;
+  }
+
+  Graph graph_;
+  const Settings& settings_;
+  std::span<const ir::Range> symbols_;
+  bool setup_;
+  std::vector<Place> places_;
+  std::vector<ValueId> work_;
+  std::map<ValueId, kernels::Tiling> tilings_;
+  std::map<ValueId, kernels::Problem> problems_;
+  std::vector<int> stage_;  ///< inputs arrive at stage 0
+  int last_stage_ = 1;      ///< when outputs leave
+  Place status_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Weights place_weights(const Graph& graph, const Capabilities& caps) {
+  // Buffers of moderate size are easier to find room for.
+  const int64_t limit = std::min<int64_t>(region_limit(caps), 1 << 28);
+  const int64_t alignment = alignment_of(caps);
+  Weights weights{.places = std::vector<Place>(graph.size())};
+  for (const Value& reader : graph.values) {
+    if (made_at_load(reader)) continue;
+    // The weights of one kernel go into one buffer, so that they can share a binding.
+    std::vector<std::pair<ValueId, int64_t>> wanted;
+    int64_t together = 0;
+    for (const ValueId id : reader.sources()) {
+      if (!made_at_load(graph[id]) || weights.places[id].region >= 0) continue;
+      wanted.emplace_back(id, need_of(graph[id], {}, caps).bytes);
+      together += round_up(wanted.back().second, alignment);
+    }
+    for (const auto& [id, bytes] : wanted) {
+      const int64_t room = together <= limit ? together : bytes;
+      if (weights.regions.empty() ||
+          round_up(weights.regions.back().bytes, alignment) + room > limit)
+        weights.regions.emplace_back();
+      together -= round_up(bytes, alignment);
+      Region& region = weights.regions.back();
+      const Place place{count(weights.regions) - 1, round_up(region.bytes, alignment), bytes};
+      weights.places[id] = weights.places[memory_owner(graph, id)] = place;
+      region.bytes = place.end();
+    }
+  }
+  return weights;
+}
+
+Plan plan_setup(const Graph& graph, const Weights& weights, const Settings& settings) {
+  return Planner(graph, weights, graph.symbols, settings, true).run();
+}
+
+Plan plan_calls(const Graph& graph, const Weights& weights, std::span<const ir::Range> symbols,
+                const Settings& settings) {
+  return Planner(graph, weights, symbols, settings, false).run();
+}
+
+std::string to_string(const Plan& plan) {
+  std::string text;
+  for (int i = 0; i < count(plan.steps); ++i) {
+    const Step& step = plan.steps[i];
+    text += fmt::format("{:4} {} {:<72} {}\n", i, step.barrier || i == 0 ? ' ' : '|',
+                        step.dispatch.label, step.origin);
+  }
+  return text;
+}
+
+}  // namespace pumice::plan

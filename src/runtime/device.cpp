@@ -1,0 +1,155 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <limits>
+#include <map>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/platform.h"
+#include "runtime/impl.h"
+
+namespace pumice {
+namespace {
+
+/// Devices stay open until the process ends, since opening one takes up to half a second.
+struct OpenDevices {
+  std::mutex mutex;
+  /// By PUMICE_CAPS and the index, or the selector that led there.
+  std::map<std::pair<std::string, int>, Device> by_index;
+  std::map<std::pair<std::string, std::string>, Device> by_selector;
+
+  std::vector<Device> all() {
+    const std::scoped_lock lock(mutex);
+    std::vector<Device> devices;
+    for (const auto& entry : by_index) devices.push_back(entry.second);
+    return devices;
+  }
+};
+
+OpenDevices& open_devices() {
+  static auto* const devices = new OpenDevices;
+  return *devices;
+}
+
+/// A driver's threads must not be at work while its library is torn down.
+void finish_work_at_exit() {
+  for (const Device& device : open_devices().all()) {
+    try {
+      gpu_of(device).stream().wait_idle();
+    } catch (const Error& error) {
+      log_line(error.what());
+    }
+  }
+}
+
+std::string lower_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return text;
+}
+
+int choose(const std::vector<DeviceInfo>& all, const std::string& selector) {
+  if (all.empty()) fail("no device offers Vulkan 1.1; install or update your GPU's driver");
+  if (selector.empty()) {
+    const DeviceInfo best = std::ranges::max(all, {}, [](const DeviceInfo& info) {
+      return std::tuple(info.kind == "discrete", info.kind != "software", info.memory_bytes);
+    });
+    if (best.kind == "software")
+      log_line(fmt::format("warning: no GPU found; {} runs on the CPU and is slow", best.name));
+    return best.index;
+  }
+  auto found = std::ranges::find(all, selector,
+                                 [](const DeviceInfo& info) { return fmt::to_string(info.index); });
+  // Three digits or more are a model number, as in "4090".
+  const bool is_index =
+      selector.size() < 3 && selector.find_first_not_of("0123456789") == std::string::npos;
+  if (!is_index) {
+    found = std::ranges::find_if(all, [&](const DeviceInfo& info) {
+      return lower_case(info.name).find(lower_case(selector)) != std::string::npos;
+    });
+  }
+  if (found != all.end()) return found->index;
+  std::vector<std::string> names;
+  for (const DeviceInfo& info : all) names.push_back(fmt::format("{}: {}", info.index, info.name));
+  fail("no device matches '{}'; the devices are {}", selector, fmt::join(names, ", "));
+}
+
+}  // namespace
+
+std::uint32_t CallStatus::code() {
+  std::uint32_t value = 0;
+  gpu::read(*word, 0, reinterpret_cast<std::byte*>(&value), sizeof value);
+  known_good = value == 0;
+  return value;
+}
+
+void CallStatus::throw_if_failed() {
+  const std::uint32_t failed = code();
+  if (failed == 0) return;
+  reported = true;
+  throw Error(messages->at(failed - 1));
+}
+
+void Device::Impl::settle_watched(gpu::Ticket up_to) {
+  std::erase_if(watched_, [&](const std::shared_ptr<CallStatus>& status) {
+    if (status->ticket > up_to) return false;
+    if (status->code() != 0 && (!failed_ || failed_->reported)) failed_ = status;
+    return true;
+  });
+}
+
+void Device::Impl::watch(std::shared_ptr<CallStatus> status) {
+  constexpr std::size_t kMostWatched = 128;
+  const std::scoped_lock lock(mutex_);
+  watched_.push_back(std::move(status));
+  if (watched_.size() < kMostWatched) return;
+  const gpu::Ticket old = watched_[kMostWatched / 2]->ticket;
+  gpu.stream().wait(old);
+  settle_watched(old);
+}
+
+void Device::Impl::synchronize() {
+  const gpu::Ticket finished = gpu.stream().wait_idle();
+  const std::scoped_lock lock(mutex_);
+  settle_watched(finished);
+  if (const auto failed = std::exchange(failed_, nullptr); failed && !failed->reported)
+    failed->throw_if_failed();
+}
+
+std::vector<DeviceInfo> devices() { return gpu::list_devices(); }
+
+Device Device::open(std::string_view selector) {
+  const std::string mask = environment("PUMICE_CAPS");
+  const std::string wanted =
+      selector.empty() ? environment("PUMICE_DEVICE") : std::string(selector);
+  OpenDevices& open = open_devices();
+  const std::scoped_lock lock(open.mutex);
+  if (const auto found = open.by_selector.find({mask, wanted}); found != open.by_selector.end())
+    return found->second;
+  const int index = choose(devices(), wanted);
+  if (!open.by_index.contains({mask, index})) {
+    const Device device(std::make_shared<Impl>(index));
+    open.by_index.emplace(std::pair(mask, index), device);
+    // Handlers run last to first, so this comes before those of the driver that was just loaded.
+    std::ignore = std::atexit(finish_work_at_exit);
+    const DeviceInfo& info = device.info();
+    if (debugging(Debug::Device)) {
+      log_line(fmt::format("{} ({}), {} kernels; {}", info.name, info.driver, info.kernel_path,
+                           fmt::join(info.features, ", ")));
+    }
+  }
+  return open.by_selector.emplace(std::pair(mask, wanted), open.by_index.at({mask, index}))
+      .first->second;
+}
+
+const DeviceInfo& Device::info() const { return impl_->gpu.info(); }
+
+void Device::synchronize() const { impl_->synchronize(); }
+
+void synchronize() {
+  for (const Device& device : open_devices().all()) device.synchronize();
+}
+
+}  // namespace pumice

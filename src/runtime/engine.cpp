@@ -1,0 +1,216 @@
+#include "runtime/engine.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "passes/passes.h"
+
+namespace pumice::runtime {
+namespace {
+
+using Between = gpu::Commands::Between;
+
+constexpr std::size_t kMostRecordings = 32;
+constexpr int64_t kStatusBytes = 4;
+
+}  // namespace
+
+Engine::Engine(Device device, ops::Lowered model, const Options& options)
+    : device_(std::move(device)),
+      gpu_(gpu_of(device_)),
+      model_(std::move(model)),
+      errors_(std::make_shared<const std::vector<std::string>>(model_.graph.errors)) {
+  settings_.caps = gpu_.caps();
+  settings_.half_products = options.precision == Precision::Fp16;
+  const bool textures = options.storage == Storage::Texture ||
+                        (options.storage == Storage::Auto && gpu_.caps().prefers_textures);
+  {
+    const Timed timed("optimizing");
+    passes::optimize(model_.graph, {gpu_.caps(), settings_.half_products, textures,
+                                    environment("PUMICE_NO_FUSION").empty()});
+  }
+  load_weights();
+  // What the device cannot do should show now. With sizes that vary, it is not known yet which
+  // are worth compiling for.
+  if (model_.graph.symbols.empty()) {
+    recording_for({});
+  } else {
+    plan::plan_calls(model_.graph, weights_, size_class(model_, example_symbols(model_)),
+                     settings_);
+  }
+}
+
+void Engine::load_weights() {
+  const Timed timed("loading the weights");
+  weights_ = plan::place_weights(model_.graph, gpu_.caps());
+  Executable setup(gpu_, plan::plan_setup(model_.graph, weights_, settings_));
+  shaders_compiled_ += setup.shaders_compiled();
+  setup.bind(buffers_);
+  buffers_.resize(weights_.regions.size());
+  if (setup.plan().status) gpu_.stream().submit({bring_in(setup, {})});
+  setup.run_once();
+  if (setup.plan().status) {
+    const gpu::CommandsPtr commands = gpu_.stream().record();
+    commands->barrier(Between::Work);
+    const auto status = take_status(*commands, setup);
+    commands->barrier(Between::Host);
+    commands->end();
+    gpu_.stream().wait(gpu_.stream().submit({commands}));
+    status->throw_if_failed();
+  }
+  for (ir::Value& value : model_.graph.values) value.bytes = {};  // The file can go.
+}
+
+Executable& Engine::executable_for(const Symbols& symbols) {
+  const std::vector<ir::Range> ranges = size_class(model_, symbols);
+  Symbols key;
+  for (const ir::Range& range : ranges) key.push_back(range.hi);
+  std::unique_ptr<Executable>& executable = executables_[key];
+  if (!executable) {
+    const Timed timed("planning");
+    executable = std::make_unique<Executable>(
+        gpu_, plan::plan_calls(model_.graph, weights_, ranges, settings_));
+    shaders_compiled_ += executable->shaders_compiled();
+  }
+  return *executable;
+}
+
+const Engine::Recording& Engine::recording_for(const Symbols& symbols) {
+  const auto found = std::ranges::find(recordings_, symbols, &Recording::symbols);
+  if (found != recordings_.end()) {
+    recordings_.splice(recordings_.begin(), recordings_, found);
+    return recordings_.front();
+  }
+  Executable& executable = executable_for(symbols);
+  if (executable.bind(buffers_)) {
+    // The arena has grown, and all that refers to the old one must go.
+    recordings_.clear();
+    for (const auto& [key, other] : executables_) {
+      if (other && other.get() != &executable) other->unbind();
+    }
+  }
+  Recording recording{symbols, &executable, executable.record(symbols)};
+  for (const ops::Port& port : model_.outputs) {
+    recording.bytes.push_back(
+        dense_bytes(port.dtype, recording.sizes.emplace_back(evaluate(port.sizes, symbols))));
+  }
+  if (recordings_.size() == kMostRecordings) recordings_.pop_back();
+  return recordings_.emplace_front(std::move(recording));
+}
+
+Symbols Engine::symbols_of(std::span<const Argument> arguments) const {
+  std::vector<Given> given;
+  for (const Argument& argument : arguments) given.push_back(argument.given);
+  return bind_symbols(model_, given);
+}
+
+gpu::CommandsPtr Engine::bring_in(const Executable& executable,
+                                  std::span<const Argument> arguments) {
+  const plan::Plan& plan = executable.plan();
+  gpu::CommandsPtr commands = gpu_.stream().record();
+  commands->barrier(Between::Work);
+  if (plan.status) commands->zero(executable.slice(*plan.status, kStatusBytes));
+  for (int i = 0; i < count(arguments); ++i) {
+    const gpu::Slice target = executable.slice(plan.inputs[i], 0);
+    commands->copy(arguments[i].data, target.resource, target.offset);
+  }
+  commands->end();
+  return commands;
+}
+
+std::shared_ptr<CallStatus> Engine::take_status(gpu::Commands& commands,
+                                                const Executable& executable) {
+  if (!executable.plan().status) return nullptr;
+  auto status = std::make_shared<CallStatus>();
+  status->word = gpu_.memory().pooled(kStatusBytes, gpu::Heap::Download);
+  status->messages = errors_;
+  commands.copy(executable.slice(*executable.plan().status, kStatusBytes), status->word, 0);
+  return status;
+}
+
+Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap) {
+  const Symbols symbols = symbols_of(arguments);
+  const std::scoped_lock lock(mutex_);
+  const Recording& recording = recording_for(symbols);
+  const Executable& executable = *recording.executable;
+
+  Call call{.sizes = recording.sizes};
+  const gpu::CommandsPtr take_out = gpu_.stream().record();
+  for (int i = 0; i < count(executable.plan().outputs); ++i) {
+    const int extra = i - count(model_.outputs);
+    gpu::Slice target = extra < 0 ? gpu::Slice{.bytes = recording.bytes[i]}
+                                  : arguments[model_.mutated_inputs[extra]].data;
+    if (extra < 0 || heap != gpu::Heap::Device)
+      target = {gpu_.memory().pooled(target.bytes, heap), 0, target.bytes};
+    take_out->copy(executable.slice(executable.plan().outputs[i], target.bytes), target.resource,
+                   target.offset);
+    call.outputs.push_back(std::move(target));
+  }
+  call.status = take_status(*take_out, executable);
+  if (call.status || heap == gpu::Heap::Download) take_out->barrier(Between::Host);
+  take_out->end();
+
+  std::vector<gpu::CommandsPtr> batch{bring_in(executable, arguments)};
+  for (const gpu::CommandsPtr& part : recording.parts) {
+    batch.push_back(part);
+    if (part != recording.parts.back()) gpu_.stream().submit(std::exchange(batch, {}));
+  }
+  batch.push_back(take_out);
+  call.ticket = gpu_.stream().submit(std::move(batch));
+  if (call.status) call.status->ticket = call.ticket;
+  return call;
+}
+
+std::vector<DispatchTime> Engine::profile(std::span<const Argument> arguments, int repeats) {
+  if (repeats < 1) fail("repeats must be at least 1");
+  const Symbols symbols = symbols_of(arguments);
+  const std::scoped_lock lock(mutex_);
+  const Executable& executable = *recording_for(symbols).executable;
+  const std::vector<plan::Step>& steps = executable.plan().steps;
+  const gpu::CommandsPtr timed = executable.record_timed(symbols);
+  std::vector<std::vector<double>> samples(steps.size());
+  for (int run = 0; run <= repeats; ++run) {
+    gpu_.stream().wait(gpu_.stream().submit({bring_in(executable, arguments), timed}));
+    const std::vector<double> stamps = timed->timestamps();
+    for (int i = 0; run > 0 && i < count(steps); ++i)
+      samples[i].push_back(stamps[i + 1] - stamps[i]);
+  }
+  std::vector<DispatchTime> times;
+  for (int i = 0; i < count(steps); ++i) {
+    std::ranges::sort(samples[i]);
+    times.push_back({steps[i].dispatch.label, steps[i].origin, samples[i][repeats / 2],
+                     steps[i].dispatch.flops, traffic(steps[i])});
+  }
+  return times;
+}
+
+void Engine::retile(plan::ChooseTiling choose) {
+  const std::scoped_lock lock(mutex_);
+  settings_.choose = std::move(choose);
+  recordings_.clear();
+  executables_.clear();
+}
+
+Executable& Engine::latest() {
+  return recordings_.empty() ? executable_for(example_symbols(model_))
+                             : *recordings_.front().executable;
+}
+
+Stats Engine::stats() {
+  const std::scoped_lock lock(mutex_);
+  const plan::Plan& plan = latest().plan();
+  Stats stats{.dispatches = std::ssize(plan.steps),
+              .barriers = std::ranges::count_if(plan.steps, &plan::Step::barrier),
+              .arena_bytes = plan.arena_bytes,
+              .peak_live_bytes = plan.peak_live_bytes,
+              .shaders_compiled = shaders_compiled_};
+  for (const plan::Region& region : weights_.regions) stats.weight_bytes += region.bytes;
+  return stats;
+}
+
+plan::Plan Engine::latest_plan() {
+  const std::scoped_lock lock(mutex_);
+  return latest().plan();
+}
+
+}  // namespace pumice::runtime

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "runtime/executable.h"
+#include "runtime/impl.h"
+
+namespace pumice::runtime {
+
+/// An input on its way to the GPU: a device buffer or staged host memory.
+struct Argument {
+  Given given;
+  gpu::Slice data;
+};
+
+/// A call that has been queued.
+struct Call {
+  gpu::Ticket ticket = 0;
+  /// The model's outputs, then the new contents of the inputs that it changes.
+  std::vector<gpu::Slice> outputs;
+  std::vector<Sizes> sizes;  ///< of the model's outputs
+  std::shared_ptr<CallStatus> status;
+};
+
+/// Runs one graph: it holds the weights, a plan for each size class and recordings for the latest
+/// shapes. Threads may share it.
+class Engine {
+ public:
+  /// Optimizes the graph and loads its weights.
+  Engine(Device device, ops::Lowered model, const Options& options);
+
+  const Device& device() const { return device_; }
+  const ops::Lowered& model() const { return model_; }
+
+  /// Outputs arrive in `heap`. If that is the device's, inputs that the model changes are written
+  /// back.
+  Call call(std::span<const Argument> arguments, gpu::Heap heap);
+
+  std::vector<DispatchTime> profile(std::span<const Argument> arguments, int repeats);
+
+  /// Drops all plans, and makes later ones with another choice of tiles.
+  void retile(plan::ChooseTiling choose);
+
+  Stats stats();
+  /// The plan that ran last, or before any call the one for the example sizes.
+  plan::Plan latest_plan();
+
+ private:
+  struct Recording {
+    Symbols symbols;
+    Executable* executable;
+    std::vector<gpu::CommandsPtr> parts;
+    std::vector<Sizes> sizes;
+    std::vector<int64_t> bytes;
+  };
+
+  void load_weights();
+  Executable& executable_for(const Symbols& symbols);
+  const Recording& recording_for(const Symbols& symbols);
+  Executable& latest();
+  Symbols symbols_of(std::span<const Argument> arguments) const;
+  gpu::CommandsPtr bring_in(const Executable& executable, std::span<const Argument> arguments);
+  std::shared_ptr<CallStatus> take_status(gpu::Commands& commands, const Executable& executable);
+
+  Device device_;
+  gpu::Gpu& gpu_;
+  ops::Lowered model_;
+  plan::Settings settings_;
+  plan::Weights weights_;
+  std::shared_ptr<const std::vector<std::string>> errors_;
+
+  std::mutex mutex_;
+  std::vector<gpu::ResourcePtr> buffers_;  ///< the weights, then the arena that all plans share
+  std::map<Symbols, std::unique_ptr<Executable>> executables_;  ///< by the tops of the ranges
+  std::list<Recording> recordings_;                             ///< the latest first
+  int64_t shaders_compiled_ = 0;
+};
+
+}  // namespace pumice::runtime

@@ -1,0 +1,183 @@
+#include "runtime/program.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "formats/pt2.h"
+
+namespace pumice {
+namespace {
+
+using runtime::Argument;
+
+std::vector<TensorInfo> describe_ports(const std::vector<ops::Port>& ports,
+                                       const runtime::Symbols& example) {
+  std::vector<TensorInfo> infos;
+  for (const ops::Port& port : ports) {
+    infos.push_back(
+        {port.name, port.dtype, runtime::evaluate(port.sizes, example), ir::to_string(port.sizes)});
+  }
+  return infos;
+}
+
+bool takes_number(const runtime::Engine& engine, int input, DType dtype, const Sizes& sizes) {
+  const auto& ports = engine.model().inputs;
+  return input < count(ports) && ports[input].number && dtype == DType::Int64 && sizes.empty();
+}
+
+std::vector<Argument> staged_arguments(runtime::Engine& engine, const std::vector<Array>& inputs) {
+  std::vector<Argument> arguments;
+  for (const Array& array : inputs) {
+    runtime::Given given{array.dtype(), array.sizes()};
+    if (takes_number(engine, count(arguments), array.dtype(), array.sizes()))
+      given.number = array.as<std::int64_t>()[0];
+    arguments.push_back({given, stage(gpu_of(engine.device()), array.bytes())});
+  }
+  return arguments;
+}
+
+ops::Lowered timed_lower(const ir::Model& model) {
+  const Timed timed("lowering");
+  return ops::lower(model);
+}
+
+}  // namespace
+
+Options& Options::set(std::string_view name, std::string_view value) {
+  const auto choice = [&](std::initializer_list<std::string_view> values) {
+    const auto* found = std::ranges::find(values, value);
+    if (found != values.end()) return static_cast<std::uint8_t>(found - values.begin());
+    std::string all;
+    for (const std::string_view one : values)
+      all += fmt::format("{}'{}'", all.empty() ? "" : ", ", one);
+    fail("{} is '{}', but must be one of {}", name, value, all);
+  };
+  if (name == "device") {
+    device = value;
+  } else if (name == "precision") {
+    precision = static_cast<Precision>(choice({"native", "fp16"}));
+  } else if (name == "storage") {
+    storage = static_cast<Storage>(choice({"auto", "buffer", "texture"}));
+  } else if (name == "weights") {
+    if (choice({"none", "int8", "int4"}) != 0)
+      unsupported("quantized weights are not available yet");
+  } else if (name == "tune") {
+    if (choice({"false", "true"}) != 0) unsupported("tuning is not available yet");
+  } else {
+    fail("there is no option '{}'; the options are device, precision, storage, weights and tune",
+         name);
+  }
+  return *this;
+}
+
+Program::Impl::Impl(const Device& device, const ir::Model& model, const Options& options)
+    : engine(device, timed_lower(model), options), calling_convention(model.calling_convention) {
+  const runtime::Symbols example = runtime::example_symbols(engine.model());
+  inputs = describe_ports(engine.model().inputs, example);
+  outputs = describe_ports(engine.model().outputs, example);
+  for (const int input : engine.model().mutated_inputs) inputs[input].mutated = true;
+}
+
+Program Program::load(const std::filesystem::path& path, const Options& options) {
+  const ir::Model model = with_context([&] { return path.string(); },
+                                       [&] {
+                                         const Timed timed("reading the file");
+                                         return formats::read_pt2(map_file(path));
+                                       });
+  return Access::wrap<Program>(
+      std::make_shared<Program::Impl>(Device::open(options.device), model, options));
+}
+
+std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {
+  runtime::Engine& engine = impl_->engine;
+  std::vector<Argument> arguments;
+  std::vector<std::shared_ptr<CallStatus>> statuses;
+  for (const Tensor& tensor : inputs) {
+    const Tensor::Impl& input = Access::impl(tensor);
+    if (&gpu_of(input.device) != &gpu_of(device())) {
+      fail("input {} is on {}, but the program is on {}", arguments.size(),
+           input.device.info().name, device().info().name);
+    }
+    runtime::Given given{input.dtype, input.sizes};
+    if (takes_number(engine, count(arguments), input.dtype, input.sizes))
+      given.number = tensor.read().as<std::int64_t>()[0];
+    arguments.push_back({given, input.data});
+    // What is computed from the outputs of a failed call has failed too.
+    std::ranges::copy_if(input.statuses, std::back_inserter(statuses), [&](const auto& status) {
+      return !status->known_good && std::ranges::count(statuses, status) == 0;
+    });
+  }
+  runtime::Call call = engine.call(arguments, gpu::Heap::Device);
+  if (call.status) {
+    statuses.push_back(call.status);
+    Access::impl(device()).watch(call.status);
+  }
+  std::vector<Tensor> results;
+  for (int i = 0; i < count(call.sizes); ++i) {
+    results.push_back(Access::wrap<Tensor>(
+        std::make_shared<Tensor::Impl>(device(), outputs()[i].dtype, std::move(call.sizes[i]),
+                                       std::move(call.outputs[i]), statuses)));
+  }
+  return results;
+}
+
+std::vector<Array> Program::run(const std::vector<Array>& inputs) const {
+  runtime::Engine& engine = impl_->engine;
+  runtime::Call call = engine.call(staged_arguments(engine, inputs), gpu::Heap::Download);
+  std::vector<Array> results;
+  for (int i = 0; i < count(call.sizes); ++i)
+    results.emplace_back(outputs()[i].dtype, std::move(call.sizes[i]));
+  gpu_of(device()).stream().wait(call.ticket);
+  if (call.status) call.status->throw_if_failed();
+  for (int i = 0; i < count(call.outputs); ++i) {
+    const Array& target =
+        i < count(results) ? results[i] : inputs[engine.model().mutated_inputs[i - count(results)]];
+    gpu::read(*call.outputs[i].resource, 0, target.bytes().data(), call.outputs[i].bytes);
+  }
+  return results;
+}
+
+std::vector<DispatchTime> Program::profile(const std::vector<Array>& inputs, int repeats) const {
+  return impl_->engine.profile(staged_arguments(impl_->engine, inputs), repeats);
+}
+
+const std::vector<TensorInfo>& Program::inputs() const { return impl_->inputs; }
+
+const std::vector<TensorInfo>& Program::outputs() const { return impl_->outputs; }
+
+const Device& Program::device() const { return impl_->engine.device(); }
+
+Stats Program::stats() const { return impl_->engine.stats(); }
+
+const std::string& Program::calling_convention() const { return impl_->calling_convention; }
+
+std::string Program::describe() const {
+  const ops::Lowered& model = impl_->engine.model();
+  std::string text;
+  for (const auto& [title, ports] :
+       {std::pair("Inputs", &inputs()), std::pair("Outputs", &outputs())}) {
+    text += fmt::format("{}\n", title);
+    for (const TensorInfo& port : *ports)
+      text += fmt::format("  {}: {} {}\n", port.name, port.dtype, port.shape);
+  }
+  if (!model.graph.symbols.empty()) text += "Sizes\n";
+  for (int id = 0; id < count(model.graph.symbols); ++id) {
+    text += fmt::format("  s{}: {}\n", id, runtime::describe_range(model.graph.symbols[id]));
+  }
+  text += "Operators\n";
+  for (const auto& [name, uses] : model.operator_counts)
+    text += fmt::format("  {:4} {}\n", uses, name);
+  const Stats figures = stats();
+  text += fmt::format("Plan for {}: {} dispatches, {} barriers (| runs beside the line above)\n{}",
+                      device().info().name, figures.dispatches, figures.barriers,
+                      plan::to_string(impl_->engine.latest_plan()));
+  constexpr double kMegabyte = 1e6;
+  const auto megabytes = [](std::int64_t bytes) { return static_cast<double>(bytes) / kMegabyte; };
+  return text +
+         fmt::format(
+             "Memory\n  weights: {:.2f} MB\n  arena: {:.2f} MB (live tensors peak at {:.2f} MB)\n",
+             megabytes(figures.weight_bytes), megabytes(figures.arena_bytes),
+             megabytes(figures.peak_live_bytes));
+}
+
+}  // namespace pumice

@@ -1,0 +1,86 @@
+// The Vulkan objects of one open device. Only files in this folder may include this header.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/capabilities.h"
+#include "base/error.h"
+#include "vk/vulkan.h"
+
+namespace pumice::gpu {
+
+/// Runs `body`, and turns Vulkan's exceptions into ours. `doing` completes "cannot ...".
+template <typename Body>
+auto vulkan_call(std::string_view doing, const Body& body) {
+  try {
+    return body();
+  } catch (const vk::SystemError& error) {
+    fail("cannot {}: {}", doing, error.what());
+  }
+}
+
+struct Instance {
+  vk::raii::Context loader;
+  vk::raii::Instance handle{nullptr};
+  vk::raii::DebugUtilsMessengerEXT messenger{nullptr};
+  bool labels = false;
+
+  /// The one instance of the process, which is created on first use and never destroyed.
+  static const Instance& get();
+};
+
+/// The messages that the validation layer has given since the last call.
+std::vector<std::string> take_messages();
+
+using FeatureChain =
+    vk::StructureChain<vk::PhysicalDeviceFeatures2, vk::PhysicalDeviceVulkan11Features,
+                       vk::PhysicalDeviceVulkan12Features, vk::PhysicalDeviceVulkan13Features,
+                       vk::PhysicalDeviceCooperativeMatrixFeaturesKHR,
+                       vk::PhysicalDeviceCooperativeMatrix2FeaturesNV>;
+
+/// What a physical device offers, found without opening it.
+struct Survey {
+  vk::raii::PhysicalDevice physical{nullptr};
+  vk::PhysicalDeviceProperties properties;
+  std::string driver;
+  std::uint32_t queue_family = 0;
+  std::uint32_t timestamp_bits = 0;
+  std::uint64_t memory_bytes = 0;
+  bool portability_subset = false;
+  Capabilities caps;  ///< after quirks and PUMICE_CAPS
+
+  /// The features and extensions to enable: those behind `caps`, and no others.
+  FeatureChain features() const;
+  std::vector<const char*> extensions() const;
+};
+
+/// The devices with Vulkan 1.1 and a compute queue.
+std::vector<Survey> survey_devices();
+
+/// What is known about the device from elsewhere. This is the only place that names vendors.
+void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId driver,
+                  Capabilities& caps);
+
+struct Core {
+  explicit Core(Survey chosen);
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+  ~Core();
+
+  Survey survey;
+  vk::raii::Device device{nullptr};
+  vk::raii::Queue queue{nullptr};
+  VmaAllocator allocator = nullptr;
+
+  /// Names an object for debuggers and validation messages.
+  template <typename Handle>
+  void label(const Handle& handle, const std::string& name) const {
+    if (Instance::get().labels) device.setDebugUtilsObjectNameEXT(handle, name);
+  }
+};
+
+}  // namespace pumice::gpu

@@ -1,0 +1,70 @@
+#include "vk/gpu.h"
+
+#include "base/math.h"
+#include "vk/core.h"
+
+namespace pumice::gpu {
+namespace {
+
+std::string kind_of(vk::PhysicalDeviceType type) {
+  switch (type) {
+    case vk::PhysicalDeviceType::eDiscreteGpu:
+      return "discrete";
+    case vk::PhysicalDeviceType::eIntegratedGpu:
+      return "integrated";
+    case vk::PhysicalDeviceType::eVirtualGpu:
+      return "virtual";
+    case vk::PhysicalDeviceType::eCpu:
+      return "software";
+    default:
+      return "other";
+  }
+}
+
+DeviceInfo describe(const Survey& survey, int index) {
+  const Capabilities& caps = survey.caps;
+  DeviceInfo info{index,
+                  survey.properties.deviceName,
+                  kind_of(survey.properties.deviceType),
+                  survey.memory_bytes,
+                  survey.driver,
+                  std::string(caps.kernel_path())};
+  const auto note = [&](bool present, std::string name) {
+    if (present) info.features.push_back(std::move(name));
+  };
+  note(caps.float16, "float16");
+  note(caps.float64, "float64");
+  note(caps.int64, "int64");
+  note(caps.subgroup != 0, fmt::format("subgroups of {}", caps.subgroup));
+  note(caps.has_matrix(),
+       fmt::format("matrices of {}x{}x{}", caps.matrix.m, caps.matrix.n, caps.matrix.k));
+  note(caps.workgroup_matrix, "workgroup matrices");
+  note(caps.buffer_address, "buffer addresses");
+  return info;
+}
+
+std::unique_ptr<Core> open(int index) {
+  return vulkan_call("open the device",
+                     [&] { return std::make_unique<Core>(survey_devices().at(index)); });
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list_devices() {
+  std::vector<DeviceInfo> infos;
+  for (const Survey& survey : survey_devices()) infos.push_back(describe(survey, count(infos)));
+  return infos;
+}
+
+Gpu::Gpu(int index)
+    : core_(open(index)),
+      info_(describe(core_->survey, index)),
+      memory_(*core_),
+      pipelines_(*core_),
+      stream_(*core_) {}
+
+Gpu::~Gpu() = default;
+
+const Capabilities& Gpu::caps() const { return core_->survey.caps; }
+
+}  // namespace pumice::gpu

@@ -1,0 +1,40 @@
+// The Vulkan layer as the rest of Pumice sees it, with no Vulkan type in sight.
+#pragma once
+
+#include <pumice/device.h>
+
+#include <memory>
+#include <vector>
+
+#include "base/capabilities.h"
+#include "vk/memory.h"
+#include "vk/pipelines.h"
+#include "vk/stream.h"
+
+namespace pumice::gpu {
+
+std::vector<DeviceInfo> list_devices();
+
+/// An open device. It must outlive every resource, pipeline and command buffer that it gave out.
+class Gpu {
+ public:
+  explicit Gpu(int index);
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+  ~Gpu();
+
+  const DeviceInfo& info() const { return info_; }
+  const Capabilities& caps() const;
+  Memory& memory() { return memory_; }
+  Pipelines& pipelines() { return pipelines_; }
+  Stream& stream() { return stream_; }
+
+ private:
+  std::unique_ptr<Core> core_;
+  DeviceInfo info_;
+  Memory memory_;
+  Pipelines pipelines_;
+  Stream stream_;
+};
+
+}  // namespace pumice::gpu

@@ -1,0 +1,142 @@
+#include "vk/pipelines.h"
+
+#include <fmt/ranges.h>
+
+#include <cstring>
+#include <unordered_map>
+
+#include "base/disk_cache.h"
+#include "base/log.h"
+#include "base/math.h"
+#include "base/parallel.h"
+#include "vk/glsl.h"
+#include "vk/objects.h"
+
+namespace pumice::gpu {
+
+struct Pipelines::State {
+  Core& core;
+  std::string cache_name;
+  vk::raii::PipelineCache cache{nullptr};
+  std::mutex mutex = {};
+  std::size_t saved_bytes = 0;
+  std::unordered_map<std::string, std::weak_ptr<const Pipeline>> known = {};
+
+  std::vector<std::uint32_t> spirv_of(const ShaderSource& source,
+                                      std::atomic<int>& compiled) const {
+    const bool modern = core.survey.caps.spirv_1_6;
+    const std::string name =
+        fingerprint(fmt::format("{} {} {}", compiler_version(), modern, source.glsl)) + ".spv";
+    if (const auto cached = read_cached(name)) {
+      std::vector<std::uint32_t> words(cached->data.size() / 4);
+      std::memcpy(words.data(), cached->data.data(), words.size() * 4);
+      return words;
+    }
+    ++compiled;
+    auto words = with_context([&] { return "the kernel " + source.name; },
+                              [&] { return compile_glsl(source.glsl, modern); });
+    write_cached(name, std::as_bytes(std::span(words)));
+    return words;
+  }
+
+  PipelinePtr create(const ShaderSource& source, std::span<const std::uint32_t> spirv) const {
+    constexpr auto kCompute = vk::ShaderStageFlagBits::eCompute;
+    auto pipeline = std::make_shared<Pipeline>();
+    pipeline->descriptors = source.descriptors;
+    std::vector<vk::DescriptorSetLayoutBinding> bindings;
+    for (const Descriptor descriptor : source.descriptors) {
+      bindings.push_back(
+          {static_cast<std::uint32_t>(bindings.size()), descriptor_type(descriptor), 1, kCompute});
+    }
+    pipeline->set_layout = core.device.createDescriptorSetLayout(
+        {.bindingCount = static_cast<std::uint32_t>(bindings.size()),
+         .pBindings = bindings.data()});
+    const vk::PushConstantRange push{kCompute, 0, kPushWords * 4};
+    pipeline->layout = core.device.createPipelineLayout({.setLayoutCount = 1,
+                                                         .pSetLayouts = &*pipeline->set_layout,
+                                                         .pushConstantRangeCount = 1,
+                                                         .pPushConstantRanges = &push});
+
+    std::vector<vk::SpecializationMapEntry> entries;
+    for (std::uint32_t id = 0; id < source.specialization.size(); ++id)
+      entries.push_back({id, id * 4, 4});
+    const vk::SpecializationInfo specialization{static_cast<std::uint32_t>(entries.size()),
+                                                entries.data(), entries.size() * 4,
+                                                source.specialization.data()};
+    const auto module =
+        core.device.createShaderModule({.codeSize = spirv.size_bytes(), .pCode = spirv.data()});
+    vk::PipelineShaderStageCreateInfo stage{.stage = kCompute,
+                                            .module = module,
+                                            .pName = "main",
+                                            .pSpecializationInfo = &specialization};
+    const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo subgroup{
+        .requiredSubgroupSize = static_cast<std::uint32_t>(core.survey.caps.subgroup)};
+    if (source.full_subgroups) {
+      stage.pNext = &subgroup;
+      stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroups;
+    }
+    pipeline->handle =
+        core.device.createComputePipeline(cache, {.stage = stage, .layout = pipeline->layout});
+    core.label(*pipeline->handle, source.name);
+    return pipeline;
+  }
+
+  void save_if_grown() {
+    // The driver's cache never forgets, so one that has grown this large is started afresh.
+    constexpr std::size_t kMostBytes = 128 << 20;
+    std::vector<std::uint8_t> data = cache.getData();
+    const std::scoped_lock lock(mutex);
+    if (data.size() <= saved_bytes) return;
+    saved_bytes = data.size();
+    if (data.size() > kMostBytes) data.clear();
+    write_cached(cache_name, std::as_bytes(std::span(data)));
+  }
+};
+
+Pipelines::Pipelines(Core& core) {
+  // A driver may crash on another's cache, so each has a file of its own.
+  const auto& device = core.survey.properties;
+  const std::string identity =
+      fmt::format("{} {} {} {}", device.vendorID, device.deviceID, device.driverVersion,
+                  fmt::join(device.pipelineCacheUUID, " "));
+  state_ = std::make_unique<State>(core, fingerprint(identity) + ".pipelines");
+  const Bytes saved = read_cached(state_->cache_name).value_or(Bytes{});
+  state_->saved_bytes = saved.data.size();
+  state_->cache = core.device.createPipelineCache(
+      {.initialDataSize = saved.data.size(), .pInitialData = saved.data.data()});
+}
+
+Pipelines::~Pipelines() = default;
+
+Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources) {
+  const Timed timed("compiling shaders");
+  std::vector<std::string> keys;
+  std::unordered_map<std::string, PipelinePtr> found;
+  std::vector<int> missing;
+  for (const ShaderSource* source : sources) {
+    keys.push_back(fingerprint(
+        fmt::format("{} {} {}", source->specialization, source->full_subgroups, source->glsl)));
+    const std::scoped_lock lock(state_->mutex);
+    const auto [entry, added] = found.try_emplace(keys.back(), state_->known[keys.back()].lock());
+    if (added && !entry->second) missing.push_back(count(keys) - 1);
+  }
+
+  std::atomic<int> compiled = 0;
+  parallel_for(count(missing), [&](int i) {
+    const ShaderSource& source = *sources[missing[i]];
+    if (debugging(Debug::Glsl)) log_line(source.glsl);
+    const std::vector<std::uint32_t> spirv = state_->spirv_of(source, compiled);
+    found.at(keys[missing[i]]) = vulkan_call("create the pipeline " + source.name,
+                                             [&] { return state_->create(source, spirv); });
+  });
+  if (!missing.empty()) vulkan_call("read the pipeline cache", [&] { state_->save_if_grown(); });
+
+  Result result{.compiled = compiled};
+  const std::scoped_lock lock(state_->mutex);
+  std::erase_if(state_->known, [](const auto& entry) { return entry.second.expired(); });
+  for (const std::string& key : keys)
+    state_->known[key] = result.pipelines.emplace_back(found.at(key));
+  return result;
+}
+
+}  // namespace pumice::gpu

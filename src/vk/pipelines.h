@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/shader_source.h"
+
+namespace pumice::gpu {
+
+struct Core;
+struct Pipeline;
+using PipelinePtr = std::shared_ptr<const Pipeline>;
+
+/// Makes pipelines, behind three caches: pipelines in memory, and SPIR-V and the driver's own
+/// cache on disk. Threads may share it.
+class Pipelines {
+ public:
+  explicit Pipelines(Core& core);
+  Pipelines(const Pipelines&) = delete;
+  Pipelines& operator=(const Pipelines&) = delete;
+  ~Pipelines();
+
+  struct Result {
+    std::vector<PipelinePtr> pipelines;
+    int compiled = 0;  ///< how many shaders were in no cache
+  };
+  /// Compiles what is missing, in parallel.
+  Result get(std::span<const ShaderSource* const> sources);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pumice::gpu

@@ -1,0 +1,42 @@
+// Of these, only the rules for NVIDIA and lavapipe were seen on real drivers. The others follow
+// the trackers of other Vulkan engines.
+#include "vk/core.h"
+
+namespace pumice::gpu {
+namespace {
+
+constexpr std::uint32_t kAmd = 0x1002;
+constexpr std::uint32_t kNvidia = 0x10de;
+constexpr std::uint32_t kQualcomm = 0x5143;
+constexpr std::uint32_t kIntel = 0x8086;
+
+}  // namespace
+
+void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId driver,
+                  Capabilities& caps) {
+  // A guess, for drivers that do not tell. It only steers the choice of tiles.
+  const bool discrete = properties.deviceType == vk::PhysicalDeviceType::eDiscreteGpu;
+  caps.multiprocessors = discrete ? 32 : 8;
+
+  // Windows ends a submission after two seconds, and amdgpu after a few. This is a tenth of that
+  // at the speed of a slow GPU of each kind.
+  caps.flops_per_submission = discrete ? 2e11 : 1e10;
+
+  caps.packs_to_nearest = properties.vendorID == kNvidia || driver == vk::DriverId::eMesaLlvmpipe;
+
+  caps.compiles_slowly = properties.deviceType == vk::PhysicalDeviceType::eCpu;
+
+  // Adreno reads textures through a cache that its buffer loads do not have.
+  caps.prefers_textures = properties.vendorID == kQualcomm;
+
+  // Cooperative matrices are offered, but slow or wrong: on Adreno; on Intel before Xe2, whose
+  // matrices are 8 wide; and in AMD's own drivers, which offer them before RDNA3 too.
+  const bool old_intel = properties.vendorID == kIntel && caps.matrix.n < 16;
+  const bool amd_driver = properties.vendorID == kAmd && driver != vk::DriverId::eMesaRadv;
+  if (properties.vendorID == kQualcomm || old_intel || amd_driver) {
+    caps.matrix = {};
+    caps.workgroup_matrix = false;
+  }
+}
+
+}  // namespace pumice::gpu

@@ -1,0 +1,238 @@
+// From Vulkan's features and limits to Capabilities, and back to what a device is created with.
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "base/platform.h"
+#include "vk/core.h"
+
+namespace pumice::gpu {
+namespace {
+
+using Features11 = vk::PhysicalDeviceVulkan11Features;
+using Features12 = vk::PhysicalDeviceVulkan12Features;
+using Features13 = vk::PhysicalDeviceVulkan13Features;
+using MatrixFeatures = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR;
+using Matrix2Features = vk::PhysicalDeviceCooperativeMatrix2FeaturesNV;
+
+constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
+
+int limited(std::uint32_t value) {
+  return static_cast<int>(std::min<std::uint32_t>(value, 1U << 30U));
+}
+
+class Surveyor {
+ public:
+  explicit Surveyor(const vk::raii::PhysicalDevice& physical) : physical_(physical) {
+    for (const auto& extension : physical.enumerateDeviceExtensionProperties())
+      extensions_.insert(extension.extensionName);
+  }
+
+  std::optional<Survey> run() {
+    Survey survey{.physical = physical_,
+                  .properties = physical_.getProperties(),
+                  .portability_subset = has(kPortabilitySubset)};
+    const auto families = physical_.getQueueFamilyProperties();
+    const auto compute = std::ranges::find_if(families, [](const auto& family) {
+      return static_cast<bool>(family.queueFlags & vk::QueueFlagBits::eCompute);
+    });
+    if (survey.properties.apiVersion < vk::ApiVersion11 || compute == families.end()) return {};
+    survey.queue_family = compute - families.begin();
+    survey.timestamp_bits = compute->timestampValidBits;
+    const auto memory = physical_.getMemoryProperties();
+    for (const vk::MemoryHeap& heap :
+         std::span(memory.memoryHeaps.data(), memory.memoryHeapCount)) {
+      if (heap.flags & vk::MemoryHeapFlagBits::eDeviceLocal)
+        survey.memory_bytes = std::max(survey.memory_bytes, heap.size);
+    }
+
+    read_limits(survey.properties.limits);
+    if (survey.properties.apiVersion >= vk::ApiVersion13) read_modern_features();
+    vk::PhysicalDeviceDriverProperties driver;
+    if (survey.properties.apiVersion >= vk::ApiVersion12 ||
+        has(vk::KHRDriverPropertiesExtensionName)) {
+      driver = properties<vk::PhysicalDeviceDriverProperties>();
+    }
+    survey.driver = fmt::format("{} {}", driver.driverName.data(), driver.driverInfo.data());
+    apply_quirks(survey.properties, driver.driverID, caps_);
+    count_multiprocessors();
+    survey.caps = masked(caps_, environment("PUMICE_CAPS"));
+    return survey;
+  }
+
+ private:
+  bool has(const char* extension) const { return extensions_.contains(extension); }
+
+  template <typename Properties>
+  Properties properties() const {
+    return physical_.getProperties2<vk::PhysicalDeviceProperties2, Properties>()
+        .template get<Properties>();
+  }
+
+  template <typename Features>
+  Features features() const {
+    return physical_.getFeatures2<vk::PhysicalDeviceFeatures2, Features>().template get<Features>();
+  }
+
+  void read_limits(const vk::PhysicalDeviceLimits& limits) {
+    caps_.storage_buffers = limited(limits.maxPerStageDescriptorStorageBuffers);
+    caps_.sampled_images = limited(limits.maxPerStageDescriptorSampledImages);
+    caps_.invocations =
+        limited(std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]));
+    caps_.shared_bytes = limited(limits.maxComputeSharedMemorySize);
+    caps_.workgroups_per_axis = limited(limits.maxComputeWorkGroupCount[0]);
+    caps_.binding_bytes = limits.maxStorageBufferRange;
+    caps_.allocation_bytes = static_cast<int64_t>(std::min<vk::DeviceSize>(
+        properties<vk::PhysicalDeviceMaintenance3Properties>().maxMemoryAllocationSize,
+        1ULL << 40U));
+    caps_.binding_alignment = static_cast<int64_t>(limits.minStorageBufferOffsetAlignment);
+    caps_.texture_extent_2d = limited(limits.maxImageDimension2D);
+    caps_.texture_extent_3d = limited(limits.maxImageDimension3D);
+    caps_.int64 = physical_.getFeatures().shaderInt64 != 0;
+    caps_.float64 = physical_.getFeatures().shaderFloat64 != 0;
+  }
+
+  // Older drivers get the kernels for Vulkan 1.1, which lose little but the matrix units.
+  void read_modern_features() {
+    const auto v11 = features<Features11>();
+    const auto v12 = features<Features12>();
+    const auto v13 = features<Features13>();
+    const auto limits = properties<vk::PhysicalDeviceVulkan13Properties>();
+    if (v13.maintenance4 == 0) return;
+    caps_.spirv_1_6 = true;
+    caps_.allocation_bytes = static_cast<int64_t>(
+        std::min<vk::DeviceSize>(caps_.allocation_bytes, limits.maxBufferSize));
+    caps_.float16 = v12.shaderFloat16 != 0 && v11.storageBuffer16BitAccess != 0;
+    caps_.narrow_stores = v11.storageBuffer16BitAccess != 0 && v12.storageBuffer8BitAccess != 0;
+    caps_.buffer_address = v12.bufferDeviceAddress != 0;
+    caps_.preserves_nan = properties<vk::PhysicalDeviceFloatControlsProperties>()
+                              .shaderSignedZeroInfNanPreserveFloat32 != 0;
+
+    const auto subgroup = properties<vk::PhysicalDeviceSubgroupProperties>();
+    const bool fixed = v13.subgroupSizeControl != 0 && v13.computeFullSubgroups != 0 &&
+                       (limits.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute) &&
+                       limits.maxComputeWorkgroupSubgroups * subgroup.subgroupSize >=
+                           std::min<std::uint32_t>(caps_.invocations, 256);
+    if (!fixed || !(subgroup.supportedOperations & vk::SubgroupFeatureFlagBits::eShuffle)) return;
+    caps_.subgroup = limited(subgroup.subgroupSize);
+    caps_.invocations = std::min(
+        caps_.invocations, limited(limits.maxComputeWorkgroupSubgroups * subgroup.subgroupSize));
+    if (caps_.float16 && v12.vulkanMemoryModel != 0 && has(vk::KHRCooperativeMatrixExtensionName))
+      read_matrices();
+  }
+
+  template <typename Shape>
+  static bool is_half_to_float(const Shape& shape, vk::ScopeKHR scope) {
+    using Type = vk::ComponentTypeKHR;
+    return shape.scope == scope && shape.AType == Type::eFloat16 && shape.BType == Type::eFloat16 &&
+           shape.CType == Type::eFloat32 && shape.ResultType == Type::eFloat32;
+  }
+
+  void read_matrices() {
+    if (features<MatrixFeatures>().cooperativeMatrix == 0) return;
+    for (const auto& shape : physical_.getCooperativeMatrixPropertiesKHR()) {
+      const MatrixShape found{limited(shape.MSize), limited(shape.NSize), limited(shape.KSize)};
+      const bool usable =
+          found.k % 8 == 0 && found.n % 4 == 0 && std::max({found.m, found.n, found.k}) <= 16;
+      const MatrixShape& best = caps_.matrix;
+      if (is_half_to_float(shape, vk::ScopeKHR::eSubgroup) && usable &&
+          found.m * found.n * found.k > best.m * best.n * best.k) {
+        caps_.matrix = found;
+      }
+    }
+    if (!caps_.has_matrix() || !has(vk::NVCooperativeMatrix2ExtensionName)) return;
+    const auto v2 = features<Matrix2Features>();
+    if (v2.cooperativeMatrixWorkgroupScope == 0 || v2.cooperativeMatrixFlexibleDimensions == 0 ||
+        v2.cooperativeMatrixTensorAddressing == 0 ||
+        v2.cooperativeMatrixPerElementOperations == 0 || v2.cooperativeMatrixReductions == 0 ||
+        v2.cooperativeMatrixConversions == 0) {
+      return;
+    }
+    // The tilings assume these granularities, or finer ones.
+    const auto shapes = physical_.getCooperativeMatrixFlexibleDimensionsPropertiesNV();
+    const auto offers = [&](std::uint32_t threads, std::uint32_t n) {
+      return std::ranges::any_of(shapes, [&](const auto& shape) {
+        return is_half_to_float(shape, vk::ScopeKHR::eWorkgroup) &&
+               shape.workgroupInvocations == threads && shape.MGranularity <= 32 &&
+               shape.NGranularity <= n && shape.KGranularity <= 16;
+      });
+    };
+    const auto limits = properties<vk::PhysicalDeviceCooperativeMatrix2PropertiesNV>();
+    caps_.workgroup_matrix = offers(128, 16) && offers(256, 32) &&
+                             limits.cooperativeMatrixFlexibleDimensionsMaxDimension >= 256;
+    caps_.workgroup_matrix_shared_bytes =
+        limited(limits.cooperativeMatrixWorkgroupScopeReservedSharedMemory);
+  }
+
+  void count_multiprocessors() {
+    if (has(vk::NVShaderSmBuiltinsExtensionName)) {
+      caps_.multiprocessors =
+          limited(properties<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV>().shaderSMCount);
+    } else if (has(vk::AMDShaderCoreProperties2ExtensionName)) {
+      caps_.multiprocessors =
+          limited(properties<vk::PhysicalDeviceShaderCoreProperties2AMD>().activeComputeUnitCount);
+    }
+  }
+
+  const vk::raii::PhysicalDevice& physical_;
+  std::set<std::string> extensions_;
+  Capabilities caps_;
+};
+
+vk::Bool32 flag(bool value) { return value ? vk::True : vk::False; }
+
+}  // namespace
+
+std::vector<Survey> survey_devices() {
+  const Instance& instance = Instance::get();
+  return vulkan_call("list the Vulkan devices (is a GPU driver installed?)", [&] {
+    std::vector<Survey> surveys;
+    for (const auto& physical : instance.handle.enumeratePhysicalDevices()) {
+      if (auto survey = Surveyor(physical).run()) surveys.push_back(*std::move(survey));
+    }
+    return surveys;
+  });
+}
+
+FeatureChain Survey::features() const {
+  FeatureChain chain;
+  auto& v10 = chain.get<vk::PhysicalDeviceFeatures2>().features;
+  v10.shaderInt64 = flag(caps.int64);
+  v10.shaderFloat64 = flag(caps.float64);
+  chain.get<Features11>().storageBuffer16BitAccess = flag(caps.float16 || caps.narrow_stores);
+  auto& v12 = chain.get<Features12>();
+  v12.storageBuffer8BitAccess = flag(caps.narrow_stores);
+  v12.shaderFloat16 = flag(caps.float16);
+  v12.bufferDeviceAddress = flag(caps.buffer_address);
+  v12.vulkanMemoryModel = flag(caps.has_matrix());
+  v12.vulkanMemoryModelDeviceScope =
+      flag(caps.has_matrix() && physical.getFeatures2<vk::PhysicalDeviceFeatures2, Features12>()
+                                        .get<Features12>()
+                                        .vulkanMemoryModelDeviceScope != 0);
+  auto& v13 = chain.get<Features13>();
+  v13.subgroupSizeControl = v13.computeFullSubgroups = flag(caps.subgroup != 0);
+  v13.maintenance4 = vk::True;
+  chain.get<MatrixFeatures>().cooperativeMatrix = vk::True;
+  auto& v2 = chain.get<Matrix2Features>();
+  v2.cooperativeMatrixWorkgroupScope = v2.cooperativeMatrixFlexibleDimensions = vk::True;
+  v2.cooperativeMatrixTensorAddressing = v2.cooperativeMatrixPerElementOperations = vk::True;
+  v2.cooperativeMatrixReductions = v2.cooperativeMatrixConversions = vk::True;
+  if (!caps.workgroup_matrix) chain.unlink<Matrix2Features>();
+  if (!caps.has_matrix()) chain.unlink<MatrixFeatures>();
+  if (!caps.spirv_1_6) {
+    chain.unlink<Features11>();
+    chain.unlink<Features12>();
+    chain.unlink<Features13>();
+  }
+  return chain;
+}
+
+std::vector<const char*> Survey::extensions() const {
+  std::vector<const char*> names;
+  if (portability_subset) names.push_back(kPortabilitySubset);
+  if (caps.has_matrix()) names.push_back(vk::KHRCooperativeMatrixExtensionName);
+  if (caps.workgroup_matrix) names.push_back(vk::NVCooperativeMatrix2ExtensionName);
+  return names;
+}
+
+}  // namespace pumice::gpu
