@@ -2,14 +2,14 @@
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from . import environment
-from .build import build
+from .build import CMAKE_OPTIONS, build
 from .environment import BUILD, PYTHON, ROOT, WORK
 
 Job = Callable[[list[str]], None]
@@ -74,11 +74,13 @@ def test(arguments: list[str]) -> None:
 def wheel(_: list[str]) -> None:
     """build a self-contained wheel in dist/"""
     _prepare()
-    raw = WORK / "wheel"
-    shutil.rmtree(raw, ignore_errors=True)
-    # The wheel is packed from the tree that was just built, so nothing is compiled twice.
-    _call(PYTHON, "-m", "scripts.pack_wheel", raw)
-    _call(PYTHON, "-m", "auditwheel", "repair", "--strip", "-w", ROOT / "dist", *raw.glob("*.whl"))
+    # The options are the same and the folder is as deep as BUILD, so ccache has the objects.
+    settings = [f"-Cbuild-dir={WORK / 'wheel'}"]
+    settings += [f"-Ccmake.args={option}" for option in CMAKE_OPTIONS]
+    with tempfile.TemporaryDirectory() as raw:
+        offline = ["--no-build-isolation", "--no-deps", "--no-index"]
+        _call(PYTHON, "-m", "pip", "wheel", "--quiet", *offline, *settings, "-w", raw, ROOT)
+        _call(PYTHON, "-m", "auditwheel", "repair", "-w", ROOT / "dist", *Path(raw).glob("*.whl"))
 
 
 def lint(arguments: list[str]) -> None:
