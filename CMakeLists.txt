@@ -92,4 +92,6 @@ if(PUMICE_TESTS)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(pumice_tests ${test_sources})
   target_link_libraries(pumice_tests PRIVATE pumice_core pumice_vulkan GTest::gtest_main)
+  # GoogleTest may need a newer C++ library than the compiler's. It finds its own when it runs.
+  target_link_options(pumice_tests PRIVATE LINKER:--allow-shlib-undefined)
 endif()

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "kernels/contraction.h"
+#include "kernels/hooks.h"
 #include "kernels/kernels.h"
 
 namespace pumice::kernels {
@@ -85,16 +86,8 @@ class Product {
     define_store();
     if (tiling_.kernel == Kernel::Portable) return;
 
-    for (const char* extension : {"GL_KHR_cooperative_matrix", "GL_KHR_memory_scope_semantics",
-                                  "GL_EXT_shader_explicit_arithmetic_types_float16"}) {
-      shader_.require_extension(extension);
-    }
-    if (tiling_.kernel == Kernel::Khr) {
-      shader_.define("MATRIX_M", shader_.caps().matrix.m);
-      shader_.define("MATRIX_N", shader_.caps().matrix.n);
-      shader_.define("MATRIX_K", shader_.caps().matrix.k);
-      return;
-    }
+    use_matrices(shader_);
+    if (tiling_.kernel == Kernel::Khr) return;
     shader_.require_extension("GL_NV_cooperative_matrix2");
     shader_.define("K", matrices_.k());
     if (staging.sums) return;
@@ -127,16 +120,10 @@ class Product {
       elements.push_back(guard(ir::less(k, matrices_.k()), matrices_.factor(side, batch, line, k),
                                ir::constant(0, DType::Float32)));
     }
-    const bool halves = !matvec && pack_ == 8;
-    std::vector<std::string> parts;
-    for (int i = 0; i < pack_; i += halves ? 2 : 1) {
-      parts.push_back(halves ? hook.packed_halves(elements[i], elements[i + 1])
-                             : hook.value(elements[i]));
-    }
-    const std::string list = fmt::to_string(fmt::join(parts, ", "));
-    hook.finish(matvec ? fmt::format("mat2x4({})", list)
-                       : (halves ? fmt::format("uvec4({})", list)
-                                 : fmt::format("floatBitsToUint(vec4({}))", list)));
+    if (!matvec) return hook.finish(pack_elements(hook, elements));
+    std::vector<std::string> values;
+    for (const Expr& element : elements) values.push_back(hook.value(element));
+    hook.finish(fmt::format("mat2x4({})", fmt::join(values, ", ")));
   }
 
   void define_plain(int side) {
@@ -161,22 +148,14 @@ class Product {
   void define_store() {
     Hook hook(shader_, "void store_c(int batch, int row, int quad, vec4 sums)");
     const Index& n = matrices_.lines(1);
-    const Index quads = ceil_div(n, 4);
     std::vector<std::string> outside;
     if (!matrices_.lines(0).multiple_of(tiling_.m)) outside.emplace_back("row >= M");
     if (!n.multiple_of(tiling_.n)) outside.emplace_back("quad * 4 >= N");
     if (!outside.empty()) hook.line(fmt::format("if ({}) return;", fmt::join(outside, " || ")));
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index row = hook.variable("row", matrices_.lines(0));
-    const Index quad = hook.variable("quad", quads);
-    std::vector<codegen::Lane> lanes;
-    for (int i = 0; i < 4; ++i) {
-      const ir::Coords at = matrices_.coords(batch, row, quad * 4 + i);
-      lanes.push_back({at, epilogue(at, hook.named(fmt::format("sums[{}]", i), DType::Float32)),
-                       i == 0 ? ir::boolean(true) : ir::less(quad * 4 + i, n)});
-    }
-    hook.store(lanes);
-    hook.finish();
+    store_quad(hook, matrices_.value(), n,
+               [&](const Index& column) { return matrices_.coords(batch, row, column); });
   }
 
   Shader& shader_;

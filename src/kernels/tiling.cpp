@@ -97,8 +97,10 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
                std::vector<Tiling>& found) {
   const bool portable = tiling.kernel == Kernel::Portable;
   const int64_t depth = ceil_div(problem.k, tiling.splits);
-  for (const int m : tile_sizes(16, portable ? 128 : 256, std::max<int64_t>(problem.m, 32))) {
-    for (const int n : tile_sizes(portable ? 8 : 16, portable ? 128 : 256, problem.n)) {
+  const int most = portable ? 128 : 256;
+  for (const int n : tile_sizes(portable ? 8 : 16, most, problem.n)) {
+    // However few rows there are, some tile must have work for all threads.
+    for (const int m : tile_sizes(16, most, std::max<int64_t>({problem.m, 32, 1024 / n}))) {
       const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
       if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
       for (const int k : tile_sizes(portable ? 8 : 16, portable ? 128 : 256, depth)) {

@@ -8,6 +8,7 @@ namespace pumice::ops {
 
 void define_activations(Registry& r);
 void define_arithmetic(Registry& r);
+void define_attention(Registry& r);
 void define_convolutions(Registry& r);
 void define_copies(Registry& r);
 void define_factories(Registry& r);

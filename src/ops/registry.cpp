@@ -131,6 +131,7 @@ const Registry& builtin_operators() {
     for (const auto define : {
              define_activations,
              define_arithmetic,
+             define_attention,
              define_convolutions,
              define_copies,
              define_factories,

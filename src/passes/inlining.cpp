@@ -112,7 +112,8 @@ bool pays(const Value& producer, ValueId id, const Value& user) {
     const auto elements = static_cast<double>(std::max<int64_t>(typical(producer.numel()), 1));
     repeats = std::max(repeats, guarded ? 1 : evaluations(user, load) / elements);
   }
-  if (user.primitive == Primitive::Contraction) return pays_in_product(producer, user, repeats);
+  if (user.primitive == Primitive::Contraction || user.primitive == Primitive::Attention)
+    return pays_in_product(producer, user, repeats);
   return repeats <= 1 || cost(producer.body) <= kTrivial;
 }
 

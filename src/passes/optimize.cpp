@@ -16,6 +16,8 @@ void optimize(ir::Graph& graph, const Settings& settings) {
   if (settings.fuse) {
     run("fuse_elementwise", fuse_elementwise);
     run("fuse_epilogues", fuse_epilogues);
+    run("recognise_attention", recognise_attention);
+    run("merge_products", merge_products);
     run("fuse_producers", fuse_producers);
   }
   run("pack_factors", pack_factors);

@@ -28,6 +28,12 @@ void fuse_elementwise(ir::Graph& graph);
 /// Moves elementwise work into the template or reduction that feeds it.
 void fuse_epilogues(ir::Graph& graph);
 
+/// Finds a product, a softmax and a product that together are attention.
+void recognise_attention(ir::Graph& graph);
+
+/// Joins the products of one input with several weights.
+void merge_products(ir::Graph& graph);
+
 /// Moves what is left into its one reader, where that repeats little work.
 void fuse_producers(ir::Graph& graph);
 

@@ -20,6 +20,11 @@ bool has_fixed_layout(const Value& value) {
 bool walk_contiguously(Value& source, const Expr& load, const Index& var) {
   for (int axis = source.rank() - 1; axis >= 0; --axis) {
     if (step_of(load->indices[axis], var) != 1) continue;
+    // Heads that a product reads as one long row come just outside.
+    std::ranges::stable_partition(source.layout.order, [&](int other) {
+      const Index& coord = load->indices[other];
+      return coord.is_constant() || !ir::bind(from_index(coord), var, 0).is(0);
+    });
     std::erase(source.layout.order, axis);
     source.layout.order.push_back(axis);
     return true;
@@ -74,7 +79,8 @@ void choose_layouts(Graph& graph) {
       if (!load || settled[(*load)->value]) continue;
       Value& source = graph[(*load)->value];
       if (source.constant) settled[(*load)->value] = true;
-      if (source.constant || !source.is_map() || has_fixed_layout(source)) continue;
+      const bool flexible = source.is_map() || source.primitive == Primitive::Attention;
+      if (source.constant || !flexible || has_fixed_layout(source)) continue;
       settled[(*load)->value] = walk_contiguously(source, *load, product.inner[0]);
     }
   }

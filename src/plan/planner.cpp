@@ -3,6 +3,7 @@
 #include <limits>
 #include <map>
 
+#include "kernels/attention.h"
 #include "kernels/contraction.h"
 #include "kernels/kernels.h"
 #include "plan/arena.h"
@@ -163,6 +164,8 @@ class Planner {
     switch (graph_[id].primitive) {
       case Primitive::Contraction:
         return kernels::product(std::move(shader), tilings_.at(id));
+      case Primitive::Attention:
+        return kernels::attention(std::move(shader), settings_.half_products && !setup_);
       case Primitive::Scan:
         return kernels::scan(std::move(shader));
       case Primitive::Scatter:

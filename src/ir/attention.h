@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.h"
+
+namespace pumice::ir {
+
+/// The operands of Primitive::Attention, by position.
+struct AttentionOperand {
+  enum : std::uint8_t {
+    Query,
+    Key,
+    Value,
+    Score,
+    EmptyRow,  ///< the result where every score is minus infinity
+    KeyLimit,  ///< every key from this one on is known to be masked
+  };
+};
+
+inline constexpr int64_t kMaxHeadSize = 256;
+
+/// Completes a value that has its sizes, dtype, operands and inner variables. Returns nothing
+/// if the attention kernel cannot compute it.
+std::optional<Value> as_attention(Value value);
+
+}  // namespace pumice::ir

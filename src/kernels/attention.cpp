@@ -1,0 +1,197 @@
+// The tiles and hooks of attention.glsl.
+#include "kernels/attention.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/attention.h"
+#include "kernels/hooks.h"
+
+namespace pumice::kernels {
+
+using codegen::Hook;
+using ir::Expr;
+using ir::Index;
+using Operand = ir::AttentionOperand;
+
+namespace {
+
+struct Tile {
+  int rows;
+  int keys;
+  int team;
+
+  int threads() const { return rows * team; }
+};
+
+class Attention {
+ public:
+  Attention(codegen::Shader& shader, bool half_allowed)
+      : shader_(shader),
+        caps_(shader.caps()),
+        value_(shader.value()),
+        column_(value_.columns[0]),
+        keys_(value_.inner[0].as_atom()->a),
+        depth_(value_.inner[1].as_atom()->a.value()),
+        width_(value_.sizes[column_].value()),
+        matrices_(caps_.has_matrix() && caps_.matrix.n % 8 == 0 &&
+                  (half_allowed || value_.dtype == DType::Float16)) {
+    for (const int axis : value_.layout.order) {
+      if (axis != column_)
+        (std::ranges::count(value_.rows, axis) != 0 ? row_axes_ : batch_axes_).push_back(axis);
+    }
+    rows_ = ir::product(ir::pick(value_.sizes, row_axes_));
+    batch_ = ir::product(ir::pick(value_.sizes, batch_axes_));
+    std::optional<Tile> tile = choose_tile();
+    if (!tile && std::exchange(matrices_, false)) tile = choose_tile();
+    if (!tile) unsupported("heads of {} do not fit this device's shared memory", depth_);
+    tile_ = *tile;
+  }
+
+  codegen::Dispatch generate() {
+    shader_.use_subgroups(tile_.threads());
+    define_sizes();
+    define_load("query", Operand::Query);
+    define_load("key", Operand::Key);
+    define_load("value", Operand::Value);
+    define_score();
+    Hook limit(shader_, "int key_limit(int batch, int row)");
+    limit.finish(limit.value(ir::at(value_.operands[Operand::KeyLimit], coords_in(limit, "row"))));
+    Hook empty(shader_, "float empty_row()");
+    empty.finish(empty.value(value_.operands[Operand::EmptyRow]));
+    Hook store(shader_, "void store(int batch, int row, int quad, vec4 sums)");
+    ir::Coords at = coords_in(store, "row");
+    store_quad(store, value_, width_, [&](const Index& column) {
+      at[column_] = column;
+      return at;
+    });
+
+    const codegen::Target& target = shader_.target();
+    const double flops = 2.0 * static_cast<double>(target.bound(batch_ * rows_)) *
+                         static_cast<double>(target.bound(keys_) * (depth_ + width_));
+    const std::string label =
+        fmt::format("attention {} of {}x{}x{}, {} {}x{} t{}", batch_, rows_, keys_, depth_,
+                    matrices_ ? "khr" : "portable", tile_.rows, tile_.keys, tile_.threads());
+    codegen::Dispatch dispatch = std::move(shader_).finish("attention", tile_.threads(),
+                                                           batch_ * ceil_div(rows_, tile_.rows));
+    dispatch.label = label;
+    dispatch.flops = flops;
+    return dispatch;
+  }
+
+ private:
+  int pack() const { return matrices_ ? 8 : 4; }
+  int64_t padded(int64_t size) const { return round_up(size, matrices_ ? 16 : 4); }
+
+  /// The arrays of attention.glsl, in bytes.
+  int64_t shared_bytes(const Tile& tile) const {
+    const int64_t pitch = padded(std::max(depth_, width_)) / pack() + 1;
+    const int64_t sums = matrices_ ? std::max<int64_t>(tile.keys, padded(width_)) / 4 + 1 : 0;
+    return 16 * ((tile.rows + tile.keys) * pitch + tile.rows * (tile.keys / pack() + 1 + sums)) +
+           8LL * tile.threads();
+  }
+
+  std::optional<Tile> choose_tile() const {
+    const codegen::Target& target = shader_.target();
+    // From the most reuse to the least. Tall tiles must still fill the GPU, and wide ones have
+    // keys.
+    const std::vector<Tile> tiles = {{64, 64, 4}, {32, 64, 8}, {16, 128, 16}, {16, 64, 8},
+                                     {16, 32, 4}, {16, 16, 2}, {4, 8, 1}};
+    const auto suits = [&](const Tile& tile) {
+      const bool fills = tile.rows <= 16 ||
+                         target.bound(batch_ * ceil_div(rows_, tile.rows)) >= caps_.multiprocessors;
+      const bool used =
+          tile.keys <= 32 || (tile.keys < 2 * target.bound(keys_) && !caps_.compiles_slowly);
+      const bool whole = !matrices_ || (tile.rows >= 16 && tile.threads() % caps_.subgroup == 0);
+      return fills && used && whole && tile.threads() <= caps_.invocations &&
+             shared_bytes(tile) <= caps_.shared_bytes;
+    };
+    const auto found = std::ranges::find_if(tiles, suits);
+    return found == tiles.end() ? std::nullopt : std::optional(*found);
+  }
+
+  void define_sizes() {
+    shader_.define("ROWS", rows_);
+    shader_.define("KEYS", keys_);
+    shader_.define("DEPTH", padded(depth_));
+    shader_.define("WIDTH", padded(width_));
+    shader_.define("RESULT_QUADS", ceil_div(width_, 4));
+    shader_.define("TILE_M", tile_.rows);
+    shader_.define("TILE_N", tile_.keys);
+    shader_.define("TEAM", tile_.team);
+    shader_.define("TEAM_STRIDE", 1);
+    shader_.define("MATRICES", matrices_ ? 1 : 0);
+    shader_.define("UNROLL", caps_.compiles_slowly ? "" : "[[unroll]]");
+    // Without matrices, neighbouring threads read keys eight apart, which would share a bank.
+    shader_.define("KEY_LINE(key)",
+                   matrices_ ? "(key)" : "(umod(key, 8) * (TILE_N / 8) + udiv(key, 8))");
+    if (matrices_) use_matrices(shader_);
+  }
+
+  ir::Coords coords_in(Hook& hook, const char* row) const {
+    ir::Coords at(value_.rank());
+    ir::spread(hook.variable("batch", batch_), value_.sizes, batch_axes_, at);
+    if (row != nullptr) ir::spread(hook.variable(row, rows_), value_.sizes, row_axes_, at);
+    return at;
+  }
+
+  Index padded_keys() const { return ceil_div(keys_, tile_.keys) * tile_.keys; }
+
+  void define_load(std::string_view name, int operand) {
+    Hook hook(shader_, fmt::format("uvec4 load_{}(int batch, int line, int pack)", name));
+    ir::Coords at = coords_in(hook, operand == Operand::Query ? "line" : nullptr);
+    const Index key = hook.variable("line", padded_keys());
+    const int64_t size = operand == Operand::Value ? width_ : depth_;
+    const Index first = hook.variable("pack", padded(size) / pack()) * pack();
+    std::vector<Expr> elements;
+    for (int i = 0; i < pack(); ++i) {
+      at[column_] = first + i;
+      const Expr element =
+          ir::bind(ir::bind(ir::at(value_.operands[operand], at), value_.inner[0], key),
+                   value_.inner[1], first + i);
+      const Expr present = ir::less(first + i, size) &
+                           (operand == Operand::Query ? ir::boolean(true) : ir::less(key, keys_));
+      elements.push_back(guard(present, element, ir::constant(0, DType::Float32)));
+    }
+    hook.finish(pack_elements(hook, elements));
+  }
+
+  void define_score() {
+    Hook hook(shader_, "vec4 score(int batch, int row, int quad, vec4 products)");
+    const Expr score = ir::at(value_.operands[Operand::Score], coords_in(hook, "row"));
+    const Index quad = hook.variable("quad", padded_keys() / 4);
+    std::vector<std::string> scores;
+    for (int i = 0; i < 4; ++i) {
+      const Expr one = ir::replace(score, ir::result(DType::Float32),
+                                   hook.named(fmt::format("products[{}]", i), DType::Float32));
+      scores.push_back(hook.value(guard(ir::less(quad * 4 + i, keys_),
+                                        ir::bind(one, value_.inner[0], quad * 4 + i),
+                                        ir::lowest(DType::Float32))));
+    }
+    hook.finish(fmt::format("vec4({})", fmt::join(scores, ", ")));
+  }
+
+  codegen::Shader& shader_;
+  const Capabilities& caps_;
+  const ir::Value& value_;
+  int column_;
+  Index keys_;
+  int64_t depth_;
+  int64_t width_;
+  bool matrices_;
+  std::vector<int> row_axes_;
+  std::vector<int> batch_axes_;
+  Index rows_;
+  Index batch_;
+  Tile tile_{};
+};
+
+}  // namespace
+
+codegen::Dispatch attention(codegen::Shader shader, bool half_allowed) {
+  return Attention(shader, half_allowed).generate();
+}
+
+}  // namespace pumice::kernels

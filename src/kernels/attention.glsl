@@ -1,0 +1,185 @@
+// Flash attention. A workgroup takes TILE_M queries through the keys, TILE_N at a time, and keeps
+// for each query the highest score so far, the sum of weights and the weighted sum of values.
+// A team of threads owns each query. With MATRICES, both products run on matrix units in fp16.
+//
+//   uvec4 load_query(int batch, int row, int pack)     16-byte packs, zero beyond the head size
+//   uvec4 load_key(int batch, int key, int pack)
+//   uvec4 load_value(int batch, int key, int pack)     zero beyond the last key too
+//   vec4 score(int batch, int row, int quad, vec4 products)   scaled and masked, for four keys
+//   int key_limit(int batch, int row)                  all keys from here on are masked
+//   void store(int batch, int row, int quad, vec4 results)
+
+#include "team.glsl"
+
+#pragma hooks
+
+#define PACK_SIZE (MATRICES == 1 ? 8 : 4)
+#define DEPTH_PACKS (DEPTH / PACK_SIZE)
+#define WIDTH_PACKS (WIDTH / PACK_SIZE)
+#define PITCH (max(DEPTH_PACKS, WIDTH_PACKS) + 1)
+#define WEIGHTS_PITCH (TILE_N / PACK_SIZE + 1)
+#define SUMS_PITCH (max(TILE_N, WIDTH) / 4 + 1)
+// A thread's keys come in runs of eight, and its share of the result in fours.
+#define RUNS (TILE_N / 8 / TEAM)
+#define QUADS ceil_div(WIDTH / 4, TEAM)
+#define MINUS_INFINITY uintBitsToFloat(0xff800000u)
+
+shared uvec4 queries[TILE_M * PITCH];
+shared uvec4 lines[TILE_N * PITCH];  // the keys, and then the values
+shared uvec4 weights[TILE_M * WEIGHTS_PITCH];
+
+float plus(float a, float b) { return a + b; }
+DEFINE_TEAM_FOLD(team_sum, partial_sums, float, plus, SHUFFLE, SUBGROUP)
+DEFINE_TEAM_FOLD(team_max, partial_maxima, float, max, SHUFFLE, SUBGROUP)
+
+#define LOADS(height, packs) ceil_div(height * packs, THREADS)
+#define FOR_LOADS(height, packs)                                                                   \
+  [[unroll]] for (int i = 0; i < LOADS(height, packs); ++i)                                        \
+    if (height * packs % THREADS == 0 || THREAD + i * THREADS < height * packs)
+#define LINE(packs) udiv(THREAD + i * THREADS, packs)
+#define PACK(packs) umod(THREAD + i * THREADS, packs)
+
+#if MATRICES
+
+#define MatrixA coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
+#define MatrixB coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
+#define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+#define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
+
+shared uvec4 sums[TILE_M * SUMS_PITCH];
+
+// The subgroups share out the matrices of a TILE_M x columns result, which goes to `sums`.
+#define MULTIPLY(columns, depth, left, left_pitch, right_start, right_layout)                     \
+  [[unroll]] for (int i = 0; i < ceil_div(TILE_M / MATRIX_M * (columns / MATRIX_N), THREADS / SUBGROUP); ++i) { \
+    int part = int(gl_SubgroupID) + i * (THREADS / SUBGROUP);                                     \
+    int top = udiv(part, columns / MATRIX_N) * MATRIX_M;                                          \
+    int column = umod(part, columns / MATRIX_N) * MATRIX_N;                                       \
+    if (top >= TILE_M) break;                                                                     \
+    Sums sum = Sums(0.0);                                                                         \
+    UNROLL for (int k = 0; k < depth; k += MATRIX_K) {                                            \
+      MatrixA a;                                                                                  \
+      MatrixB b;                                                                                  \
+      coopMatLoad(a, left, top * left_pitch + k / 8, left_pitch, ROW_MAJOR);                      \
+      coopMatLoad(b, lines, right_start, PITCH, right_layout);                                    \
+      sum = coopMatMulAdd(a, b, sum);                                                             \
+    }                                                                                             \
+    coopMatStore(sum, sums, top * SUMS_PITCH + udiv(column, 4), SUMS_PITCH, ROW_MAJOR);           \
+  }                                                                                               \
+  barrier();
+
+void multiply_keys(out vec4 products[2 * RUNS]) {
+  MULTIPLY(TILE_N, DEPTH, queries, PITCH, column * PITCH + k / 8, gl_CooperativeMatrixLayoutColumnMajor)
+  [[unroll]] for (int i = 0; i < 2 * RUNS; ++i) {
+    products[i] = uintBitsToFloat(sums[TEAM_INDEX * SUMS_PITCH + (MEMBER + i / 2 * TEAM) * 2 + i % 2]);
+  }
+}
+
+void put_weights(int run, vec4 low, vec4 high) {
+  weights[TEAM_INDEX * WEIGHTS_PITCH + run] = uvec4(pack_halves(low.x, low.y), pack_halves(low.z, low.w),
+                                                    pack_halves(high.x, high.y), pack_halves(high.z, high.w));
+}
+
+void add_values(inout vec4 results[QUADS]) {
+  MULTIPLY(WIDTH, TILE_N, weights, WEIGHTS_PITCH, k * PITCH + udiv(column, 8), ROW_MAJOR)
+  [[unroll]] for (int i = 0; i < QUADS; ++i) {
+    results[i] += uintBitsToFloat(sums[TEAM_INDEX * SUMS_PITCH + min(MEMBER + i * TEAM, WIDTH / 4 - 1)]);
+  }
+}
+
+#else
+
+void multiply_keys(out vec4 products[2 * RUNS]) {
+  [[unroll]] for (int i = 0; i < 2 * RUNS; ++i) products[i] = vec4(0);
+  for (int pack = 0; pack < DEPTH_PACKS; ++pack) {
+    vec4 query = uintBitsToFloat(queries[TEAM_INDEX * PITCH + pack]);
+    [[unroll]] for (int i = 0; i < 8 * RUNS; ++i) {
+      int key = (MEMBER + i / 8 * TEAM) * 8 + i % 8;
+      products[i / 4][i % 4] += dot(query, uintBitsToFloat(lines[KEY_LINE(key) * PITCH + pack]));
+    }
+  }
+  barrier();
+}
+
+void put_weights(int run, vec4 low, vec4 high) {
+  weights[TEAM_INDEX * WEIGHTS_PITCH + run * 2] = floatBitsToUint(low);
+  weights[TEAM_INDEX * WEIGHTS_PITCH + run * 2 + 1] = floatBitsToUint(high);
+}
+
+void add_values(inout vec4 results[QUADS]) {
+  for (int pack = 0; pack < TILE_N / 4; ++pack) {
+    vec4 weight = uintBitsToFloat(weights[TEAM_INDEX * WEIGHTS_PITCH + pack]);
+    [[unroll]] for (int i = 0; i < QUADS; ++i) {
+      int quad = min(MEMBER + i * TEAM, WIDTH / 4 - 1);
+      [[unroll]] for (int j = 0; j < 4; ++j) results[i] += weight[j] * uintBitsToFloat(lines[(pack * 4 + j) * PITCH + quad]);
+    }
+  }
+  barrier();
+}
+
+#endif
+
+void main() {
+  if (SPARE_GROUP) return;
+  int tiles = ceil_div(ROWS, TILE_M);
+  int batch = udiv(GROUP, tiles);
+  int first_row = umod(GROUP, tiles) * TILE_M;
+  int row = min(first_row + TEAM_INDEX, ROWS - 1);
+  int end = 0;
+  for (int i = 0; i < TILE_M; ++i) end = max(end, min(key_limit(batch, min(first_row + i, ROWS - 1)), KEYS));
+
+  // Keys and values wait in registers while those before them are used.
+  uvec4 keys[LOADS(TILE_N, DEPTH_PACKS)];
+  uvec4 values[LOADS(TILE_N, WIDTH_PACKS)];
+#define FETCH_KEYS(first) FOR_LOADS(TILE_N, DEPTH_PACKS) keys[i] = load_key(batch, first + LINE(DEPTH_PACKS), PACK(DEPTH_PACKS))
+#define FETCH_VALUES(first) FOR_LOADS(TILE_N, WIDTH_PACKS) values[i] = load_value(batch, first + LINE(WIDTH_PACKS), PACK(WIDTH_PACKS))
+  FETCH_KEYS(0);
+  FETCH_VALUES(0);
+  FOR_LOADS(TILE_M, DEPTH_PACKS) {
+    queries[LINE(DEPTH_PACKS) * PITCH + PACK(DEPTH_PACKS)] = load_query(batch, min(first_row + LINE(DEPTH_PACKS), ROWS - 1), PACK(DEPTH_PACKS));
+  }
+
+  float highest = MINUS_INFINITY;
+  float total = 0.0;  // of this thread's keys
+  vec4 results[QUADS];
+  [[unroll]] for (int i = 0; i < QUADS; ++i) results[i] = vec4(0);
+
+  for (int first = 0; first < end; first += TILE_N) {
+    bool more = first + TILE_N < end;
+    FOR_LOADS(TILE_N, DEPTH_PACKS) lines[KEY_LINE(LINE(DEPTH_PACKS)) * PITCH + PACK(DEPTH_PACKS)] = keys[i];
+    barrier();
+    if (more) FETCH_KEYS(first + TILE_N);
+    vec4 scores[2 * RUNS];
+    multiply_keys(scores);
+    FOR_LOADS(TILE_N, WIDTH_PACKS) lines[LINE(WIDTH_PACKS) * PITCH + PACK(WIDTH_PACKS)] = values[i];
+    if (more) FETCH_VALUES(first + TILE_N);
+
+    float top = highest;
+    [[unroll]] for (int i = 0; i < 2 * RUNS; ++i) {
+      scores[i] = score(batch, row, udiv(first, 4) + (MEMBER + i / 2 * TEAM) * 2 + i % 2, scores[i]);
+      top = max(max(top, max(scores[i].x, scores[i].y)), max(scores[i].z, scores[i].w));
+    }
+    top = team_max(top);
+    // While all is masked the scores are measured from zero, since infinity less itself is NaN.
+    float origin = top == MINUS_INFINITY ? 0.0 : top;
+    float fade = exp(highest - origin);
+    highest = top;
+    total *= fade;
+    [[unroll]] for (int i = 0; i < QUADS; ++i) results[i] *= fade;
+    [[unroll]] for (int i = 0; i < RUNS; ++i) {
+      vec4 low = exp(scores[2 * i] - origin);
+      vec4 high = exp(scores[2 * i + 1] - origin);
+      total += dot(low + high, vec4(1));
+      put_weights(MEMBER + i * TEAM, low, high);
+    }
+    barrier();
+    add_values(results);
+  }
+
+  total = team_sum(total);
+  [[unroll]] for (int i = 0; i < QUADS; ++i) {
+    int quad = MEMBER + i * TEAM;
+    if (first_row + TEAM_INDEX < ROWS && quad < RESULT_QUADS) {
+      store(batch, row, quad, total == 0.0 ? vec4(empty_row()) : results[i] / total);
+    }
+  }
+}

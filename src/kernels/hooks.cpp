@@ -1,0 +1,40 @@
+#include "kernels/hooks.h"
+
+#include <fmt/ranges.h>
+
+namespace pumice::kernels {
+
+void use_matrices(codegen::Shader& shader) {
+  shader.require_extension("GL_KHR_cooperative_matrix");
+  shader.require_extension("GL_KHR_memory_scope_semantics");
+  shader.require_extension("GL_EXT_shader_explicit_arithmetic_types_float16");
+  shader.define("MATRIX_M", shader.caps().matrix.m);
+  shader.define("MATRIX_N", shader.caps().matrix.n);
+  shader.define("MATRIX_K", shader.caps().matrix.k);
+}
+
+std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements) {
+  const bool halves = elements.size() == 8;
+  std::vector<std::string> words;
+  for (std::size_t i = 0; i < 4; ++i) {
+    words.push_back(halves ? hook.packed_halves(elements[2 * i], elements[2 * i + 1])
+                           : fmt::format("floatBitsToUint({})", hook.value(elements[i])));
+  }
+  return fmt::format("uvec4({})", fmt::join(words, ", "));
+}
+
+void store_quad(codegen::Hook& hook, const ir::Value& value, const ir::Index& columns,
+                const std::function<ir::Coords(const ir::Index& column)>& coords_of) {
+  const ir::Index first = hook.variable("quad", ceil_div(columns, 4)) * 4;
+  std::vector<codegen::Lane> lanes;
+  for (int i = 0; i < 4; ++i) {
+    const ir::Coords at = coords_of(first + i);
+    const ir::Expr sum = hook.named(fmt::format("sums[{}]", i), DType::Float32);
+    lanes.push_back({at, ir::at(ir::replace(value.body, ir::result(DType::Float32), sum), at),
+                     i == 0 ? ir::boolean(true) : ir::less(first + i, columns)});
+  }
+  hook.store(lanes);
+  hook.finish();
+}
+
+}  // namespace pumice::kernels

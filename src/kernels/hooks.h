@@ -1,0 +1,23 @@
+// What the hooks of products and attention have in common.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "codegen/hook.h"
+
+namespace pumice::kernels {
+
+/// Enables cooperative matrices and defines MATRIX_M, MATRIX_N and MATRIX_K.
+void use_matrices(codegen::Shader& shader);
+
+/// A uvec4 with four floats, or with eight rounded to float16.
+std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements);
+
+/// Ends a hook with the arguments `int quad` and `vec4 sums`: stores the epilogue of `value` for
+/// four neighbouring columns, of which the first is known to be below `columns`.
+void store_quad(codegen::Hook& hook, const ir::Value& value, const ir::Index& columns,
+                const std::function<ir::Coords(const ir::Index& column)>& coords_of);
+
+}  // namespace pumice::kernels
