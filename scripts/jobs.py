@@ -77,9 +77,10 @@ def wheel(_: list[str]) -> None:
     # The options are the same and the folder is as deep as BUILD, so ccache has the objects.
     settings = [f"-Cbuild-dir={WORK / 'wheel'}"]
     settings += [f"-Ccmake.args={option}" for option in CMAKE_OPTIONS]
+    compiler = os.environ.get("CXX", "c++")  # CMake's choice; scikit-build-core's is Python's
     with tempfile.TemporaryDirectory() as raw:
-        offline = ["--no-build-isolation", "--no-deps", "--no-index"]
-        _call(PYTHON, "-m", "pip", "wheel", "--quiet", *offline, *settings, "-w", raw, ROOT)
+        settings += ["--no-build-isolation", "--no-deps", "--no-index"]
+        _call(PYTHON, "-m", "pip", "wheel", "--quiet", *settings, "-w", raw, ROOT, CXX=compiler)
         _call(PYTHON, "-m", "auditwheel", "repair", "-w", ROOT / "dist", *Path(raw).glob("*.whl"))
 
 

@@ -1,0 +1,1 @@
+"""Times Pumice beside its peers: `python -m bench --help`."""
