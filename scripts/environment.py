@@ -2,9 +2,12 @@
 
 import contextlib
 import fcntl
+import importlib.util
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,9 +31,25 @@ def locked() -> Iterator[None]:
         yield
 
 
-def _pip_install(python: Path | str, *arguments: str | Path) -> None:
-    command = [python, "-m", "pip", "install", "--quiet", "--root-user-action=ignore", *arguments]
-    subprocess.run(command, check=True, stdout=sys.stderr)
+def _pip_install(pip: list[str | Path], *arguments: str | Path) -> None:
+    quiet = {"PIP_ROOT_USER_ACTION": "ignore", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+    command = [*pip, "install", "--quiet", *arguments]
+    subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | quiet)
+
+
+def _find_pip(scratch: Path) -> list[str | Path]:
+    """A command that runs pip. Debian's Python comes with neither pip nor ensurepip."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip"]
+    if importlib.util.find_spec("ensurepip"):
+        subprocess.run([sys.executable, "-m", "venv", scratch], check=True)
+        return [scratch / "bin" / "python", "-m", "pip"]
+    # Unpacking the package needs no root, and pip runs straight from its wheel.
+    download = ["apt-get", "download", "python3-pip-whl"]
+    if not shutil.which("apt-get") or subprocess.call(download, cwd=scratch, stdout=sys.stderr):
+        sys.exit("dev: pip is needed (on Debian: apt update && apt install python3-pip)")
+    subprocess.run(["dpkg", "--extract", next(scratch.glob("*.deb")), scratch], check=True)
+    return [sys.executable, next(scratch.rglob("pip-*.whl")) / "pip"]
 
 
 def set_up() -> None:
@@ -40,13 +59,17 @@ def set_up() -> None:
         return
     print("dev: installing dependencies into .dev/env (0.7 GB to download)", file=sys.stderr)
     # py-rattler is a conda client that pip can install.
-    boot = WORK / "boot"
-    if subprocess.run([sys.executable, "-m", "venv", boot], check=False).returncode != 0:
-        sys.exit("dev: Python's venv module is needed (on Debian: apt install python3-venv)")
-    _pip_install(boot / "bin" / "python", "py-rattler")
-    installer = ROOT / "scripts" / "conda_install.py"
-    subprocess.run([boot / "bin" / "python", installer, CONDA_PACKAGES, PREFIX], check=True)
-    _pip_install(PYTHON, "--no-deps", "-r", PIP_PACKAGES)
+    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+        boot = Path(scratch, "boot")
+        _pip_install(_find_pip(Path(scratch)), "--target", boot, "py-rattler")
+        command: list[str | Path] = [
+            sys.executable,
+            ROOT / "scripts" / "conda_install.py",
+            CONDA_PACKAGES,
+            PREFIX,
+        ]
+        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(boot)})
+    _pip_install([PYTHON, "-m", "pip"], "--no-deps", "-r", PIP_PACKAGES)
     stamp.write_text(wanted)
 
 
