@@ -22,7 +22,7 @@ Expr identity_of(const ir::Function& function, DType dtype) {
 
 Tensor::Tensor(Builder& builder, ir::ValueId value)
     : builder_(&builder),
-      storage_(std::make_shared<ir::ValueId>(value)),
+      storage_(std::make_shared<Storage>(Storage{value})),
       dtype_(builder.graph()[value].dtype),
       sizes_(builder.graph()[value].sizes),
       source_(ir::axes_of(sizes_)) {}
@@ -37,7 +37,7 @@ const Index& Tensor::size(int64_t axis) const {
 
 Expr Tensor::at(const Coords& coords) const {
   if (count(coords) != rank()) fail("expected a tensor of rank {}, not {}", coords.size(), rank());
-  return number_ ? number_ : ir::load(*storage_, dtype_, ir::at(source_, coords));
+  return number_ ? number_ : ir::load(storage_value(), dtype_, ir::at(source_, coords));
 }
 
 Expr Tensor::broadcast_at(const Coords& coords) const {
@@ -59,21 +59,36 @@ Tensor Tensor::view(Shape sizes, const std::function<Coords(const Coords&)>& sou
   return alias;
 }
 
+void Tensor::declare(Strided strided) {
+  strided_ = std::move(strided);
+  if (!storage_ || storage_->base) return;
+  Tensor base = *this;
+  base.storage_.reset();
+  storage_->base = std::make_shared<const Tensor>(std::move(base));
+}
+
+Tensor Tensor::base() const {
+  if (!storage_ || !storage_->base) return *this;
+  Tensor base = *storage_->base;
+  base.storage_ = storage_;
+  return base;
+}
+
 void Tensor::assign(const Tensor& values) const {
   if (number_) fail("a number cannot be written to");
   const Tensor fitted = expand(values, sizes_);
-  const Shape whole = builder_->graph()[*storage_].sizes;
+  const Shape whole = builder_->graph()[storage_value()].sizes;
   const auto element = [&](const Coords& coords) { return ir::cast(fitted.at(coords), dtype_); };
   Tensor written;
   if (const auto inverse = ir::invert(source_, sizes_, whole)) {
     written = builder_->map(
         whole, dtype_, [&](const Coords& coords) { return element(ir::at(*inverse, coords)); });
   } else {
-    written = builder_->scatter(Tensor(*builder_, *storage_), sizes_, [&](const Coords& coords) {
-      return Write{ir::at(source_, coords), element(coords)};
-    });
+    written = builder_->scatter(
+        Tensor(*builder_, storage_value()), sizes_,
+        [&](const Coords& coords) { return Write{ir::at(source_, coords), element(coords)}; });
   }
-  *storage_ = written.storage_value();
+  storage_->value = written.storage_value();
 }
 
 Tensor Builder::add(Value value) {

@@ -52,7 +52,7 @@ class Tensor {
 
   bool aliases(const Tensor& other) const { return storage_ && storage_ == other.storage_; }
   /// The value that the whole storage holds now.
-  ir::ValueId storage_value() const { return *storage_; }
+  ir::ValueId storage_value() const { return storage_->value; }
 
   /// PyTorch's strides and storage offset, if the front end gave them.
   struct Strided {
@@ -60,11 +60,18 @@ class Tensor {
     Index offset;
   };
   const std::optional<Strided>& strided() const { return strided_; }
-  void declare(Strided strided) { strided_ = std::move(strided); }
+  void declare(Strided strided);
+  /// The view of this storage that was declared first, which is the one PyTorch allocated it for.
+  Tensor base() const;
 
  private:
+  struct Storage {
+    ir::ValueId value;
+    std::shared_ptr<const Tensor> base = {};  ///< without its storage, which would be a cycle
+  };
+
   Builder* builder_ = nullptr;
-  std::shared_ptr<ir::ValueId> storage_;
+  std::shared_ptr<Storage> storage_;
   Expr number_;
   DType dtype_ = DType::Float32;
   Shape sizes_;

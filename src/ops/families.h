@@ -11,13 +11,21 @@ void define_arithmetic(Registry& r);
 void define_attention(Registry& r);
 void define_convolutions(Registry& r);
 void define_copies(Registry& r);
+void define_einsum(Registry& r);
+void define_embeddings(Registry& r);
 void define_factories(Registry& r);
 void define_indexing(Registry& r);
+void define_norm_gradients(Registry& r);
 void define_normalizations(Registry& r);
+void define_padding(Registry& r);
 void define_pooling(Registry& r);
 void define_products(Registry& r);
+void define_rearrangements(Registry& r);
 void define_reductions(Registry& r);
+void define_scatters(Registry& r);
 void define_sizes(Registry& r);
+void define_slices(Registry& r);
+void define_strides(Registry& r);
 void define_views(Registry& r);
 
 }  // namespace pumice::ops

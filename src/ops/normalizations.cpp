@@ -1,34 +1,55 @@
-// Norms and softmax. Each is one Map with folds in its body, and so one dispatch.
+// Norms and softmax. Each is one Map with folds in its body, and so one dispatch. The statistics
+// that some forms also return are Maps of their own, which go away unless something reads them.
+#include <limits>
+
 #include "ops/families.h"
+#include "ops/norm.h"
+#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
 
 struct Moments {
   Expr mean;
-  Expr inverse_deviation;
+  Expr variance;
 
   // Two passes: the mean of squares less the squared mean cancels badly.
-  Moments(const Fiber& fiber, double epsilon) : mean(fiber.mean()) {
-    const Expr variance = fiber.mean([&](const Expr& x) { return (x - mean) * (x - mean); });
-    inverse_deviation = ir::call(fn::rsqrt, {variance + epsilon});
+  explicit Moments(const Fiber& fiber) : mean(fiber.mean()) {
+    variance = fiber.mean([&](const Expr& x) { return (x - mean) * (x - mean); });
   }
 
-  Expr normalize(const Expr& x) const { return (x - mean) * inverse_deviation; }
+  Expr inverse_deviation(double epsilon) const { return ir::call(fn::rsqrt, {variance + epsilon}); }
 };
 
-/// Applies the optional arguments weight and bias, which have the sizes `sizes`.
-Expr affine(const Call& c, Expr y, const Shape& sizes, const Coords& at) {
-  const auto element = [&](const char* name) {
-    require_sizes(c.tensor(name), sizes, name);
-    return ir::cast(c.tensor(name).at(at), y->dtype);
+/// Applies the optional arguments weight and bias to what `normalized` gives.
+Tensor affine(const Call& c, const Norm& norm, const ElementAt& normalized) {
+  const Tensor y = c.builder().map(norm.x.sizes(), norm.x.dtype(), [&](const Coords& at) {
+    Expr value = normalized(at);
+    if (c.has("weight")) value = value * norm.parameter(c.tensor("weight"), at);
+    return c.has("bias") ? value + norm.parameter(c.tensor("bias"), at) : value;
+  });
+  return reshape(y, c.self().sizes());
+}
+
+Tensor standardize(const Call& c, const Norm& norm) {
+  return affine(c, norm, [&](const Coords& at) {
+    const Moments moments({norm.x, norm.axes, at});
+    return (norm.x.at(at) - moments.mean) * moments.inverse_deviation(c.real("eps"));
+  });
+}
+
+/// The result, and the mean and inverse deviation in the shape `sizes`.
+List with_statistics(const Call& c, const Norm& norm, const Shape& sizes) {
+  const auto statistic = [&](const std::function<Expr(const Fiber&)>& formula) {
+    return reshape(reduce(norm.x, norm.axes, true, norm.x.dtype(), formula), sizes);
   };
-  if (c.has("weight")) y = y * element("weight");
-  return c.has("bias") ? y + element("bias") : y;
+  return {standardize(c, norm), statistic([](const Fiber& fiber) { return fiber.mean(); }),
+          statistic(
+              [&](const Fiber& fiber) { return Moments(fiber).inverse_deviation(c.real("eps")); })};
 }
 
 /// x * scale + shift by channel. With fixed statistics both fold into constants.
-Tensor batch_norm_inference(const Call& c) {
+Tensor by_running_statistics(const Call& c) {
   const Tensor x = c.self();
   require_rank(x, 2, ir::kMaxRank, "the input");
   const Shape channels{x.size(1)};
@@ -50,24 +71,95 @@ Tensor batch_norm_inference(const Call& c) {
   });
 }
 
-std::vector<int> normalized_axes(const Call& c) {
-  const Tensor x = c.self();
-  const Shape sizes = c.sizes("normalized_shape");
-  require_rank(x, count(sizes), ir::kMaxRank, "the input");
-  require_sizes(x, joined(first(x.sizes(), x.rank() - count(sizes)), sizes), "the input");
-  return axis_range(x.rank() - count(sizes), x.rank());
+/// The running mean and variance, moved toward those of this call, averaged over its instances.
+std::pair<Tensor, Tensor> moved_statistics(const Call& c, const Norm& norm) {
+  const DType dtype = compute_type(norm.x.dtype());
+  const auto moved = [&](const char* name, const std::function<Expr(const Fiber&)>& formula) {
+    const Tensor running = c.tensor(name);
+    require_sizes(running, {norm.x.size(1)}, name);
+    const Tensor all = reduce(norm.x, norm.axes, true, dtype, formula);
+    const double momentum = c.real("momentum");
+    return c.builder().map(running.sizes(), dtype, [&](const Coords& at) {
+      const Expr now = Fiber(all, {0}, replaced(Coords(all.rank()), 1, at[0])).mean();
+      return ir::cast(running.at(at), dtype) * (1 - momentum) + now * momentum;
+    });
+  };
+  return {moved("running_mean", [](const Fiber& fiber) { return fiber.mean(); }),
+          moved("running_var", [&](const Fiber& fiber) {
+            const Expr length = ir::from_index(fiber.length(), dtype);
+            return Moments(fiber).variance * length / (length - 1);
+          })};
 }
 
-Tensor layer_norm(const Call& c) {
-  const Tensor x = c.self();
-  const std::vector<int> axes = normalized_axes(c);
-  return c.builder().map(x.sizes(), x.dtype(), [&](const Coords& at) {
-    const Moments moments({x, axes, at}, c.real("eps"));
-    return affine(c, moments.normalize(x.at(at)), ir::pick(x.sizes(), axes), ir::pick(at, axes));
+void update_statistics(const Call& c, const Norm& norm) {
+  if (!c.has("running_mean")) return;
+  const auto [mean, variance] = moved_statistics(c, norm);
+  c.tensor("running_mean").assign(mean);
+  c.tensor("running_var").assign(variance);
+}
+
+List batch_norm(const Call& c, bool training) {
+  if (training) return with_statistics(c, Norm::batch(c.self()), {c.self().size(1)});
+  const Tensor none = zeros(c.builder(), {0}, c.self().dtype());
+  return {by_running_statistics(c), none, none};
+}
+
+List updating_batch_norm(const Call& c) {
+  if (c.flag("training")) update_statistics(c, Norm::batch(c.self()));
+  return batch_norm(c, c.flag("training"));
+}
+
+List functional_batch_norm(const Call& c) {
+  List results = batch_norm(c, c.flag("training"));
+  const auto [mean, variance] = c.flag("training") ? moved_statistics(c, Norm::batch(c.self()))
+                                                   : std::pair(clone(c.tensor("running_mean")),
+                                                               clone(c.tensor("running_var")));
+  results.insert(results.end(), {mean, variance});
+  return results;
+}
+
+Tensor instance_norm(const Call& c) {
+  if (!c.flag("use_input_stats")) return by_running_statistics(c);
+  const Norm norm = Norm::instance(c.self());
+  update_statistics(c, norm);
+  return standardize(c, norm);
+}
+
+Expr inverse_rms(const Call& c, const Fiber& fiber) {
+  const Expr power = fiber.mean([](const Expr& x) { return x * x; });
+  const double smallest = power->dtype == DType::Float64 ? std::numeric_limits<double>::epsilon()
+                                                         : std::numeric_limits<float>::epsilon();
+  return ir::call(fn::rsqrt, {power + (c.has("eps") ? c.real("eps") : smallest)});
+}
+
+Norm layer_of(const Call& c) { return Norm::layer(c.self(), c.sizes("normalized_shape")); }
+
+Tensor rms_norm(const Call& c) {
+  const Norm norm = layer_of(c);
+  return affine(c, norm, [&](const Coords& at) {
+    return norm.x.at(at) * inverse_rms(c, {norm.x, norm.axes, at});
   });
 }
 
-Tensor softmax(const Call& c, bool logarithm) {
+/// g * v / |v|, with one length for each position along `dim`, or one in all if that is -1.
+Tensor weight_norm(const Call& c) {
+  const Tensor v = c.self();
+  std::vector<int> axes = axis_range(0, v.rank());
+  if (c.integer("dim") != -1) std::erase(axes, c.axis("dim", v));
+  const Tensor g = expand(c.tensor("g"), v.sizes());
+  return c.builder().map(v.sizes(), v.dtype(), [&](const Coords& at) {
+    const Expr power = Fiber(v, axes, at).sum(v.dtype(), [](const Expr& x) { return x * x; });
+    return v.at(at) * (ir::cast(g.at(at), power->dtype) * ir::call(fn::rsqrt, {power}));
+  });
+}
+
+enum class Softmax : std::uint8_t {
+  Plain,
+  Logarithm,
+  Safe,  ///< gives zeros, not NaN, where all of a row is masked out
+};
+
+Tensor softmax(const Call& c, Softmax kind) {
   Tensor x = c.self();
   const std::vector<int> axes = wrap_axes({c.integer("dim")}, x.rank());
   const DType dtype = c.flag("half_to_float") ? DType::Float32 : c.dtype("dtype", x.dtype());
@@ -77,38 +169,65 @@ Tensor softmax(const Call& c, bool logarithm) {
     const Expr top = fiber.max();
     const auto weight = [&](const Expr& value) { return ir::call(fn::exp, {value - top}); };
     const Expr total = fiber.sum(dtype, weight);
-    return logarithm ? x.at(at) - top - ir::call(fn::log, {total}) : weight(x.at(at)) / total;
+    if (kind == Softmax::Logarithm) return x.at(at) - top - ir::call(fn::log, {total});
+    const Expr share = weight(x.at(at)) / total;
+    if (kind == Softmax::Plain) return share;
+    return where(equal(top, ir::lowest(dtype)), ir::constant(0, dtype), share);
   });
+}
+
+void define_batch_norms(Registry& r) {
+  constexpr std::string_view kTensors = "input, weight, bias, running_mean, running_var";
+  r.def(fmt::format("batch_norm({}, training, ~momentum, eps, ~cudnn_enabled)", kTensors),
+        [](const Call& c) { return updating_batch_norm(c)[0]; });
+  for (const char* name : {"native_batch_norm", "_native_batch_norm_legit"})
+    r.def(fmt::format("{}({}, training, ~momentum, eps)", name, kTensors), updating_batch_norm);
+  r.def("_native_batch_norm_legit.no_stats(input, weight, bias, training, ~momentum, eps)",
+        [](const Call& c) {
+          if (!c.flag("training")) fail("without running statistics it must be in training mode");
+          return batch_norm(c, true);
+        });
+  r.def(fmt::format("_native_batch_norm_legit_no_training({}, ~momentum, eps)", kTensors),
+        [](const Call& c) { return batch_norm(c, false); });
+  r.def(fmt::format("_native_batch_norm_legit_functional({}, training, ~momentum, eps)", kTensors),
+        functional_batch_norm);
+  r.def(fmt::format("instance_norm({}, use_input_stats, ~momentum, eps, ~cudnn_enabled)", kTensors),
+        instance_norm);
 }
 
 }  // namespace
 
 void define_normalizations(Registry& r) {
-  r.def(
-      "batch_norm(input, weight, bias, running_mean, running_var, training, ~momentum, eps, "
-      "~cudnn_enabled)",
-      [](const Call& c) {
-        if (c.flag("training"))
-          unsupported("it is in training mode; call model.eval() before exporting");
-        return batch_norm_inference(c);
-      });
-  r.def(
-      "_native_batch_norm_legit_no_training(input, weight, bias, running_mean, running_var, "
-      "~momentum, eps)",
-      [](const Call& c) {
-        const Tensor none = full(c.builder(), {0}, c.tensor("running_mean").dtype(),
-                                 {c.builder(), ir::boolean(false)});
-        return List{batch_norm_inference(c), none, none};
-      });
+  define_batch_norms(r);
   r.def(
       "layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-05, ~cudnn_enable=True)",
-      layer_norm);
-  for (const bool logarithm : {false, true}) {
-    const char* name = logarithm ? "log_softmax" : "softmax";
-    const auto build = [=](const Call& c) { return softmax(c, logarithm); };
+      [](const Call& c) { return standardize(c, layer_of(c)); });
+  r.def("native_layer_norm(input, normalized_shape, weight, bias, eps)", [](const Call& c) {
+    const Norm norm = layer_of(c);
+    return with_statistics(c, norm, norm.statistic_sizes());
+  });
+  r.def("group_norm(input, num_groups, weight=None, bias=None, eps=1e-05, ~cudnn_enabled=True)",
+        [](const Call& c) { return standardize(c, Norm::group(c.self(), c.size("num_groups"))); });
+  r.def("native_group_norm(input, weight, bias, ~N, ~C, ~HxW, group, eps)", [](const Call& c) {
+    const Norm norm = Norm::group(c.self(), c.size("group"));
+    return with_statistics(c, norm, first(norm.x.sizes(), 2));
+  });
+  r.def("rms_norm(input, normalized_shape, weight=None, eps=None)", rms_norm);
+  r.def("_fused_rms_norm(input, normalized_shape, weight, eps)", [](const Call& c) {
+    return List{rms_norm(c),
+                reduce(c.self(), layer_of(c).axes, true, compute_type(c.self().dtype()),
+                       [&](const Fiber& fiber) { return inverse_rms(c, fiber); })};
+  });
+  r.def("_weight_norm(v, g, dim=0)", weight_norm);
+
+  for (const Softmax kind : {Softmax::Plain, Softmax::Logarithm}) {
+    const char* name = kind == Softmax::Logarithm ? "log_softmax" : "softmax";
+    const auto build = [=](const Call& c) { return softmax(c, kind); };
     r.def(fmt::format("{}.int(self, dim, dtype=None)", name), build);
     r.def(fmt::format("_{}(self, dim, half_to_float)", name), build);
   }
+  r.def("_safe_softmax(self, dim, dtype=None)",
+        [](const Call& c) { return softmax(c, Softmax::Safe); });
 }
 
 }  // namespace pumice::ops

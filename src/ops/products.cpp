@@ -22,6 +22,20 @@ Tensor accumulate(const Call& c, const Tensor& product) {
       dtype, [](const Exprs& x) { return x[3].is(0) ? x[0] * x[1] : x[0] * x[1] + x[2] * x[3]; });
 }
 
+Tensor with_bias(const Call& c, const Tensor& y) {
+  if (!c.has("bias")) return y;
+  return elementwise({y, c.tensor("bias")}, y.dtype(), y.dtype(),
+                     [](const Exprs& x) { return x[0] + x[1]; });
+}
+
+Tensor outer(const Tensor& a, const Tensor& b) {
+  require_rank(a, 1, 1, "the left operand");
+  require_rank(b, 1, 1, "the right operand");
+  const DType dtype = result_type({a, b});
+  return elementwise({unsqueeze(a, 1), b}, dtype, dtype,
+                     [](const Exprs& x) { return x[0] * x[1]; });
+}
+
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
@@ -57,13 +71,26 @@ void define_products(Registry& r) {
         [](const Call& c) { return accumulate(c, product_of(c, "mat", 2, "vec", 1)); });
   r.def("baddbmm(self, batch1, batch2, beta=1, alpha=1)",
         [](const Call& c) { return accumulate(c, product_of(c, "batch1", 3, "batch2", 3)); });
+  r.def("addr(self, vec1, vec2, beta=1, alpha=1)", [](const Call& c) {
+    const DType dtype = result_type({c.self(), c.tensor("vec1"), c.tensor("vec2")});
+    return accumulate(c, convert(outer(c.tensor("vec1"), c.tensor("vec2")), dtype));
+  });
+  r.def("addbmm(self, batch1, batch2, beta=1, alpha=1)", [](const Call& c) {
+    return accumulate(c, einsum("bik,bkj->ij", {c.tensor("batch1"), c.tensor("batch2")}));
+  });
+  r.def("vdot(self, other)", [](const Call& c) { return product_of(c, "self", 1, "other", 1); });
+  for (const char* name : {"outer", "ger"}) {
+    r.def(fmt::format("{}(self, vec2)", name),
+          [](const Call& c) { return outer(c.self(), c.tensor("vec2")); });
+  }
+  r.def("bilinear(input1, input2, weight, bias=None)", [](const Call& c) {
+    return with_bias(c, einsum("...i,oij,...j->...o",
+                               {c.tensor("input1"), c.tensor("weight"), c.tensor("input2")}));
+  });
   r.def("linear(input, weight, bias=None)", [](const Call& c) {
     const Tensor weight = c.tensor("weight");
     require_rank(weight, 1, 2, "the weight");
-    Tensor y = matmul(c.self(), transpose(weight, 0, -1));
-    if (!c.has("bias")) return y;
-    return elementwise({y, c.tensor("bias")}, y.dtype(), y.dtype(),
-                       [](const Exprs& x) { return x[0] + x[1]; });
+    return with_bias(c, matmul(c.self(), transpose(weight, 0, -1)));
   });
 }
 

@@ -128,21 +128,31 @@ std::optional<Form> Registry::find(const std::string& target,
 const Registry& builtin_operators() {
   static const Registry registry = [] {
     Registry r;
+    // clang-format off
     for (const auto define : {
              define_activations,
              define_arithmetic,
              define_attention,
              define_convolutions,
              define_copies,
+             define_einsum,
+             define_embeddings,
              define_factories,
              define_indexing,
+             define_norm_gradients,
              define_normalizations,
+             define_padding,
              define_pooling,
              define_products,
+             define_rearrangements,
              define_reductions,
+             define_scatters,
              define_sizes,
+             define_slices,
+             define_strides,
              define_views,
          }) {
+      // clang-format on
       define(r);
     }
     return r;

@@ -1,4 +1,6 @@
-// Operators that alias their input. None of them makes a dispatch.
+// Reshapes, permutations and other aliases of a whole tensor. None of them makes a dispatch.
+#include "ops/views.h"
+
 #include <algorithm>
 
 #include "ops/families.h"
@@ -11,6 +13,7 @@ Shape inferred(Shape sizes, const Index& numel) {
   const auto unknown = std::ranges::find(sizes, Index(-1));
   if (unknown != sizes.end()) {
     *unknown = 1;
+    if (ir::product(sizes).is(0)) fail("the size -1 could be anything beside a size of 0");
     *unknown = numel / ir::product(sizes);
   }
   return sizes;
@@ -19,7 +22,7 @@ Shape inferred(Shape sizes, const Index& numel) {
 /// Whether PyTorch could give `x` the sizes `sizes` without a copy: no new axis may span two old
 /// ones that are not contiguous with each other.
 bool viewable(const Tensor& x, const Shape& sizes) {
-  if (!x.strided()) return true;
+  if (!x.strided() || x.numel().is(0)) return true;
   const Shape& strides = x.strided()->strides;
   Shape boundaries{1};
   for (int axis = count(sizes); axis-- > 0;) boundaries.push_back(boundaries.back() * sizes[axis]);
@@ -39,48 +42,6 @@ Tensor reshape_or_copy(const Tensor& x, const Shape& sizes) {
   return reshape(viewable(x, sizes) ? x : clone(x), sizes);
 }
 
-/// Counts a negative position from the end.
-Index from_end(const Index& position, const Index& size) {
-  if (ir::provably_le(0, position)) return position;
-  return position + size * min(max(-position, 0), 1);
-}
-
-Tensor slice(const Call& c) {
-  const Tensor x = c.self();
-  const int axis = c.axis("dim", x);
-  const Index& size = x.size(axis);
-  const auto bound = [&](const char* name, const Index& otherwise) {
-    if (!c.has(name)) return otherwise;
-    // An open end is written as the largest integer.
-    if (c.size(name).range().lo >= ir::Range::kUnbounded) return size;
-    return min(max(from_end(c.size(name), size), 0), size);
-  };
-  const Index start = bound("start", 0);
-  const Index step = c.size("step");
-  c.builder().require_le(1, step, "the step must be positive");
-  return narrow(x, axis, start, ceil_div(max(bound("end", size) - start, 0), step), step);
-}
-
-List split_into(const Tensor& x, int axis, const Shape& lengths) {
-  List parts;
-  Index start;
-  for (const Index& length : lengths) {
-    x.builder().require_le(0, length, "the size of a part is negative");
-    parts.emplace_back(narrow(x, axis, start, length));
-    start = start + length;
-  }
-  x.builder().require_equal(start, x.size(axis), "the sum of the parts and the size");
-  return parts;
-}
-
-List split_evenly(const Tensor& x, int axis, const Index& length, int64_t parts) {
-  constexpr int64_t kMostParts = 1 << 20;
-  if (parts < 1 || parts > kMostParts) fail("a tensor cannot be split into {} parts", parts);
-  Shape lengths(parts, length);
-  lengths.back() = x.size(axis) - length * (parts - 1);
-  return split_into(x, axis, lengths);
-}
-
 Tensor squeeze(const Call& c) {
   Tensor x = c.self();
   const auto axes = c.has("dim") ? wrap_axes(c.integers("dim"), x.rank()) : axis_range(0, x.rank());
@@ -90,10 +51,90 @@ Tensor squeeze(const Call& c) {
   return x;
 }
 
+Tensor expand_to(const Call& c) {
+  Shape sizes = c.sizes("size");
+  for (int axis = 0; axis < count(sizes); ++axis) {
+    if (sizes[axis].is(-1)) sizes[axis] = c.self().size(axis - count(sizes));
+  }
+  return expand(c.self(), sizes);
+}
+
+Tensor move_axes(const Call& c) {
+  const Tensor x = c.self();
+  const std::vector<int64_t> from = c.integers("source");
+  const std::vector<int64_t> to = c.integers("destination");
+  if (from.size() != to.size()) fail("source and destination differ in length");
+  const std::vector<int> moved = wrap_axes(from, x.rank());
+  std::vector<int> order = axis_range(0, x.rank());
+  std::erase_if(order, [&](int axis) { return std::ranges::binary_search(moved, axis); });
+  for (const int place : wrap_axes(to, x.rank())) {
+    const auto entry =
+        std::ranges::find(to, place, [&](int64_t dim) { return wrap_axis(dim, x.rank()); });
+    order.insert(order.begin() + place, wrap_axis(from[entry - to.begin()], x.rank()));
+  }
+  return permute(x, order);
+}
+
+Tensor unfold(const Call& c) {
+  const Tensor x = at_least(c.self(), 1);
+  const int axis = c.axis("dimension", x);
+  const Index size = c.size("size");
+  const Index step = c.size("step");
+  c.builder().require_le(1, step, "the step must be positive");
+  c.builder().require_le(0, size, "the size must not be negative");
+  c.builder().require_le(size, x.size(axis), "the window is larger than the tensor");
+  const Shape sizes = joined(replaced(x.sizes(), axis, (x.size(axis) - size) / step + 1), {size});
+  const Tensor windows = x.view(sizes, [&](const Coords& at) {
+    return replaced(first(at, x.rank()), axis, at[axis] * step + at.back());
+  });
+  return c.self().rank() == 0 ? select(windows, 0, 0) : windows;
+}
+
+List broadcast_all(const Call& c, const std::vector<Tensor>& tensors) {
+  Shape sizes;
+  for (const Tensor& x : tensors) sizes = broadcast_shapes(c.builder(), sizes, x.sizes());
+  List expanded;
+  for (const Tensor& x : tensors) expanded.emplace_back(expand(x, sizes));
+  return expanded;
+}
+
+List meshgrid(const Call& c) {
+  std::vector<Tensor> lines = c.tensors("tensors");
+  const std::string indexing = c.has("indexing") ? c.text("indexing") : "ij";
+  if (indexing != "ij" && indexing != "xy") fail("indexing must be 'ij' or 'xy'");
+  for (int i = 0; i < count(lines); ++i) {
+    require_rank(lines[i], 0, 1, "each tensor");
+    const int axis = indexing == "xy" && i < 2 && count(lines) > 1 ? 1 - i : i;
+    lines[i] = reshape(lines[i], replaced(Shape(lines.size(), 1), axis, lines[i].numel()));
+  }
+  return broadcast_all(c, lines);
+}
+
 }  // namespace
 
+Tensor at_least(Tensor x, int rank) {
+  while (x.rank() < rank) x = unsqueeze(x, 0);
+  return x;
+}
+
+Tensor diagonal(const Tensor& x, const Index& offset, int64_t dim1, int64_t dim2) {
+  require_rank(x, 2, ir::kFirstInnerVar, "the input");
+  const std::vector<int> both = wrap_axes({dim1, dim2}, x.rank());
+  const int rows = wrap_axis(dim1, x.rank());
+  const int columns = wrap_axis(dim2, x.rank());
+  const Index top = max(-offset, 0);
+  const Index left = max(offset, 0);
+  const Index length = max(min(x.size(rows) - top, x.size(columns) - left), 0);
+  const Shape sizes = joined(removed(removed(x.sizes(), both[1]), both[0]), {length});
+  return x.view(sizes, [&](const Coords& at) {
+    const Coords source = inserted(inserted(first(at, x.rank() - 2), both[0], 0), both[1], 0);
+    return replaced(replaced(source, rows, top + at.back()), columns, left + at.back());
+  });
+}
+
 void define_views(Registry& r) {
-  for (const char* name : {"alias", "detach", "lift_fresh"}) {
+  for (const char* name :
+       {"alias", "detach", "lift_fresh", "resolve_conj", "resolve_neg", "conj"}) {
     r.def(fmt::format("{}(self)", name), [](const Call& c) { return c.self(); });
   }
   for (const char* name : {"view", "_unsafe_view"}) {
@@ -104,10 +145,24 @@ void define_views(Registry& r) {
   r.def("reshape(self, shape)", [](const Call& c) {
     return reshape_or_copy(c.self(), inferred(c.sizes("shape"), c.self().numel()));
   });
+  r.def("view_as(self, other)",
+        [](const Call& c) { return reshape(c.self(), c.tensor("other").sizes()); });
+  r.def("reshape_as(self, other)",
+        [](const Call& c) { return reshape_or_copy(c.self(), c.tensor("other").sizes()); });
+  r.def("ravel(self)", [](const Call& c) {
+    const Tensor x = c.self();
+    return flattened(has_format(x, "contiguous_format") ? x : clone(x));
+  });
+  r.def("atleast_1d(self)", [](const Call& c) { return at_least(c.self(), 1); });
+  r.def("atleast_2d(self)", [](const Call& c) { return at_least(c.self(), 2); });
+  r.def("atleast_3d(self)", [](const Call& c) {
+    return c.self().rank() < 3 ? unsqueeze(at_least(c.self(), 2), 2) : c.self();
+  });
   r.def("flatten.using_ints(self, start_dim=0, end_dim=-1)", [](const Call& c) {
     const Tensor x = c.self();
     const int begin = c.axis("start_dim", x);
     const int end = std::min(c.axis("end_dim", x) + 1, x.rank());
+    if (x.rank() > 0 && begin >= end) fail("start_dim comes after end_dim");
     const Index merged = ir::product(ir::pick(x.sizes(), axis_range(begin, end)));
     return reshape_or_copy(
         x, joined(joined(first(x.sizes(), begin), {merged}), last(x.sizes(), x.rank() - end)));
@@ -124,13 +179,15 @@ void define_views(Registry& r) {
   r.def("unsqueeze(self, dim)", [](const Call& c) {
     return unsqueeze(c.self(), wrap_axis(c.integer("dim"), c.self().rank() + 1));
   });
-  r.def("expand(self, size, ~implicit=False)", [](const Call& c) {
-    Shape sizes = c.sizes("size");
-    for (int axis = 0; axis < count(sizes); ++axis) {
-      if (sizes[axis].is(-1)) sizes[axis] = c.self().size(axis - count(sizes));
-    }
-    return expand(c.self(), sizes);
-  });
+  r.def("expand(self, size, ~implicit=False)", expand_to);
+  r.def("broadcast_to(self, size)", expand_to);
+  r.def("expand_as(self, other)",
+        [](const Call& c) { return expand(c.self(), c.tensor("other").sizes()); });
+  r.def("broadcast_tensors(tensors)",
+        [](const Call& c) { return broadcast_all(c, c.tensors("tensors")); });
+  r.def("meshgrid(tensors)", meshgrid);
+  r.def("meshgrid.indexing(tensors, indexing)", meshgrid);
+
   r.def("permute(self, dims)", [](const Call& c) {
     const Tensor x = c.self();
     const std::vector<int64_t> dims = c.integers("dims");
@@ -144,34 +201,25 @@ void define_views(Registry& r) {
   r.def("transpose.int(self, dim0, dim1)",
         [](const Call& c) { return transpose(c.self(), c.integer("dim0"), c.integer("dim1")); });
   r.def("t(self)", [](const Call& c) { return transpose(c.self(), 0, -1); });
-  r.def("slice.Tensor(self, dim=0, start=None, end=None, step=1)", slice);
-  r.def("select.int(self, dim, index)", [](const Call& c) {
-    const Tensor x = c.self();
-    const int axis = c.axis("dim", x);
-    const Index position = from_end(c.size("index"), x.size(axis));
-    const auto message =
-        fmt::format("the index {} is out of range for size {}", c.size("index"), x.size(axis));
-    c.builder().require_le(0, position, message);
-    c.builder().require_le(position + 1, x.size(axis), message);
-    return select(x, axis, position);
+  r.def("swapdims(self, dim0, dim1)",
+        [](const Call& c) { return transpose(c.self(), c.integer("dim0"), c.integer("dim1")); });
+  r.def("swapaxes(self, axis0, axis1)",
+        [](const Call& c) { return transpose(c.self(), c.integer("axis0"), c.integer("axis1")); });
+  for (const char* name : {"mT", "mH", "matrix_H", "adjoint"}) {
+    r.def(fmt::format("{}(self)", name),
+          [](const Call& c) { return transpose(c.self(), c.self().rank() == 0 ? 0 : -2, -1); });
+  }
+  r.def("numpy_T(self)", [](const Call& c) {
+    std::vector<int> order = axis_range(0, c.self().rank());
+    std::ranges::reverse(order);
+    return permute(c.self(), order);
   });
-  r.def("split_with_sizes(self, split_sizes, dim=0)", [](const Call& c) {
-    return split_into(c.self(), c.axis("dim", c.self()), c.sizes("split_sizes"));
+  r.def("movedim.int|intlist(self, source, destination)", move_axes);
+  r.def("moveaxis.int|intlist(self, source, destination)", move_axes);
+  r.def("diagonal(self, offset=0, dim1=0, dim2=1)", [](const Call& c) {
+    return diagonal(c.self(), c.size("offset"), c.integer("dim1"), c.integer("dim2"));
   });
-  r.def("split.Tensor(self, split_size, dim=0)", [](const Call& c) {
-    const int axis = c.axis("dim", c.self());
-    const Index size = c.self().size(axis);
-    const Index length = c.size("split_size");
-    return split_evenly(c.self(), axis, length, size.is(0) ? 1 : ceil_div(size, length).value());
-  });
-  r.def("chunk(self, chunks, dim=0)", [](const Call& c) {
-    const int axis = c.axis("dim", c.self());
-    const Index size = c.self().size(axis);
-    const Index length = ceil_div(size, c.integer("chunks"));
-    const bool all = size.is(0) || !size.is_constant();
-    return split_evenly(c.self(), axis, length,
-                        all ? c.integer("chunks") : ceil_div(size, length).value());
-  });
+  r.def("unfold(self, dimension, size, step)", unfold);
 }
 
 }  // namespace pumice::ops

@@ -1,0 +1,202 @@
+#include "ops/families.h"
+#include "ops/indexing.h"
+#include "ops/views.h"
+
+namespace pumice::ops {
+namespace {
+
+Tensor embedding(const Call& c) {
+  const Tensor table = c.tensor("weight");
+  const Tensor indices = positions_argument(c, "indices");
+  require_rank(table, 2, 2, "the weight");
+  return c.builder().map(
+      joined(indices.sizes(), {table.size(1)}), table.dtype(), [&](const Coords& at) {
+        const auto [row, valid] =
+            c.builder().checked_index(indices.at(first(at, indices.rank())), table.size(0), false);
+        return guard(valid, table.at({row, at.back()}), ir::constant(0, table.dtype()));
+      });
+}
+
+Tensor embedding_backward(const Call& c) {
+  Builder& builder = c.builder();
+  const Tensor indices = flattened(positions_argument(c, "indices"));
+  const Tensor gradient = reshape(c.self(), {indices.numel(), c.self().size(-1)});
+  const Index rows = c.size("num_weights");
+  const Index padding = c.size("padding_idx");
+  const auto add_rows = [&](const Index& width, DType dtype, const ElementAt& value) {
+    const auto write = [&](const Coords& at) {
+      const auto [row, valid] = builder.checked_index(indices.at({at[0]}), rows, false);
+      return Write{{row, at[1]}, value(at), valid & ~ir::in_range(row - padding, 1)};
+    };
+    return builder.scatter(zeros(builder, {rows, width}, dtype), {indices.numel(), width}, write,
+                           &fn::add);
+  };
+  const DType dtype = compute_type(gradient.dtype());
+  const Tensor sums =
+      add_rows(gradient.size(1), dtype, [&](const Coords& at) { return gradient.at(at); });
+  if (!c.flag("scale_grad_by_freq")) return convert(sums, gradient.dtype());
+  const Tensor uses =
+      add_rows(1, DType::Int32, [](const Coords&) { return ir::constant(1, DType::Int32); });
+  return elementwise({sums, uses}, dtype, gradient.dtype(),
+                     [](const Exprs& x) { return x[0] / maximum(x[1], 1); });
+}
+
+/// Rows of a table, merged by the bag that each index falls into.
+class Bags {
+ public:
+  explicit Bags(const Call& c)
+      : builder_(c.builder()),
+        table_(c.tensor("weight")),
+        indices_(positions_argument(c, "indices")),
+        offsets_(positions_argument(c, "offsets")),
+        mode_(c.integer("mode")),
+        padding_(c.has("padding_idx") ? c.size("padding_idx") : -1) {
+    require_rank(table_, 2, 2, "the weight");
+    require_rank(indices_, 1, 1, "the indices");
+    require_rank(offsets_, 1, 1, "the offsets");
+    if (mode_ < kSum || mode_ > kMax) fail("there is no mode {}", mode_);
+    if (c.has("per_sample_weights")) {
+      scales_ = c.tensor("per_sample_weights");
+      require_sizes(*scales_, indices_.sizes(), "per_sample_weights");
+    }
+    count_ = offsets_.numel() - (c.flag("include_last_offset") ? 1 : 0);
+    started_ = count_started(checked_offsets(), indices_.numel());
+  }
+
+  /// Counts a negative padding_idx from the end, where -1 would otherwise mean that there is none.
+  void wrap_padding() { padding_ = wrapped(padding_, table_.size(0)); }
+
+  /// The bags, the bag of each index, the sizes of the bags, and the rows that held the maxima.
+  List build(bool sizes_like_offsets) const {
+    const Tensor sizes = merge(sizes_like_offsets ? offsets_.numel() : count_, 1, fn::add,
+                               ir::constant(0, DType::Int32),
+                               [](const Member&) { return ir::constant(1, DType::Int32); });
+    const Tensor filled = narrow(sizes, 0, 0, count_);
+    const Tensor merged = merged_rows();
+    const Tensor bags =
+        elementwise({merged, filled}, merged.dtype(), table_.dtype(), [&](const Exprs& x) {
+          if (mode_ == kMax) return where(x[1] > 0, x[0], ir::constant(0, x[0]->dtype));
+          return mode_ == kMean ? x[0] / maximum(x[1], 1) : x[0];
+        });
+    const DType dtype = result_type({indices_, offsets_});
+    const Tensor owners = builder_.map({lists_owners() ? indices_.numel() : 0}, dtype,
+                                       [&](const Coords& at) { return started_.at(at) - 1; });
+    return {bags, owners, convert(flattened(sizes), dtype),
+            convert(mode_ == kMax ? rows_of_maxima(merged) : flattened(filled), dtype)};
+  }
+
+ private:
+  static constexpr int64_t kSum = 0;
+  static constexpr int64_t kMean = 1;
+  static constexpr int64_t kMax = 2;
+
+  struct Member {
+    Index entry;  ///< in the indices
+    Index bag;
+    Index column;
+    Expr element;
+  };
+
+  Tensor checked_offsets() const {
+    return builder_.map(offsets_.sizes(), offsets_.dtype(), [&](const Coords& at) {
+      const Expr offset = offsets_.at(at);
+      const Expr end = ir::from_index(indices_.numel(), offset->dtype);
+      const Expr follows =
+          guard(ir::less(0, at[0]), offsets_.at({at[0] - 1}) <= offset, equal(offset, 0));
+      const Expr valid =
+          builder_.checked(follows & (offset <= end),
+                           "the offsets must rise from 0 to at most the number of indices");
+      return where(valid, offset, end);
+    });
+  }
+
+  Tensor merge(const Index& rows, const Index& width, const ir::Function& function,
+               const Expr& identity, const std::function<Expr(const Member&)>& value) const {
+    const auto write = [&](const Coords& at) {
+      const auto [row, valid] = builder_.checked_index(indices_.at({at[0]}), table_.size(0), false);
+      const Expr owner = started_.at({at[0]}) - 1;
+      const Index bag = ir::to_index(owner, count_);
+      const Expr counts = valid & ~ir::in_range(row - padding_, 1) & (owner >= 0) &
+                          (owner < ir::from_index(count_));
+      return Write{{bag, at[1]}, value({at[0], bag, at[1], table_.at({row, at[1]})}), counts};
+    };
+    return builder_.scatter(full(builder_, {rows, width}, identity->dtype, {builder_, identity}),
+                            {indices_.numel(), width}, write, &function);
+  }
+
+  Tensor merged_rows() const {
+    const bool maxima = mode_ == kMax;
+    const Expr identity = maxima ? ir::lowest(table_.dtype()) : ir::constant(0, table_.dtype());
+    return merge(count_, table_.size(1), maxima ? fn::max : fn::add, identity,
+                 [&](const Member& m) {
+                   return scales_ ? m.element * ir::cast(scales_->at({m.entry}), identity->dtype)
+                                  : m.element;
+                 });
+  }
+
+  Tensor rows_of_maxima(const Tensor& maxima) const {
+    const Expr none = ir::highest(DType::Int32);
+    const Tensor entries = merge(count_, table_.size(1), fn::min, none, [&](const Member& m) {
+      return where(m.element < maxima.at({m.bag, m.column}), none, ir::from_index(m.entry));
+    });
+    return builder_.map(entries.sizes(), indices_.dtype(), [&](const Coords& at) {
+      const Expr entry = entries.at(at);
+      return guard(entry < none, indices_.at({ir::to_index(entry, indices_.numel())}),
+                   ir::constant(0, indices_.dtype()));
+    });
+  }
+
+  /// PyTorch's fast path on the CPU leaves the list of each index's bag empty.
+  bool lists_owners() const {
+    const auto dense = [](const Tensor& x) {
+      return !x.strided() || x.strided()->strides.back().is(1);
+    };
+    const bool fast = table_.dtype() == DType::Float32 || table_.dtype() == DType::Float16;
+    return mode_ != kSum || !fast || !dense(table_) || (scales_ && !dense(*scales_)) ||
+           ir::provably_le(0, padding_);
+  }
+
+  Builder& builder_;
+  Tensor table_;
+  Tensor indices_;
+  Tensor offsets_;
+  std::optional<Tensor> scales_;
+  int64_t mode_;
+  Index padding_;
+  Index count_;
+  Tensor started_;  ///< by entry of the indices, how many bags have begun
+};
+
+List embedding_bag(const Call& c) {
+  Bags bags(c);
+  if (c.has("padding_idx")) bags.wrap_padding();
+  List results = bags.build(false);
+  // Here PyTorch's result has one size if the weight is trained, and another if not.
+  if (c.flag("include_last_offset")) results[2] = ir::Opaque{"bag sizes with the last offset"};
+  return results;
+}
+
+}  // namespace
+
+void define_embeddings(Registry& r) {
+  r.def("embedding(weight, indices, ~padding_idx=-1, ~scale_grad_by_freq=False, ~sparse=False)",
+        embedding);
+  r.def(
+      "embedding_dense_backward(grad_output, indices, num_weights, padding_idx, "
+      "scale_grad_by_freq)",
+      embedding_backward);
+  constexpr std::string_view kBag =
+      "weight, indices, offsets, ~scale_grad_by_freq=False, mode=0, ~sparse=False, "
+      "per_sample_weights=None, include_last_offset=False";
+  r.def(fmt::format("_embedding_bag({}, padding_idx=-1)", kBag),
+        [](const Call& c) { return Bags(c).build(false); });
+  r.def(fmt::format("_embedding_bag_forward_only({}, padding_idx=-1)", kBag),
+        [](const Call& c) { return Bags(c).build(true); });
+  r.def(fmt::format("embedding_bag({})", kBag), embedding_bag);
+  r.def(
+      "embedding_bag.padding_idx(weight, indices, offsets, ~scale_grad_by_freq, mode, ~sparse, "
+      "per_sample_weights, include_last_offset, padding_idx)",
+      embedding_bag);
+}
+
+}  // namespace pumice::ops
