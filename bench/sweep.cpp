@@ -5,6 +5,8 @@
 //
 // Each round gives every product another tiling, drawn with a bias toward those that the present
 // model likes, and checks the outputs against those of the default tilings.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -54,14 +56,12 @@ class Sweep {
     }
     for (const auto& [p, total] : totals) {
       const Tiling& t = chosen.at(p);
-      const kernels::Staging staging = kernels::staging_of(p, t, caps_);
       fmt::print("{},{},{},{},{:d},{:d},{:d},{:d},{:d},", p.batch, p.m, p.n, p.k, p.half, p.plain_a,
                  p.plain_b, p.vector_a, p.vector_b);
       fmt::print("{},{},{},{},{},{},{},{},{},{},", static_cast<int>(t.kernel), t.threads, t.m, t.n,
                  t.k, t.part_m, t.part_n, t.slices, t.stages, t.splits);
-      fmt::print("{:d},{:d},{:d},{},{},{},{:.2f},{:.1e}\n", staging.a, staging.b, staging.sums,
-                 staging.packs, caps_.multiprocessors, total.second, total.first / total.second,
-                 error);
+      fmt::print("{},{:.2f},{:.1e},{:.5g}\n", total.second, total.first / total.second, error,
+                 fmt::join(kernels::cost_terms(p, t, caps_), ","));
     }
   }
 

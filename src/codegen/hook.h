@@ -39,6 +39,11 @@ class Hook {
   /// Merges a lane into the element that is there, atomically.
   void combine(const Lane& lane, const ir::Function& function);
 
+  /// Lets the function be called in two halves. It must have the arguments `bool early` and
+  /// `inout uvec4 held[]`: the early call only loads, into `held`, and the other does the rest.
+  void hold_loads() { holds_ = true; }
+  int held() const { return held_; }
+
   /// A variable that can be assigned to.
   std::string mutable_value(const ir::Expr& initial);
   void line(std::string_view text);
@@ -71,6 +76,7 @@ class Hook {
 
   // In memory.cpp.
   std::string emit_load(const ir::Expr& load, const std::string& guard);
+  std::string fetch(int64_t bytes, const std::string& element, const std::string& guard);
   std::string load_texel(const ir::Expr& load, const std::string& guard);
   std::string texel_position(const ir::Layout& layout, const ir::Layout::Texel& texel,
                              const std::string& guard);
@@ -91,6 +97,8 @@ class Hook {
   /// For floats unpacked from a word: that word, and which half of it they were.
   std::unordered_map<std::string, std::pair<std::string, int64_t>> halves_;
   int next_name_ = 0;
+  bool holds_ = false;
+  int held_ = 0;
 };
 
 }  // namespace pumice::codegen

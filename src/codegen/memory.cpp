@@ -80,6 +80,19 @@ std::string Hook::decode(DType stored, const std::string& word, const Index& ite
   return let(shader_.type(stored), fmt::format("{}({})", shader_.type(stored), field));
 }
 
+std::string Hook::fetch(int64_t bytes, const std::string& element, const std::string& guard) {
+  const std::string type = words_type(bytes);
+  const std::string text = guarded(guard, element, type);
+  if (!holds_) return let(type, text);
+  for (const Scope& scope : scopes_) {
+    if (scope.by_text.contains(text)) return scope.by_text.at(text);
+  }
+  const std::string slot =
+      fmt::format("held[{}].{}", held_++, kComponents.substr(0, bytes / kWordBytes));
+  line(fmt::format("if (early) {} = {};", slot, text));
+  return scopes_.back().by_text[text] = let(type, slot);
+}
+
 std::string Hook::emit_load(const Expr& load, const std::string& guard) {
   const ir::Value& tensor = shader_.graph()[load->value];
   if (tensor.numel().is(0)) return literal(ir::constant(0, load->dtype));
@@ -94,7 +107,7 @@ std::string Hook::emit_load(const Expr& load, const std::string& guard) {
   const Index item = address % (bytes / width);
   const std::string element = fmt::format("{}[{}]", shader_.buffer(load->value, access_for(bytes)),
                                           emit_index(address / (bytes / width), guard));
-  const std::string words = let(words_type(bytes), guarded(guard, element, words_type(bytes)));
+  const std::string words = fetch(bytes, element, guard);
   const auto word = [&](int64_t i) {
     return bytes == kWordBytes ? words : fmt::format("{}.{}", words, kComponents[i]);
   };
@@ -224,6 +237,7 @@ void Hook::store(const std::vector<Lane>& lanes) {
     // All loads come before the first store, which the driver cannot know to be harmless.
     for (int64_t i = first; i < count(lanes) && lanes[i].valid.same(valid); ++i)
       value(lanes[i].value);
+    if (holds_) open("if (!early)");
     while (first < count(lanes) && lanes[first].valid.same(valid)) {
       int64_t length = kVectorBytes / width;
       while (length > 1 && !adjoin(first, length)) length /= 2;
@@ -231,6 +245,7 @@ void Hook::store(const std::vector<Lane>& lanes) {
       store_run(addresses[first], std::span(lanes).subspan(first, length));
       first += length;
     }
+    if (holds_) close();
     if (!valid.is(1)) close();
   }
 }

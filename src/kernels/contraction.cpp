@@ -80,8 +80,23 @@ std::optional<Contraction::Plain> Contraction::plain(int side, const Index& batc
 }
 
 bool Contraction::along_depth(int side) const {
-  const auto load = ir::dominant_load(graph_, factors_.at(side));
-  return !load || ir::step_of(graph_.address(*load), value_.inner[0]) == 1;
+  // Neighbouring threads are a whole pack apart along the depth, but only one step across lines.
+  constexpr int64_t kNear = 4;
+  const Index line = Index::var(graph_.next_var, lines_.at(side));
+  const auto load = ir::dominant_load(graph_, factor(side, 0, line, value_.inner[0]));
+  return !load || line.is(0) || loads_vectors(side) ||
+         std::abs(ir::step_of(graph_.address(*load), line)) > kNear;
+}
+
+bool Contraction::loads_vectors(int side) const {
+  const Index k = Index::var(graph_.next_var + 1, ceil_div(k_, 4)) * 4;
+  const auto load =
+      ir::dominant_load(graph_, factor(side, Index::var(graph_.next_var + 2, batch_),
+                                       Index::var(graph_.next_var, lines_.at(side)), k));
+  if (!load) return true;
+  const Expr first = *ir::dominant_load(graph_, factors_.at(side));
+  return ir::step_of(graph_.address(first), value_.inner[0]) == 1 &&
+         graph_.address(*load).multiple_of(4);
 }
 
 Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allowed) const {
@@ -93,12 +108,6 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allow
     const auto load = ir::dominant_load(graph_, factor);
     return load && graph_[(*load)->value].dtype == DType::Float16;
   };
-  const auto is_vector = [&](int side) {
-    const auto load =
-        ir::dominant_load(graph_, factor(side, batch, Index::var(graph_.next_var, lines_.at(side)),
-                                         Index::var(graph_.next_var + 1, ceil_div(k_, 4)) * 4));
-    return !load || (along_depth(side) && graph_.address(*load).multiple_of(4));
-  };
   return {.batch = bound(batch_),
           .m = bound(lines_[0]),
           .n = bound(lines_[1]),
@@ -107,8 +116,8 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allow
           .plain_a = plain(0, batch).has_value(),
           .plain_b = plain(1, batch).has_value(),
           .plain_c = plain(2, batch).has_value(),
-          .vector_a = is_vector(0),
-          .vector_b = is_vector(1),
+          .vector_a = loads_vectors(0),
+          .vector_b = loads_vectors(1),
           .to_texture = value_.layout.is_texture()};
 }
 

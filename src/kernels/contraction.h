@@ -35,8 +35,9 @@ class Contraction {
   };
   /// Side 2 is C.
   std::optional<Plain> plain(int side, const ir::Index& batch) const;
-  /// Whether memory runs along the depth in a factor.
+  /// Whether neighbouring threads should load a factor along the depth, not across the lines.
   bool along_depth(int side) const;
+  bool loads_vectors(int side) const;
 
   /// `half_allowed` says whether float32 factors may be rounded to float16.
   Problem problem(std::span<const ir::Range> symbols, bool half_allowed) const;

@@ -1,28 +1,98 @@
+// The time of a tiling as a weighted sum of terms. The weights were fitted to an H100 with
+// bench/fit_tilings.py; on other GPUs the terms still scale with the multiprocessors.
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "base/math.h"
 #include "kernels/tiling.h"
 
 namespace pumice::kernels {
+namespace {
 
-double estimate(const Problem& p, const Tiling& t, const Capabilities& caps) {
-  const bool matvec = t.kernel == Tiling::Kernel::Matvec;
-  const double groups = static_cast<double>(
-      p.batch * t.splits *
-      (matvec ? ceil_div(std::max(p.m, p.n), t.n) : ceil_div(p.m, t.m) * ceil_div(p.n, t.n)));
-  const double steps = static_cast<double>(ceil_div(ceil_div(p.k, t.splits), t.k));
+using Kernel = Tiling::Kernel;
+
+constexpr std::size_t kTerms = 24;
+
+/// By Tiling::Kernel, in microseconds.
+constexpr std::array<std::array<double, kTerms>, 4> kWeights = {{
+#include "kernels/weights.inc"
+}};
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+}  // namespace
+
+std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
+  const bool matvec = t.kernel == Kernel::Matvec;
+  const Staging staging = matvec ? Staging{.packs = t.threads / 4} : staging_of(p, t, caps);
+  const double tiles =
+      real(matvec ? ceil_div(std::max(p.m, p.n), t.n) : ceil_div(p.m, t.m) * ceil_div(p.n, t.n));
+  const double groups = real(p.batch * t.splits) * tiles;
+  const double steps = real(ceil_div(ceil_div(p.k, t.splits), t.k));
+
+  // One step of one workgroup: 16-byte loads, and thousands of multiplications.
+  const double pack = t.kernel == Kernel::Portable ? 4 : 8;
+  const double a = (matvec ? t.m * t.n : t.m) * t.k / pack;
+  const double b = t.n * t.k / pack;
+  const double area = t.m * t.n;
+  const double products = area * t.k / 1e3;
+  const double shared_reads = t.part_m > 0 ? products / t.part_m + products / t.part_n : 0;
+  const double scalar = (p.vector_a ? 0 : a) + (p.vector_b ? 0 : b);
+  const double indexed = (p.plain_a || !p.half ? 0 : a) + (p.plain_b || !p.half ? 0 : b);
+  const double staged = (staging.a ? a : 0) + (staging.b ? b : 0);
+
+  // A multiprocessor gets `load` workgroups, and runs as many at once as its resources allow.
+  const double registers =
+      32 + (area * t.slices + 4 * (staged * t.stages + (a + b - staged))) / t.threads;
+  const double resident =
+      std::max(1.0, std::floor(std::min({65536 / (registers * t.threads), 2048.0 / t.threads,
+                                         14000.0 / staging.packs})));
   const double load = std::ceil(groups / caps.multiprocessors);
-  const double rate = t.kernel == Tiling::Kernel::Portable || matvec ? 1.5e5 : 1.2e6;
-  const double step = (t.m + t.n) * t.k * 2 / 8e4 + t.m * t.n * t.k / rate + 0.02;
-  return load * (steps * step + t.m * t.n * t.slices / 2e4) +
-         std::ceil(load / 4) * (0.6 + steps * 0.5 / t.stages) + (t.splits > 1 ? 3 : 0);
+  const double waves = std::ceil(load / resident);
+  const double work = load * steps;    // for what is bound by throughput
+  const double chain = waves * steps;  // for what is bound by latency
+  const double threads = t.threads;
+  const double results = real(p.batch * p.m * p.n) / caps.multiprocessors;
+  return {1,
+          waves,
+          chain,
+          waves * std::ceil(steps / t.stages),
+          chain * (a + b) / threads,
+          chain * products / threads,
+          chain * scalar / threads,
+          chain * indexed / threads,
+          waves * area / threads,
+          waves * t.slices,
+          work * (a + b) / 1e3,
+          work * staged / 1e3,
+          work * scalar / 1e3,
+          work * indexed / 1e3,
+          work * products / 1e3,
+          work * shared_reads / 1e3,
+          load * threads / 1e3,
+          load * area * t.slices / 1e3,
+          load * area / 1e3 * (staging.sums ? 0 : 1),
+          work * std::max(0.0, registers - 160) / 100,
+          t.stages * (staged + 3 * scalar + indexed) / threads,  // code that must be fetched
+          t.splits > 1 ? 1.0 : 0.0,
+          (t.splits > 1 ? t.splits : 0) * results / 1e3,
+          real(p.batch * (p.m + p.n) * p.k) / caps.multiprocessors / 1e4};
+}
+
+double estimate(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
+  const auto& weights = kWeights.at(static_cast<std::size_t>(tiling.kernel));
+  return std::inner_product(weights.begin(), weights.end(),
+                            cost_terms(problem, tiling, caps).begin(), 0.0);
 }
 
 Tiling default_tiling(const Problem& problem, const Capabilities& caps) {
   const std::vector<Tiling> all = candidates(problem, caps);
-  return std::ranges::min(all, {},
-                          [&](const Tiling& tiling) { return estimate(problem, tiling, caps); });
+  if (all.empty()) unsupported("no tiling of the product {} fits this device", problem.describe());
+  std::vector<double> times;
+  for (const Tiling& tiling : all) times.push_back(estimate(problem, tiling, caps));
+  return all[std::ranges::min_element(times) - times.begin()];
 }
 
 }  // namespace pumice::kernels

@@ -1,6 +1,7 @@
 // The hooks of matvec.glsl and the product_*.glsl files.
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/contraction.h"
@@ -83,7 +84,7 @@ class Product {
                      matrices_.along_depth(side) ? "true" : "false");
       staged ? define_load(side) : define_plain(side);
     }
-    define_store();
+    define_store(staging.sums && can_hold_loads());
     if (tiling_.kernel == Kernel::Portable) return;
 
     use_matrices(shader_);
@@ -145,8 +146,27 @@ class Product {
     define("RAGGED", even ? "false" : "true");
   }
 
-  void define_store() {
-    Hook hook(shader_, "void store_c(int batch, int row, int quad, vec4 sums)");
+  /// Whether the epilogue's loads are few, and can be made before the sums are known.
+  bool can_hold_loads() const {
+    constexpr int kMostQuads = 4;
+    constexpr int kMostLoads = 4;
+    int loads = 0;
+    bool plain = !matrices_.value().layout.is_texture() && !shader_.caps().compiles_slowly &&
+                 matrices_.lines(1).multiple_of(4) &&
+                 tiling_.m * tiling_.n <= 4 * kMostQuads * tiling_.threads;
+    ir::for_each_node(matrices_.value().body, [&](const Expr& node) {
+      loads += node->op == ir::Op::Load ? 1 : 0;
+      plain &= node->op != ir::Op::Check && node->op != ir::Op::Fold &&
+               std::ranges::none_of(node->indices, &Index::has_data) &&
+               (node->op != ir::Op::Guard || node->args[0]->op == ir::Op::Negative);
+    });
+    return plain && loads <= kMostLoads;
+  }
+
+  void define_store(bool holds) {
+    Hook hook(shader_, fmt::format("void store_c(int batch, int row, int quad, vec4 sums{})",
+                                   holds ? ", const bool early, inout uvec4 held[HELD]" : ""));
+    if (holds) hook.hold_loads();
     const Index& n = matrices_.lines(1);
     std::vector<std::string> outside;
     if (!matrices_.lines(0).multiple_of(tiling_.m)) outside.emplace_back("row >= M");
@@ -156,6 +176,7 @@ class Product {
     const Index row = hook.variable("row", matrices_.lines(0));
     store_quad(hook, matrices_.value(), n,
                [&](const Index& column) { return matrices_.coords(batch, row, column); });
+    shader_.define("HELD", holds ? std::max(hook.held(), 1) : 0);
   }
 
   Shader& shader_;

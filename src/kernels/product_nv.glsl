@@ -58,10 +58,12 @@ void main() {
 #if A_STAGED || B_STAGED
   multiply_all();
 #else
+  fetch_held();
   // The driver overlaps the loads of steps that are unrolled.
   int step = 0;
+#define MULTIPLY(stage) multiply(step + stage);
   for (; step + STAGES <= STEPS; step += STAGES) {
-    [[unroll]] for (int stage = 0; stage < STAGES; ++stage) multiply(step + stage);
+    EACH_STAGE(MULTIPLY)
   }
   for (; step < STEPS; ++step) multiply(step);
 #endif

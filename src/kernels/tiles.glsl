@@ -4,6 +4,8 @@
 //   uvec4 load_a(int batch, int row, int pack)      zero beyond the depth
 //   uvec4 load_b(int batch, int column, int pack)
 //   void store_c(int batch, int row, int quad, vec4 sums)   four columns; checks the bounds
+//
+// With HELD, store_c also takes `bool early` and `held`. The early call only loads, into `held`.
 
 #define TILE_PACKS (TILE_K / PACK_SIZE)
 #define STEPS ceil_div(PACKS, TILE_PACKS)
@@ -81,37 +83,66 @@ void stash(const int stage) {
 
 void multiply(int step);
 
+// Drivers do not always unroll a loop with barriers, and would then keep next_a and next_b in
+// memory, which makes each load wait. So the preprocessor unrolls this one.
+#if STAGES == 1
+#define EACH_STAGE(work) work(0)
+#elif STAGES == 2
+#define EACH_STAGE(work) work(0) work(1)
+#else
+#define EACH_STAGE(work) work(0) work(1) work(2) work(3)
+#endif
+
+#define START(stage) \
+  if (stage < STEPS) fetch(stage, stage);
+
+#define ADVANCE(stage)                                                        \
+  if (first + stage >= STEPS) break;                                          \
+  if (first + stage > 0) barrier();                                           \
+  stash(stage);                                                               \
+  if (first + stage + STAGES < STEPS) fetch(stage, first + stage + STAGES);   \
+  barrier();                                                                  \
+  multiply(first + stage);
+
+#define OWN_QUADS ceil_div(TILE_M * QUADS, THREADS)
+#define FOR_OWN_QUADS                                   \
+  [[unroll]] for (int i = 0; i < OWN_QUADS; ++i)        \
+    if (TILE_M * QUADS >= THREADS || THREAD < TILE_M * QUADS)
+#define OWN_ROW udiv(THREAD + i * THREADS, QUADS)
+#define OWN_QUAD umod(THREAD + i * THREADS, QUADS)
+
+#if HELD
+// What the epilogue reads, such as a bias and a residual, is asked for at the very start.
+uvec4 held[OWN_QUADS][HELD];
+void fetch_held() {
+  FOR_OWN_QUADS store_c(batch, first_row + OWN_ROW, udiv(first_column, 4) + OWN_QUAD, vec4(0), true, held[i]);
+}
+#else
+void fetch_held() {}
+#endif
+
 // The loads of the next STAGES steps are under way while one step is multiplied.
 void multiply_all() {
-  [[unroll]] for (int stage = 0; stage < STAGES; ++stage) {
-    if (stage < STEPS) fetch(stage, stage);
-  }
+  EACH_STAGE(START)
+  fetch_held();
   for (int first = 0; first < STEPS; first += STAGES) {
-    [[unroll]] for (int stage = 0; stage < STAGES; ++stage) {
-      int step = first + stage;
-      if (step < STEPS) {
-        stash(stage);
-        barrier();
-        if (step + STAGES < STEPS) fetch(stage, step + STAGES);
-        multiply(step);
-        barrier();
-      }
-    }
+    EACH_STAGE(ADVANCE)
   }
+  barrier();
 }
 
 // Adds up the slices' sums, which are in shared memory, and stores them.
 void store_staged_sums() {
   barrier();
-  [[unroll]] for (int i = 0; i < ceil_div(TILE_M * QUADS, THREADS); ++i) {
-    int n = THREAD + i * THREADS;
-    if (TILE_M * QUADS < THREADS && n >= TILE_M * QUADS) break;
-    int row = udiv(n, QUADS);
-    int quad = umod(n, QUADS);
+  FOR_OWN_QUADS {
     vec4 sums = vec4(0);
     [[unroll]] for (int slice = 0; slice < SLICES; ++slice) {
-      sums += uintBitsToFloat(tile[(slice * TILE_M + row) * SUMS_PITCH + quad]);
+      sums += uintBitsToFloat(tile[(slice * TILE_M + OWN_ROW) * SUMS_PITCH + OWN_QUAD]);
     }
-    store_c(batch, first_row + row, udiv(first_column, 4) + quad, sums);
+#if HELD
+    store_c(batch, first_row + OWN_ROW, udiv(first_column, 4) + OWN_QUAD, sums, false, held[i]);
+#else
+    store_c(batch, first_row + OWN_ROW, udiv(first_column, 4) + OWN_QUAD, sums);
+#endif
   }
 }

@@ -56,7 +56,8 @@ bool fits_registers(const Tiling& tiling, const Staging& staging) {
   constexpr int kMostPacks = 16;
   const int lines = (staging.a ? tiling.m : 0) + (staging.b ? tiling.n : 0);
   const int packs = tiling.stages * lines * tiling.k / (tiling.kernel == Kernel::Portable ? 4 : 8);
-  const int most_sums = tiling.kernel == Kernel::Portable ? kMostSums / 2 : kMostSums;
+  const int most_sums =
+      tiling.kernel == Kernel::Portable || tiling.threads > 256 ? kMostSums / 2 : kMostSums;
   return tiling.m * tiling.n * tiling.slices <= most_sums * tiling.threads &&
          packs <= kMostPacks * tiling.threads;
 }
@@ -69,7 +70,7 @@ bool is_compact(const Tiling& tiling, const Capabilities& caps) {
   const MatrixShape& unit = caps.matrix;
   const bool few =
       portable ? area <= 16 : area * tiling.k <= 2 * tiling.slices * unit.m * unit.n * unit.k;
-  return few && tiling.stages == 1 && tiling.slices == 1 && packs <= 2 * tiling.threads;
+  return few && tiling.stages == 1 && tiling.slices == 1 && packs <= 3 * tiling.threads;
 }
 
 bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) {
@@ -86,6 +87,8 @@ bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) 
     // The largest granularity that the extension's devices ask for.
     if (tiling.slices > 1 || tiling.m < 32 || tiling.n < (tiling.threads > 128 ? 32 : 16))
       return false;
+    // Beyond these, the driver spills or even fails to compile.
+    if (tiling.threads > 256 || (tiling.m + tiling.n) * tiling.k > 24576) return false;
     if (!staging.sums && (!problem.plain_c || tiling.splits > 1)) return false;
   }
   if (tiling.slices > 1 && !staging.sums) return false;
@@ -151,7 +154,7 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
   const int64_t thin_side = std::min(problem.m, problem.n);
   const bool thin = thin_side <= kMostMatvecRows && !problem.to_texture;
   std::vector<Tiling> found;
-  for (const int threads : {128, 256}) {
+  for (const int threads : {128, 256, 512}) {
     if (threads > caps.invocations) break;
     if (thin) add_matvecs(problem, threads, found);
     if (thin && thin_side <= 2) continue;

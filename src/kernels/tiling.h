@@ -63,6 +63,10 @@ Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilit
 /// The tilings that work on the device and are not plainly wasteful.
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps);
 
+/// The terms of the model below, each of which has a fitted weight for each kernel.
+std::vector<double> cost_terms(const Problem& problem, const Tiling& tiling,
+                               const Capabilities& caps);
+
 /// A model of the time that a tiling takes, in microseconds of a large GPU.
 double estimate(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
 

@@ -1,0 +1,56 @@
+"""Fits the cost model of src/kernels/estimate.cpp to the lines that pumice_sweep printed.
+
+python -m bench.fit_tilings sweep.csv ... > src/kernels/weights.inc
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares  # type: ignore[import-untyped]
+
+Floats = NDArray[np.floating[Any]]
+
+# The columns: nine of the problem, ten of the tiling, uses, time, error, and then the terms.
+KERNEL, TIME, ERROR, TERMS = 9, 20, 21, 22
+KERNELS = 4
+
+
+def fit(terms: Floats, kernel: NDArray[np.int_], problem: NDArray[np.int_], time: Floats) -> Floats:
+    """What counts is the order within a problem, above all among its fastest tilings."""
+    best = np.full(problem.max() + 1, np.inf)
+    np.minimum.at(best, problem, time)
+    importance = (best[problem] / time) ** 1.5
+    totals = np.bincount(problem, importance)
+
+    def residuals(flat: Floats) -> Floats:
+        predicted = (terms * flat.reshape(KERNELS, -1)[kernel]).sum(axis=1)
+        error = np.log(predicted / time)
+        shared = (np.bincount(problem, importance * error) / totals)[problem]
+        return np.asarray(importance * (error - 0.8 * shared))
+
+    start = np.tile(0.3 / np.maximum(terms.mean(axis=0), 1e-3), KERNELS)
+    found = least_squares(residuals, start, bounds=(0, np.inf), x_scale=start, max_nfev=40)
+    return np.asarray(found.x.reshape(KERNELS, -1))
+
+
+def main() -> None:
+    rows = np.concatenate([np.loadtxt(path, delimiter=",", ndmin=2) for path in sys.argv[1:]])
+    if rows[:, ERROR].max() > 0.05:
+        sys.exit("a tiling changed the model's outputs")
+    problem = np.unique(rows[:, :KERNEL], axis=0, return_inverse=True)[1].ravel()
+    kernel, time, terms = rows[:, KERNEL].astype(int), rows[:, TIME], rows[:, TERMS:]
+    weights = fit(terms, kernel, problem, time)
+
+    predicted = (terms * weights[kernel]).sum(axis=1)
+    groups = [problem == i for i in range(problem.max() + 1)]
+    losses = [time[group][predicted[group].argmin()] / time[group].min() for group in groups]
+    print(f"chosen over best: mean {np.mean(losses):.3f}, worst {max(losses):.2f}", file=sys.stderr)
+    print("// Written by bench/fit_tilings.py.")
+    for row in weights:
+        print("{" + ", ".join(f"{weight:.3g}" if weight > 1e-6 else "0" for weight in row) + "},")
+
+
+if __name__ == "__main__":
+    main()
