@@ -24,14 +24,25 @@ def fit(terms: Floats, kernel: NDArray[np.int_], problem: NDArray[np.int_], time
     importance = (best[problem] / time) ** 1.5
     totals = np.bincount(problem, importance)
 
+    start = np.tile(0.3 / np.maximum(terms.mean(axis=0), 0.3), KERNELS)
+
     def residuals(flat: Floats) -> Floats:
         predicted = (terms * flat.reshape(KERNELS, -1)[kernel]).sum(axis=1)
         error = np.log(predicted / time)
         shared = (np.bincount(problem, importance * error) / totals)[problem]
-        return np.asarray(importance * (error - 0.8 * shared))
+        # The pull toward the start settles the weights of terms that no sample exercises.
+        pull = 0.03 * (flat / start - 1)
+        return np.concatenate([importance * (error - 0.8 * shared), pull])
 
-    start = np.tile(0.3 / np.maximum(terms.mean(axis=0), 1e-3), KERNELS)
-    found = least_squares(residuals, start, bounds=(0, np.inf), x_scale=start, max_nfev=40)
+    found = least_squares(
+        residuals,
+        start,
+        bounds=(0, np.inf),
+        x_scale="jac",
+        loss="soft_l1",
+        f_scale=0.05,
+        max_nfev=150,
+    )
     return np.asarray(found.x.reshape(KERNELS, -1))
 
 

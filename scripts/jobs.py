@@ -71,6 +71,16 @@ def test(arguments: list[str]) -> None:
     )
 
 
+def models(arguments: list[str]) -> None:
+    """compare whole models with PyTorch, which takes long; any arguments go to pytest"""
+    _prepare()
+    extras = ROOT / "tests" / "models" / "requirements.txt"
+    _call(
+        PYTHON, "-m", "pip", "install", "-q", "--root-user-action=ignore", "--no-deps", "-r", extras
+    )
+    _call(PYTHON, "-m", "pytest", "-q", "tests/models", *arguments, PUMICE_VALIDATE="1")
+
+
 def wheel(_: list[str]) -> None:
     """build a self-contained wheel in dist/"""
     _prepare()
@@ -91,7 +101,9 @@ def lint(arguments: list[str]) -> None:
 
 
 def main() -> None:
-    jobs: dict[str, Job] = {job.__name__: job for job in (demo, test, lint, bench, wheel, run)}
+    jobs: dict[str, Job] = {
+        job.__name__: job for job in (demo, test, models, lint, bench, wheel, run)
+    }
     parser = argparse.ArgumentParser(
         prog="./dev",
         description="Sets up what is missing, builds, and then does a job.",
