@@ -244,6 +244,11 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const Index& group
     if (binding.address_word < 0) shader.descriptors.push_back(binding.descriptor);
   }
   shader.glsl += "\n" + glsl_file("prelude.glsl") + glsl_file("math.glsl");
+  // These files are parsed only by shaders that call a function with the file's name as a prefix.
+  for (const char* library : {"libm", "philox"}) {
+    if (hooks_.find(fmt::format("{}_", library)) == std::string::npos) continue;
+    shader.glsl += glsl_file(fmt::format("{}.glsl", library));
+  }
   if (uses_int64_) shader.glsl += glsl_file("int64.glsl");
   const std::string body = glsl_file(fmt::format("{}.glsl", kernel));
   // A kernel says with this line where the generated functions go.

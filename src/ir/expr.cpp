@@ -185,6 +185,11 @@ Expr cast(const Expr& x, DType dtype) {
   if (x->op == Op::Constant && (dtype == DType::Float32 || dtype == DType::Float64)) {
     return is_float(x->dtype) ? constant(x->real, dtype) : integer_constant(x->integer, dtype);
   }
+  // Python's floats are doubles, and must not make a shader need float64.
+  if (x->op == Op::Constant && x->dtype == DType::Float64) {
+    const bool fits = !is_float(dtype) && std::abs(x->real) < 0x1p63;
+    return fits ? constant(x->real, dtype) : cast(constant(x->real, DType::Float32), dtype);
+  }
   // Positions pass through int64 in PyTorch; the round trip changes nothing.
   if (x->op == Op::Cast && x->target == DType::Int64 && !is_float(x->args[0]->dtype)) {
     return cast(x->args[0], dtype);

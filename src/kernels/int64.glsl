@@ -16,6 +16,14 @@ i64 trunc_div(i64 a, i64 b) {
   return (a < 0l) != (b < 0l) ? -quotient : quotient;
 }
 
+i64 integer_pow(i64 base, i64 exponent) {
+  i64 power = exponent < 0l && abs(base) != 1l ? 0l : 1l;
+  for (uint64_t rest = uint64_t(exponent); rest != 0ul; rest >>= 1, base *= base) {
+    if ((rest & 1ul) != 0ul) power *= base;
+  }
+  return power;
+}
+
 #else
 
 #define i64 uvec2
@@ -44,6 +52,26 @@ i64 i64_mul(i64 a, i64 b) {
   uint low;
   umulExtended(a.x, b.x, high, low);
   return uvec2(low, high + a.x * b.y + a.y * b.x);
+}
+
+i64 i64_shift_left(i64 a, i64 count) {
+  uint n = count.x & 31u;
+  return count.x < 32u ? uvec2(a.x << n, a.y << n | a.x >> 1 >> (31u - n)) : uvec2(0, a.x << n);
+}
+
+i64 i64_shift_right(i64 a, i64 count) {
+  uint n = count.x & 31u;
+  int high = int(a.y) >> n;
+  return count.x < 32u ? uvec2(a.x >> n | a.y << 1 << (31u - n), high) : uvec2(high, high >> 31);
+}
+
+i64 i64_pow(i64 base, i64 exponent) {
+  i64 power = uvec2(i64_negative(exponent) && i64_abs(base) != uvec2(1, 0) ? 0 : 1, 0);
+  for (i64 rest = exponent; rest != uvec2(0); rest = uvec2(rest.x >> 1 | rest.y << 31, rest.y >> 1)) {
+    if ((rest.x & 1u) != 0u) power = i64_mul(power, base);
+    base = i64_mul(base, base);
+  }
+  return power;
 }
 
 // Rounds toward zero. Long division, a bit at a time, unless both operands fit a word.

@@ -9,6 +9,15 @@ int trunc_div(int a, int b) {
   return (a < 0) != (b < 0) ? -quotient : quotient;
 }
 
+// By squaring. A negative power is 0, unless the base is 1 or -1.
+int integer_pow(int base, int exponent) {
+  int power = exponent < 0 && abs(base) != 1 ? 0 : 1;
+  for (uint rest = uint(exponent); rest != 0u; rest >>= 1, base *= base) {
+    if ((rest & 1u) != 0u) power *= base;
+  }
+  return power;
+}
+
 float sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
 
 // The built-in gives NaN for large arguments on several drivers. Near zero, where the quotient

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "ops/families.h"
+#include "ops/formulas.h"
 
 namespace pumice::ops {
 namespace {
@@ -32,12 +33,45 @@ Expr gelu(const Expr& x, const Call& c) {
   return x * sigmoid((2 * sqrt2 * inv_sqrtpi) * (x + 0.044715 * x * x * x));
 }
 
-Tensor dropout(const Call& c) {
-  const double probability = c.real("p");
-  if (c.flag("train") && probability != 0) {
-    unsupported("dropout is active; call model.eval() before exporting");
-  }
-  return c.self();
+Expr softplus(const Expr& x) { return ir::call(libm::log1p, {ir::call(libm::exp, {x})}); }
+
+Expr elu(const Expr& x, double alpha, double scale, double input_scale) {
+  return where(x > 0, x * scale, ir::call(libm::expm1, {x * input_scale}) * (alpha * scale));
+}
+
+Expr log_sigmoid(const Expr& x, const Call& /*unused*/) {
+  return at_most(x, 0) - softplus(-magnitude(x));
+}
+
+Expr threshold(const Expr& x, const Call& c) {
+  return where(x <= scalar(c, "threshold", x->dtype), scalar(c, "value", x->dtype), x);
+}
+
+/// Whether `x` lies within lambd of zero, with that bound in the tensor's own type.
+Expr is_shrunk(const Expr& x, const Call& c) {
+  return magnitude(x) <= ir::cast(scalar(c, "lambd", x->dtype), c.self().dtype());
+}
+
+Tensor glu(const Call& c) {
+  const Tensor x = c.self();
+  const int axis = c.axis("dim", x);
+  const Index half = x.size(axis) / 2;
+  c.builder().require_le(x.size(axis), 2 * half, "the size to halve is odd");
+  return elementwise({narrow(x, axis, 0, half), narrow(x, axis, half, half)}, x.dtype(), x.dtype(),
+                     [](const Exprs& v) { return v[0] * sigmoid(v[1]); });
+}
+
+Tensor leaky(const Tensor& x, const Tensor& slopes) {
+  return elementwise({x, slopes}, x.dtype(), x.dtype(),
+                     [](const Exprs& v) { return where(v[0] > 0, v[0], v[0] * v[1]); });
+}
+
+/// There is one slope, or one for each channel.
+Tensor prelu(const Call& c) {
+  const Tensor slopes = c.tensor("weight");
+  Shape sizes(c.self().rank(), 1);
+  if (sizes.size() > 1) sizes[1] = slopes.numel();
+  return leaky(c.self(), reshape(slopes, sizes));
 }
 
 }  // namespace
@@ -58,8 +92,35 @@ void define_activations(Registry& r) {
         activation([](const Expr& x, const Call&) { return x * hard_sigmoid(x); }));
   r.def("silu(self)", activation([](const Expr& x, const Call&) { return x * sigmoid(x); }));
   r.def("gelu(self, approximate='none')", activation(gelu));
-  r.def("dropout(input, p, train)", dropout);
-  r.def("feature_dropout(input, p, train)", dropout);
+  r.def("elu(self, alpha=1, scale=1, input_scale=1)", activation([](const Expr& x, const Call& c) {
+          return elu(x, c.real("alpha"), c.real("scale"), c.real("input_scale"));
+        }));
+  r.def("celu(self, alpha=1.0)", activation([](const Expr& x, const Call& c) {
+          return elu(x, c.real("alpha"), 1, 1 / c.real("alpha"));
+        }));
+  r.def("selu(self)", activation([](const Expr& x, const Call&) {
+          return elu(x, 1.6732632423543772, 1.0507009873554805, 1);
+        }));
+  r.def("softplus(self, beta=1, threshold=20)", activation([](const Expr& x, const Call& c) {
+          const Expr steep = x * c.real("beta");
+          return where(steep > c.real("threshold"), x, softplus(steep) / c.real("beta"));
+        }));
+  r.def("mish(self)", activation([](const Expr& x, const Call&) {
+          return x * ir::call(fn::tanh, {softplus(x)});
+        }));
+  r.def("log_sigmoid(self)", activation(log_sigmoid));
+  r.def("threshold(self, threshold, value)", activation(threshold));
+  r.def("hardshrink(self, lambd=0.5)", activation([](const Expr& x, const Call& c) {
+          return where(is_shrunk(x, c), number_like(0, x), x);
+        }));
+  r.def("softshrink(self, lambd=0.5)", activation([](const Expr& x, const Call& c) {
+          const Expr amount = ir::cast(scalar(c, "lambd", x->dtype), c.self().dtype());
+          return where(is_shrunk(x, c), number_like(0, x), x - copy_sign(amount, x));
+        }));
+  r.def("glu(self, dim=-1)", glu);
+  r.def("prelu(self, weight)", prelu);
+  r.def("_prelu_kernel(self, weight)",
+        [](const Call& c) { return leaky(c.self(), c.tensor("weight")); });
 }
 
 }  // namespace pumice::ops

@@ -1,136 +1,179 @@
-// Elementwise arithmetic, comparisons and selection.
+// Elementwise arithmetic, division in all its forms, and rounding.
+#include <cmath>
+
 #include "ops/families.h"
+#include "ops/formulas.h"
 
 namespace pumice::ops {
 namespace {
 
-using Binary = Expr (*)(const Expr&, const Expr&);
-
-Build promoted(Binary formula) {
+/// self and other, and the factor alpha.
+Build scaled(Expr (*formula)(const Expr&, const Expr&, const Expr&)) {
   return [=](const Call& c) {
-    const std::vector operands{c.self(), c.tensor("other")};
-    const DType dtype = result_type(operands);
-    return elementwise(operands, dtype, dtype, [&](const Exprs& x) { return formula(x[0], x[1]); });
+    return promoted([&](const Expr& a, const Expr& b) {
+      return formula(a, b, scalar(c, "alpha", a->dtype));
+    })(c);
   };
 }
 
-Build comparison(Binary formula) {
+Expr divide(const Expr& a, const Expr& b) {
+  int exponent = 0;
+  const bool exact = b->op == ir::Op::Constant && std::abs(std::frexp(b->real, &exponent)) == 0.5;
+  return exact ? a / b : ir::call(libm::div, {a, b});
+}
+
+/// What is left after division toward zero.
+Expr fmod(const Expr& a, const Expr& b) {
+  return is_float(a->dtype) ? ir::call(libm::fmod, {a, b}) : a - a / b * b;
+}
+
+/// Whether division toward zero, which left `rest`, rounded up.
+Expr rounded_up(const Expr& rest, const Expr& divisor) {
+  return ~equal(rest, 0) & ((rest < 0) ^ (divisor < 0));
+}
+
+Expr remainder(const Expr& a, const Expr& b) {
+  const Expr rest = fmod(a, b);
+  return where(rounded_up(rest, b), rest + b, rest);
+}
+
+Expr floor_divide(const Expr& a, const Expr& b) {
+  const Expr rest = fmod(a, b);
+  const Expr step = ir::cast(rounded_up(rest, b), a->dtype);
+  if (!is_float(a->dtype)) return a / b - step;
+  // floor(a / b) would disagree with the remainder where the quotient rounds up to an integer.
+  const Expr whole = ir::call(fn::round, {divide(a - rest, b)}) - step;
+  return where(equal(b, 0), a / b, where(equal(whole, 0), copy_sign(whole, a / b), whole));
+}
+
+/// `formula` in the operands' common type. An integer divisor of zero makes the call fail.
+Item divided(const Call& c, const Binary& formula) {
+  return promoted([&](const Expr& a, const Expr& b) {
+    if (a->dtype == DType::Bool) fail("bools cannot be divided in this way");
+    if (is_float(a->dtype) || (b->op == ir::Op::Constant && !b.is(0))) return formula(a, b);
+    return where(c.builder().checked(~equal(b, 0), "an integer is divided by zero"), formula(a, b),
+                 number_like(0, a));
+  })(c);
+}
+
+/// A remainder depends on every bit of its operands, so a number is rounded to their type first.
+Build remainder_by(const Binary& formula) {
   return [=](const Call& c) {
-    const std::vector operands{c.self(), c.tensor("other")};
-    const DType dtype = result_type(operands);
-    return elementwise(operands, dtype, DType::Bool, [&](const Exprs& x) {
-      return formula(ir::cast(x[0], dtype), ir::cast(x[1], dtype));
+    const DType dtype = result_type({c.self(), c.tensor("other")});
+    return divided(c, [&](const Expr& a, const Expr& b) {
+      return formula(ir::cast(a, dtype), ir::cast(b, dtype));
     });
   };
 }
 
-/// self and other, the latter times alpha.
-Build scaled(Binary formula) {
-  return [=](const Call& c) {
-    const std::vector operands{c.self(), c.tensor("other")};
-    const DType dtype = result_type(operands);
-    const Expr alpha = ir::cast(c.tensor("alpha").at({}), compute_type(dtype));
-    return elementwise(operands, dtype, dtype,
-                       [&](const Exprs& x) { return formula(x[0], x[1] * alpha); });
-  };
+Item divide_with_mode(const Call& c) {
+  if (!c.has("rounding_mode")) return promoted_to_float(divide)(c);
+  const std::string& mode = c.text("rounding_mode");
+  if (mode == "floor") return divided(c, floor_divide);
+  if (mode != "trunc") fail("rounding_mode must be None, 'trunc' or 'floor', not '{}'", mode);
+  const Tensor other = c.tensor("other");
+  const DType dtype = result_type({c.self(), other});
+  return divided(c, [&](const Expr& a, const Expr& b) {
+    if (!is_float(dtype)) return a / b;
+    // PyTorch keeps float32 for the quotient of a 16-bit float and a single number.
+    const Expr quotient = divide(a, b);
+    return ir::call(fn::trunc, {other.numel().is(1) ? quotient : ir::cast(quotient, dtype)});
+  });
 }
 
-Build same_type(const ir::Function& function) {
-  return [&function](const Call& c) {
-    const Tensor x = c.self();
-    return elementwise({x}, x.dtype(), x.dtype(),
-                       [&](const Exprs& v) { return ir::call(function, v); });
-  };
-}
-
-Build floating(const ir::Function& function) {
-  return [&function](const Call& c) {
-    const DType dtype = to_float(c.self().dtype());
-    return elementwise({c.self()}, dtype, dtype,
-                       [&](const Exprs& v) { return ir::call(function, v); });
-  };
-}
-
-Build rounding(const ir::Function& function) {
-  return [&function](const Call& c) {
-    return is_float(c.self().dtype()) ? same_type(function)(c) : clone(c.self());
-  };
-}
-
-Tensor clamp(const Call& c) {
-  std::vector operands{c.self()};
-  for (const char* bound : {"min", "max"}) {
-    if (c.has(bound)) operands.push_back(c.tensor(bound));
-  }
+Tensor pow(const Call& c) {
+  const std::vector operands{c.self(), c.tensor("exponent")};
   const DType dtype = result_type(operands);
-  return elementwise(operands, dtype, dtype, [&](const Exprs& x) {
-    const Expr raised = c.has("min") ? maximum(x[0], x[1]) : x[0];
-    return c.has("max") ? minimum(raised, x.back()) : raised;
+  return elementwise(operands, dtype, dtype, [](const Exprs& x) { return power(x[0], x[1]); });
+}
+
+Tensor lerp(const Call& c) {
+  const std::vector operands{c.self(), c.tensor("end"), c.tensor("weight")};
+  const DType dtype = result_type(operands);
+  return elementwise(operands, dtype, dtype, [](const Exprs& x) {
+    // Starting from the nearer end makes both ends exact.
+    const Expr span = x[1] - x[0];
+    return where(magnitude(x[2]) < 0.5, x[0] + x[2] * span, x[1] - span * (1 - x[2]));
   });
 }
 
-Tensor choose(const Tensor& condition, const Tensor& yes, const Tensor& no, DType dtype) {
-  Builder& builder = condition.builder();
-  const Shape sizes = broadcast_shapes(builder, broadcast_shapes(builder, yes.sizes(), no.sizes()),
-                                       condition.sizes());
-  return builder.map(sizes, dtype, [&](const Coords& at) {
-    const auto side = [&](const Tensor& x) {
-      return ir::cast(x.broadcast_at(at), compute_type(dtype));
-    };
-    return where(ir::cast(condition.broadcast_at(at), DType::Bool), side(yes), side(no));
-  });
+/// self + value * tensor1, with the latter first combined with tensor2.
+Build add_combined(const Binary& combine) {
+  return [=](const Call& c) {
+    const std::vector operands{c.self(), c.tensor("tensor1"), c.tensor("tensor2")};
+    const DType dtype = result_type(operands);
+    return elementwise(operands, dtype, dtype, [&](const Exprs& x) {
+      return x[0] + combine(scalar(c, "value", dtype) * x[1], x[2]);
+    });
+  };
+}
+
+/// A 16-bit float must have its own precision before it is rounded further.
+Build rounding(const Unary& formula) {
+  return [=](const Call& c) {
+    const DType dtype = c.self().dtype();
+    return same_type(
+        [&](const Expr& x) { return is_float(dtype) ? formula(ir::cast(x, dtype)) : x; })(c);
+  };
+}
+
+Item round_to_decimals(const Call& c) {
+  const int64_t decimals = c.integer("decimals");
+  return rounding([&](const Expr& x) {
+    const Expr unit = number_like(std::pow(10.0, std::abs(static_cast<double>(decimals))), x);
+    return decimals < 0 ? ir::call(fn::round, {divide(x, unit)}) * unit
+                        : divide(ir::call(fn::round, {x * unit}), unit);
+  })(c);
+}
+
+Expr sign(const Expr& x) {
+  return x->dtype == DType::Bool ? x : ir::cast(x > 0, x->dtype) - ir::cast(x < 0, x->dtype);
 }
 
 }  // namespace
 
 void define_arithmetic(Registry& r) {
-  r.def("add.Tensor|Scalar(self, other, alpha=1)", scaled(ir::operator+));
-  r.def("sub.Tensor|Scalar(self, other, alpha=1)", scaled(ir::operator-));
-  r.def("mul.Tensor|Scalar(self, other)", promoted(ir::operator*));
-  r.def("div.Tensor|Scalar(self, other)", [](const Call& c) {
-    const std::vector operands{c.self(), c.tensor("other")};
-    const DType dtype = to_float(result_type(operands));
-    return elementwise(operands, dtype, dtype, [](const Exprs& x) { return x[0] / x[1]; });
-  });
-  r.def("minimum(self, other)", promoted(ir::minimum));
-  r.def("maximum(self, other)", promoted(ir::maximum));
-  r.def("bitwise_and.Tensor|Scalar(self, other)", promoted(ir::operator&));
-  r.def("bitwise_or.Tensor|Scalar(self, other)", promoted(ir::operator|));
-  r.def("bitwise_xor.Tensor|Scalar(self, other)", promoted(ir::operator^));
+  using E = const Expr&;
+  r.def("add.Tensor|Scalar(self, other, alpha=1)",
+        scaled([](E a, E b, E alpha) { return a + b * alpha; }));
+  r.def("sub.Tensor|Scalar(self, other, alpha=1)",
+        scaled([](E a, E b, E alpha) { return a - b * alpha; }));
+  r.def("rsub.Tensor|Scalar(self, other, alpha=1)",
+        scaled([](E a, E b, E alpha) { return b - a * alpha; }));
+  r.def("mul.Tensor|Scalar(self, other)", promoted([](E a, E b) { return a * b; }));
+  r.def("addcmul(self, tensor1, tensor2, value=1)", add_combined([](E a, E b) { return a * b; }));
+  r.def("addcdiv(self, tensor1, tensor2, value=1)", add_combined(divide));
+  r.def("lerp.Tensor|Scalar(self, end, weight)", lerp);
 
-  r.def("eq.Tensor|Scalar(self, other)", comparison(ir::equal));
-  r.def("ne.Tensor|Scalar(self, other)",
-        comparison([](const Expr& a, const Expr& b) { return ~equal(a, b); }));
-  r.def("lt.Tensor|Scalar(self, other)", comparison(ir::operator<));
-  r.def("le.Tensor|Scalar(self, other)", comparison(ir::operator<=));
-  r.def("gt.Tensor|Scalar(self, other)", comparison(ir::operator>));
-  r.def("ge.Tensor|Scalar(self, other)", comparison(ir::operator>=));
+  r.def("div.Tensor|Scalar(self, other)", promoted_to_float(divide));
+  r.def("true_divide.Tensor|Scalar(self, other)", promoted_to_float(divide));
+  r.def("div.Tensor_mode|Scalar_mode(self, other, rounding_mode)", divide_with_mode);
+  const Build floored = [](const Call& c) { return divided(c, floor_divide); };
+  r.def("floor_divide.default|Scalar(self, other)", floored);
+  r.def("floor_divide_.Tensor(self, other)", in_place(floored));
+  r.def("fmod.Tensor|Scalar(self, other)", remainder_by(fmod));
+  r.def("remainder.Tensor|Scalar|Scalar_Tensor(self, other)", remainder_by(remainder));
+  r.def("reciprocal(self)", floating([](E x) { return divide(number_like(1, x), x); }));
 
-  r.def("neg(self)", same_type(fn::neg));
-  r.def("abs(self)", same_type(fn::abs));
-  r.def("bitwise_not(self)", same_type(fn::bit_not));
-  r.def("floor(self)", rounding(fn::floor));
-  r.def("ceil(self)", rounding(fn::ceil));
-  r.def("trunc(self)", rounding(fn::trunc));
-  r.def("round(self)", rounding(fn::round));
-  r.def("sqrt(self)", floating(fn::sqrt));
-  r.def("rsqrt(self)", floating(fn::rsqrt));
-  r.def("exp(self)", floating(fn::exp));
-  r.def("log(self)", floating(fn::log));
-  r.def("tanh(self)", floating(fn::tanh));
-  r.def("erf(self)", floating(fn::erf));
-  r.def("sigmoid(self)", floating(fn::sigmoid));
+  r.def("pow.Tensor_Tensor|Tensor_Scalar|Scalar(self, exponent)", pow);
+  r.def("pow_.Tensor(self, exponent)", in_place(pow));
+  r.def("square(self)", [](const Call& c) {
+    const DType dtype = c.self().dtype() == DType::Bool ? DType::Int64 : c.self().dtype();
+    return elementwise({c.self()}, dtype, dtype, [](const Exprs& x) { return x[0] * x[0]; });
+  });
 
-  r.def("clamp.default|Tensor(self, min=None, max=None)", clamp);
-  r.def("clamp_min.default|Tensor(self, min)", clamp);
-  r.def("clamp_max.default|Tensor(self, max)", clamp);
-  r.def("where.self|ScalarSelf|ScalarOther|Scalar(condition, self, other)", [](const Call& c) {
-    const std::vector sides{c.tensor("self"), c.tensor("other")};
-    return choose(c.tensor("condition"), sides[0], sides[1], result_type(sides));
-  });
-  r.def("masked_fill.Scalar|Tensor(self, mask, value)", [](const Call& c) {
-    return choose(c.tensor("mask"), c.tensor("value"), c.self(), c.self().dtype());
-  });
+  r.def("neg(self)", same_type([](E x) { return -x; }));
+  r.def("abs(self)", same_type(magnitude));
+  r.def("sign(self)", same_type(sign));
+  r.def("sgn(self)", same_type(sign));
+  r.def("copysign.Tensor|Scalar(self, other)", promoted_to_float(copy_sign));
+
+  for (const ir::Function* function : {&fn::floor, &fn::ceil, &fn::trunc, &fn::round}) {
+    r.def(fmt::format("{}(self)", function->name),
+          rounding([=](E x) { return ir::call(*function, {x}); }));
+  }
+  r.def("round.decimals(self, decimals)", round_to_decimals);
+  r.def("frac(self)", rounding([](E x) { return x - ir::call(fn::trunc, {x}); }));
 }
 
 }  // namespace pumice::ops

@@ -1,52 +1,106 @@
-// Reductions and scans.
+// Sums, products, extremes and truth values along axes.
 #include "ops/families.h"
+#include "ops/formulas.h"
+#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
 
-/// The axes in `dim`; all of them if it is absent or empty.
-std::vector<int> reduced_axes(const Call& c) {
-  const int rank = c.self().rank();
-  if (!c.has("dim") || c.sizes("dim").empty()) return axis_range(0, rank);
-  return wrap_axes(c.integers("dim"), rank);
-}
-
-/// The input in the type that sums take: `dtype`, or else int64 for integers and bools.
-Tensor widened(const Call& c) {
-  const Tensor x = c.self();
-  const DType dtype = c.dtype("dtype", is_float(x.dtype()) ? x.dtype() : DType::Int64);
-  return dtype == x.dtype() ? x : convert(x, dtype);
-}
-
-Tensor reduce_call(const Call& c, const Tensor& x,
-                   const std::function<Expr(const Fiber&)>& formula) {
-  return reduce(x, reduced_axes(c), c.flag("keepdim"), x.dtype(), formula);
-}
-
-Tensor sum(const Call& c) {
-  const Tensor x = widened(c);
-  return reduce_call(c, x, [&](const Fiber& fiber) { return fiber.sum(x.dtype()); });
+Build accumulation(const ir::Function& function, double identity) {
+  return [&function, identity](const Call& c) {
+    const Tensor x = widened_input(c);
+    Reduction over(c, x);
+    return over.finish(x.dtype(),
+                       over.fold(function, ir::constant(identity, x.dtype()), elements_of(x)));
+  };
 }
 
 Tensor mean(const Call& c) {
-  return reduce_call(c, widened(c), [](const Fiber& fiber) { return fiber.mean(); });
+  const Tensor x = widened_input(c);
+  if (!is_float(x.dtype())) fail("a mean needs a float type, not {}", x.dtype());
+  Reduction over(c, x);
+  return over.finish(x.dtype(), over.mean(x.dtype(), elements_of(x)));
+}
+
+Tensor nansum(const Call& c) {
+  const Tensor x = widened_input(c);
+  const Tensor original = c.self();
+  Reduction over(c, x);
+  return over.finish(x.dtype(), over.sum(x.dtype(), [&](const Coords& at) {
+    return where(is_nan(original.at(at)), ir::constant(0, x.dtype()), x.at(at));
+  }));
+}
+
+Tensor count_nonzero(const Call& c) {
+  const Tensor x = c.self();
+  Reduction over(c, x);
+  return over.finish(DType::Int64, over.sum(DType::Int32, [&](const Coords& at) {
+    return ir::cast(x.at(at), DType::Bool);
+  }));
+}
+
+/// any is fn::max of bools, and all is fn::min.
+Build truth(const ir::Function& function) {
+  return [&function](const Call& c) {
+    const Tensor x = c.self();
+    // Unlike in a sum, an empty list of axes means none.
+    const bool none = c.has("dim") && c.sizes("dim").empty();
+    Reduction over =
+        none ? Reduction(c.builder(), x.sizes(), {}, c.flag("keepdim")) : Reduction(c, x);
+    return over.finish(x.dtype() == DType::UInt8 ? DType::UInt8 : DType::Bool,
+                       over.extreme(function, DType::Bool, elements_of(x)));
+  };
+}
+
+Reduction over_something(const Call& c) {
+  Reduction over(c, c.self());
+  c.builder().require_le(1, over.length(), "there is no extreme among no elements");
+  return over;
+}
+
+Tensor extreme(const Call& c, const ir::Function& function) {
+  const Tensor x = c.self();
+  Reduction over = over_something(c);
+  return over.finish(x.dtype(), over.extreme(function, x.dtype(), elements_of(x)));
+}
+
+Tensor extreme_position(const Call& c, const ir::Function& function) {
+  const Tensor x = c.self();
+  return position_of_extreme(over_something(c), function, x.dtype(),
+                             [&](const Coords& at) { return ir::cast(x.at(at), x.dtype()); });
 }
 
 }  // namespace
 
 void define_reductions(Registry& r) {
-  r.def("sum(self, dtype=None)", sum);
-  r.def("sum.dim_IntList(self, dim, keepdim=False, dtype=None)", sum);
+  r.def("sum(self, dtype=None)", accumulation(fn::add, 0));
+  r.def("sum.dim_IntList(self, dim, keepdim=False, dtype=None)", accumulation(fn::add, 0));
+  r.def("prod(self, dtype=None)", accumulation(fn::mul, 1));
+  r.def("prod.dim_int(self, dim, keepdim=False, dtype=None)", accumulation(fn::mul, 1));
   r.def("mean(self, dtype=None)", mean);
   r.def("mean.dim(self, dim, keepdim=False, dtype=None)", mean);
-  r.def("amax(self, dim=[], keepdim=False)",
-        [](const Call& c) { return reduce_call(c, c.self(), &Fiber::max); });
-  r.def("amin(self, dim=[], keepdim=False)",
-        [](const Call& c) { return reduce_call(c, c.self(), &Fiber::min); });
-  r.def("cumsum(self, dim, dtype=None)", [](const Call& c) {
-    const Tensor x = widened(c);
-    return c.builder().scan(x, c.axis("dim", x), fn::add, ir::constant(0, x.dtype()));
-  });
+  r.def("nansum(self, dim=None, keepdim=False, dtype=None)", nansum);
+  r.def("count_nonzero(self, dim=None)", count_nonzero);
+  r.def("count_nonzero.dim_IntList(self, dim)", count_nonzero);
+
+  for (const ir::Function* function : {&fn::min, &fn::max}) {
+    const std::string_view name = function->name;
+    const Build value = [=](const Call& c) { return extreme(c, *function); };
+    r.def(fmt::format("{}(self)", name), value);
+    r.def(fmt::format("a{}(self, dim=[], keepdim=False)", name), value);
+    r.def(fmt::format("arg{}(self, dim=None, keepdim=False)", name),
+          [=](const Call& c) { return extreme_position(c, *function); });
+    r.def(fmt::format("{}.dim(self, dim, keepdim=False)", name), [=](const Call& c) {
+      return List{extreme(c, *function), extreme_position(c, *function)};
+    });
+
+    const char* quantifier = function == &fn::max ? "any" : "all";
+    r.def(fmt::format("{}(self)", quantifier), truth(*function));
+    r.def(fmt::format("{}.dim(self, dim, keepdim=False)", quantifier), truth(*function));
+    r.def(fmt::format("{}.dims(self, dim=None, keepdim=False)", quantifier), truth(*function));
+  }
+  r.def("aminmax(self, dim=None, keepdim=False)",
+        [](const Call& c) { return List{extreme(c, fn::min), extreme(c, fn::max)}; });
 }
 
 }  // namespace pumice::ops

@@ -6,6 +6,7 @@
 #include "kernels/attention.h"
 #include "kernels/contraction.h"
 #include "kernels/kernels.h"
+#include "kernels/sort.h"
 #include "plan/arena.h"
 #include "plan/plan.h"
 
@@ -97,6 +98,9 @@ class Planner {
         problems_[product] = problems_[id] = problem;
         if (product != id) work_.push_back(product);
       }
+      if (graph_[id].primitive == Primitive::Sort) {
+        std::ranges::copy(kernels::split_sort(graph_, id, symbols_), std::back_inserter(work_));
+      }
       work_.push_back(id);
     }
     places_.resize(graph_.size());
@@ -168,6 +172,8 @@ class Planner {
         return kernels::attention(std::move(shader), settings_.half_products && !setup_);
       case Primitive::Scan:
         return kernels::scan(std::move(shader));
+      case Primitive::Sort:
+        return kernels::sort(std::move(shader));
       case Primitive::Scatter:
         return kernels::scatter(std::move(shader));
       default:

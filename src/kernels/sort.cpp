@@ -1,0 +1,101 @@
+// A Sort that merges has two more operands: the order so far, and the length of its sorted runs.
+#include "kernels/sort.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace pumice::kernels {
+
+using codegen::Hook;
+using ir::Expr;
+using ir::Index;
+
+namespace {
+
+/// With keys of 8 bytes and their positions this takes 12 KiB, which every device has.
+constexpr int64_t kLongestRun = 1024;
+constexpr int64_t kMergedAtOnce = 4;
+
+Expr precedes(const Expr& a, const Expr& b) {
+  if (!is_float(a->dtype)) return a < b;
+  return (a < b) | (ir::call(ir::fn::is_nan, {b}) & ~ir::call(ir::fn::is_nan, {a}));
+}
+
+/// Defines the hooks, and returns the number of rows.
+Index define_hooks(Shader& shader) {
+  const ir::Value& value = shader.value();
+  const int axis = value.rows[0];
+  const DType dtype = value.operands[0]->dtype;
+  std::vector<int> others = value.layout.order;
+  std::erase(others, axis);
+  Index rows = ir::product(ir::pick(value.sizes, others));
+  const auto coords_in = [&](Hook& hook) {
+    ir::Coords coords(value.rank());
+    ir::spread(hook.variable("row", rows), value.sizes, others, coords);
+    coords[axis] = hook.variable("place", value.sizes[axis]);
+    return coords;
+  };
+  shader.define("TYPE", shader.type(dtype));
+  shader.define("ROWS", shader.uniform(rows));
+  shader.define("LENGTH", shader.uniform(value.sizes[axis]));
+
+  Hook key(shader, "TYPE key(int row, int place)");
+  key.finish(key.value(ir::at(value.operands[0], coords_in(key))));
+  Hook order(shader, "bool precedes(TYPE a, TYPE b)");
+  const Expr a = order.named("a", dtype);
+  const Expr b = order.named("b", dtype);
+  order.finish(order.value(value.function == &ir::fn::min ? precedes(a, b) : precedes(b, a)));
+  Hook store(shader, "void store(int row, int place, int position)");
+  store.store({{coords_in(store), ir::cast(store.named("position", DType::Int32), value.dtype)}});
+  store.finish();
+  if (value.operands.size() > 1) {
+    Hook earlier(shader, "int position_at(int row, int place)");
+    earlier.finish(earlier.value(ir::at(value.operands[1], coords_in(earlier))));
+  }
+  return rows;
+}
+
+}  // namespace
+
+std::vector<ir::ValueId> split_sort(ir::Graph& graph, ir::ValueId id,
+                                    std::span<const ir::Range> symbols) {
+  const int64_t length = ir::upper_bound(graph[id].sizes[graph[id].rows[0]], symbols);
+  std::vector<ir::ValueId> stages;
+  for (int64_t run = kLongestRun; run < length; run *= kMergedAtOnce) {
+    ir::Value stage = graph[id];
+    stage.dtype = DType::Int32;
+    stage.pinned = false;
+    stages.push_back(graph.add(std::move(stage)));
+    graph[id].operands = {graph[id].operands[0], graph.element(stages.back()),
+                          ir::integer_constant(run, DType::Int32)};
+  }
+  return stages;
+}
+
+Dispatch sort(Shader shader) {
+  const ir::Value& value = shader.value();
+  const Index& length = value.sizes[value.rows[0]];
+  const Index rows = define_hooks(shader);
+  if (value.operands.size() > 1) {
+    const int64_t run = value.operands[2]->integer;
+    const int threads = default_threads(shader.caps());
+    shader.define("RUN", shader.uniform(run));
+    shader.define("WAYS", kMergedAtOnce);
+    Dispatch dispatch =
+        std::move(shader).finish("sort_merge", threads, ceil_div(value.numel(), threads));
+    dispatch.label = fmt::format("merge {} x {}, runs of {}", rows, length, run);
+    return dispatch;
+  }
+  const auto longest = static_cast<std::uint64_t>(shader.target().bound(length));
+  const int64_t run = std::min(static_cast<int64_t>(std::bit_ceil(longest)), kLongestRun);
+  const int64_t slots = std::max<int64_t>(run, 2LL * default_threads(shader.caps()));
+  const auto threads = static_cast<int>(std::min<int64_t>(slots / 2, shader.caps().invocations));
+  shader.define("RUN", run);
+  shader.define("SLOTS", slots);
+  Dispatch dispatch = std::move(shader).finish("sort", threads,
+                                               ceil_div(rows * ceil_div(length, run), slots / run));
+  dispatch.label = fmt::format("sort {} x {}, runs of {}", rows, length, run);
+  return dispatch;
+}
+
+}  // namespace pumice::kernels

@@ -1,0 +1,37 @@
+// Merges sorted runs of RUN positions, WAYS at a time. An element's new place is the number of
+// elements that come before it, which a binary search of each run finds.
+//
+//   int position_at(int row, int place)   the order so far
+
+#pragma hooks
+
+#include "sort_order.glsl"
+
+void main() {
+  int item = GROUP * THREADS + THREAD;
+  if (SPARE_GROUP || item >= ROWS * LENGTH) return;
+  int row = udiv(item, LENGTH);
+  int old_place = umod(item, LENGTH);
+  int position = position_at(row, old_place);
+  TYPE own = key(row, position);
+
+  int own_run = udiv(old_place, RUN);
+  int first_run = own_run - own_run % WAYS;
+  int place = first_run * RUN + umod(old_place, RUN);
+  for (int run = first_run; run < min(first_run + WAYS, udiv(LENGTH - 1, RUN) + 1); ++run) {
+    int begin = run * RUN;
+    int low = 0;
+    int high = run == own_run ? 0 : min(RUN, LENGTH - begin);
+    while (low < high) {
+      int middle = (low + high) / 2;
+      int other = position_at(row, begin + middle);
+      if (before(key(row, other), other, own, position)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    place += low;
+  }
+  store(row, place, position);
+}

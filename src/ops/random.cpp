@@ -1,0 +1,279 @@
+// Random numbers. Each is a hash of its position, of the operator that draws it, of a seed, and of
+// the number of calls so far. The last two are the program's state, so nothing is folded at load.
+#include <array>
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "ops/families.h"
+#include "ops/formulas.h"
+#include "ops/reduction.h"
+
+namespace pumice::ops {
+namespace {
+
+constexpr ir::Function kPhilox{"philox", ir::Function::Class::Transcendental, "",
+                               "philox_word({0}, {1}, {2})"};
+constexpr std::string_view kCounterOrigin = "the count of calls, for random numbers";
+
+std::uint32_t fresh_seed() {
+  const std::string text(environment("PUMICE_SEED"));
+  if (text.empty()) return std::random_device{}();
+  std::seed_seq sequence(text.begin(), text.end());
+  std::uint32_t seed = 0;
+  sequence.generate(&seed, &seed + 1);
+  return seed;
+}
+
+/// The seed and the number of calls, which all of a program's random operators share.
+Tensor generator_state(Builder& builder) {
+  ir::Graph& graph = builder.graph();
+  for (const ir::ValueId update : graph.updates) {
+    if (graph[update].origin == kCounterOrigin) return {builder, *graph[update].overwrites};
+  }
+  const auto words = std::make_shared<std::array<std::uint32_t, 2>>(std::array{fresh_seed(), 0U});
+  Tensor state = clone(builder.add({.primitive = ir::Primitive::Stored,
+                                    .dtype = DType::Int32,
+                                    .sizes = {2},
+                                    .bytes = {words, std::as_bytes(std::span(*words))}}));
+  graph[state.storage_value()].state = graph[state.storage_value()].pinned = true;
+  const Tensor next = builder.map(
+      {2}, DType::Int32, [&](const Coords& at) { return state.at(at) + ir::from_index(at[0]); });
+  ir::Value& update = graph[next.storage_value()];
+  update.overwrites = state.storage_value();
+  update.pinned = true;
+  update.origin = kCounterOrigin;
+  graph.updates.push_back(next.storage_value());
+  return state;
+}
+
+/// The bits of a type's significand, within which every integer is exact.
+int precision_of(DType dtype) {
+  if (dtype == DType::Float16) return 11;
+  if (dtype == DType::BFloat16) return 8;
+  return dtype == DType::Float64 ? 53 : 24;
+}
+
+/// The numbers of one element. Each that is asked for is independent of all others.
+class Draws {
+ public:
+  Draws(const Tensor& state, const Coords& at, const Shape& sizes)
+      : state_(state), position_(ir::from_index(ir::flatten(at, sizes))) {}
+
+  /// An integer of up to 63 bits, which is an int32 if it fits.
+  Expr bits(int count) const {
+    if (count < 32) return word() & (std::ldexp(1.0, count) - 1);
+    const Expr high = ir::cast(bits(count - 32), DType::Int64);
+    return high * 0x1p32 + (ir::cast(word(), DType::Int64) & (0x1p32 - 1));
+  }
+
+  /// From 0 to below 1, even after rounding to `dtype`.
+  Expr uniform(DType dtype = DType::Float32) const {
+    const int precision = precision_of(dtype);
+    return ir::cast(bits(precision), compute_type(dtype)) * std::ldexp(1.0, -precision);
+  }
+
+  /// With rate 1. It is never 0 or infinite.
+  Expr exponential() const {
+    return -ir::call(libm::log, {(ir::cast(bits(23), DType::Float32) + 0.5) * 0x1p-23});
+  }
+
+  /// Box and Muller's method.
+  Expr normal() const {
+    const Expr radius = ir::call(fn::sqrt, {2 * exponential()});
+    return radius * ir::call(libm::cos, {uniform() * (2 * std::numbers::pi)});
+  }
+
+ private:
+  Expr word() const {
+    // The graph's variables are numbered uniquely, so one can serve as the name of a stream.
+    const int64_t stream = state_.builder().graph().next_var++;
+    const Expr key = state_.at({0}) + ir::integer_constant(stream * 0x632be5ab, DType::Int32);
+    return ir::call(kPhilox, {position_, state_.at({1}), key});
+  }
+
+  Tensor state_;
+  Expr position_;
+};
+
+using Sampler = std::function<Expr(const Draws&, const Coords&)>;
+
+Tensor sampled(Builder& builder, const Shape& sizes, DType dtype, const Sampler& sampler) {
+  const Tensor state = generator_state(builder);
+  return builder.map(sizes, dtype,
+                     [&](const Coords& at) { return sampler(Draws(state, at, sizes), at); });
+}
+
+/// The sizes and the type of a result are given, or else are those of `self`.
+Shape sizes_for(const Call& c) { return c.has("size") ? c.sizes("size") : c.self().sizes(); }
+DType dtype_for(const Call& c, DType otherwise) {
+  return c.dtype("dtype", c.has("self") ? c.self().dtype() : otherwise);
+}
+
+DType float_dtype_for(const Call& c, DType otherwise = DType::Float32) {
+  const DType dtype = dtype_for(c, otherwise);
+  if (!is_float(dtype)) fail("this distribution needs a float type, not {}", dtype);
+  return dtype;
+}
+
+Tensor uniform(const Call& c) {
+  const DType dtype = float_dtype_for(c);
+  return sampled(c.builder(), sizes_for(c), dtype, [&](const Draws& draws, const Coords&) {
+    if (!c.has("to")) return draws.uniform(dtype);
+    const Expr from = scalar(c, "from", dtype);
+    const Expr to = scalar(c, "to", dtype);
+    const Expr x = ir::cast(from + draws.uniform(compute_type(dtype)) * (to - from), dtype);
+    return where(x < ir::cast(to, dtype), x, from);
+  });
+}
+
+Tensor normal(const Call& c) {
+  const auto parameter = [&](const char* name, bool otherwise) {
+    return c.has(name) ? c.tensor(name) : Tensor(c.builder(), ir::boolean(otherwise));
+  };
+  const Tensor mean = parameter("mean", false);
+  const Tensor spread = parameter("std", true);
+  const Shape sizes = c.has("size") || c.has("self")
+                          ? sizes_for(c)
+                          : broadcast_shapes(c.builder(), mean.sizes(), spread.sizes());
+  const DType dtype = float_dtype_for(c, to_float(result_type({mean, spread})));
+  return sampled(c.builder(), sizes, dtype, [&](const Draws& draws, const Coords& at) {
+    const DType real = compute_type(dtype);
+    return ir::cast(mean.broadcast_at(at), real) +
+           ir::cast(spread.broadcast_at(at), real) * ir::cast(draws.normal(), real);
+  });
+}
+
+Tensor exponential(const Call& c) {
+  const DType dtype = float_dtype_for(c);
+  return sampled(c.builder(), sizes_for(c), dtype, [&](const Draws& draws, const Coords&) {
+    return ir::cast(draws.exponential(), compute_type(dtype)) / scalar(c, "lambd", dtype);
+  });
+}
+
+Tensor randint(const Call& c) {
+  const Index low = c.has("low") ? c.size("low") : 0;
+  const Index span = c.size("high") - low;
+  c.builder().require_le(1, span, "low must be less than high");
+  const DType dtype = dtype_for(c, DType::Int64);
+  return sampled(c.builder(), sizes_for(c), dtype, [&](const Draws& draws, const Coords&) {
+    // A remainder favours small results, unless there are many more bits than it needs.
+    const Expr bits = draws.bits(span.range().hi <= (1 << 16) ? 31 : 63);
+    const Expr divisor = ir::from_index(span, bits->dtype);
+    return ir::cast(bits - bits / divisor * divisor, DType::Int64) +
+           ir::from_index(low, DType::Int64);
+  });
+}
+
+Tensor randperm(const Call& c) {
+  const Tensor keys = sampled(c.builder(), {c.size("n")}, DType::Int64,
+                              [](const Draws& draws, const Coords&) { return draws.bits(63); });
+  return convert(sorted_positions(keys, 0, false), c.dtype("dtype", DType::Int64));
+}
+
+Tensor bernoulli(const Call& c) {
+  const Tensor x = c.self();
+  const Tensor chances = c.has("p") ? c.tensor("p") : x;
+  return sampled(c.builder(), x.sizes(), x.dtype(), [&](const Draws& draws, const Coords& at) {
+    const Expr p = ir::cast(chances.broadcast_at(at), DType::Float32);
+    const Expr valid = c.builder().checked((p >= 0) & (p <= 1), "p must be from 0 to 1");
+    return valid & (draws.uniform() < p);
+  });
+}
+
+/// Each category runs a race at a speed that is its weight. The order of arrival is a sample
+/// without replacement, and the winners of separate races are one with replacement.
+Tensor multinomial(const Call& c) {
+  Builder& builder = c.builder();
+  require_rank(c.self(), 1, 2, "the input");
+  const int axis = c.self().rank() - 1;
+  const Index samples = c.size("num_samples");
+  const bool replacement = c.flag("replacement");
+  const Tensor weights = replacement ? unsqueeze(c.self(), axis) : c.self();
+  const Shape sizes = replacement ? replaced(weights.sizes(), axis, samples) : weights.sizes();
+  const Tensor speeds =
+      sampled(builder, sizes, DType::Float32, [&](const Draws& draws, const Coords& at) {
+        const Expr weight = ir::cast(weights.broadcast_at(at), DType::Float32);
+        const Expr valid = builder.checked((weight >= 0) & ~is_infinite(weight),
+                                           "a weight is negative, infinite or NaN");
+        return where(valid, weight / draws.exponential(), number_like(0, weight));
+      });
+  if (replacement) {
+    return position_of_extreme(Reduction(builder, sizes, {axis + 1}, false), fn::max,
+                               DType::Float32, elements_of(speeds));
+  }
+  builder.require_le(samples, sizes[axis], "there are more samples than categories");
+  return convert(narrow(sorted_positions(speeds, axis, true), axis, 0, samples), DType::Int64);
+}
+
+double drop_chance(const Call& c) {
+  const double p = c.real("p");
+  if (!(p >= 0 && p <= 1)) fail("p must be from 0 to 1, not {}", p);
+  return p;
+}
+
+/// The result and the mask. With `by_channel`, all axes but the first two share their fate.
+List dropped(const Tensor& x, double p, bool by_channel) {
+  if (!is_float(x.dtype())) fail("dropout needs a float type, not {}", x.dtype());
+  Shape sizes = x.sizes();
+  for (int axis = 2; by_channel && axis < x.rank(); ++axis) sizes[axis] = 1;
+  const Tensor mask =
+      sampled(x.builder(), sizes, DType::Bool,
+              [&](const Draws& draws, const Coords&) { return draws.uniform() >= p; });
+  const double scale = p == 1 ? 0 : 1 / (1 - p);
+  return {elementwise({x, mask}, x.dtype(), x.dtype(),
+                      [&](const Exprs& v) { return v[0] * (v[1] * scale); }),
+          mask};
+}
+
+Build dropout(bool by_channel) {
+  return [=](const Call& c) {
+    const double p = drop_chance(c);
+    return c.flag("train") && p != 0 ? dropped(c.self(), p, by_channel)[0] : Item(c.self());
+  };
+}
+
+List native_dropout(const Call& c) {
+  const Tensor x = c.self();
+  const double p = drop_chance(c);
+  if (!c.has("train") || c.flag("train")) return dropped(x, p, false);
+  return {clone(x), full(c.builder(), x.sizes(), DType::Bool, {c.builder(), ir::boolean(true)})};
+}
+
+}  // namespace
+
+// A torch.Generator cannot be exported, so `generator` must be None.
+void define_random(Registry& r) {
+  const std::string options = fmt::format("{})", kTensorOptions);
+  const std::string like = fmt::format("{}, ~memory_format=None)", kTensorOptions);
+  r.def("rand(size, " + options, uniform);
+  r.def("rand.generator(size, generator, " + options, uniform);
+  r.def("rand_like(self, " + like, uniform);
+  r.def("uniform(self, from=0, to=1, generator=None)", uniform);
+
+  r.def("randn(size, " + options, normal);
+  r.def("randn.generator(size, generator, " + options, normal);
+  r.def("randn_like(self, " + like, normal);
+  r.def("normal_(self, mean=0, std=1, generator=None)", in_place(normal));
+  r.def("normal_functional(self, mean=0, std=1, generator=None)", normal);
+  r.def("normal.Tensor_float(mean, std=1, generator=None)", normal);
+  r.def("normal.float_Tensor|Tensor_Tensor(mean, std, generator=None)", normal);
+  r.def("normal.float_float(mean, std, size, generator=None, " + options, normal);
+  r.def("exponential(self, lambd=1, generator=None)", exponential);
+
+  r.def("randint(high, size, " + options, randint);
+  r.def("randint.low(low, high, size, " + options, randint);
+  r.def("randint_like(self, high, " + like, randint);
+  r.def("randint_like.low_dtype(self, low, high, " + like, randint);
+  r.def("randperm(n, " + options, randperm);
+  r.def("multinomial(self, num_samples, replacement=False, generator=None)", multinomial);
+
+  r.def("bernoulli(self, generator=None)", bernoulli);
+  r.def("bernoulli.p|Tensor(self, p, generator=None)", bernoulli);
+  r.def("bernoulli_.float(self, p=0.5, generator=None)", in_place(bernoulli));
+  r.def("dropout(input, p, train)", dropout(false));
+  r.def("feature_dropout(input, p, train)", dropout(true));
+  r.def("native_dropout(input, p, train)", native_dropout);
+}
+
+}  // namespace pumice::ops
