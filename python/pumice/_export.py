@@ -65,6 +65,19 @@ def _distinct(args: Any) -> Any:
     return torch.utils._pytree.tree_map_only(torch.Tensor, separate, args)
 
 
+def _name_result_types() -> None:
+    """PyTorch cannot save a model that returns `x.max(0)`, for want of a name for that tuple."""
+    import torch
+
+    pytree = torch.utils._pytree
+    for kind in torch.return_types.all_return_types:
+        entry = pytree.SUPPORTED_SERIALIZED_TYPES.get(kind)
+        if entry and entry.serialized_type_name == pytree.NO_SERIALIZED_TYPE_NAME_FOUND:
+            name = f"torch.return_types.{kind.__name__}"
+            pytree.SUPPORTED_SERIALIZED_TYPES[kind] = entry._replace(serialized_type_name=name)
+            pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name] = kind
+
+
 def export(
     model: Any,
     args: Any,
@@ -81,6 +94,7 @@ def export(
     args, kwargs = _distinct((tuple(args) if isinstance(args, (tuple, list)) else (args,), kwargs))
     exported = torch.export.export(_as_module(model), args, kwargs, dynamic_shapes=dynamic_shapes)
     exported = _decomposed(exported)
+    _name_result_types()
     target = Path(path)
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:

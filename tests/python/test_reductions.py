@@ -48,7 +48,7 @@ def test_statistics():
         return (
             torch.var_mean(x + 100, (0, 2), correction=0)[0],
             x.std(1, keepdim=True),
-            x.var(0, correction=5),
+            x.var(1, correction=5),
             x.logsumexp(-1),
             x.logcumsumexp(1),
             [torch.linalg.vector_norm(x, p, dim=2) for p in (0, 1, 2, 3.5, math.inf, -math.inf)],
