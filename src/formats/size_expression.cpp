@@ -2,6 +2,7 @@
 
 #include <cctype>
 #include <charconv>
+#include <cmath>
 #include <numeric>
 
 namespace pumice::formats {
@@ -116,6 +117,7 @@ class Parser {
     }
     if (!accept("(")) return symbol_(name);
     if (name == "Symbol") return symbol_call();
+    if (name == "TruncToInt" || name == "FloorToInt") return scaled_call();
     if (name == "Float" || name == "Rational") unsupported("a size is computed with fractions");
     ir::Shape args{sum()};
     while (accept(",")) args.push_back(sum());
@@ -123,13 +125,35 @@ class Parser {
     return call_function(name, args);
   }
 
+  // The rest of TruncToInt(Mul(Float('1.5', precision=53), ToFloat(size))), from a scale factor.
+  Index scaled_call() {
+    constexpr int64_t kDenominator = 1024;
+    constexpr double kLargest = 0x1p40;
+    if (!accept("Mul(") || !accept("Float('")) unsupported("a size is computed with fractions");
+    double factor = 0;
+    std::from_chars(rest_.begin(), rest_.end(), factor);
+    skip_arguments();
+    // Only such a factor gives the same product in floats as in integers.
+    const double numerator = factor * kDenominator;
+    const bool exact = numerator > 0 && numerator < kLargest && numerator == std::floor(numerator);
+    if (!exact || !accept(",") || !accept("ToFloat("))
+      unsupported("a size that varies is scaled by {}", factor);
+    const Index size = sum();
+    expect(")))");
+    return size * static_cast<int64_t>(numerator) / kDenominator;
+  }
+
+  void skip_arguments() {
+    const std::size_t close = rest_.find(')');
+    if (close == std::string_view::npos) malformed();
+    rest_.remove_prefix(close + 1);
+  }
+
   // The rest of Symbol('s0', positive=True, integer=True).
   Index symbol_call() {
     expect("'");
     const std::string_view name = word();
-    const std::size_t close = rest_.find(')');
-    if (close == std::string_view::npos) malformed();
-    rest_.remove_prefix(close + 1);
+    skip_arguments();
     return symbol_(name);
   }
 

@@ -39,6 +39,18 @@ Coords Window::source(const Coords& position, const Coords& offset) const {
   return at;
 }
 
+std::pair<Coords, Expr> Window::covering(const Coords& place, const Coords& offset,
+                                         const Shape& positions) const {
+  Coords position;
+  Expr hit = ir::boolean(true);
+  for (int axis = 0; axis < rank(); ++axis) {
+    const Index steps = place[axis] + padding[axis] - offset[axis] * dilation[axis];
+    position.push_back(steps / stride[axis]);
+    hit = hit & ir::less(steps % stride[axis], 1);
+  }
+  return {position, hit & inside(position, positions)};
+}
+
 Expr inside(const Coords& at, const Shape& sizes) {
   Expr all = ir::boolean(true);
   for (int axis = 0; axis < count(at); ++axis) all = all & ir::in_range(at[axis], sizes[axis]);

@@ -22,6 +22,11 @@ struct Window {
 
   /// Where the element `offset` of the window at `position` lies. That may be in the padding.
   Coords source(const Coords& position, const Coords& offset) const;
+
+  /// The other way round: the position whose element `offset` lies at `place`, and whether there
+  /// is one among `positions`.
+  std::pair<Coords, Expr> covering(const Coords& place, const Coords& offset,
+                                   const Shape& positions) const;
 };
 
 /// Whether `at` lies within `sizes`.
