@@ -29,12 +29,42 @@ int64_t wrap(int64_t value, DType dtype) {
   }
 }
 
+double round_to_16_bits(double value, DType dtype) {
+  if (!std::isfinite(value) || value == 0) return value;
+  const bool half = dtype == DType::Float16;
+  const int exponent = std::max(std::ilogb(value), half ? -14 : -126);
+  const double unit = std::ldexp(1.0, exponent - (half ? 10 : 7));
+  const double rounded = std::nearbyint(value / unit) * unit;
+  return std::abs(rounded) < (half ? 0x1p16 : 0x1p128) ? rounded : std::copysign(HUGE_VAL, value);
+}
+
+/// Lavapipe gives zero for a quotient with a zero that it can see on either side. So zeros are
+/// worked out here, where they can be kept away from divisions.
+std::optional<Expr> simplify_floats(const Function& function, const Expr& a, const Expr& b) {
+  if (a->op == Op::Constant && b->op == Op::Constant) {
+    const double x = a->real;
+    const double y = b->real;
+    if (&function == &fn::add) return constant(x + y, a->dtype);
+    if (&function == &fn::sub) return constant(x - y, a->dtype);
+    if (&function == &fn::mul) return constant(x * y, a->dtype);
+    if (&function == &fn::div) return constant(x / y, a->dtype);
+    if (&function == &fn::min) return x < y || std::isnan(x) ? a : b;
+    if (&function == &fn::max) return x > y || std::isnan(x) ? a : b;
+  }
+  if (function.name.ends_with("div") && b.is(0)) return a * (1 / b->real);
+  if (function.name.ends_with("div") && a.is(0)) return a * (1 / b);
+  return {};
+}
+
 std::optional<Expr> simplify_call(const Function& function, const std::vector<Expr>& args) {
   const DType dtype = args[0]->dtype;
   if (&function == &fn::bit_not && dtype == DType::Bool && args[0]->op == Op::Constant) {
     return boolean(args[0].is(0));
   }
   if (args.size() != 2) return {};
+  if (is_float(dtype)) {
+    if (auto simple = simplify_floats(function, args[0], args[1])) return simple;
+  }
   if ((&function == &fn::div && args[1].is(1)) || (&function == &fn::sub && args[1].is(0))) {
     return args[0];
   }
@@ -182,13 +212,15 @@ Expr cast(const Expr& x, DType dtype) {
   if (x->op == Op::Constant && !is_float(x->dtype) && !is_float(dtype)) {
     return integer_constant(x->integer, dtype);
   }
-  if (x->op == Op::Constant && (dtype == DType::Float32 || dtype == DType::Float64)) {
-    return is_float(x->dtype) ? constant(x->real, dtype) : integer_constant(x->integer, dtype);
+  if (x->op == Op::Constant && is_float(dtype)) {
+    const Expr wide =
+        is_float(x->dtype) ? constant(x->real, dtype) : integer_constant(x->integer, dtype);
+    return item_size(dtype) == 2 ? constant(round_to_16_bits(wide->real, dtype), dtype) : wide;
   }
   // Python's floats are doubles, and must not make a shader need float64.
+  if (x->op == Op::Constant && std::abs(x->real) < 0x1p63) return constant(x->real, dtype);
   if (x->op == Op::Constant && x->dtype == DType::Float64) {
-    const bool fits = !is_float(dtype) && std::abs(x->real) < 0x1p63;
-    return fits ? constant(x->real, dtype) : cast(constant(x->real, DType::Float32), dtype);
+    return cast(constant(x->real, DType::Float32), dtype);
   }
   // Positions pass through int64 in PyTorch; the round trip changes nothing.
   if (x->op == Op::Cast && x->target == DType::Int64 && !is_float(x->args[0]->dtype)) {

@@ -111,6 +111,25 @@ def test_division_is_exact_at_multiples():
     check_each(DIVISIONS | {"div": torch.div}, a, b, rtol=0, atol=0)
 
 
+def test_a_fixed_zero_does_not_swallow_nan_and_infinity():
+    functions = {
+        "x / 0": lambda x: x / 0,
+        "x / -0": lambda x: x / -0.0,
+        "x // 0": lambda x: x // 0,
+        "x % 0": lambda x: x % 0,
+        "x * 0": lambda x: x * 0,
+        "0 / x": lambda x: torch.zeros_like(x) / x,
+        "x / zeros": lambda x: x / (torch.ones_like(x) - 1),
+        "x / half zeros": lambda x: x / torch.zeros_like(x, dtype=torch.float16),
+        "x - x": lambda x: x - x,
+        "x / x": lambda x: x / x,
+        "1 / zeros": lambda x: x + torch.zeros_like(x).reciprocal(),
+        "rsqrt": lambda x: x + torch.zeros_like(x).rsqrt(),
+        "log": lambda x: x + torch.zeros_like(x).log(),
+    }
+    check_each(functions, torch.tensor(EDGES))
+
+
 def test_binary_functions_at_special_values():
     a, b = (torch.cat([x, torch.randn(99) * 5]) for x in all_pairs(torch.tensor(EDGES)))
     names = """atan2 hypot logaddexp xlogy copysign minimum maximum fmin fmax eq ne lt le gt ge

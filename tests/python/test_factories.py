@@ -18,6 +18,11 @@ def test_ranges_and_fills_of_every_type(mask, monkeypatch):
         types = torch.float16, torch.int64, torch.int32, torch.uint8, torch.bool
         return (
             [x.new_full((2, 3), 2.5, dtype=dtype) for dtype in types],
+            [
+                x.new_full((1,), value, dtype=dtype).float() * 3
+                for value in (0.1, 2049, 65503.0, 3e-7)
+                for dtype in (torch.float16, torch.bfloat16)
+            ],
             torch.arange(9, -4, -3),
             torch.arange(2**40, 2**40 + 5),
             torch.arange(-1, 1, 0.15),

@@ -43,12 +43,14 @@ def test_integer_sums_and_products_are_exact():
     check(folds, torch.randint(-(2**40), 2**40, (6, 90)), torch.rand(3, 70) > 0.5)
 
 
+@pytest.mark.filterwarnings("ignore:var.*degrees of freedom")
 def test_statistics():
     def statistics(x):
         return (
             torch.var_mean(x + 100, (0, 2), correction=0)[0],
             x.std(1, keepdim=True),
             x.var(1, correction=5),
+            x.var(0, correction=5),
             x.logsumexp(-1),
             x.logcumsumexp(1),
             [torch.linalg.vector_norm(x, p, dim=2) for p in (0, 1, 2, 3.5, math.inf, -math.inf)],
