@@ -28,9 +28,11 @@ def _decomposed(exported: Any) -> Any:
     """Takes apart the operators that the runtime does not know, and only those."""
     import torch
 
-    if not _unknown_operators(exported):
+    unknown = _unknown_operators(exported)
+    table = torch.export.default_decompositions().materialize() if unknown else {}
+    # Decomposing also turns in-place operators into plain ones.
+    if not any(op in table or op._schema.is_mutable for op in unknown):
         return exported
-    table = torch.export.default_decompositions().materialize()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         return exported.run_decompositions(

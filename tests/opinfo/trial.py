@@ -1,5 +1,6 @@
 """One entry in one dtype."""
 
+import functools
 import io
 import time
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch._export.utils
 
 import pumice
 
@@ -66,21 +68,31 @@ def _is_exportable(batch: Batch) -> bool:
 
 def warm_up() -> None:
     """PyTorch's first export takes seconds, which forked workers then need not spend."""
+    # Each decomposition would also search all operators again, which takes most of its time.
+    utils = torch._export.utils
+    if search := getattr(utils, "_collect_all_valid_cia_ops_for_namespace", None):
+        utils._collect_all_valid_cia_ops_for_namespace = functools.cache(search)
     _is_exportable(Batch([Case(torch.nn.functional.silu, 0, (torch.zeros(2),), {})]))
+
+
+def _first_outside_core(exported: Any) -> str | None:
+    for node in exported.graph.nodes:
+        op = node.target
+        if not isinstance(op, torch._ops.OpOverload) or torch.Tag.core in op.tags:
+            continue
+        if not op.name().startswith(("aten::_assert", "aten::sym_constrain")):
+            return str(op)
+    return None
 
 
 def _outside_core(cases: Sequence[Case]) -> str | None:
     """An operator outside Core ATen that PyTorch's own decompositions leave."""
+    batch = Batch(cases)
     try:
-        exported = _decomposed(Batch(cases))
+        exported = torch.export.export(batch, batch.inputs())
+        return _first_outside_core(exported) and _first_outside_core(exported.run_decompositions())
     except Exception:
         return "unexportable"
-    for node in exported.graph.nodes:
-        op = node.target
-        if isinstance(op, torch._ops.OpOverload) and torch.Tag.core not in op.tags:
-            if not op.name().startswith(("aten::_assert", "aten::sym_constrain")):
-                return str(op)
-    return None
 
 
 def _complaints(references: Sequence[Reference], dtype: Any) -> list[str | None]:
