@@ -22,6 +22,12 @@
 // A thread's keys come in runs of eight, and its share of the result in fours.
 #define RUNS (TILE_N / 8 / TEAM)
 #define QUADS ceil_div(WIDTH / 4, TEAM)
+// Only the largest heads on the smallest GPUs leave a thread too much to keep in registers.
+#if WIDTH / TEAM > 64
+#define OVER_WIDTH [[dont_unroll]]
+#else
+#define OVER_WIDTH [[unroll]]
+#endif
 #define MINUS_INFINITY uintBitsToFloat(0xff800000u)
 
 shared uvec4 queries[TILE_M * PITCH];
@@ -34,7 +40,7 @@ DEFINE_TEAM_FOLD(team_max, partial_maxima, float, max, SHUFFLE, SUBGROUP)
 
 #define LOADS(height, packs) ceil_div(height * packs, THREADS)
 #define FOR_LOADS(height, packs)                                                                   \
-  [[unroll]] for (int i = 0; i < LOADS(height, packs); ++i)                                        \
+  OVER_WIDTH for (int i = 0; i < LOADS(height, packs); ++i)                                        \
     if (height * packs % THREADS == 0 || THREAD + i * THREADS < height * packs)
 #define LINE(packs) udiv(THREAD + i * THREADS, packs)
 #define PACK(packs) umod(THREAD + i * THREADS, packs)
@@ -81,7 +87,7 @@ void put_weights(int run, vec4 low, vec4 high) {
 
 void add_values(inout vec4 results[QUADS]) {
   MULTIPLY(WIDTH, TILE_N, weights, WEIGHTS_PITCH, k * PITCH + udiv(column, 8), ROW_MAJOR)
-  [[unroll]] for (int i = 0; i < QUADS; ++i) {
+  OVER_WIDTH for (int i = 0; i < QUADS; ++i) {
     results[i] += uintBitsToFloat(sums[TEAM_INDEX * SUMS_PITCH + min(MEMBER + i * TEAM, WIDTH / 4 - 1)]);
   }
 }
@@ -108,7 +114,7 @@ void put_weights(int run, vec4 low, vec4 high) {
 void add_values(inout vec4 results[QUADS]) {
   for (int pack = 0; pack < TILE_N / 4; ++pack) {
     vec4 weight = uintBitsToFloat(weights[TEAM_INDEX * WEIGHTS_PITCH + pack]);
-    [[unroll]] for (int i = 0; i < QUADS; ++i) {
+    OVER_WIDTH for (int i = 0; i < QUADS; ++i) {
       int quad = min(MEMBER + i * TEAM, WIDTH / 4 - 1);
       [[unroll]] for (int j = 0; j < 4; ++j) results[i] += weight[j] * uintBitsToFloat(lines[(pack * 4 + j) * PITCH + quad]);
     }
@@ -141,7 +147,7 @@ void main() {
   float highest = MINUS_INFINITY;
   float total = 0.0;  // of this thread's keys
   vec4 results[QUADS];
-  [[unroll]] for (int i = 0; i < QUADS; ++i) results[i] = vec4(0);
+  OVER_WIDTH for (int i = 0; i < QUADS; ++i) results[i] = vec4(0);
 
   for (int first = 0; first < end; first += TILE_N) {
     bool more = first + TILE_N < end;
@@ -164,7 +170,7 @@ void main() {
     float fade = exp(highest - origin);
     highest = top;
     total *= fade;
-    [[unroll]] for (int i = 0; i < QUADS; ++i) results[i] *= fade;
+    OVER_WIDTH for (int i = 0; i < QUADS; ++i) results[i] *= fade;
     [[unroll]] for (int i = 0; i < RUNS; ++i) {
       vec4 low = exp(scores[2 * i] - origin);
       vec4 high = exp(scores[2 * i + 1] - origin);
@@ -176,7 +182,7 @@ void main() {
   }
 
   total = team_sum(total);
-  [[unroll]] for (int i = 0; i < QUADS; ++i) {
+  OVER_WIDTH for (int i = 0; i < QUADS; ++i) {
     int quad = MEMBER + i * TEAM;
     if (first_row + TEAM_INDEX < ROWS && quad < RESULT_QUADS) {
       store(batch, row, quad, total == 0.0 ? vec4(empty_row()) : results[i] / total);
