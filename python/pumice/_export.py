@@ -30,8 +30,8 @@ def _decomposed(exported: Any) -> Any:
 
     unknown = _unknown_operators(exported)
     table = torch.export.default_decompositions().materialize() if unknown else {}
-    # Decomposing also turns in-place operators into plain ones.
-    if not any(op in table or op._schema.is_mutable for op in unknown):
+    # Decomposing also takes composite views apart, and turns in-place operators into plain ones.
+    if not any(op in table or op._can_decompose() or op._schema.is_mutable for op in unknown):
         return exported
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)

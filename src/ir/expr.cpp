@@ -51,6 +51,8 @@ std::optional<Expr> simplify_floats(const Function& function, const Expr& a, con
     if (&function == &fn::min) return x < y || std::isnan(x) ? a : b;
     if (&function == &fn::max) return x > y || std::isnan(x) ? a : b;
   }
+  // Drivers take x - x for zero, even if x is infinite.
+  if (&function == &fn::sub && a.same(b)) return call(fn::abs, {a}) * 0;
   if (function.name.ends_with("div") && b.is(0)) return a * (1 / b->real);
   if (function.name.ends_with("div") && a.is(0)) return a * (1 / b);
   return {};
