@@ -26,7 +26,7 @@ class Sweep {
  public:
   Sweep(const char* path, const char* precision)
       : program_(Program::load(path, Options().set("precision", precision))),
-        engine_(Access::impl(program_).engine),
+        engine_(std::get<runtime::Engine>(Access::impl(program_).runner)),
         caps_(gpu_of(program_.device()).caps()) {
     std::normal_distribution<float> normal;
     for (const TensorInfo& info : program_.inputs()) {

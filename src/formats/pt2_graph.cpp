@@ -76,25 +76,33 @@ GraphReader::GraphReader(const Json& range_constraints, ir::Model& model)
 }
 
 Index GraphReader::size_from_text(std::string_view text) {
-  return parse_size(text, [&](std::string_view name) {
-    if (const auto found = symbols_.find(name); found != symbols_.end()) return found->second;
-    ir::Range range = ranges_.contains(name) ? range_of(ranges_.at(name)) : ir::Range{};
-    // Names with "u" stand for data, which may be negative. A dimension with no bounds of the
-    // user's is recorded as 2 or more, yet PyTorch runs it at 1 as well.
-    if (name.starts_with('s')) {
-      const bool unbounded = range.lo == 2 && range.hi == ir::Range::kUnbounded;
-      range.lo = unbounded ? 1 : std::max<int64_t>(range.lo, 0);
-    }
-    if (range.lo > range.hi) fail("the size {} has an empty range", name);
-    model_.symbols.push_back(range);
-    return symbols_[std::string(name)] = Index::symbol(count(model_.symbols) - 1, range);
-  });
+  return parse_size(text, [&](std::string_view name) { return symbol(name); });
+}
+
+Index GraphReader::symbol(std::string_view name) {
+  if (const auto found = symbols_.find(name); found != symbols_.end()) return found->second;
+  ir::Range range = ranges_.contains(name) ? range_of(ranges_.at(name)) : ir::Range{};
+  // Names with "u" stand for data, which may be negative. A dimension with no bounds of the
+  // user's is recorded as 2 or more, yet PyTorch runs it at 1 as well.
+  if (name.starts_with('s')) {
+    const bool unbounded = range.lo == 2 && range.hi == ir::Range::kUnbounded;
+    range.lo = unbounded ? 1 : std::max<int64_t>(range.lo, 0);
+  }
+  if (range.lo > range.hi) fail("the size {} has an empty range", name);
+  model_.symbols.push_back(range);
+  return symbols_[std::string(name)] = Index::symbol(count(model_.symbols) - 1, range);
 }
 
 Index GraphReader::size(const Json& json) {
   const auto [tag, value] = unpack(json);
   if (tag == "as_int") return value.get<int64_t>();
-  return size_from_text(value.at("expr_str").get<std::string>());
+  const auto text = value.at("expr_str").get<std::string>();
+  try {
+    return size_from_text(text);
+  } catch (const UnsupportedError&) {
+    // Such a size is as unknown as one that depends on data: its operator will tell.
+    return symbol(text);
+  }
 }
 
 ir::TensorType GraphReader::tensor_type(const Json& meta) {

@@ -31,6 +31,7 @@ class GraphReader {
  private:
   ir::Index size(const Json& json);
   ir::Index size_from_text(std::string_view text);
+  ir::Index symbol(std::string_view name);
   ir::Argument subgraph(const Json& graph, int nesting);
   ir::Node node(const Json& json, int nesting);
 

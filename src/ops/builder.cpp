@@ -1,6 +1,8 @@
 #include "ops/builder.h"
 
 #include <algorithm>
+#include <limits>
+#include <utility>
 
 #include "ir/bijection.h"
 #include "ops/common.h"
@@ -215,6 +217,27 @@ void Builder::require_equal(const Index& a, const Index& b, std::string_view wha
   const std::string message = fmt::format("{} differ ({} and {})", what, a, b);
   require_le(a, b, message);
   require_le(b, a, message);
+}
+
+Index Builder::ask_host(const Expr& value, ir::Range range) {
+  if (range.lo == range.hi) return range.lo;
+  Index symbol = new_symbol(range);
+  host_steps_[add_host_step()].assignments = {{symbol.as_atom()->id, value, origin_}};
+  return symbol;
+}
+
+int Builder::add_host_step() {
+  host_steps_.push_back(
+      {.requirements = std::exchange(graph_.requirements, {}), .end = graph_.size()});
+  return count(host_steps_) - 1;
+}
+
+Index Builder::new_symbol(ir::Range range) {
+  // Shaders take a symbol as one word.
+  constexpr int64_t kMost = std::numeric_limits<std::int32_t>::max();
+  range = {std::clamp(range.lo, -kMost, kMost), std::clamp(range.hi, -kMost, kMost)};
+  graph_.symbols.push_back(range);
+  return Index::symbol(count(graph_.symbols) - 1, range);
 }
 
 }  // namespace pumice::ops

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/host.h"
 
 namespace pumice::ops {
 
@@ -137,8 +138,19 @@ class Builder {
   void require_le(const Index& a, const Index& b, const std::string& message);
   void require_equal(const Index& a, const Index& b, std::string_view what);
 
+  /// An integer that the host works out during a call. It waits for the GPU if `value` loads
+  /// anything, which must be of rank 0. A call fails where the integer is not within `range`.
+  Index ask_host(const Expr& value, ir::Range range = {});
+  /// Adds a step of the host after all values so far, and returns its number.
+  int add_host_step();
+  std::vector<ir::HostStep>& host_steps() { return host_steps_; }
+  /// A symbol that a step of the host must assign.
+  Index new_symbol(ir::Range range);
+  const std::string& origin() const { return origin_; }
+
  private:
   ir::Graph& graph_;
+  std::vector<ir::HostStep> host_steps_;
   std::string origin_;
 };
 

@@ -1,6 +1,7 @@
 #include "ops/call.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "ops/common.h"
 
@@ -44,6 +45,11 @@ std::optional<Tensor> as_tensor(Builder& builder, const Item& item) {
   if (const auto* tensor = std::get_if<Tensor>(&item)) return *tensor;
   if (const auto* flag = std::get_if<bool>(&item)) return Tensor(builder, ir::boolean(*flag));
   if (const auto* size = std::get_if<Index>(&item)) {
+    if (!size->is_constant() && size->as_atom() == nullptr) {
+      // Shaders work out indices in 32 bits.
+      constexpr int64_t kMost = std::numeric_limits<std::int32_t>::max();
+      builder.require_le(max(*size, -*size), kMost, fmt::format("{} must be below 2^31", *size));
+    }
     return Tensor(builder, ir::from_index(*size, DType::Int64));
   }
   if (const auto* real = std::get_if<double>(&item)) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ops/families.h"
+#include "ops/masks.h"
 #include "ops/views.h"
 
 namespace pumice::ops {
@@ -14,12 +15,7 @@ void require_positions(const Tensor& index) {
   fail("indices must be int64 or int32, not {}", index.dtype());
 }
 
-Tensor index(const Call& c) {
-  const auto indices = index_list(c);
-  if (std::ranges::any_of(indices, is_mask))
-    unsupported("the size of what a boolean mask selects depends on data");
-  return gather(c.self(), select_advanced(c.self(), indices));
-}
+Tensor index(const Call& c) { return gather(c.self(), select_advanced(c.self(), index_list(c))); }
 
 Tensor gather_along(const Call& c) {
   const Tensor x = at_least(c.self(), 1);
@@ -53,8 +49,7 @@ Tensor index_select(const Call& c) {
 
 Tensor one_hot(const Call& c) {
   const Tensor x = positions_argument(c, "self");
-  const Index classes = c.size("num_classes");
-  if (classes.is(-1)) unsupported("without num_classes the size depends on data");
+  const Index classes = c.size("num_classes").is(-1) ? past_largest(x) : c.size("num_classes");
   return c.builder().map(joined(x.sizes(), {classes}), DType::Int64, [&](const Coords& at) {
     const auto [position, valid] =
         c.builder().checked_index(x.at(first(at, x.rank())), classes, false);
@@ -64,10 +59,9 @@ Tensor one_hot(const Call& c) {
 
 /// Each position of the vector `repeats`, as often as it says.
 Tensor repeated_positions(const Call& c, const Tensor& repeats) {
-  if (!c.has("output_size")) unsupported("without output_size the size depends on data");
   require_rank(repeats, 1, 1, "repeats");
   Builder& builder = c.builder();
-  const Index size = c.size("output_size");
+  const Index size = c.has("output_size") ? c.size("output_size") : total_of(repeats);
   const Tensor totals = builder.scan(repeats, 0, fn::add, ir::constant(0, repeats.dtype()));
   const Tensor ends = builder.map(repeats.sizes(), repeats.dtype(), [&](const Coords& at) {
     const Expr total = totals.at({repeats.size(0) - 1});
@@ -105,6 +99,7 @@ std::vector<std::optional<Tensor>> index_list(const Call& c) {
 }
 
 Selection select_advanced(const Tensor& x, const std::vector<std::optional<Tensor>>& indices) {
+  if (std::ranges::any_of(indices, is_mask)) return select_advanced(x, without_masks(x, indices));
   if (count(indices) > x.rank())
     fail("{} indices for a tensor of rank {}", count(indices), x.rank());
   std::vector<int> indexed;

@@ -4,9 +4,13 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "ops/common.h"
+#include "ops/control_flow.h"
+#include "ops/recorded.h"
 #include "ops/registry.h"
+#include "ops/sizes.h"
 #include "ops/weights.h"
 
 namespace pumice::ops {
@@ -16,10 +20,20 @@ using ir::Argument;
 using ir::Block;
 using ir::Node;
 
+Item autocast(Item item, DType dtype) {
+  if (auto* list = std::get_if<List>(&item)) {
+    for (Item& entry : *list) entry = autocast(entry, dtype);
+  }
+  const auto* tensor = std::get_if<Tensor>(&item);
+  if (tensor == nullptr || tensor->is_number() || !is_float(tensor->dtype())) return item;
+  return convert(*tensor, dtype);
+}
+
 class Lowering {
  public:
-  explicit Lowering(const ir::Model& model) : model_(model), builder_(result_.graph) {
-    result_.graph.symbols = model.symbols;
+  explicit Lowering(const ir::Model& model)
+      : model_(model), builder_(result_.graph), recorded_(model) {
+    result_.graph.symbols = recorded_.input_symbols();
   }
 
   Lowered run() && {
@@ -48,6 +62,8 @@ class Lowering {
       result_.mutated_inputs.push_back(i);
       add_output(inputs_[i]);
     }
+    if (!builder_.host_steps().empty()) builder_.add_host_step();
+    result_.host_steps = std::move(builder_.host_steps());
     return std::move(result_);
   }
 
@@ -81,6 +97,7 @@ class Lowering {
     builder_.set_origin("the inputs");
     for (int i = 0; i < count(model_.bounded); ++i) {
       const Index& size = model_.bounded[i];
+      if (!recorded_.translate(size)) continue;  // The graph has assertions for these.
       const auto [lo, hi] = model_.bounds[i];
       const std::string message = fmt::format("{} must be from {} to {}", size, lo, hi);
       if (lo > 2) builder_.require_le(lo, size, message);
@@ -90,7 +107,7 @@ class Lowering {
 
   /// Each output gets a value of its own, which fusion merges with its producer where it can.
   Tensor add_output(const Item& item) {
-    const auto tensor = as_tensor(builder_, item);
+    const auto tensor = as_tensor(builder_, for_shaders(item, reads_float64(item)));
     if (!tensor) unsupported("an output is neither a tensor nor a number");
     Tensor copy = clone(*tensor);
     result_.graph[copy.storage_value()].pinned = true;
@@ -122,24 +139,15 @@ class Lowering {
         static_cast<const Argument::variant&>(argument));
   }
 
-  /// Checks a result against what PyTorch recorded, and takes over its way of writing the sizes.
-  Tensor conform(Tensor tensor, const ir::TensorType& type) {
-    if (tensor.is_number()) tensor = convert(tensor, type.dtype);
-    if (tensor.dtype() != type.dtype) {
-      unsupported("PyTorch gives {} here, and Pumice would give {}", type.dtype, tensor.dtype());
-    }
-    require_sizes(tensor, type.sizes, "the result");
-    if (tensor.sizes() != type.sizes) tensor = tensor.view(type.sizes, std::identity{});
-    tensor.declare({type.strides, type.offset});
-    return tensor;
-  }
-
   void bind(Scope& scope, const Argument& names, const Item& item) {
     if (const auto* name = std::get_if<ir::Name>(&names)) {
       const auto type = scope.block.types.find(name->text);
       const auto* tensor = std::get_if<Tensor>(&item);
       const bool typed = tensor != nullptr && type != scope.block.types.end();
-      scope.items[name->text] = typed ? conform(*tensor, type->second) : item;
+      scope.items[name->text] = typed ? recorded_.conform(*tensor, type->second) : item;
+      const auto size = scope.block.sizes.find(name->text);
+      if (size != scope.block.sizes.end() && std::holds_alternative<Index>(item))
+        recorded_.learn(size->second, std::get<Index>(item));
     } else if (const auto* several = std::get_if<std::vector<Argument>>(&names)) {
       const List items = std::holds_alternative<List>(item) ? std::get<List>(item) : List{item};
       if (items.size() != several->size()) {
@@ -164,38 +172,96 @@ class Lowering {
     }
   }
 
+  List run_subgraph(const Block& block, const List& arguments) {
+    if (arguments.size() != block.inputs.size()) {
+      fail("a subgraph takes {} inputs, but gets {}", block.inputs.size(), arguments.size());
+    }
+    const std::string origin = builder_.origin();
+    Scope inner{block};
+    for (int i = 0; i < count(arguments); ++i) inner.items[block.inputs[i]] = arguments[i];
+    List results = run_block(inner);
+    builder_.set_origin(origin);
+    return results;
+  }
+
   /// Runs the graph among a wrapper's arguments on the arguments that follow it.
-  List inline_wrapper(const Call::Given& given) {
+  List inline_wrapper(const List& arguments) {
     using BlockPtr = std::shared_ptr<const Block>;
     const auto graph = std::ranges::find_if(
-        given, [](const auto& entry) { return std::holds_alternative<BlockPtr>(entry.second); });
-    if (graph == given.end()) fail("the wrapped graph is missing");
-    Scope inner{*std::get<BlockPtr>(graph->second)};
-    if (given.end() - graph - 1 != count(inner.block.inputs))
-      fail("the wrapped graph has other inputs");
-    for (int i = 0; i < count(inner.block.inputs); ++i) {
-      inner.items[inner.block.inputs[i]] = graph[i + 1].second;
+        arguments, [](const Item& item) { return std::holds_alternative<BlockPtr>(item); });
+    if (graph == arguments.end()) fail("the wrapped graph is missing");
+    return run_subgraph(*std::get<BlockPtr>(*graph), List(graph + 1, arguments.end()));
+  }
+
+  List run_higher_order(std::string_view name, const List& arguments) {
+    if (name == "wrap_with_set_grad_enabled") return inline_wrapper(arguments);
+    if (name == "wrap_with_autocast") {
+      const bool outside = std::exchange(autocast_, true);
+      List results = inline_wrapper(arguments);
+      autocast_ = outside;
+      return results;
     }
-    return run_block(inner);
+    const RunBlock run_apart = [&](const Block& block, const List& given) {
+      // The sizes that come up in a branch or a loop mean nothing outside it.
+      const Recorded outside = recorded_;
+      List results = run_subgraph(block, given);
+      recorded_ = outside;
+      return results;
+    };
+    if (name == "cond") return lower_cond(builder_, arguments, run_apart);
+    if (name == "while_loop") return lower_while_loop(builder_, arguments, run_apart);
+    throw UnsupportedError("");
+  }
+
+  /// The dtype that PyTorch recorded for a node's first result, if that is a tensor.
+  static std::optional<DType> result_dtype(const Block& block, const Node& node) {
+    const auto* name = node.outputs.empty() ? nullptr : std::get_if<ir::Name>(node.outputs.data());
+    const auto type = name != nullptr ? block.types.find(name->text) : block.types.end();
+    return type != block.types.end() ? std::optional(type->second.dtype) : std::nullopt;
+  }
+
+  /// Autocast converts the floats of some operators, and a graph shows only the result's dtype.
+  /// Those operators are the ones that do not arrive at that dtype by themselves.
+  Item apply_with_autocast(const Form& form, Call::Given given, DType dtype) {
+    try {
+      Item result = apply(builder_, form, given);
+      const auto* list = std::get_if<List>(&result);
+      const auto* tensor = list != nullptr && !list->empty() ? std::get_if<Tensor>(list->data())
+                                                             : std::get_if<Tensor>(&result);
+      if (tensor == nullptr || tensor->dtype() == dtype) return result;
+    } catch (const Error&) {  // NOLINT(*-empty-catch): it comes again unless dtypes were the cause
+    }
+    for (auto& [name, item] : given) item = autocast(item, dtype);
+    return apply(builder_, form, std::move(given));
   }
 
   Item run_node(const Scope& scope, const Node& node) {
+    builder_.set_origin(node.describe());
+    constexpr std::string_view kHigherOrder = "higher_order.";
+    if (node.target.starts_with(kHigherOrder)) {
+      List arguments;
+      for (const auto& input : node.inputs) arguments.push_back(resolve(scope, input.second));
+      List results = run_higher_order(node.target.substr(kHigherOrder.size()), arguments);
+      return results.size() == 1 ? results[0] : Item(std::move(results));
+    }
+    const std::optional<DType> dtype = result_dtype(scope.block, node);
     Call::Given given;
     std::vector<std::string> names;
     for (const auto& [name, argument] : node.inputs) {
       given.emplace_back(name, resolve(scope, argument));
       names.push_back(name);
     }
-    // An autocast that is switched on changes dtypes, which conform() notices and refuses.
-    if (node.target == "higher_order.wrap_with_set_grad_enabled" ||
-        node.target == "higher_order.wrap_with_autocast") {
-      List results = inline_wrapper(given);
-      return results.size() == 1 ? results[0] : Item(std::move(results));
+    if (node.target.starts_with("aten.")) {
+      const bool in_float64 =
+          dtype == DType::Float64 ||
+          std::ranges::any_of(given, reads_float64, &Call::Given::value_type::second);
+      for (auto& [name, item] : given) item = for_shaders(item, in_float64);
     }
     const auto form = builtin_operators().find(node.target, names);
     if (!form) throw UnsupportedError("");
     ++result_.operator_counts[node.target];
-    builder_.set_origin(node.describe());
+    if (autocast_ && dtype && is_float(*dtype))
+      return apply_with_autocast(*form, std::move(given), *dtype);
     return apply(builder_, *form, std::move(given));
   }
 
@@ -238,6 +304,8 @@ class Lowering {
   const ir::Model& model_;
   Lowered result_;
   Builder builder_;
+  Recorded recorded_;
+  bool autocast_ = false;
   std::vector<Tensor> inputs_;
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> refusals_;
 };

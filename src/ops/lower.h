@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/host.h"
 #include "ir/model.h"
 
 namespace pumice::ops {
@@ -26,6 +27,8 @@ struct Lowered {
   /// The inputs that the model changes. Their new values follow the outputs in the graph.
   std::vector<int> mutated_inputs;
   std::map<std::string, int> operator_counts;
+  /// Empty if the graph runs in one go. Otherwise the last step comes after all values.
+  std::vector<ir::HostStep> host_steps;
 };
 
 /// Turns ATen operators into primitives. Throws one UnsupportedError that lists all it cannot do.

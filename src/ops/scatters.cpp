@@ -133,9 +133,9 @@ Tensor index_put(const Call& c) {
   const auto indices = index_list(c);
   const bool accumulate = c.flag("accumulate");
   Tensor values = c.tensor("values");
-  if (const auto mask = std::ranges::find_if(indices, is_mask); mask != indices.end()) {
-    if (std::ranges::count_if(indices, &std::optional<Tensor>::has_value) > 1)
-      unsupported("a boolean mask cannot be combined with other indices");
+  const auto mask = std::ranges::find_if(indices, is_mask);
+  if (mask != indices.end() &&
+      std::ranges::count_if(indices, &std::optional<Tensor>::has_value) == 1) {
     return put_masked(x, static_cast<int>(mask - indices.begin()), **mask, values, accumulate);
   }
   const Selection selection = select_advanced(x, indices);

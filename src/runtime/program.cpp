@@ -20,18 +20,19 @@ std::vector<TensorInfo> describe_ports(const std::vector<ops::Port>& ports,
   return infos;
 }
 
-bool takes_number(const runtime::Engine& engine, int input, DType dtype, const Sizes& sizes) {
-  const auto& ports = engine.model().inputs;
+bool takes_number(const Program::Impl& program, int input, DType dtype, const Sizes& sizes) {
+  const auto& ports = program.model().inputs;
   return input < count(ports) && ports[input].number && dtype == DType::Int64 && sizes.empty();
 }
 
-std::vector<Argument> staged_arguments(runtime::Engine& engine, const std::vector<Array>& inputs) {
+std::vector<Argument> staged_arguments(const Program::Impl& program,
+                                       const std::vector<Array>& inputs) {
   std::vector<Argument> arguments;
   for (const Array& array : inputs) {
     runtime::Given given{array.dtype(), array.sizes()};
-    if (takes_number(engine, count(arguments), array.dtype(), array.sizes()))
+    if (takes_number(program, count(arguments), array.dtype(), array.sizes()))
       given.number = array.as<std::int64_t>()[0];
-    arguments.push_back({given, stage(gpu_of(engine.device()), array.bytes())});
+    arguments.push_back({given, stage(gpu_of(program.device), array.bytes())});
   }
   return arguments;
 }
@@ -39,6 +40,23 @@ std::vector<Argument> staged_arguments(runtime::Engine& engine, const std::vecto
 ops::Lowered timed_lower(const ir::Model& model) {
   const Timed timed("lowering");
   return ops::lower(model);
+}
+
+using Runner = decltype(Program::Impl::runner);
+
+Runner make_runner(const Device& device, ops::Lowered model, const Options& options) {
+  if (model.host_steps.empty())
+    return Runner(std::in_place_type<runtime::Engine>, device, std::move(model), options);
+  return Runner(std::in_place_type<runtime::Stages>, device, std::move(model), options);
+}
+
+runtime::Call start_call(Runner& runner, std::span<const Argument> arguments, gpu::Heap heap) {
+  return std::visit([&](auto& one) { return one.call(arguments, heap); }, runner);
+}
+
+std::string describe_plan(Runner& runner) {
+  if (auto* stages = std::get_if<runtime::Stages>(&runner)) return stages->describe();
+  return plan::to_string(std::get<runtime::Engine>(runner).latest_plan());
 }
 
 }  // namespace
@@ -70,12 +88,18 @@ Options& Options::set(std::string_view name, std::string_view value) {
   return *this;
 }
 
-Program::Impl::Impl(const Device& device, const ir::Model& model, const Options& options)
-    : engine(device, timed_lower(model), options), calling_convention(model.calling_convention) {
-  const runtime::Symbols example = runtime::example_symbols(engine.model());
-  inputs = describe_ports(engine.model().inputs, example);
-  outputs = describe_ports(engine.model().outputs, example);
-  for (const int input : engine.model().mutated_inputs) inputs[input].mutated = true;
+Program::Impl::Impl(const Device& device, const ir::Model& source, const Options& options)
+    : device(device),
+      runner(make_runner(device, timed_lower(source), options)),
+      calling_convention(source.calling_convention) {
+  const runtime::Symbols example = runtime::example_symbols(model());
+  inputs = describe_ports(model().inputs, example);
+  outputs = describe_ports(model().outputs, example);
+  for (const int input : model().mutated_inputs) inputs[input].mutated = true;
+}
+
+const ops::Lowered& Program::Impl::model() const {
+  return std::visit([](const auto& one) -> const ops::Lowered& { return one.model(); }, runner);
 }
 
 Program Program::load(const std::filesystem::path& path, const Options& options) {
@@ -89,7 +113,6 @@ Program Program::load(const std::filesystem::path& path, const Options& options)
 }
 
 std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {
-  runtime::Engine& engine = impl_->engine;
   std::vector<Argument> arguments;
   std::vector<std::shared_ptr<CallStatus>> statuses;
   for (const Tensor& tensor : inputs) {
@@ -99,7 +122,7 @@ std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {
            input.device.info().name, device().info().name);
     }
     runtime::Given given{input.dtype, input.sizes};
-    if (takes_number(engine, count(arguments), input.dtype, input.sizes))
+    if (takes_number(*impl_, count(arguments), input.dtype, input.sizes))
       given.number = tensor.read().as<std::int64_t>()[0];
     arguments.push_back({given, input.data});
     // What is computed from the outputs of a failed call has failed too.
@@ -107,7 +130,7 @@ std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {
       return !status->known_good && std::ranges::count(statuses, status) == 0;
     });
   }
-  runtime::Call call = engine.call(arguments, gpu::Heap::Device);
+  runtime::Call call = start_call(impl_->runner, arguments, gpu::Heap::Device);
   if (call.status) {
     statuses.push_back(call.status);
     Access::impl(device()).watch(call.status);
@@ -122,8 +145,8 @@ std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {
 }
 
 std::vector<Array> Program::run(const std::vector<Array>& inputs) const {
-  runtime::Engine& engine = impl_->engine;
-  runtime::Call call = engine.call(staged_arguments(engine, inputs), gpu::Heap::Download);
+  runtime::Call call =
+      start_call(impl_->runner, staged_arguments(*impl_, inputs), gpu::Heap::Download);
   std::vector<Array> results;
   for (int i = 0; i < count(call.sizes); ++i)
     results.emplace_back(outputs()[i].dtype, std::move(call.sizes[i]));
@@ -131,28 +154,31 @@ std::vector<Array> Program::run(const std::vector<Array>& inputs) const {
   if (call.status) call.status->throw_if_failed();
   for (int i = 0; i < count(call.outputs); ++i) {
     const Array& target =
-        i < count(results) ? results[i] : inputs[engine.model().mutated_inputs[i - count(results)]];
+        i < count(results) ? results[i] : inputs[impl_->model().mutated_inputs[i - count(results)]];
     gpu::read(*call.outputs[i].resource, 0, target.bytes().data(), call.outputs[i].bytes);
   }
   return results;
 }
 
 std::vector<DispatchTime> Program::profile(const std::vector<Array>& inputs, int repeats) const {
-  return impl_->engine.profile(staged_arguments(impl_->engine, inputs), repeats);
+  const std::vector<Argument> arguments = staged_arguments(*impl_, inputs);
+  return std::visit([&](auto& one) { return one.profile(arguments, repeats); }, impl_->runner);
 }
 
 const std::vector<TensorInfo>& Program::inputs() const { return impl_->inputs; }
 
 const std::vector<TensorInfo>& Program::outputs() const { return impl_->outputs; }
 
-const Device& Program::device() const { return impl_->engine.device(); }
+const Device& Program::device() const { return impl_->device; }
 
-Stats Program::stats() const { return impl_->engine.stats(); }
+Stats Program::stats() const {
+  return std::visit([](auto& one) { return one.stats(); }, impl_->runner);
+}
 
 const std::string& Program::calling_convention() const { return impl_->calling_convention; }
 
 std::string Program::describe() const {
-  const ops::Lowered& model = impl_->engine.model();
+  const ops::Lowered& model = impl_->model();
   std::string text;
   for (const auto& [title, ports] :
        {std::pair("Inputs", &inputs()), std::pair("Outputs", &outputs())}) {
@@ -162,6 +188,7 @@ std::string Program::describe() const {
   }
   if (!model.graph.symbols.empty()) text += "Sizes\n";
   for (int id = 0; id < count(model.graph.symbols); ++id) {
+    if (model.graph.symbols[id].hi == 0) continue;  // The file names it, but nothing uses it.
     text += fmt::format("  s{}: {}\n", id, runtime::describe_range(model.graph.symbols[id]));
   }
   text += "Operators\n";
@@ -170,7 +197,7 @@ std::string Program::describe() const {
   const Stats figures = stats();
   text += fmt::format("Plan for {}: {} dispatches, {} barriers (| runs beside the line above)\n{}",
                       device().info().name, figures.dispatches, figures.barriers,
-                      plan::to_string(impl_->engine.latest_plan()));
+                      describe_plan(impl_->runner));
   constexpr double kMegabyte = 1e6;
   const auto megabytes = [](std::int64_t bytes) { return static_cast<double>(bytes) / kMegabyte; };
   return text +

@@ -1,14 +1,21 @@
 #pragma once
 
+#include <variant>
+
 #include "ir/model.h"
 #include "runtime/engine.h"
+#include "runtime/stages.h"
 
 namespace pumice {
 
 struct Program::Impl {
-  Impl(const Device& device, const ir::Model& model, const Options& options);
+  Impl(const Device& device, const ir::Model& source, const Options& options);
 
-  runtime::Engine engine;
+  const ops::Lowered& model() const;
+
+  Device device;
+  /// Both are called alike. Only a model that needs the host in mid-call has stages.
+  std::variant<runtime::Engine, runtime::Stages> runner;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::string calling_convention;

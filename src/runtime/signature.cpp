@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <set>
 
 namespace pumice::runtime {
 namespace {
@@ -50,11 +51,12 @@ void check_kinds(const ops::Lowered& model, std::span<const Given> inputs) {
   }
 }
 
-const ir::Requirement* first_unmet(const ir::Graph& graph, const Symbols& symbols) {
-  const auto unmet = std::ranges::find_if(graph.requirements, [&](const ir::Requirement& one) {
+const ir::Requirement* first_unmet(std::span<const ir::Requirement> requirements,
+                                   const Symbols& symbols) {
+  const auto unmet = std::ranges::find_if(requirements, [&](const ir::Requirement& one) {
     return ir::evaluate(one.size, symbols) < 0;
   });
-  return unmet == graph.requirements.end() ? nullptr : &*unmet;
+  return unmet == requirements.end() ? nullptr : &*unmet;
 }
 
 }  // namespace
@@ -88,13 +90,19 @@ Symbols bind_symbols(const ops::Lowered& model, std::span<const Given> inputs) {
                              expected.is_constant() ? fmt::to_string(value)
                                                     : fmt::format("{} = {}", expected, value));
                 });
-  if (const auto* unmet = first_unmet(model.graph, symbols)) {
-    std::vector<std::string> values;
-    for (int id = 0; id < count(symbols); ++id)
-      values.push_back(fmt::format("s{} = {}", id, symbols[id]));
-    fail("{}, with {}", unmet->message, fmt::join(values, ", "));
-  }
+  check_requirements(model.graph.requirements, symbols);
   return symbols;
+}
+
+void check_requirements(std::span<const ir::Requirement> requirements, const Symbols& symbols) {
+  const ir::Requirement* unmet = first_unmet(requirements, symbols);
+  if (unmet == nullptr) return;
+  std::set<std::string> values;
+  ir::for_each_atom(unmet->size, [&](const ir::Atom& atom) {
+    if (atom.kind == ir::Atom::Kind::Symbol)
+      values.insert(fmt::format("s{} = {}", atom.id, symbols[atom.id]));
+  });
+  fail("{}, with {}", unmet->message, fmt::join(values, ", "));
 }
 
 Symbols example_symbols(const ops::Lowered& model) {
@@ -104,7 +112,7 @@ Symbols example_symbols(const ops::Lowered& model) {
     symbols.clear();
     for (const ir::Range& range : model.graph.symbols)
       symbols.push_back(std::clamp(wish, range.lo, range.hi));
-    if (first_unmet(model.graph, symbols) == nullptr) break;
+    if (first_unmet(model.graph.requirements, symbols) == nullptr) break;
   }
   return symbols;
 }
@@ -116,6 +124,7 @@ std::vector<ir::Range> size_class(const ops::Lowered& model, const Symbols& symb
   for (int id = 0; id < count(symbols); ++id) {
     const int64_t value = symbols[id];
     ir::Range range{value, value};
+    if (value < -1) range = {-ir::Range::kUnbounded, -2};  // Such a number is no tensor's size.
     if (value > 1) {
       const auto below =
           static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(value - 1)));

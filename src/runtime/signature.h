@@ -23,6 +23,9 @@ struct Given {
 /// Checks the inputs of a call against the model, and finds the symbols from their sizes.
 Symbols bind_symbols(const ops::Lowered& model, std::span<const Given> inputs);
 
+/// Throws for the first requirement that does not hold.
+void check_requirements(std::span<const ir::Requirement> requirements, const Symbols& symbols);
+
 /// Small values of the symbols that the model accepts.
 Symbols example_symbols(const ops::Lowered& model);
 

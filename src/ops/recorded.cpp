@@ -1,0 +1,72 @@
+#include "ops/recorded.h"
+
+#include "ops/common.h"
+
+namespace pumice::ops {
+namespace {
+
+bool is_symbol(const ir::Atom& atom) { return atom.kind == ir::Atom::Kind::Symbol; }
+
+}  // namespace
+
+Recorded::Recorded(const ir::Model& model) : meanings_(model.symbols.size()) {
+  const ir::Block& main = model.main;
+  for (const std::string& name : main.inputs) {
+    Shape sizes;
+    if (main.types.contains(name)) sizes = main.types.at(name).sizes;
+    if (main.sizes.contains(name)) sizes = {main.sizes.at(name)};
+    for (const Index& size : sizes) {
+      ir::for_each_atom(size, [&](const ir::Atom& atom) {
+        if (is_symbol(atom)) meanings_[atom.id] = Index(atom);
+      });
+    }
+  }
+}
+
+std::vector<ir::Range> Recorded::input_symbols() const {
+  std::vector<ir::Range> ranges;
+  for (const auto& meaning : meanings_)
+    ranges.push_back(meaning ? meaning->range() : ir::Range{0, 0});
+  return ranges;
+}
+
+std::optional<Index> Recorded::translate(const Index& recorded) const {
+  bool known = true;
+  ir::for_each_atom(recorded, [&](const ir::Atom& atom) {
+    known = known && (!is_symbol(atom) || meanings_[atom.id]);
+  });
+  if (!known) return {};
+  return ir::substitute(recorded, [&](const ir::Atom& atom) {
+    return is_symbol(atom) ? meanings_[atom.id] : std::nullopt;
+  });
+}
+
+void Recorded::learn(const Index& recorded, const Index& actual) {
+  const ir::Atom* atom = recorded.as_atom();
+  if (atom != nullptr && is_symbol(*atom) && !meanings_[atom->id]) meanings_[atom->id] = actual;
+}
+
+Tensor Recorded::conform(Tensor tensor, const ir::TensorType& type) {
+  if (tensor.is_number()) tensor = convert(tensor, type.dtype);
+  if (tensor.dtype() != type.dtype) {
+    unsupported("PyTorch gives {} here, and Pumice would give {}", type.dtype, tensor.dtype());
+  }
+  require_rank(tensor, count(type.sizes), count(type.sizes), "the result");
+  Shape sizes = tensor.sizes();
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    learn(type.sizes[axis], sizes[axis]);
+    sizes[axis] = translate(type.sizes[axis]).value_or(sizes[axis]);
+  }
+  require_sizes(tensor, sizes, "the result");
+  if (tensor.sizes() != sizes) tensor = tensor.view(sizes, std::identity{});
+
+  Shape strides;
+  for (const Index& stride : type.strides) {
+    if (const auto known = translate(stride)) strides.push_back(*known);
+  }
+  const auto offset = translate(type.offset);
+  if (offset && strides.size() == type.strides.size()) tensor.declare({strides, *offset});
+  return tensor;
+}
+
+}  // namespace pumice::ops

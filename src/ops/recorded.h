@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/model.h"
+#include "ops/builder.h"
+
+namespace pumice::ops {
+
+/// The types that PyTorch recorded. Their sizes have symbols that the inputs give, and others that
+/// stand for what some operator finds out. Those are replaced by that operator's own sizes.
+class Recorded {
+ public:
+  explicit Recorded(const ir::Model& model);
+
+  /// The range of each symbol. One that no input gives stays at 0.
+  std::vector<ir::Range> input_symbols() const;
+
+  /// Nothing if a symbol in it is not known yet.
+  std::optional<Index> translate(const Index& recorded) const;
+  /// Notes `actual` as the meaning of `recorded`, if that is a symbol that is not known yet.
+  void learn(const Index& recorded, const Index& actual);
+
+  /// Checks a result against its type, and takes over PyTorch's way of writing the sizes.
+  Tensor conform(Tensor tensor, const ir::TensorType& type);
+
+ private:
+  std::vector<std::optional<Index>> meanings_;  ///< by symbol
+};
+
+}  // namespace pumice::ops

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "runtime/engine.h"
+#include "runtime/partition.h"
+
+namespace pumice::runtime {
+
+/// Runs a model that needs the host in mid-call, with an Engine for each stretch between two steps
+/// of the host. It is called as an Engine is, but a call may wait, and throws at once if it fails.
+class Stages {
+ public:
+  Stages(Device device, ops::Lowered model, const Options& options);
+
+  const ops::Lowered& model() const { return model_; }
+
+  Call call(std::span<const Argument> arguments, gpu::Heap heap);
+  /// The dispatches of one call, in the order in which they run.
+  std::vector<DispatchTime> profile(std::span<const Argument> arguments, int repeats);
+
+  /// Summed over all stages, each counted once.
+  Stats stats();
+  std::string describe();
+
+ private:
+  struct Stage {
+    Part part;  ///< its model has moved into the engine
+    std::unique_ptr<Engine> engine;
+  };
+  /// How far a call has come.
+  struct Frame {
+    Symbols symbols;
+    std::map<ir::ValueId, gpu::Slice> values;
+  };
+  using Observer = std::function<void(Engine&, std::span<const Argument>)>;
+
+  Stage load(std::optional<Part> part, const Options& options) const;
+  Frame run(std::span<const Argument> arguments, const Observer& observe);
+  void run_stage(const Stage& stage, Frame& frame, const Observer& observe) const;
+  void run_host_step(const ir::HostStep& step, Frame& frame) const;
+  double read_number(ir::ValueId id, const Frame& frame) const;
+
+  Device device_;
+  ops::Lowered model_;
+  std::vector<Stage> stages_;  ///< one before each step of the host; it may have no engine
+  std::vector<ir::HostStep::Move> updates_;
+
+  std::mutex mutex_;
+  std::map<ir::ValueId, gpu::Slice> state_;
+};
+
+}  // namespace pumice::runtime
