@@ -3,6 +3,7 @@
 Importing this package loads neither PyTorch nor a GPU driver.
 """
 
+from ._compare import Comparison, compare
 from ._core import (
     DeviceInfo,
     Error,
@@ -18,6 +19,7 @@ from ._host import asarray
 from ._program import Program, load
 
 __all__ = [
+    "Comparison",
     "DeviceInfo",
     "Error",
     "Program",
@@ -26,6 +28,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "asarray",
+    "compare",
     "compile",
     "devices",
     "export",

@@ -1,4 +1,4 @@
-"""From a PyTorch module to a .pt2 file. Only this module needs PyTorch."""
+"""From a PyTorch module to a .pt2 file."""
 
 import os
 import tempfile
@@ -8,6 +8,18 @@ from typing import Any
 
 from . import _core
 from ._program import Program, load
+
+
+def import_torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise _core.Error("exporting needs PyTorch: pip install torch") from None
+    return torch
+
+
+def as_call(args: Any, kwargs: dict[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    return tuple(args) if isinstance(args, (tuple, list)) else (args,), kwargs or {}
 
 
 def _is_supported(op: Any) -> bool:
@@ -40,7 +52,7 @@ def _decomposed(exported: Any) -> Any:
         )
 
 
-def _as_module(model: Any) -> Any:
+def as_module(model: Any) -> Any:
     import torch
 
     if isinstance(model, torch.nn.Module):
@@ -88,13 +100,9 @@ def export(
     dynamic_shapes: Any = None,
 ) -> None:
     """Writes a standard .pt2 file. `args`, `kwargs` and `dynamic_shapes` go to `torch.export`."""
-    try:
-        import torch
-    except ImportError:
-        raise _core.Error("exporting needs PyTorch: pip install torch") from None
-
-    args, kwargs = _distinct((tuple(args) if isinstance(args, (tuple, list)) else (args,), kwargs))
-    exported = torch.export.export(_as_module(model), args, kwargs, dynamic_shapes=dynamic_shapes)
+    torch = import_torch()
+    args, kwargs = _distinct(as_call(args, kwargs))
+    exported = torch.export.export(as_module(model), args, kwargs, dynamic_shapes=dynamic_shapes)
     exported = _decomposed(exported)
     _name_result_types()
     target = Path(path)
