@@ -1,0 +1,179 @@
+"""The command line, the disk caches and the C++ package, each in a process of its own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import pumice
+
+PACKAGE = Path(pumice._core.__file__).parent
+EXAMPLE = Path(__file__).parents[2] / "examples" / "cpp"
+
+
+def execute(*command, status=0, **variables):
+    done = subprocess.run(
+        list(map(str, command)), env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def cli(*arguments, **settings):
+    return execute(PACKAGE / "bin" / "pumice", *arguments, **settings)
+
+
+class TwoWay(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(4, 6)
+
+    def forward(self, x, count):
+        return self.fc(x).relu(), count + 1
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Has model.pt2, its inputs x.npy and count.npy, and its first output y.npy."""
+    folder = tmp_path_factory.mktemp("cli")
+    model, inputs = TwoWay(), (torch.randn(3, 4), torch.tensor(41))
+    torch.export.save(torch.export.export(model, inputs), folder / "model.pt2")
+    for name, tensor in zip(("x", "count", "y"), (*inputs, model(*inputs)[0]), strict=True):
+        np.save(folder / name, tensor.detach().numpy())
+    return folder
+
+
+def run_model(folder, x, output, *flags, **settings):
+    inputs = ["--input", x, "--input", folder / "count.npy"]
+    return cli("run", folder / "model.pt2", *inputs, "--output", output, *flags, **settings)
+
+
+def assert_outputs(folder, output, tolerance=1e-5):
+    expected = np.load(folder / "y.npy")
+    np.testing.assert_allclose(np.load(output / "0.npy"), expected, atol=tolerance, strict=True)
+    np.testing.assert_array_equal(np.load(output / "1.npy"), np.array(42), strict=True)
+
+
+def test_devices_and_version():
+    assert f"0: {pumice.devices()[0].name}" in cli("devices").stdout
+    assert cli("--version").stdout.strip() == pumice.__version__
+
+
+def test_inspect(folder):
+    text = cli("inspect", folder / "model.pt2").stdout
+    for part in ("x: float32 [3, 4]", "Outputs", "1 aten.linear.default", "Plan for", "arena"):
+        assert part in text
+
+
+def test_run(folder, tmp_path):
+    run_model(folder, folder / "x.npy", tmp_path / "new" / "folder", "--precision", "fp16")
+    assert_outputs(folder, tmp_path / "new" / "folder", tolerance=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("order", "dtype", "version"), [("C", "<f4", 1), ("F", "<f4", 2), ("C", ">f4", 3)]
+)
+def test_run_reads_each_form_of_npy(folder, tmp_path, order, dtype, version):
+    x = np.load(folder / "x.npy").astype(dtype, order=order)
+    with (tmp_path / "x.npy").open("wb") as file:
+        np.lib.format.write_array(file, x, version=(version, 0))
+    run_model(folder, tmp_path / "x.npy", tmp_path)
+    assert_outputs(folder, tmp_path)
+
+
+def test_bench(folder):
+    report = json.loads(cli("bench", folder / "model.pt2", "--json").stdout)
+    assert 0 < report["min_ms"] <= report["median_ms"]
+    assert report["dispatches"] == pumice.load(folder / "model.pt2").stats.dispatches
+
+
+def test_profile(folder, tmp_path):
+    text = cli("profile", folder / "model.pt2", "--trace", tmp_path / "trace.json").stdout
+    assert "aten.linear.default at fc" in text
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert len(events) == pumice.load(folder / "model.pt2").stats.dispatches
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["", "fly", "inspect", "run m.pt2", "bench m.pt2 --precision fp8", "devices --loud"],
+)
+def test_wrong_usage_exits_with_2(arguments):
+    done = cli(*arguments.split(), status=2)
+    assert done.stderr
+    assert not done.stdout
+
+
+def test_a_failed_job_exits_with_1(folder, tmp_path):
+    np.save(tmp_path / "wide", np.ones((3, 5), "float32"))
+    np.save(tmp_path / "double", np.ones((3, 4)))
+    np.save(tmp_path / "objects", np.array([None]))
+    np.savez(tmp_path / "archive", np.ones(3))
+    (tmp_path / "short.npy").write_bytes((folder / "x.npy").read_bytes()[:-1])
+    for name, message in {
+        "wide.npy": "must be 4",
+        "double.npy": "float64",
+        "objects.npy": "not supported",
+        "archive.npz": ".npz archive",
+        "short.npy": "cut off",
+        "absent.npy": "No such file",
+    }.items():
+        done = run_model(folder, tmp_path / name, tmp_path / "out", status=1)
+        assert message in done.stderr
+        assert not done.stdout
+    assert not (tmp_path / "out").exists()
+    assert "absent.pt2" in cli("inspect", tmp_path / "absent.pt2", status=1).stderr
+    no_driver = str(tmp_path / "absent.json")
+    assert (
+        "driver"
+        in cli("devices", status=1, VK_DRIVER_FILES=no_driver, VK_ADD_DRIVER_FILES="").stderr
+    )
+
+
+def test_a_warm_cache_compiles_no_shader_and_a_torn_one_is_replaced(folder, tmp_path):
+    cache = tmp_path / "cache"
+
+    def shaders_compiled():
+        code = "import pumice, sys; print(pumice.load(sys.argv[1]).stats.shaders_compiled)"
+        done = execute(
+            sys.executable, "-c", code, folder / "model.pt2", PUMICE_CACHE_DIR=str(cache)
+        )
+        return int(done.stdout)
+
+    def tear():
+        for i, path in enumerate(sorted(path for path in cache.rglob("*") if path.is_file())):
+            data = path.read_bytes()
+            path.write_bytes([data[: len(data) // 2], b"", b"torn" + data[4:]][i % 3])
+
+    cold = shaders_compiled()
+    assert cold > 0
+    assert shaders_compiled() == 0
+    tear()
+    assert shaders_compiled() == cold
+    tear()
+    run_model(folder, folder / "x.npy", tmp_path, PUMICE_CACHE_DIR=str(cache))
+    assert_outputs(folder, tmp_path)
+    assert shaders_compiled() == 0
+
+
+def test_a_cache_that_cannot_be_written_does_no_harm(folder, tmp_path):
+    run_model(folder, folder / "x.npy", tmp_path, PUMICE_CACHE_DIR=str(folder / "x.npy" / "cache"))
+    assert_outputs(folder, tmp_path)
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")
+def test_a_cpp_program_builds_against_the_installed_package(tmp_path):
+    model, x = nn.Linear(4, 9), torch.randn(1, 4)
+    pumice.export(model, (x,), tmp_path / "model.pt2")
+    np.save(tmp_path / "x", x.numpy())
+    execute("cmake", "-S", EXAMPLE, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={PACKAGE}")
+    execute("cmake", "--build", tmp_path)
+    done = execute(tmp_path / "top_score", tmp_path / "model.pt2", tmp_path / "x.npy")
+    assert done.stdout.startswith(f"class {model(x).argmax()},")
