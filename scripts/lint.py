@@ -1,0 +1,74 @@
+"""Checks formatting, and runs ruff, mypy and clang-tidy."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from .environment import BUILD, ROOT
+
+# GCC's precompiled header means nothing to Clang.
+_PRECOMPILED = re.compile(r" -Winvalid-pch| -include \S+cmake_pch\.hxx")
+_TYPED = ("python/", "scripts/", "bench/", "examples/")
+
+
+def _passes(*command: str | Path) -> bool:
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        print(done.stdout + done.stderr, end="", flush=True)
+    return done.returncode == 0
+
+
+def _files(names: list[str]) -> list[str]:
+    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "--", *names]
+    listed = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    return [name for name in listed if (ROOT / name).exists()]
+
+
+def _clang_tidy(files: list[str]) -> bool:
+    """Headers are checked through the sources that include them."""
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    for entry in entries:
+        entry["command"] = _PRECOMPILED.sub("", entry["command"])
+    sources = [name for name in files if name.endswith(".cpp")]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        Path(folder, "compile_commands.json").write_text(json.dumps(entries))
+        command = ["clang-tidy", "--quiet", "-p", folder]
+        runs = [pool.submit(_passes, *command, source) for source in sources]
+    return all(run.result() for run in runs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev lint", description=__doc__)
+    parser.add_argument("--fix", action="store_true", help="reformat, and apply ruff's fixes")
+    parser.add_argument("paths", nargs="*", help="files or folders; by default the whole tree")
+    arguments = parser.parse_args()
+    files = _files(arguments.paths)
+    if not files:
+        parser.error("no file of the repository matches")
+    cpp = [name for name in files if name.endswith((".cpp", ".h"))]
+    python = [name for name in files if name.endswith((".py", ".pyi")) or name == "dev"]
+
+    fix = arguments.fix
+    passed: dict[str, bool] = {}
+    if python:
+        passed["ruff check"] = _passes("ruff", "check", "--fix" if fix else "--no-fix", *python)
+        passed["ruff format"] = _passes("ruff", "format", *([] if fix else ["--diff"]), *python)
+    if any(name.startswith(_TYPED) for name in python):
+        passed["mypy"] = _passes("mypy")
+    if cpp:
+        mode = ["-i"] if fix else ["--dry-run", "--Werror"]
+        passed["clang-format"] = _passes("clang-format", *mode, *cpp)
+        passed["clang-tidy"] = _clang_tidy(cpp)
+    if failed := [tool for tool, ok in passed.items() if not ok]:
+        sys.exit(f"lint: {', '.join(failed)} failed")
+    print(f"lint: {', '.join(passed) or 'nothing'} passed")
+
+
+if __name__ == "__main__":
+    main()
