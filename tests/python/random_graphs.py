@@ -60,21 +60,25 @@ class RandomGraph:
         self.lines = []
         self.inexact = set()
         self.values = {}  # by name, what it holds at the end of each call
-        shape = [self.pick(SIZES) for _ in range(self.pick([1, 2, 2, 3, 3, 4, 4]))]
-        while torch.Size(shape).numel() > MOST_ELEMENTS // 4:
-            shape[shape.index(max(shape))] //= 2
-        shapes = [list(shape) for _ in range(CALLS)]
-        for axis in {self.random.randrange(len(shape)) for _ in range(2 * dynamic)}:
-            for one, size in zip(shapes, self.random.sample(range(5, 20), CALLS), strict=True):
-                one[axis] = size
-        self.leaf(shapes, weight=False)
+        self.leaf(self.first_shapes(dynamic), weight=False)
         wanted = self.random.randint(5, 16)
-        while len(self.lines) < wanted:
-            self.try_statement()
+        for _ in range(10 * wanted):
+            if len(self.lines) < wanted:
+                self.try_statement()
         names = list(self.values)
         self.results = [names[-1], *self.random.choices(names, k=self.random.randint(1, 3))]
         read = set().union(*(words(line.partition("=")[2]) for line in self.lines))
         self.results += [name for name in names[:-1] if name[0] == "t" and name not in read][-3:]
+
+    def first_shapes(self, dynamic):
+        while True:
+            shape = [self.pick(SIZES) for _ in range(self.pick([1, 2, 2, 3, 3, 4, 4]))]
+            shapes = [list(shape) for _ in range(CALLS)]
+            for axis in {self.random.randrange(len(shape)) for _ in range(2 * dynamic)}:
+                for one, size in zip(shapes, self.random.sample(range(5, 20), CALLS), strict=True):
+                    one[axis] = size
+            if all(torch.Size(one).numel() <= MOST_ELEMENTS // 3 for one in shapes):
+                return shapes
 
     def model(self):
         return Model(self.lines, self.results, self.weights)
