@@ -245,7 +245,7 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const Index& group
   }
   shader.glsl += "\n" + glsl_file("prelude.glsl") + glsl_file("math.glsl");
   // These files are parsed only by shaders that call a function with the file's name as a prefix.
-  for (const char* library : {"libm", "philox"}) {
+  for (const char* library : {"libm", "libm64", "philox"}) {
     if (hooks_.find(fmt::format("{}_", library)) == std::string::npos) continue;
     shader.glsl += glsl_file(fmt::format("{}.glsl", library));
   }

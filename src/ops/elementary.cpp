@@ -17,7 +17,7 @@ Expr hypot(const Expr& a, const Expr& b) {
 }
 
 Expr xlogy(const Expr& x, const Expr& y) {
-  return where(equal(x, 0) & ~is_nan(y), number_like(0, x), x * ir::call(libm::log, {y}));
+  return where(equal(x, 0) & ~is_nan(y), number_like(0, x), x * elementary(libm::log, {y}));
 }
 
 Item logit(const Call& c) {
@@ -25,7 +25,7 @@ Item logit(const Call& c) {
   return floating([&](const Expr& x) {
     const Expr low = number_like(margin, x);
     const Expr p = margin < 0 ? x : where(x < low, low, minimum(x, 1 - low));
-    return ir::call(libm::log, {p / (1 - p)});
+    return elementary(libm::log, {p / (1 - p)});
   })(c);
 }
 
@@ -34,7 +34,7 @@ Item logit(const Call& c) {
 void define_elementary(Registry& r) {
   const auto def = [&](std::string_view name, const ir::Function& function) {
     r.def(fmt::format("{}(self)", name),
-          floating([&function](const Expr& x) { return ir::call(function, {x}); }));
+          floating([&function](const Expr& x) { return elementary(function, {x}); }));
   };
   for (const ir::Function* function :
        {&fn::sqrt,    &fn::rsqrt,   &fn::tanh,    &fn::erf,     &fn::sigmoid, &libm::exp2,

@@ -27,6 +27,7 @@ Build filled(const Filling& filling) {
 
 Tensor integer_range(Builder& builder, const Index& start, const Index& end, int64_t step,
                      DType dtype) {
+  if (step == 0) fail("the step must not be zero");
   const Index span = step > 0 ? end - start : start - end;
   builder.require_le(0, span, "the step leads away from the end");
   // As an index, a position can be seen through by whatever it is used to look up.
@@ -41,7 +42,6 @@ Tensor integer_range(Builder& builder, const Index& start, const Index& end, int
 
 Tensor arange(const Call& c) {
   const double step = c.has("step") ? c.real("step") : 1;
-  if (step == 0) fail("the step must not be zero");
   bool integers = true;
   bool whole = true;
   for (const char* name : {"start", "end", "step"}) {
@@ -50,10 +50,12 @@ Tensor arange(const Call& c) {
     whole &= c.real(name) == std::trunc(c.real(name)) && std::abs(c.real(name)) < 0x1p53;
   }
   const DType dtype = c.dtype("dtype", integers ? DType::Int64 : DType::Float32);
-  if (whole) {
+  // For int64, PyTorch truncates the arguments before it counts the steps.
+  if (whole || dtype == DType::Int64) {
     const auto bound = [&](const char* name, int64_t otherwise) -> Index {
       if (!c.has(name)) return otherwise;
-      return is_float(c.tensor(name).dtype()) ? static_cast<int64_t>(c.real(name)) : c.size(name);
+      if (!is_float(c.tensor(name).dtype())) return c.size(name);
+      return ir::constant(c.real(name), DType::Int64)->integer;
     };
     return integer_range(c.builder(), bound("start", 0), bound("end", 0), bound("step", 1).value(),
                          dtype);
@@ -70,22 +72,16 @@ Tensor arange(const Call& c) {
 /// ends are exact.
 Tensor spaced(const Call& c, const Unary& transform) {
   const DType dtype = c.dtype("dtype", DType::Float32);
-  const DType real = compute_type(to_float(dtype));
+  // Integers are truncated, which makes every bit of PyTorch's arithmetic in float64 matter.
+  const DType real = is_float(dtype) ? compute_type(dtype) : DType::Float64;
   const Index steps = c.size("steps");
-  const auto bound = [&](const char* name) {
-    // linspace takes its ends in the type of its result.
-    const Expr value = c.tensor(name).at({});
-    return ir::cast(c.has("base") ? value : ir::cast(value, dtype), real);
-  };
+  const Expr start = ir::cast(ir::cast(c.tensor("start").at({}), dtype), real);
+  const Expr end = ir::cast(ir::cast(c.tensor("end").at({}), dtype), real);
+  const Expr step = (end - start) / ir::from_index(max(steps - 1, 1), real);
   return c.builder().map({steps}, dtype, [&](const Coords& at) {
-    const Expr start = bound("start");
-    const Expr end = bound("end");
-    const Expr intervals = ir::from_index(max(steps - 1, 1), real);
-    const auto stretch = [&](const Index& n) {
-      return ir::call(libm::div, {(end - start) * ir::from_index(n, real), intervals});
-    };
-    return transform(where(ir::less(at[0], max(steps / 2, 1)), start + stretch(at[0]),
-                           end - stretch(steps - 1 - at[0])));
+    return transform(where(ir::less(at[0], max(steps / 2, 1)),
+                           start + step * ir::from_index(at[0], real),
+                           end - step * ir::from_index(steps - 1 - at[0], real)));
   });
 }
 

@@ -31,6 +31,7 @@ void define_recurrent(Registry& r);
 void define_reductions(Registry& r);
 void define_scans(Registry& r);
 void define_scatters(Registry& r);
+void define_searching(Registry& r);
 void define_sizes(Registry& r);
 void define_slices(Registry& r);
 void define_sorting(Registry& r);

@@ -1,6 +1,29 @@
 #include "ops/formulas.h"
 
+#include <array>
+
 namespace pumice::ops {
+namespace {
+
+using enum ir::Function::Class;
+
+/// Functions of float32, each with its twin in kernels/libm64.glsl.
+constexpr std::array<std::pair<const ir::Function*, ir::Function>, 5> kInFloat64{{
+    {&libm::exp, {"exp64", Costly, "libm64_exp({0})"}},
+    {&libm::log, {"log64", Costly, "libm64_log({0})"}},
+    {&libm::pow, {"pow64", Costly, "libm64_pow({0}, {1})"}},
+    {&libm::sin, {"sin64", Costly, "libm64_sincos({0}).x"}},
+    {&libm::cos, {"cos64", Costly, "libm64_sincos({0}).y"}},
+}};
+
+}  // namespace
+
+Expr elementary(const ir::Function& function, const Exprs& args) {
+  for (const auto& [narrow, wide] : kInFloat64) {
+    if (narrow == &function && args[0]->dtype == DType::Float64) return ir::call(wide, args);
+  }
+  return ir::call(function, args);
+}
 
 Expr is_nan(const Expr& x) {
   return is_float(x->dtype) ? ir::call(fn::is_nan, {x}) : ir::boolean(false);
@@ -26,7 +49,7 @@ Expr power(const Expr& base, const Expr& exponent) {
     if (exponent.is(-1)) return 1 / base;
     if (exponent.is(-2)) return 1 / (base * base);
   }
-  return ir::call(libm::pow, {base, exponent});
+  return elementary(libm::pow, {base, exponent});
 }
 
 Expr scalar(const Call& c, std::string_view name, DType dtype) {

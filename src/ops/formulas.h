@@ -46,6 +46,9 @@ inline constexpr ir::Function shift_right{"shift_right", Cheap, "", "{0} >> {1}"
 
 }  // namespace libm
 
+/// As ir::call, but also in float64 for the functions that kernels/libm64.glsl has.
+Expr elementary(const ir::Function& function, const Exprs& args);
+
 /// A number in the type of `like`.
 inline Expr number_like(double value, const Expr& like) { return ir::constant(value, like->dtype); }
 inline Expr magnitude(const Expr& x) { return ir::call(fn::abs, {x}); }
@@ -54,7 +57,7 @@ Expr is_nan(const Expr& x);
 Expr is_infinite(const Expr& x);
 
 Expr copy_sign(const Expr& x, const Expr& sign);
-/// The common fixed exponents cost a few instructions, and work in float64 too.
+/// The common fixed exponents cost a few instructions.
 Expr power(const Expr& base, const Expr& exponent);
 
 /// A scalar argument, in the type that arithmetic on `dtype` is done in.

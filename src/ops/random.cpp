@@ -212,31 +212,62 @@ double drop_chance(const Call& c) {
   return p;
 }
 
-/// The result and the mask. With `by_channel`, all axes but the first two share their fate.
-List dropped(const Tensor& x, double p, bool by_channel) {
+/// What is kept. With `by_channel`, all axes but the first two share their fate.
+Tensor dropout_mask(const Tensor& x, double p, bool by_channel) {
   if (!is_float(x.dtype())) fail("dropout needs a float type, not {}", x.dtype());
   Shape sizes = x.sizes();
   for (int axis = 2; by_channel && axis < x.rank(); ++axis) sizes[axis] = 1;
-  const Tensor mask =
-      sampled(x.builder(), sizes, DType::Bool,
-              [&](const Draws& draws, const Coords&) { return draws.uniform() >= p; });
-  const double scale = p == 1 ? 0 : 1 / (1 - p);
-  return {elementwise({x, mask}, x.dtype(), x.dtype(),
-                      [&](const Exprs& v) { return v[0] * (v[1] * scale); }),
-          mask};
+  return sampled(x.builder(), sizes, DType::Bool,
+                 [&](const Draws& draws, const Coords&) { return draws.uniform() >= p; });
 }
 
-Build dropout(bool by_channel) {
+Tensor dropped(const Tensor& x, const Tensor& mask, double p) {
+  const double scale = p == 1 ? 0 : 1 / (1 - p);
+  return elementwise({x, mask}, x.dtype(), x.dtype(),
+                     [&](const Exprs& v) { return v[0] * (v[1] * scale); });
+}
+
+/// Drops to the floor of SELU, then restores a mean of 0 and a variance of 1.
+Tensor alpha_dropped(const Tensor& x, const Tensor& mask, double p) {
+  constexpr double kFloor = -1.7580993408473766;
+  const double scale = p == 1 ? 0 : 1 / std::sqrt((1 - p) * (1 + p * kFloor * kFloor));
+  return elementwise({x, mask}, x.dtype(), x.dtype(), [&](const Exprs& v) {
+    return (v[0] * v[1] + (1 - v[1] - p) * kFloor) * scale;
+  });
+}
+
+Build dropout(Tensor (*apply)(const Tensor&, const Tensor&, double), bool by_channel) {
   return [=](const Call& c) {
+    const Tensor x = c.self();
     const double p = drop_chance(c);
-    return c.flag("train") && p != 0 ? dropped(c.self(), p, by_channel)[0] : Item(c.self());
+    return c.flag("train") && p != 0 ? apply(x, dropout_mask(x, p, by_channel), p) : x;
   };
+}
+
+Tensor rrelu(const Call& c) {
+  const Tensor x = c.self();
+  const double lower = c.real("lower");
+  const double span = c.real("upper") - lower;
+  const auto leak = [&](const Coords& at, const Expr& fraction) {
+    return where(x.at(at) > 0, x.at(at), x.at(at) * (lower + span * fraction));
+  };
+  const DType dtype = float_dtype_for(c);
+  if (!c.flag("training")) {
+    return c.builder().map(x.sizes(), dtype,
+                           [&](const Coords& at) { return leak(at, ir::constant(0.5, dtype)); });
+  }
+  return sampled(c.builder(), x.sizes(), dtype, [&](const Draws& draws, const Coords& at) {
+    return leak(at, draws.uniform(compute_type(dtype)));
+  });
 }
 
 List native_dropout(const Call& c) {
   const Tensor x = c.self();
   const double p = drop_chance(c);
-  if (!c.has("train") || c.flag("train")) return dropped(x, p, false);
+  if (!c.has("train") || c.flag("train")) {
+    const Tensor mask = dropout_mask(x, p, false);
+    return {dropped(x, mask, p), mask};
+  }
   return {clone(x), full(c.builder(), x.sizes(), DType::Bool, {c.builder(), ir::boolean(true)})};
 }
 
@@ -271,8 +302,12 @@ void define_random(Registry& r) {
   r.def("bernoulli(self, generator=None)", bernoulli);
   r.def("bernoulli.p|Tensor(self, p, generator=None)", bernoulli);
   r.def("bernoulli_.float(self, p=0.5, generator=None)", in_place(bernoulli));
-  r.def("dropout(input, p, train)", dropout(false));
-  r.def("feature_dropout(input, p, train)", dropout(true));
+  r.def("dropout(input, p, train)", dropout(dropped, false));
+  r.def("feature_dropout(input, p, train)", dropout(dropped, true));
+  r.def("alpha_dropout(input, p, train)", dropout(alpha_dropped, false));
+  r.def("feature_alpha_dropout(input, p, train)", dropout(alpha_dropped, true));
+  r.def("rrelu(self, lower=0.125, upper=0.3333333333333333, training=False, generator=None)",
+        rrelu);
   r.def("native_dropout(input, p, train)", native_dropout);
 }
 

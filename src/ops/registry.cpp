@@ -155,6 +155,7 @@ const Registry& builtin_operators() {
              define_reductions,
              define_scans,
              define_scatters,
+             define_searching,
              define_sizes,
              define_slices,
              define_sorting,

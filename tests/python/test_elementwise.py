@@ -2,11 +2,10 @@
 
 import math
 
+import pumice
 import pytest
 import torch
 import torch.nn.functional as F
-
-import pumice
 
 INF, NAN = math.inf, math.nan
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 1e-20, -1e-20, INF, -INF, NAN]
@@ -171,6 +170,16 @@ def test_float64_arithmetic():
     a, b = torch.randn(2, 200, dtype=torch.float64) * 100
     functions = DIVISIONS | named(torch, "add mul div copysign maximum")
     check_each(functions, a, b, rtol=1e-14, atol=1e-14)
+
+
+def test_float64_elementary_functions():
+    a, b = all_pairs(torch.tensor(EDGES, dtype=torch.float64))
+    a = torch.cat([a, of_every_size(5).double()])
+    b = torch.cat([b, torch.randn(1000, dtype=torch.float64) * 3])
+    functions = {
+        name: lambda a, _, f=f: f(a) for name, f in named(torch, "exp log sin cos").items()
+    }
+    check_each(functions | {"pow": torch.pow}, a, b, rtol=1e-13, atol=1e-300)
 
 
 def test_type_promotion_between_tensors_and_numbers():

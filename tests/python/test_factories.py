@@ -1,11 +1,10 @@
 """Tensors made from numbers, and random ones."""
 
+import pumice
 import pytest
 import torch
 import torch.nn.functional as F
 from checks import check
-
-import pumice
 
 COUNT = 20_000
 
@@ -28,13 +27,21 @@ def test_ranges_and_fills_of_every_type(mask, monkeypatch):
             torch.arange(-1, 1, 0.15),
             torch.arange(0),
             torch.linspace(-2, 7, 13),
-            torch.linspace(0, 9, 4, dtype=torch.int32),
             torch.logspace(0, 3, 4),
             torch.eye(3, 5),
             torch.scalar_tensor(-3.5, dtype=torch.int8),
         )
 
     check(made, torch.randn(2))
+
+
+def test_evenly_spaced_integers():
+    def made(_):
+        return torch.linspace(-7, 90, 23, dtype=torch.int32), torch.logspace(
+            0, 12.5, 9, dtype=torch.int64
+        )
+
+    check(made, torch.zeros(1))
 
 
 def distance(a, b):
@@ -61,6 +68,8 @@ def test_distributions(mask, monkeypatch):
             "wide randint": torch.randint(2**50, (COUNT,)),
             "bernoulli": torch.bernoulli(x * x),
             "dropout": F.dropout(x, 0.3),
+            "alpha dropout": F.alpha_dropout(x, 0.3, training=True).round(decimals=3),
+            "rrelu": F.rrelu(x - 0.9, training=True),
             "multinomial": torch.multinomial(x[:6], COUNT, replacement=True),
         }
 

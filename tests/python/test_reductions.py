@@ -2,11 +2,10 @@
 
 import math
 
+import pumice
 import pytest
 import torch
 from checks import assert_same, check
-
-import pumice
 
 DTYPES = [torch.float32, torch.float16, torch.int64, torch.uint8, torch.bool]
 
@@ -103,6 +102,19 @@ def test_order_statistics():
     x = torch.randperm(600).float().view(6, 100)
     x[2, 17] = math.nan
     check(lambda x: (x.topk(5), x.topk(2, 0, False), x.kthvalue(7), x.median(1), x.nanmedian()), x)
+
+
+def test_searches():
+    def searches(x, rows, long):
+        return (
+            torch.searchsorted(rows, x, side="right", sorter=rows.argsort(stable=True)),
+            torch.bucketize(x, long, out_int32=True),
+            torch.bucketize(x, long[:0]),
+            torch.isin(x, rows, invert=True),
+        )
+
+    rows, long = (torch.randint(-25, 25, shape).float() for shape in ((3, 13), (70_001,)))
+    check(searches, with_ties(torch.float32, 3, 50), rows, long.sort().values)
 
 
 def test_lengths_that_vary():

@@ -3,7 +3,6 @@
 import ast
 
 import torch
-
 from pumice import _core
 
 # Defaults that are enumerators in PyTorch's schemas. For a dtype, None stands for the default.

@@ -1,0 +1,70 @@
+// The elementary functions that models use in float64, mostly for tables of positions. GLSL has
+// none. The error grows with the size of an angle, or of a power's logarithm, as their ulps do.
+
+#define LIBM64_INFINITY packDouble2x32(uvec2(0, 0x7ff00000))
+#define LIBM64_NAN packDouble2x32(uvec2(0, 0x7ff80000))
+// Each constant is a head of 33 bits or fewer, whose multiples are exact, and what is left.
+#define LIBM64_LN2_HEAD 6.93147180369123816490e-01lf
+#define LIBM64_LN2_TAIL 1.90821492927058770002e-10lf
+
+bool libm64_finite(double x) { return (unpackDouble2x32(x).y & 0x7fffffffu) < 0x7ff00000u; }
+bool libm64_negative(double x) { return int(unpackDouble2x32(x).y) < 0; }
+double libm64_two_to(int n) { return packDouble2x32(uvec2(0, (n + 1023) << 20)); }
+
+double libm64_exp(double x) {
+  if (is_nan(x)) return x;
+  double within = clamp(x, -800.0lf, 800.0lf);
+  int n = int(roundEven(within * 1.4426950408889634lf));
+  precise double rest = within - double(n) * LIBM64_LN2_HEAD - double(n) * LIBM64_LN2_TAIL;
+  double series = 1.0;
+  [[unroll]] for (int k = 13; k > 0; --k) series = 1.0 + series * rest * (1.0lf / double(k));
+  precise double scaled = series * libm64_two_to(n >> 1) * libm64_two_to(n - (n >> 1));
+  return scaled;
+}
+
+double libm64_log(double x) {
+  if (is_nan(x)) return x;
+  if (x == 0.0) return -LIBM64_INFINITY;
+  if (libm64_negative(x)) return LIBM64_NAN;
+  if (!libm64_finite(x)) return x;
+  int boost = x < 1e-300lf ? 64 : 0;
+  uvec2 words = unpackDouble2x32(x * libm64_two_to(boost));
+  // x = 2^exponent * m, with m within a factor of sqrt(2) of 1, and log(m) = 2 atanh(s).
+  int exponent = int(words.y - 0x3fe6a09eu) >> 20;
+  double m = packDouble2x32(uvec2(words.x, words.y - uint(exponent << 20)));
+  double s = (m - 1.0) / (m + 1.0);
+  double series = 0.0;
+  [[unroll]] for (int k = 21; k > 0; k -= 2) series = 1.0lf / double(k) + s * s * series;
+  double whole = double(exponent - boost);
+  precise double sum = whole * LIBM64_LN2_HEAD + (whole * LIBM64_LN2_TAIL + 2.0 * s * series);
+  return sum;
+}
+
+double libm64_pow(double x, double y) {
+  if (is_nan(x) || is_nan(y)) return (!is_nan(x) && x == 1.0) || (!is_nan(y) && y == 0.0) ? 1.0lf : LIBM64_NAN;
+  bool whole = !libm64_finite(y) || y == floor(y);
+  if (x < 0.0 && libm64_finite(x) && !whole) return LIBM64_NAN;
+  double base = abs(x);
+  double power = 1.0;
+  if (whole && y >= 0.0 && y <= 64.0) {
+    // Exact wherever the result can be.
+    for (int k = int(y); k > 0; k >>= 1, base *= base) power *= (k & 1) != 0 ? base : 1.0;
+  } else if (base != 1.0) {
+    power = libm64_exp(y * libm64_log(base));
+  }
+  bool odd = whole && libm64_finite(y) && y * 0.5 != floor(y * 0.5);
+  return libm64_negative(x) && odd ? -power : power;
+}
+
+// The sine and the cosine.
+dvec2 libm64_sincos(double x) {
+  if (!libm64_finite(x)) return dvec2(LIBM64_NAN);
+  double quarters = roundEven(x * 0.63661977236758134lf);
+  precise double reduced = x - quarters * 1.57079632673412561417lf - quarters * 6.07710050630396597660e-11lf - quarters * 2.02226624879595063154e-21lf;
+  double r = clamp(reduced, -1.0lf, 1.0lf);
+  dvec2 series = dvec2(1.0);
+  [[unroll]] for (int k = 16; k > 0; k -= 2) series = 1.0 - series * (r * r) * (1.0lf / dvec2(k * (k + 1), k * (k - 1)));
+  int quadrant = int(quarters - 4.0 * floor(quarters * 0.25));
+  dvec2 turned = (quadrant & 1) != 0 ? dvec2(series.y, -r * series.x) : dvec2(r * series.x, series.y);
+  return (quadrant & 2) != 0 ? -turned : turned;
+}
