@@ -88,7 +88,7 @@ def _probe(graph_module: Any) -> tuple[Any, list[Any]]:
     nodes: list[Any] = []
     results: list[Any] = []
 
-    class Recorder(torch.fx.Interpreter):  # type: ignore[misc]
+    class Recorder(torch.fx.Interpreter):
         def run_node(self, node: Any) -> Any:
             if node.target is wrapper:
                 (_, inner, *inputs), _ = self.fetch_args_kwargs_from_env(node)
@@ -100,7 +100,7 @@ def _probe(graph_module: Any) -> tuple[Any, list[Any]]:
                 results.append(result.clone())  # A later node may write to it.
             return result
 
-    class Probe(torch.nn.Module):  # type: ignore[misc]
+    class Probe(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.inner = graph_module

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import _core
 from ._program import Program, load
+from ._size_arithmetic import make_saveable
 
 
 def import_torch() -> Any:
@@ -26,13 +27,14 @@ def _is_supported(op: Any) -> bool:
     return _core.supports(str(op), [argument.name for argument in op._schema.arguments])
 
 
+def _graphs(exported: Any) -> list[Any]:
+    return [module.graph for module in exported.graph_module.modules() if hasattr(module, "graph")]
+
+
 def _unknown_operators(exported: Any) -> set[Any]:
     import torch
 
-    graphs = [
-        m.graph for m in exported.graph_module.modules() if isinstance(m, torch.fx.GraphModule)
-    ]
-    targets = {node.target for graph in graphs for node in graph.nodes}
+    targets = {node.target for graph in _graphs(exported) for node in graph.nodes}
     return {op for op in targets if isinstance(op, torch._ops.OpOverload) and not _is_supported(op)}
 
 
@@ -104,6 +106,8 @@ def export(
     args, kwargs = _distinct(as_call(args, kwargs))
     exported = torch.export.export(as_module(model), args, kwargs, dynamic_shapes=dynamic_shapes)
     exported = _decomposed(exported)
+    for graph in _graphs(exported):
+        make_saveable(graph)
     _name_result_types()
     target = Path(path)
     try:

@@ -18,6 +18,11 @@ def _constant(leaf: dict[str, Any]) -> Any:
     return float(leaf["value"]) if leaf["kind"] == "float" else leaf["value"]
 
 
+def _is_same_constant(value: Any, fixed: Any) -> bool:
+    """NaN is the same as itself here."""
+    return not hasattr(value, "shape") and (value == fixed or repr(value) == repr(fixed))
+
+
 class Program:
     """A model on the GPU. It answers in kind: torch, NumPy or `pumice.Tensor`."""
 
@@ -80,12 +85,11 @@ class Program:
         for leaf, value in zip(self._inputs, leaves, strict=True):
             if leaf["kind"] not in _CONSTANTS:
                 inputs.append(value)
-            elif hasattr(value, "shape") or repr(value) != repr(_constant(leaf)):
-                if hasattr(value, "shape") or value != _constant(leaf):
-                    raise Error(
-                        f"an argument was fixed at {_constant(leaf)!r} when the model was "
-                        f"exported, but is now {value!r}"
-                    )
+            elif not _is_same_constant(value, _constant(leaf)):
+                raise Error(
+                    f"an argument was fixed at {_constant(leaf)!r} when the model was "
+                    f"exported, but is now {value!r}"
+                )
         return inputs
 
     def _on_device(self, position: int, value: Any) -> Tensor:

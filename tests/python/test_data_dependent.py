@@ -1,6 +1,7 @@
 """Models that need the host in mid-call: sizes that depend on data, branches and loops."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -102,6 +103,32 @@ def test_a_size_is_truncated_in_double_precision():
         lambda x: torch.ones(torch.sym_int(x.shape[0] * 0.58)),
         dynamic={"x": {0: torch.export.Dim.DYNAMIC}},
         then=[{"x": torch.randn(50, 3)}],
+    )
+
+
+def test_arithmetic_that_pytorch_cannot_save():
+    def model(x):
+        n = x.shape[0]
+        numbers = (
+            math.floor((7 - n) / 3),
+            math.ceil((7 - n) / 3),
+            abs(n - 7),
+            torch.sym_sum([n, n, 2]),
+        )
+        return F.pad(x, (0, math.ceil(n / 3))), numbers
+
+    program = check(model, torch.randn(5), dynamic_shapes=(({0: torch.export.Dim.DYNAMIC},),))
+    for x in (torch.randn(9), torch.randn(10)):
+        assert_same(program(x), model(x))
+
+
+def test_scalars_and_empty_tensors():
+    check_each(
+        {"x": torch.randn(4), "none": torch.randn(0, 3), "one": torch.tensor(2.0)},
+        lambda none: (none.nonzero(), none[none > 0], none.unique()),
+        lambda one: (one.nonzero(), one.masked_select(one > 0)),
+        lambda x: (x / 0 * 0).nonzero(),
+        then=[{"one": torch.tensor(0.0)}],
     )
 
 
