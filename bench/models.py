@@ -38,7 +38,7 @@ def _vit() -> Workload:
     return Workload(model.eval(), torch.randn(1, 3, 224, 224))
 
 
-class _Encoder(torch.nn.Module):  # type: ignore[misc]
+class _Encoder(torch.nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model

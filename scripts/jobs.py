@@ -23,7 +23,7 @@ def _prepare(*targets: str) -> None:
 
 
 def _call(*command: str | Path, **extra: str) -> None:
-    status = subprocess.call(command, cwd=ROOT, env=environment.variables() | extra)
+    status = subprocess.call(command, cwd=ROOT, env={**environment.variables(), **extra})
     if status != 0:
         sys.exit(status)
 

@@ -33,8 +33,13 @@ def _files(names: list[str]) -> list[str]:
 def _clang_tidy(files: list[str]) -> bool:
     """Headers are checked through the sources that include them."""
     entries = json.loads((BUILD / "compile_commands.json").read_text())
+    # clang-tidy comes without stddef.h and its kin, so it borrows the compiler's. It cannot read
+    # GCC's intrinsics, which xxHash would include.
+    compiler = entries[0]["command"].split()[0]
+    builtin = subprocess.check_output([compiler, "-print-file-name=include"], text=True).strip()
     for entry in entries:
         entry["command"] = _PRECOMPILED.sub("", entry["command"])
+        entry["command"] += f" -idirafter {builtin} -U__SSE2__"
     sources = [name for name in files if name.endswith(".cpp")]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         Path(folder, "compile_commands.json").write_text(json.dumps(entries))

@@ -53,7 +53,7 @@ void write_file(const std::filesystem::path& path,
 }
 
 std::string environment(const char* name) {
-  const char* value = std::getenv(name);
+  const char* value = std::getenv(name);  // NOLINT(*-mt-unsafe): Pumice never sets one
   return value != nullptr ? value : "";
 }
 

@@ -113,7 +113,7 @@ class Product {
                                    matvec ? "mat2x4" : "uvec4", kLower.at(side)));
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index line = hook.variable("line", matrices_.lines(side));
-    const int64_t round = tiling_.k * (matvec ? tiling_.stages : 1);
+    const int64_t round = int64_t{tiling_.k} * (matvec ? tiling_.stages : 1);
     const Index pack = hook.variable("pack", ceil_div(matrices_.k(), round) * (round / pack_));
     std::vector<Expr> elements;
     for (int i = 0; i < pack_; ++i) {

@@ -170,7 +170,7 @@ Tensor softmax(const Call& c, Softmax kind) {
     const auto weight = [&](const Expr& value) { return ir::call(fn::exp, {value - top}); };
     const Expr total = fiber.sum(dtype, weight);
     if (kind == Softmax::Logarithm) return x.at(at) - top - ir::call(fn::log, {total});
-    const Expr share = weight(x.at(at)) / total;
+    Expr share = weight(x.at(at)) / total;
     if (kind == Softmax::Plain) return share;
     return where(equal(top, ir::lowest(dtype)), ir::constant(0, dtype), share);
   });

@@ -30,7 +30,7 @@ Tensor roll(const Call& c) {
   if (dims.size() != shifts.size()) fail("shifts and dims differ in length");
   const Tensor rolled = x.view(x.sizes(), [&](Coords at) {
     for (int i = 0; i < count(dims); ++i) {
-      const Index size = x.size(dims[i]);
+      const Index& size = x.size(dims[i]);
       Index& position = at[wrap_axis(dims[i], x.rank())];
       position = wrapped(position - shifts[i], size);
     }

@@ -29,7 +29,7 @@ struct Linear {
 State advance(Cell cell, const Tensor& of_input, const Tensor& of_hidden, const State& state) {
   const Tensor& carried = state.back();
   const int gates = cell == Cell::Lstm ? 4 : (cell == Cell::Gru ? 3 : 1);
-  const Index width = carried.size(-1);
+  const Index& width = carried.size(-1);
   const int axis = carried.rank() - 1;
   require_sizes(of_input, replaced(carried.sizes(), axis, width * gates), "the gates");
   require_sizes(of_hidden, of_input.sizes(), "the gates");

@@ -16,7 +16,7 @@ Tensor running(const Tensor& x, int axis, const ir::Function& function, const Ex
   if (longest < kLong || longest == ir::Range::kUnbounded) {
     return builder.scan(x, axis, function, initial);
   }
-  const Index length = x.size(axis);
+  const Index& length = x.size(axis);
   const Shape sizes = inserted(replaced(x.sizes(), axis, kPart), axis, ceil_div(length, kPart));
   const Tensor parts = builder.map(sizes, initial->dtype, [&](const Coords& at) {
     const Index position = at[axis] * kPart + at[axis + 1];
@@ -46,7 +46,7 @@ List running_extreme(const Call& c, const ir::Function& function) {
   const int axis = c.axis("dim", x);
   const Tensor values = running(
       x, axis, function, &function == &fn::max ? ir::lowest(x.dtype()) : ir::highest(x.dtype()));
-  const Expr start = ir::constant(0, DType::Int32);
+  Expr start = ir::constant(0, DType::Int32);
   const Tensor records = c.builder().map(x.sizes(), DType::Int32, [&](const Coords& at) {
     if (at.empty()) return start;
     return where(equal(x.at(at), values.at(at)) | is_nan(x.at(at)), ir::from_index(at[axis]),
@@ -61,7 +61,7 @@ Tensor appended(const Tensor& front, const Tensor& back, int axis) {
   require_sizes(back, replaced(front.sizes(), axis, back.size(axis)),
                 "what is prepended or appended");
   const DType dtype = promote(front.dtype(), back.dtype());
-  const Index seam = front.size(axis);
+  const Index& seam = front.size(axis);
   return front.builder().map(
       replaced(front.sizes(), axis, seam + back.size(axis)), dtype, [&](const Coords& at) {
         return guard(ir::less(at[axis], seam), ir::cast(front.at(at), dtype),

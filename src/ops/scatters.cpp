@@ -110,7 +110,7 @@ Tensor put_masked(const Tensor& x, int start, const Tensor& mask, const Tensor& 
     return joined(joined(first(all, start), {middle}), last(all, x.rank() - end));
   };
   const Tensor raised = at_least(values, x.rank() - mask.rank() + 1);
-  const Index entries = raised.size(start);
+  const Index& entries = raised.size(start);
   const Tensor source = expand(raised, around(x.sizes(), entries));
   const Tensor counts = running_count(mask);
   return builder.map(x.sizes(), x.dtype(), [&](const Coords& at) {

@@ -81,7 +81,7 @@ Expr triangular(const Expr& n) { return (n + 1) / 2 * (n | 1); }
 Tensor pdist(const Call& c) {
   const Tensor x = c.self();
   require_rank(x, 2, 2, "the input");
-  const Index rows = x.size(0);
+  const Index& rows = x.size(0);
   const Index pairs = rows * (rows - 1) / 2;
   return distances(c, {pairs, x.size(1)}, [&](const Coords& at) {
     // Counted from the end, the rows of the upper triangle have 1, 2, 3, ... pairs.

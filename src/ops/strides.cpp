@@ -98,7 +98,7 @@ Tensor as_strided_scatter(const Call& c) {
 
 /// Keeps the storage, or what it holds if it must grow. PyTorch leaves new elements undefined.
 Tensor resized(const Call& c, const Shape& sizes) {
-  const Tensor x = c.self();
+  Tensor x = c.self();
   const std::string format = c.has("memory_format") ? c.text("memory_format") : "";
   if (sizes == x.sizes() && format.empty()) return x;
   const Strided strided{dense_strides(sizes, format), strided_of(x).offset};

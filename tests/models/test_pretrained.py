@@ -6,7 +6,6 @@ import wave
 import numpy as np
 import pytest
 import skimage.data
-import torch
 import transformers as hf
 from plain_export import check_plain_export
 

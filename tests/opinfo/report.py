@@ -48,7 +48,7 @@ def table(results: Results) -> str:
 
 
 def summary(results: Results, verbose: bool) -> str:
-    """The failures that are faults: all of a core entry, and those of others that are no refusal."""
+    """The failures that are faults: all of a core entry, and of others all but refusals."""
     failed = defaultdict(list)
     for name, dtype, core, result in results.rows():
         status = result["status"]

@@ -15,7 +15,8 @@ CALLS = 3
 LARGEST = 256
 MOST_ELEMENTS = 6000
 SIZES = [1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 8, 12, 16, 20, 33, 72]
-DTYPES = 6 * ["float32"] + "float16 bfloat16 int64 int64 int32 int16 int8 uint8 bool".split()
+DTYPES = 6 * ["float32"] + ["float16", "bfloat16"]
+DTYPES += ["int64", "int64", "int32", "int16", "int8", "uint8", "bool"]
 
 
 class Model(torch.nn.Module):
@@ -161,7 +162,8 @@ class RandomGraph:
                 f"{a}.reshape(-1, {self.pick([2, 3, 4, 8])})",
                 f"{a}.reshape({a}.shape[::-1])",
                 f"{a}.unflatten({d}, {self.pick([(2, -1), (-1, 2), (3, -1), (-1, 4)])})",
-                f"{a}.unsqueeze({d}).expand({[-1] * d + [self.pick([1, 3, 4])] + [-1] * (rank - d)})",
+                f"{a}.unsqueeze({d}).expand("
+                f"{[-1] * d + [self.pick([1, 3, 4])] + [-1] * (rank - d)})",
                 f"{a}.diagonal({self.pick([0, 1, -1])}, {d}, {e})",
                 f"{a}.unfold({d}, {self.pick([2, 3])}, {self.pick([1, 2, 3])})",
                 f"{a}.chunk(2, {d})[{self.pick([0, 1])}]",
