@@ -16,7 +16,8 @@ class Attention {
         key_(c.tensor("key")),
         value_(c.tensor("value")),
         dtype_(compute_type(query_.dtype())),
-        causal_(c.flag("is_causal")) {
+        causal_(c.flag("is_causal")),
+        dropout_(c.real("dropout_p")) {
     for (const Tensor& x : {query_, key_, value_}) {
       require_rank(x, 2, ir::kMaxRank, "query, key and value");
       if (x.dtype() != query_.dtype() || !is_float(x.dtype()))
@@ -46,7 +47,7 @@ class Attention {
     // tile.
     Shape sizes = joined(batch_, {group_, query_.size(-2), value_.size(-1)});
     if (!batch_.empty()) sizes[count(batch_) - 1] = batch_.back() / group_;
-    const std::optional<Tensor> flash = fused(sizes);
+    const std::optional<Tensor> flash = dropout_ == 0 ? fused(sizes) : std::nullopt;
     return reshape(flash ? *flash : plain(sizes), joined(batch_, last(sizes, 2)));
   }
 
@@ -90,7 +91,7 @@ class Attention {
     return value ? std::optional(builder_.add(*value)) : std::nullopt;
   }
 
-  /// For float64 and for heads of unusual sizes. This one keeps the scores in memory.
+  /// For float64, dropout and heads of unusual sizes. This one keeps the scores in memory.
   Tensor plain(const Shape& sizes) const {
     const int axis = count(sizes) - 1;
     const Shape square = replaced(sizes, axis, key_.size(-2));
@@ -100,13 +101,16 @@ class Attention {
         });
     const Tensor scores = builder_.map(
         square, dtype_, [&](const Coords& at) { return score(products.at(at), at, at.back()); });
-    const Tensor weights = builder_.map(square, dtype_, [&](const Coords& at) {
+    Tensor weights = builder_.map(square, dtype_, [&](const Coords& at) {
       const Fiber fiber(scores, {axis}, at);
       const Expr top = fiber.max();
       const auto weight = [&](const Expr& x) { return ir::call(fn::exp, {x - top}); };
       return where(equal(top, ir::lowest(dtype_)), ir::constant(0, dtype_),
                    weight(scores.at(at)) / fiber.sum(dtype_, weight));
     });
+    const Form dropout = builtin_operators().find("aten.dropout.default", {}).value();
+    weights = std::get<Tensor>(
+        apply(builder_, dropout, {{"input", weights}, {"p", dropout_}, {"train", true}}));
     return builder_.contract(sizes, query_.dtype(), {key_.size(-2)},
                              [&](const Coords& at, const Coords& k) {
                                return std::pair(weights.at(replaced(at, axis, k[0])),
@@ -120,6 +124,7 @@ class Attention {
   Tensor value_;
   DType dtype_;
   bool causal_;
+  double dropout_;
   Expr scale_;
   std::optional<Tensor> mask_;
   Shape batch_;

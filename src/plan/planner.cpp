@@ -86,13 +86,15 @@ class Planner {
 
  private:
   void choose_tilings() {
+    std::map<kernels::Problem, kernels::Tiling> chosen;
     const int size = graph_.size();
     for (ValueId id = 0; id < size; ++id) {
       if (made_at_load(graph_[id]) != setup_ || graph_[id].primitive == Primitive::Input) continue;
       if (graph_[id].primitive == Primitive::Contraction) {
         const auto problem =
             kernels::Contraction(graph_, id).problem(symbols_, settings_.half_products && !setup_);
-        const kernels::Tiling tiling = settings_.choose(problem, settings_.caps);
+        if (!chosen.contains(problem)) chosen[problem] = settings_.choose(problem, settings_.caps);
+        const kernels::Tiling& tiling = chosen[problem];
         const ValueId product = tiling.splits > 1 ? kernels::split_depth(graph_, id, tiling) : id;
         tilings_[product] = tiling;
         problems_[product] = problems_[id] = problem;

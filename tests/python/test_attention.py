@@ -4,6 +4,8 @@ import torch.nn.functional as F
 from checks import assert_same, check
 from torch import nn
 
+import pumice
+
 attention = F.scaled_dot_product_attention
 # Rounding queries, keys, values and weights to fp16 costs a few times 2^-11 each.
 PRECISIONS = [("native", 1e-5), ("fp16", 4e-3)]
@@ -50,6 +52,15 @@ def test_any_length_without_keeping_the_scores():
         x = heads(1, 2, tokens, 8)
         assert_same(program(x), Causal()(x))
     assert program.stats.arena_bytes < 600 * 600
+
+
+def test_dropout_zeroes_some_weights_and_scales_the_rest():
+    q, k, identity = heads(1, 4, 32, 8), heads(1, 4, 32, 8), torch.eye(32).repeat(1, 4, 1, 1)
+    program = pumice.compile(lambda *qkv: attention(*qkv, dropout_p=0.25), (q, k, identity))
+    weights = program(q, k, identity)
+    kept = weights != 0
+    assert 0.7 < kept.float().mean() < 0.8
+    assert_same(weights[kept], attention(q, k, identity)[kept] / 0.75)
 
 
 class SpelledOut(nn.Module):
