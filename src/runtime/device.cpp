@@ -45,6 +45,15 @@ void finish_work_at_exit() {
   }
 }
 
+/// The validation layer makes some statics on first use, so they are gone before any handler of
+/// ours runs. The objects of the exiting thread are destroyed earlier still.
+void finish_work_before_statics_go() {
+  struct Finisher {
+    ~Finisher() { finish_work_at_exit(); }
+  };
+  thread_local const Finisher finisher;
+}
+
 std::string lower_case(std::string text) {
   for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return text;
@@ -134,6 +143,7 @@ Device Device::open(std::string_view selector) {
     open.by_index.emplace(std::pair(mask, index), device);
     // Handlers run last to first, so this comes before those of the driver that was just loaded.
     std::ignore = std::atexit(finish_work_at_exit);
+    if (!environment("PUMICE_VALIDATE").empty()) finish_work_before_statics_go();
     const DeviceInfo& info = device.info();
     if (debugging(Debug::Device)) {
       log_line(fmt::format("{} ({}), {} kernels; {}", info.name, info.driver, info.kernel_path,

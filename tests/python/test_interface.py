@@ -43,6 +43,16 @@ assert "torch" not in sys.modules
     run_python(code, saved[1])
 
 
+def test_a_process_may_end_with_work_queued(saved):
+    code = """
+import sys, numpy, pumice
+program, x = pumice.load(sys.argv[1]), pumice.asarray(numpy.ones((3, 8), "float32"))
+program(x).numpy()
+program(x)
+"""
+    run_python(code, saved[1])
+
+
 def test_export_writes_a_standard_file(saved):
     model, path = saved
     x = torch.randn(3, 8)
