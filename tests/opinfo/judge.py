@@ -13,7 +13,7 @@ DRAWS = 64
 # Two samples of one distribution exceed this Kolmogorov-Smirnov distance once in 10^8 times.
 _FURTHEST = math.sqrt(-math.log(1e-8 / 2) / DRAWS)
 # These may give the position of any of several equal elements. The number says where `dim` comes.
-_ANY_OF_EQUALS = {"topk": 2, "kthvalue": 2, "median": 1, "nanmedian": 1, "mode": 1}
+_ANY_OF_EQUALS = {"topk": 2, "kthvalue": 2, "median": 1, "nanmedian": 1, "mode": 1, "sort": 1}
 
 
 def tolerances(op: Any, input_dtype: Any, dtype: Any) -> tuple[float, float]:
@@ -46,7 +46,11 @@ def _settled(case: Case, results: Sequence[Any]) -> list[Any]:
         return []
     if name in ("resize_", "resize_as_"):
         return [results[0].flatten()[: case.args[0].numel()]]
+    if name == "argsort" and not case.kwargs.get("stable"):
+        name, results = "sort", [torch.sort(*case.args, **case.kwargs)[0], results[0]]
     if name not in _ANY_OF_EQUALS or len(results) != 2 or case.args[0].dim() == 0:
+        return list(results)
+    if case.kwargs.get("stable"):
         return list(results)
     x, (values, positions) = case.args[0], results
     dim = (*case.args[_ANY_OF_EQUALS[name] :], case.kwargs.get("dim", -1))[0]
