@@ -136,16 +136,20 @@ void define_arithmetic(Registry& r) {
   using E = const Expr&;
   r.def("add.Tensor|Scalar(self, other, alpha=1)",
         scaled([](E a, E b, E alpha) { return a + b * alpha; }));
-  r.def("sub.Tensor|Scalar(self, other, alpha=1)",
-        scaled([](E a, E b, E alpha) { return a - b * alpha; }));
+  const Build subtract = scaled([](E a, E b, E alpha) { return a - b * alpha; });
+  r.def("sub.Tensor|Scalar(self, other, alpha=1)", subtract);
+  r.def("subtract.Tensor|Scalar(self, other, alpha=1)", subtract);
   r.def("rsub.Tensor|Scalar(self, other, alpha=1)",
         scaled([](E a, E b, E alpha) { return b - a * alpha; }));
-  r.def("mul.Tensor|Scalar(self, other)", promoted([](E a, E b) { return a * b; }));
+  const Build multiply = promoted([](E a, E b) { return a * b; });
+  r.def("mul.Tensor|Scalar(self, other)", multiply);
+  r.def("multiply.Tensor|Scalar(self, other)", multiply);
   r.def("addcmul(self, tensor1, tensor2, value=1)", add_combined([](E a, E b) { return a * b; }));
   r.def("addcdiv(self, tensor1, tensor2, value=1)", add_combined(divide));
   r.def("lerp.Tensor|Scalar(self, end, weight)", lerp);
 
   r.def("div.Tensor|Scalar(self, other)", promoted_to_float(divide));
+  r.def("divide.Tensor|Scalar(self, other)", promoted_to_float(divide));
   r.def("true_divide.Tensor|Scalar(self, other)", promoted_to_float(divide));
   r.def("div.Tensor_mode|Scalar_mode(self, other, rounding_mode)", divide_with_mode);
   const Build floored = [](const Call& c) { return divided(c, floor_divide); };

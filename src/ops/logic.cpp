@@ -93,12 +93,17 @@ Item nan_to_num(const Call& c) {
 using E = const Expr&;
 
 void define_comparisons(Registry& r) {
-  r.def("eq.Tensor|Scalar(self, other)", comparison([](E a, E b) { return equal(a, b); }));
-  r.def("ne.Tensor|Scalar(self, other)", comparison([](E a, E b) { return ~equal(a, b); }));
-  r.def("lt.Tensor|Scalar(self, other)", comparison([](E a, E b) { return a < b; }));
-  r.def("le.Tensor|Scalar(self, other)", comparison([](E a, E b) { return a <= b; }));
-  r.def("gt.Tensor|Scalar(self, other)", comparison([](E a, E b) { return a > b; }));
-  r.def("ge.Tensor|Scalar(self, other)", comparison([](E a, E b) { return a >= b; }));
+  const auto def = [&](std::initializer_list<std::string_view> names, const Binary& formula) {
+    for (const std::string_view name : names) {
+      r.def(fmt::format("{}.Tensor|Scalar(self, other)", name), comparison(formula));
+    }
+  };
+  def({"eq"}, [](E a, E b) { return equal(a, b); });
+  def({"ne", "not_equal"}, [](E a, E b) { return ~equal(a, b); });
+  def({"lt", "less"}, [](E a, E b) { return a < b; });
+  def({"le", "less_equal"}, [](E a, E b) { return a <= b; });
+  def({"gt", "greater"}, [](E a, E b) { return a > b; });
+  def({"ge", "greater_equal"}, [](E a, E b) { return a >= b; });
   r.def("isclose(self, other, rtol=1e-05, atol=1e-08, equal_nan=False)", is_close);
   r.def("isnan(self)", predicate(is_nan));
   r.def("isinf(self)", predicate(is_infinite));

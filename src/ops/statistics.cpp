@@ -95,6 +95,32 @@ Tensor pdist(const Call& c) {
   });
 }
 
+Tensor dist(const Call& c) {
+  const std::vector operands{c.self(), c.tensor("other")};
+  const DType dtype = result_type(operands);
+  const Tensor gap =
+      elementwise(operands, dtype, dtype, [](const Exprs& x) { return x[0] - x[1]; });
+  return p_norm(Reduction(c, gap), c.real("p"), dtype, elements_of(gap));
+}
+
+Tensor cosine_similarity(const Call& c) {
+  const DType dtype = result_type({c.tensor("x1"), c.tensor("x2")});
+  if (!is_float(dtype)) fail("a cosine needs a float type, not {}", dtype);
+  const Shape sizes = broadcast_shapes(c.builder(), c.tensor("x1").sizes(), c.tensor("x2").sizes());
+  const Tensor a = expand(convert(c.tensor("x1"), dtype), sizes);
+  const Tensor b = expand(convert(c.tensor("x2"), dtype), sizes);
+  Reduction over(c, a);
+  const auto dot = [&](const Tensor& x, const Tensor& y) {
+    return over.sum(dtype, [=](const Coords& at) { return x.at(at) * y.at(at); });
+  };
+  return over.finish(dtype, [&](const Coords& at) {
+    const auto length = [&](const Tensor& x) {
+      return maximum(ir::call(fn::sqrt, {dot(x, x)(at)}), c.real("eps"));
+    };
+    return dot(a, b)(at) / length(a) / length(b);
+  });
+}
+
 Tensor logsumexp(const Call& c) {
   const DType dtype = to_float(c.self().dtype());
   const Tensor x = convert(c.self(), dtype);
@@ -134,6 +160,8 @@ void define_statistics(Registry& r) {
   r.def("_cdist_forward(x1, x2, p, ~compute_mode)", cdist);
   r.def("pdist(self, p=2)", pdist);
   r.def("_pdist_forward(self, p=2)", pdist);
+  r.def("dist(self, other, p=2)", dist);
+  r.def("cosine_similarity(x1, x2, dim=1, eps=1e-08)", cosine_similarity);
   r.def("logsumexp(self, dim, keepdim=False)", logsumexp);
 }
 

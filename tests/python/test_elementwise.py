@@ -132,6 +132,7 @@ def test_a_fixed_zero_does_not_swallow_nan_and_infinity():
 def test_binary_functions_at_special_values():
     a, b = (torch.cat([x, torch.randn(99) * 5]) for x in all_pairs(torch.tensor(EDGES)))
     names = """atan2 hypot logaddexp xlogy copysign minimum maximum fmin fmax eq ne lt le gt ge
+        not_equal less less_equal greater greater_equal subtract multiply divide
         isclose logical_and logical_or logical_xor"""
     unary = "sign signbit isnan isinf isposinf isneginf isfinite logical_not nan_to_num round frac"
     functions = named(torch, names) | {

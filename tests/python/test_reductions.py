@@ -55,6 +55,8 @@ def test_statistics():
             [torch.linalg.vector_norm(x, p, dim=2) for p in (0, 1, 2, 3.5, math.inf, -math.inf)],
             torch.cdist(x, x[0, :4], 1.5),
             torch.pdist(x.flatten(0, 1)),
+            torch.dist(x, x[0], 3),
+            torch.cosine_similarity(x, x[0], dim=2),
             x.diff(2, 1, prepend=x[:, :1], append=x * 2),
         )
 
@@ -77,9 +79,8 @@ def test_a_long_reduction_with_few_results_takes_two_stages():
 
 
 def test_a_short_reduction_is_one_dispatch():
-    for fold in (torch.argmax, torch.var, torch.logsumexp):
-        assert check(lambda x, f=fold: f(x * 2, 1), torch.randn(9, 300)).stats.dispatches <= 2
-    assert check(lambda x: x.abs().mean(1).sqrt(), torch.randn(9, 300)).stats.dispatches == 1
+    for fold in (torch.argmax, torch.var, torch.logsumexp, torch.mean):
+        assert check(lambda x, f=fold: f(x * 2, 1), torch.randn(9, 300)).stats.dispatches == 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
