@@ -10,6 +10,9 @@ int64_t probe(const Index& index, const Atom* var, int64_t position) {
   constexpr int64_t kMiddling = 32;
   const auto fix = [&](const Atom& atom) -> std::optional<Index> {
     if (atom.kind == Atom::Kind::Symbol) return std::clamp(kMiddling, atom.range.lo, atom.range.hi);
+    const bool divides = atom.kind == Atom::Kind::FloorDiv || atom.kind == Atom::Kind::Mod;
+    // A size such as s / 64 is zero at the middling value, though it never is in a call.
+    if (divides && !atom.b.is_constant() && probe(atom.b, var, position) <= 0) return 0;
     if (atom.kind != Atom::Kind::Var && !atom.data) return {};
     return var != nullptr && atom.hash == var->hash ? position : 0;
   };

@@ -183,6 +183,7 @@ Index operator/(const Index& a, const Index& b) {
   if (b.is(1)) return a;
   const auto [quotient, rest] = split(a, b);
   if (within(rest, b)) return quotient;
+  if (!b.is_constant() && within(rest + b, b)) return quotient - 1;
   if (const Range range = rest.range(); b.is_constant() && range.hi != Range::kUnbounded) {
     const int64_t first = floor_div(range.lo, b.offset());
     if (first == floor_div(range.hi, b.offset())) return quotient + first;
@@ -205,6 +206,7 @@ Index operator%(const Index& a, const Index& b) {
   check_divisor(b);
   Index rest = split(a, b).remainder;
   if (within(rest, b)) return rest;
+  if (!b.is_constant() && within(rest + b, b)) return rest + b;
   if (const Range range = rest.range(); b.is_constant() && range.hi != Range::kUnbounded) {
     const int64_t first = floor_div(range.lo, b.offset());
     if (first == floor_div(range.hi, b.offset())) return rest - b * first;

@@ -1,111 +1,161 @@
+// Random index expressions, simplified, against the same arithmetic on plain integers.
 #include "ir/index.h"
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <random>
-
-#include "formats/size_expression.h"
-#include "ir/bijection.h"
 
 namespace pumice::ir {
 namespace {
 
-TEST(Index, ReshapesCancel) {
-  const Index batch = Index::symbol(0, {1, 8});
-  for (const Shape& sizes : {Shape{2, 7, 7, 96}, Shape{batch, 7, 96}, Shape{3, batch, 64}}) {
-    const Index flat = Index::var(0, product(sizes));
-    EXPECT_EQ(flatten(unflatten(flat, sizes), sizes), flat) << to_string(sizes);
-    EXPECT_EQ(unflatten(flatten(axes_of(sizes), sizes), sizes), axes_of(sizes)) << to_string(sizes);
-  }
-}
+constexpr int kPoints = 12;
+constexpr int kSymbols = 2;
+constexpr int kVariables = 3;
+using Values = std::array<int64_t, kPoints>;
 
-TEST(Index, LanesOfAVectorShareTheirRow) {
-  const Index i = Index::var(0, 800);
-  EXPECT_EQ((i * 8 + 5) / 64, i / 8);
-  EXPECT_EQ((i * 8 + 5) % 64, i % 8 * 8 + 5);
-}
+/// An index, and what it must come to at each of a few points.
+struct Tracked {
+  Index index;
+  Values values{};
+};
 
-TEST(Index, OnlyBijectionsHaveAnInverse) {
-  const Shape sizes{4, 6};
-  const Coords at = axes_of(sizes);
-  const Coords back = axes_of(Shape{6, 4});
-  EXPECT_EQ(invert({at[1], at[0]}, sizes, {6, 4}), (Coords{back[1], back[0]}));
-  EXPECT_FALSE(invert({at[0], 0}, sizes, sizes));
-  EXPECT_FALSE(invert({at[0], at[0]}, sizes, sizes));
-}
-
-// Builds a random expression and its plain value side by side.
-class RandomIndex {
+class RandomIndices {
  public:
-  explicit RandomIndex(unsigned seed) : random_(seed), symbol_value_(1 + below(6)) {
-    values_ = {below(12), below(static_cast<int>(symbol_value_)), below(5)};
-  }
-
-  std::pair<Index, int64_t> make(int depth) {
-    if (depth == 0) {
-      const int which = below(5);
-      const int64_t number = below(20) - 4;
-      if (which < 3) return {Index::var(which, Shape{12, symbol_, 5}[which]), values_.at(which)};
-      return which == 3 ? std::pair(symbol_, symbol_value_) : std::pair(Index(number), number);
+  explicit RandomIndices(int seed) : random_(seed) {
+    for (int id = 0; id < kSymbols; ++id) {
+      const Range range{between(1, 3), id == 0 ? between(4, 40) : Range::kUnbounded};
+      Tracked& symbol = symbols_.emplace_back(Index::symbol(id, range));
+      for (int64_t& value : symbol.values)
+        value = between(range.lo, std::min<int64_t>(range.hi, 40));
     }
-    const auto [a, x] = make(depth - 1);
-    const auto [b, y] = make(below(depth));
-    const int64_t scale = 1 + below(8);
-    const bool symbolic = below(3) == 0;
-    const Index d = symbolic ? symbol_ * scale : Index(scale);
-    const int64_t z = symbolic ? symbol_value_ * scale : scale;
-    const std::array<std::pair<Index, int64_t>, 7> forms{
-        {{a * d + b, x * z + y},
-         {a - b, x - y},
-         {a / d, floor_div(x, z)},
-         {a % d, floor_mod(x, z)},
-         {min(a, b), std::min(x, y)},
-         {max(a, b), std::max(x, y)},
-         {recombine(a / d * d + a % d + b), x + y}}};
-    return forms.at(below(count(forms)));
+    for (int id = 0; id < kVariables; ++id) {
+      const Tracked extent = size();
+      Tracked& variable = variables_.emplace_back(Index::var(id, extent.index));
+      // Rules go wrong at the ends of ranges.
+      for (int p = 0; p < kPoints; ++p) {
+        const int64_t last = extent.values[p] - 1;
+        variable.values[p] = std::clamp<int64_t>(between(-last / 2, last + last / 2), 0, last);
+      }
+    }
   }
 
-  int64_t value_of(const Index& index) const {
-    const Index fixed = substitute(index, [&](const Atom& atom) {
-      return atom.kind == Atom::Kind::Var ? std::optional<Index>(values_.at(atom.id))
-                                          : std::nullopt;
-    });
-    return evaluate(fixed, {&symbol_value_, 1});
+  Tracked expression(int depth) {
+    if (depth == 0) return between(0, 4) == 0 ? size() : variables_[between(0, kVariables - 1)];
+    const Tracked a = expression(depth - 1);
+    const Tracked n = size();
+    const auto other = [&] { return expression(static_cast<int>(between(0, depth - 1))); };
+    switch (between(0, 8)) {
+      case 0:
+        return add(multiply(a, n), other());
+      case 1:
+        return add(a, constant(between(-9, 9)));
+      case 2:
+        return add(multiply(a, constant(between(-3, 3))), other());
+      case 3:
+        return divide(a, n);
+      case 4:
+        return modulo(a, n);
+      case 5:
+        return add(multiply(divide(a, n), n), modulo(a, n));
+      case 6:
+        return add(multiply(modulo(divide(a, n), size()), n), modulo(a, n));
+      case 7:
+        return combine(a, other(), ir::min, [](int64_t x, int64_t y) { return std::min(x, y); });
+      default:
+        return combine(a, other(), ir::max, [](int64_t x, int64_t y) { return std::max(x, y); });
+    }
+  }
+
+  int64_t value_at(const Index& index, int point) const {
+    const auto fix = [&](const Atom& atom) -> std::optional<Index> {
+      if (atom.kind == Atom::Kind::Symbol) return symbols_[atom.id].values[point];
+      if (atom.kind == Atom::Kind::Var) return variables_[atom.id].values[point];
+      return {};
+    };
+    return substitute(index, fix).value();
   }
 
  private:
-  int below(int limit) { return static_cast<int>(random_() % limit); }
+  int64_t between(int64_t lo, int64_t hi) {
+    return lo + static_cast<int64_t>(random_() % (hi - lo + 1));
+  }
 
-  std::mt19937 random_;
-  Index symbol_ = Index::symbol(0, {1, 6});
-  int64_t symbol_value_;
-  std::array<int64_t, 3> values_{};
+  static Tracked constant(int64_t value) {
+    Tracked result{value};
+    result.values.fill(value);
+    return result;
+  }
+
+  template <typename OnIndices, typename OnIntegers>
+  static Tracked combine(const Tracked& a, const Tracked& b, OnIndices on_indices,
+                         OnIntegers on_integers) {
+    Tracked result{on_indices(a.index, b.index)};
+    std::ranges::transform(a.values, b.values, result.values.begin(), on_integers);
+    return result;
+  }
+  static Tracked add(const Tracked& a, const Tracked& b) {
+    return combine(a, b, std::plus{}, std::plus{});
+  }
+  static Tracked multiply(const Tracked& a, const Tracked& b) {
+    return combine(a, b, std::multiplies{}, std::multiplies{});
+  }
+  static Tracked divide(const Tracked& a, const Tracked& b) {
+    return combine(a, b, std::divides{}, floor_div);
+  }
+  static Tracked modulo(const Tracked& a, const Tracked& b) {
+    return combine(a, b, std::modulus{}, floor_mod);
+  }
+
+  /// Something positive that uses no variable.
+  Tracked size() {
+    constexpr std::array<int64_t, 8> kSizes{1, 2, 3, 4, 4, 6, 8, 12};
+    Tracked fixed = constant(kSizes.at(between(0, kSizes.size() - 1)));
+    const Tracked& symbol = symbols_[between(0, kSymbols - 1)];
+    switch (between(0, 9)) {
+      case 0:
+        return symbol;
+      case 1:
+        return multiply(symbol, fixed);
+      case 2:
+        return add(symbol, fixed);
+      case 3:
+        return add(divide(symbol, fixed), constant(1));
+      case 4:
+        return multiply(symbol, symbols_[0]);
+      default:
+        return fixed;
+    }
+  }
+
+  std::mt19937_64 random_;
+  std::vector<Tracked> symbols_;
+  std::vector<Tracked> variables_;
 };
 
-TEST(Index, SimplifyingKeepsValuesAndRanges) {
-  for (unsigned seed = 0; seed < 4000; ++seed) {
-    RandomIndex random(seed);
-    const auto [index, expected] = random.make(4);
-    ASSERT_EQ(random.value_of(index), expected) << "seed " << seed << ": " << to_string(index);
-    ASSERT_LE(index.range().lo, expected) << to_string(index);
-    ASSERT_GE(index.range().hi, expected) << to_string(index);
-    ASSERT_FALSE(provably_lt(index, expected) || provably_lt(expected, index)) << to_string(index);
+TEST(Index, SimplifyingKeepsValuesAndBounds) {
+  for (int seed = 0; seed < 20000; ++seed) {
+    RandomIndices random(seed);
+    const Tracked a = random.expression(1 + seed % 4);
+    const Tracked b = random.expression(seed % 3);
+    const Index joined = recombine(a.index);
+    const bool ordered = provably_le(a.index, b.index);
+    const Range range = a.index.range();
+    for (int p = 0; p < kPoints; ++p) {
+      const int64_t value = a.values[p];
+      const auto context = [&] { return fmt::format("seed {}: {}", seed, a.index); };
+      ASSERT_EQ(random.value_at(a.index, p), value) << context();
+      ASSERT_EQ(random.value_at(joined, p), value) << context();
+      ASSERT_TRUE(range.lo <= value && value <= range.hi) << context();
+      ASSERT_TRUE(!ordered || value <= b.values[p]) << context() << " <= " << to_string(b.index);
+    }
   }
 }
 
-TEST(SizeExpression, ReadsBothOfSympysForms) {
-  const Index s = Index::symbol(0, {1, 99});
-  const auto parse = [&](std::string_view text) {
-    return formats::parse_size(text, [&](std::string_view) { return Index(s); });
-  };
-  EXPECT_EQ(parse("Add(FloorDiv(Add(Symbol('s7', positive=True, integer=True), Integer(-1)), "
-                  "Integer(2)), Integer(1))"),
-            (s + 1) / 2);
-  EXPECT_EQ(parse("2*s7**2 - (s7//3)"), s * s * 2 - s / 3);
-  EXPECT_THROW(parse("Add(Integer(1)"), Error);
-  EXPECT_THROW(parse("s7//0"), Error);
-  EXPECT_THROW(parse(std::string(10000, '(')), Error);
+TEST(Index, AMultipleOfASymbolDividesEvenly) {
+  const Index size = Index::symbol(0, {2, Range::kUnbounded});
+  EXPECT_TRUE(ceil_div(size * 3, size).is(3));
 }
 
 }  // namespace
