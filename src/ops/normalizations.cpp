@@ -178,8 +178,14 @@ Tensor softmax(const Call& c, Softmax kind) {
 
 void define_batch_norms(Registry& r) {
   constexpr std::string_view kTensors = "input, weight, bias, running_mean, running_var";
-  r.def(fmt::format("batch_norm({}, training, ~momentum, eps, ~cudnn_enabled)", kTensors),
-        [](const Call& c) { return updating_batch_norm(c)[0]; });
+  r.def(
+      "batch_norm(input, ~weight, ~bias, ~running_mean, ~running_var, ~training, ~momentum, ~eps, "
+      "~cudnn_enabled)",
+      [](const Call& c) {
+        // PyTorch looks at nothing else if the input is empty.
+        if (!c.self().numel().is(0)) return updating_batch_norm(c)[0];
+        return Item(clone(c.self()));
+      });
   for (const char* name : {"native_batch_norm", "_native_batch_norm_legit"})
     r.def(fmt::format("{}({}, training, ~momentum, eps)", name, kTensors), updating_batch_norm);
   r.def("_native_batch_norm_legit.no_stats(input, weight, bias, training, ~momentum, eps)",

@@ -1,4 +1,5 @@
 // Views of a part of a tensor, and copies with such a part replaced.
+#include "ir/analysis.h"
 #include "ops/families.h"
 #include "ops/views.h"
 
@@ -100,7 +101,11 @@ List split(const Call& c) {
   const int axis = c.axis("dim", c.self());
   const Index size = c.self().size(axis);
   const Index length = c.size("split_size");
-  return split_evenly(c.self(), axis, length, size.is(0) ? 1 : ceil_div(size, length).value());
+  if (size.is(0)) return {c.self()};
+  // A model has one number of parts at all its sizes, even where the algebra cannot show it.
+  const int64_t parts = ir::typical(ceil_div(size, length));
+  c.builder().require_le(size, length * parts, "the number of parts differs from the model's");
+  return split_evenly(c.self(), axis, length, parts);
 }
 
 List chunk(const Call& c) {

@@ -13,7 +13,6 @@ import torch.nn.functional as F
 
 CALLS = 3
 LARGEST = 256
-MOST_ELEMENTS = 6000
 SIZES = [1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 8, 12, 16, 20, 33, 72]
 DTYPES = 6 * ["float32"] + ["float16", "bfloat16"]
 DTYPES += ["int64", "int64", "int32", "int16", "int8", "uint8", "bool"]
@@ -53,7 +52,9 @@ def overlaps_itself(x):
 class RandomGraph:
     """Grows a statement at a time, and keeps a statement if PyTorch can run it in every call."""
 
-    def __init__(self, seed, dynamic):
+    def __init__(self, seed, dynamic, large):
+        # Kernels load and store vectors only where there is work enough.
+        self.elements = range(8192, 100_000) if large else range(6000)
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(seed)
         self.calls = [{} for _ in range(CALLS)]
@@ -78,7 +79,8 @@ class RandomGraph:
             for axis in {self.random.randrange(len(shape)) for _ in range(2 * dynamic)}:
                 for one, size in zip(shapes, self.random.sample(range(5, 20), CALLS), strict=True):
                     one[axis] = size
-            if all(torch.Size(one).numel() <= MOST_ELEMENTS // 3 for one in shapes):
+            counts = [torch.Size(one).numel() for one in shapes]
+            if self.elements.start <= min(counts) and max(counts) <= self.elements.stop // 3:
                 return shapes
 
     def model(self):
@@ -294,7 +296,6 @@ class RandomGraph:
         self.lines, self.values = lines, values
         return True
 
-    @staticmethod
-    def is_tame(x):
-        small = x.numel() <= MOST_ELEMENTS and x.dim() <= 6
+    def is_tame(self, x):
+        small = x.numel() <= self.elements.stop and x.dim() <= 6
         return small and bool((x.double().abs() <= LARGEST).all())

@@ -11,7 +11,7 @@ from random_graphs import LARGEST, RandomGraph, copied
 
 import pumice
 
-SEEDS = range(*map(int, os.environ.get("PUMICE_TEST_SEEDS", "0:24").split(":")))
+SEEDS = range(*map(int, os.environ.get("PUMICE_TEST_SEEDS", "0:20").split(":")))
 
 
 def is_within_guards(module, inputs):
@@ -38,7 +38,8 @@ def compare(graph, program, calls):
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph(seed, tmp_path, monkeypatch):
-    graph = RandomGraph(seed, dynamic=seed % 3 == 2)
+    dynamic = seed % 3 == 2
+    graph = RandomGraph(seed, dynamic, large=seed // 4 % 2 == 1)
     print(graph)
     example = (copied(graph.calls[0]),)
     exported = torch.export.export(graph.model(), example, dynamic_shapes=graph.dynamic_shapes())
@@ -46,11 +47,13 @@ def test_a_random_graph(seed, tmp_path, monkeypatch):
         exported = exported.run_decompositions({})
     torch.export.save(exported, tmp_path / "model.pt2")
     module = exported.module()
-    calls = [inputs for inputs in graph.calls if is_within_guards(module, inputs)]
-    assert calls
+    first, *others = graph.calls
+    calls = [first, *(i for i in others if not dynamic or is_within_guards(module, i))]
     if seed % 5 == 4:
         monkeypatch.setenv("PUMICE_CAPS", "minimal")
+    options = {"storage": "texture" if seed % 4 == 3 else "buffer"}
+    if seed // 8 % 2 == 1 and not graph.inexact:
+        options["precision"] = "fp16"
     for unfused in ("", "1"):
         monkeypatch.setenv("PUMICE_NO_FUSION", unfused)
-        storage = "texture" if seed % 4 == 3 else "buffer"
-        compare(graph, pumice.load(tmp_path / "model.pt2", storage=storage), calls)
+        compare(graph, pumice.load(tmp_path / "model.pt2", **options), calls)

@@ -154,6 +154,7 @@ def test_sizes_that_vary():
     check_each(
         {"x": torch.randn(2, 9, 4)},
         lambda x: (x.flip(1), x.roll(3, 1), x.repeat(1, 2, 2), x.repeat_interleave(2, 1)),
+        lambda x: (x.split((x.size(1) + 1) // 2, 1), x.repeat(1, 3, 1).split(x.size(1), 1)),
         lambda x: (x.tril(), x[:, -1], x[:, 1:-1:2], x.unfold(1, 2, 2)),
         lambda x: [F.pad(x, (0, 0, 2, 1)), F.pad(x.mT, (2, 3), "reflect")],
         lambda x: x.as_strided((x.size(1), 2), (x.stride(1), x.stride(0))),
@@ -161,3 +162,11 @@ def test_sizes_that_vary():
         dynamic={"x": {1: torch.export.Dim.AUTO}},
         then=[{"x": torch.randn(2, length, 4)} for length in (14, 6)],
     )
+
+
+def test_a_varying_size_that_is_divided_by_much():
+    def model(x):
+        return F.max_pool2d(x, 64).flatten(1).tanh().cumsum(1)
+
+    sizes = {1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO}
+    check_each({"x": torch.randn(1, 192, 128)}, model, dynamic={"x": sizes})
