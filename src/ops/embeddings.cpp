@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "ops/families.h"
+#include "ops/formulas.h"
 #include "ops/indexing.h"
 #include "ops/views.h"
 
@@ -39,6 +42,31 @@ Tensor embedding_backward(const Call& c) {
       add_rows(1, DType::Int32, [](const Coords&) { return ir::constant(1, DType::Int32); });
   return elementwise({sums, uses}, dtype, gradient.dtype(),
                      [](const Exprs& x) { return x[0] / maximum(x[1], 1); });
+}
+
+/// Shortens the rows that the indices name to max_norm, where they are longer.
+Tensor embedding_renorm(const Call& c) {
+  const Tensor table = c.self();
+  const Tensor indices = flattened(positions_argument(c, "indices"));
+  require_rank(table, 2, 2, "the weight");
+  const double p = c.real("norm_type");
+  if (!(p > 0) || std::isinf(p)) unsupported("norm_type must be positive and finite");
+  const auto mark = [&](const Coords& at) {
+    const auto [row, valid] = c.builder().checked_index(indices.at(at), table.size(0), true);
+    return Write{{row}, ir::boolean(true), valid};
+  };
+  const Tensor named =
+      c.builder().scatter(zeros(c.builder(), {table.size(0)}, DType::Bool), indices.sizes(), mark);
+  const auto raised = [](const Expr& x, double to) { return power(x, ir::constant(to, x->dtype)); };
+  return c.builder().map(table.sizes(), table.dtype(), [&](const Coords& at) {
+    const Expr total = Fiber(table, {1}, at).sum(table.dtype(), [&](const Expr& x) {
+      return raised(ir::call(fn::abs, {x}), p);
+    });
+    const Expr length = raised(total, 1 / p);
+    const double limit = c.real("max_norm");
+    return where(named.at({at[0]}) & (length > limit), table.at(at) * (limit / (length + 1e-7)),
+                 table.at(at));
+  });
 }
 
 /// Rows of a table, merged by the bag that each index falls into.
@@ -185,6 +213,7 @@ void define_embeddings(Registry& r) {
       "embedding_dense_backward(grad_output, indices, num_weights, padding_idx, "
       "scale_grad_by_freq)",
       embedding_backward);
+  r.def("embedding_renorm(self, indices, max_norm, norm_type)", embedding_renorm);
   constexpr std::string_view kBag =
       "weight, indices, offsets, ~scale_grad_by_freq=False, mode=0, ~sparse=False, "
       "per_sample_weights=None, include_last_offset=False";

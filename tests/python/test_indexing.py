@@ -85,6 +85,7 @@ def test_embedding_bags_and_gradients():
         lambda w, i, o: bag(w, i, o, mode="mean", padding_idx=-1, include_last_offset=True),
         lambda w, i, o: bag(w, i, o, mode="max", padding_idx=1),
         lambda w, i, o: aten._embedding_bag(w, i, o[:4], mode=2),
+        lambda w, i: aten.embedding_renorm(w, i, 1.7, 3.0),
         lambda g, i: aten.embedding_dense_backward(g, i, 8, 3, False),
         lambda g, i: aten.embedding_dense_backward(g, i, 6, -1, True),
     )
