@@ -45,8 +45,9 @@ def run(options: argparse.Namespace, results: Results) -> None:
     # The reference is the CPU, and CUDA would not survive a fork.
     os.environ |= {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
     warnings.simplefilter("ignore")
-    import pumice
     import torch
+
+    import pumice
 
     from .cases import load_entries
     from .trial import run_entry, warm_up

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pumice
 import torch
 import torch._export.utils
+
+import pumice
 
 from . import judge
 from .cases import Batch, Case, cases_of, is_tensor

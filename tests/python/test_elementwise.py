@@ -2,10 +2,11 @@
 
 import math
 
-import pumice
 import pytest
 import torch
 import torch.nn.functional as F
+
+import pumice
 
 INF, NAN = math.inf, math.nan
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 1e-20, -1e-20, INF, -INF, NAN]

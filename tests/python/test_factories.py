@@ -1,10 +1,11 @@
 """Tensors made from numbers, and random ones."""
 
-import pumice
 import pytest
 import torch
 import torch.nn.functional as F
 from checks import check
+
+import pumice
 
 COUNT = 20_000
 

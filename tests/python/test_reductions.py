@@ -2,10 +2,11 @@
 
 import math
 
-import pumice
 import pytest
 import torch
 from checks import assert_same, check
+
+import pumice
 
 DTYPES = [torch.float32, torch.float16, torch.int64, torch.uint8, torch.bool]
 

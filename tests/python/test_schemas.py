@@ -3,6 +3,7 @@
 import ast
 
 import torch
+
 from pumice import _core
 
 # Defaults that are enumerators in PyTorch's schemas. For a dtype, None stands for the default.
