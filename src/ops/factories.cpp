@@ -75,7 +75,10 @@ Tensor spaced(const Call& c, const Unary& transform) {
   // Integers are truncated, which makes every bit of PyTorch's arithmetic in float64 matter.
   const DType real = is_float(dtype) ? compute_type(dtype) : DType::Float64;
   const Index steps = c.size("steps");
-  const Expr start = ir::cast(ir::cast(c.tensor("start").at({}), dtype), real);
+  // PyTorch rounds the ends to the result's type, unless there is a single step.
+  const Expr given = c.tensor("start").at({});
+  const Expr start =
+      where(ir::less(steps, 2), ir::cast(given, real), ir::cast(ir::cast(given, dtype), real));
   const Expr end = ir::cast(ir::cast(c.tensor("end").at({}), dtype), real);
   const Expr step = (end - start) / ir::from_index(max(steps - 1, 1), real);
   return c.builder().map({steps}, dtype, [&](const Coords& at) {
