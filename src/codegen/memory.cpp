@@ -256,6 +256,16 @@ void Hook::combine(const Lane& lane, const ir::Function& function) {
   const Index address = address_of(shader_.id(), lane.coords);
   open(fmt::format("if ({})", value(lane.valid)));
   const std::string addend = value(lane.value);
+  if (stored == DType::Int64) {
+    if (&function != &ir::fn::add) fail("internal: an atomic {} of int64", function.name);
+    // Whoever makes the low word wrap carries the one, so the sum is right once all are done.
+    const std::string words = shader_.buffer(shader_.id(), Access::Words1);
+    const std::string parts = let("uvec2", encode(stored, addend));
+    const std::string low = index(address * 2);
+    line(fmt::format("uint before = atomicAdd({}[{}], {}.x);", words, low, parts));
+    line(fmt::format("atomicAdd({0}[{1} + 1], {2}.y + uint(before > ~{2}.x));", words, low, parts));
+    return close();
+  }
   const Index item = address % (32 / bits);
   const std::string shift = fmt::format("{} * {}", index(item), bits);
   const std::string word = fmt::format("{}[{}]", shader_.buffer(shader_.id(), Access::Words1),

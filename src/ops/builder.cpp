@@ -161,7 +161,8 @@ Tensor Builder::scan(const Tensor& x, int axis, const ir::Function& function, co
 Tensor Builder::scatter(const Tensor& base, const Shape& domain,
                         const std::function<Write(const Coords&)>& write,
                         const ir::Function* combine) {
-  if (combine != nullptr && item_size(base.dtype()) == 8) {
+  const bool by_words = combine == &fn::add && base.dtype() == DType::Int64;
+  if (combine != nullptr && item_size(base.dtype()) == 8 && !by_words) {
     // Atomics are 32 bits wide, so each element looks through all the writes instead.
     return map(base.sizes(), base.dtype(), [&](const Coords& at) {
       const Expr nothing = identity_of(*combine, base.dtype());

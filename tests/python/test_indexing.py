@@ -70,6 +70,11 @@ def test_scatter_reduce(dtype):
     )
 
 
+def test_sums_of_int64_carry_between_words(caps):
+    x, values = torch.randint(-(2**40), 2**40, (7,)), torch.randint(-(2**40), 2**40, (3000,))
+    check(lambda x, i, v: x.scatter_add(0, i, v), x, torch.randint(7, (3000,)), values)
+
+
 def test_embedding_bags_and_gradients():
     def bag(w, i, o, **options):
         return F.embedding_bag(i, w, o, **options)
