@@ -14,7 +14,7 @@
 #include <map>
 #include <random>
 
-#include "runtime/program.h"
+#include "api/program.h"
 
 namespace {
 

@@ -120,6 +120,42 @@ void bind_tensor(nb::module_& m) {
   });
 }
 
+struct NamedDType {
+  explicit NamedDType(std::string_view name) : dtype(dtype_from_name(name)) {}
+  DType dtype;
+};
+
+Argument to_argument(nb::handle object) {
+  if (object.is_none()) return {};
+  if (nb::isinstance<nb::bool_>(object)) return nb::cast<bool>(object);
+  if (nb::isinstance<nb::int_>(object)) return nb::cast<std::int64_t>(object);
+  if (nb::isinstance<nb::float_>(object)) return nb::cast<double>(object);
+  if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
+  if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
+  if (nb::isinstance<NamedDType>(object)) return nb::cast<NamedDType>(object).dtype;
+  Arguments list;
+  for (const nb::handle entry : object) list.push_back(to_argument(entry));
+  return list;
+}
+
+/// The package does not offer these. They let tests set C++'s eager operators beside PyTorch's.
+void bind_eager(nb::module_& m) {
+  using Numbers = std::pair<std::uint8_t, std::uint8_t>;
+  static constexpr auto kLayout = [](Numbers numbers) {
+    return Layout{static_cast<Backing>(numbers.first % 3),
+                  static_cast<Packing>(numbers.second % 3)};
+  };
+  nb::class_<NamedDType>(m, "DType").def(nb::init<std::string_view>());
+  m.def("to_layout",
+        [](const Tensor& tensor, Numbers layout) { return tensor.to(kLayout(layout)); });
+  m.def("call", [](const std::string& name, const nb::list& args, const nb::dict& kwargs) {
+    Arguments arguments = to_argument(args).list();
+    for (const auto& [key, value] : kwargs)
+      arguments.push_back(named(nb::cast<std::string>(key), to_argument(value)));
+    return without_gil([&] { return call(name, arguments); });
+  });
+}
+
 void bind_program(nb::module_& m) {
   nb::class_<Program>(m, "Program")
       .def_static(
@@ -159,6 +195,7 @@ NB_MODULE(_core, m) {
   const nb::exception<UnsupportedError> refusal(m, "UnsupportedError", error);
   bind_records(m);
   bind_tensor(m);
+  bind_eager(m);
   bind_program(m);
   m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");
   m.def("synchronize", &synchronize, WithoutGil(),

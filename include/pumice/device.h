@@ -3,6 +3,7 @@
 #include <pumice/export.h>
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,7 +12,7 @@
 namespace pumice {
 
 struct DeviceInfo {
-  int index = 0;
+  int index = 0;  ///< in devices(); -1 for a device that an application made
   std::string name;
   std::string kind;  ///< "discrete", "integrated", "virtual", "software" or "other"
   std::uint64_t memory_bytes = 0;
@@ -23,6 +24,13 @@ struct DeviceInfo {
 /// The devices that offer Vulkan 1.1. Throws Error if there is no Vulkan loader or driver.
 PUMICE_API std::vector<DeviceInfo> devices();
 
+/// In bytes. Staging memory on the host counts too.
+struct MemoryStats {
+  std::int64_t used = 0;      ///< by tensors, allocations, programs and queued work
+  std::int64_t cached = 0;    ///< kept for later tensors
+  std::int64_t reserved = 0;  ///< taken from the driver, in blocks that hold the other two
+};
+
 /// An open GPU. Copies refer to the same device, and threads may share them.
 class PUMICE_API Device {
  public:
@@ -32,8 +40,15 @@ class PUMICE_API Device {
 
   const DeviceInfo& info() const;
 
+  /// Submits the queued work to the GPU without waiting for it.
+  void flush() const;
+
   /// Waits for all queued work, and throws if a call failed on the GPU and nobody has seen it.
   void synchronize() const;
+
+  MemoryStats memory() const;
+  /// Frees the cached memory.
+  void trim() const;
 
   struct Impl;
 
@@ -43,7 +58,11 @@ class PUMICE_API Device {
   std::shared_ptr<Impl> impl_;
 };
 
-/// Device::synchronize() on every open device.
+/// Device::synchronize() on every device from Device::open().
 PUMICE_API void synchronize();
+
+/// Sets the folder of the shader and pipeline caches, in place of PUMICE_CACHE_DIR and the default.
+/// An empty path turns them off. Call it before the first device is opened.
+PUMICE_API void set_cache_directory(const std::filesystem::path& folder);
 
 }  // namespace pumice

@@ -65,8 +65,12 @@ class PUMICE_API Program {
  public:
   /// Loads a .pt2 file as written by torch.export.save.
   static Program load(const std::filesystem::path& path, const Options& options = {});
+  /// The same on a device that is open already, in place of `options.device`.
+  static Program load(const std::filesystem::path& path, const Device& device,
+                      const Options& options = {});
 
-  /// Queues a call and returns without waiting. A later call never changes these outputs.
+  /// Queues a call and returns without waiting. A later call never changes these outputs. Inputs
+  /// may have any layout, and outputs are row-major buffers.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
 
   /// Uploads, runs and downloads in one submission, and waits for it.

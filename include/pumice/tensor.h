@@ -1,64 +1,86 @@
 #pragma once
 
+#include <pumice/allocation.h>
+#include <pumice/array.h>
 #include <pumice/device.h>
 #include <pumice/dtype.h>
 #include <pumice/export.h>
+#include <pumice/layout.h>
 
-#include <cstddef>
+#include <array>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
-#include <span>
+#include <optional>
 #include <vector>
 
 namespace pumice {
 
-using Sizes = std::vector<std::int64_t>;
+/// An integer q stands for the real number (q - zero point) * scale.
+struct Quantization {
+  DType dtype = DType::Int8;  ///< Int8 or UInt8
+  std::vector<float> scales;
+  std::vector<std::int32_t> zero_points;  ///< one for each scale
+  /// The axis that has a scale for each position. Without it there is one scale in all.
+  std::optional<int> axis;
 
-/// Row-major elements in host memory. Copies share the elements.
-class PUMICE_API Array {
- public:
-  /// Allocates elements and leaves them unset.
-  Array(DType dtype, Sizes sizes);
-
-  /// Refers to the caller's memory, which must outlive the Array and all its copies.
-  static Array borrow(DType dtype, Sizes sizes, void* data);
-
-  /// Reads or writes NumPy's .npy format.
-  static Array load(const std::filesystem::path& path);
-  void save(const std::filesystem::path& path) const;
-
-  DType dtype() const { return dtype_; }
-  const Sizes& sizes() const { return sizes_; }
-  std::span<std::byte> bytes() const { return {data_.get(), size_bytes_}; }
-
-  /// The elements, seen as the C++ type that matches dtype().
-  template <typename T>
-  std::span<T> as() const {
-    return {reinterpret_cast<T*>(data_.get()), size_bytes_ / sizeof(T)};
-  }
-
- private:
-  Array(DType dtype, Sizes sizes, std::shared_ptr<std::byte> data);
-  DType dtype_;
-  Sizes sizes_;
-  std::size_t size_bytes_;
-  std::shared_ptr<std::byte> data_;
+  bool operator==(const Quantization&) const = default;
 };
 
-/// Elements on a GPU. Copies share the elements.
+/// Elements on a GPU. A Tensor is a handle: copies refer to the same tensor, and see its changes.
+/// Only read() waits for the GPU. A method that throws changes nothing.
 class PUMICE_API Tensor {
  public:
   /// Queues an upload. `array` may be changed or freed as soon as this returns.
-  explicit Tensor(const Array& array, const Device& device = Device::open());
+  explicit Tensor(const Array& array, const Device& device = Device::open(), Layout layout = {});
+
+  /// A tensor whose elements are not set.
+  static Tensor empty(DType dtype, Sizes sizes, Layout layout = {},
+                      const Device& device = Device::open());
+  /// A tensor that has no memory until bind().
+  static Tensor unbound(DType dtype, Sizes sizes, Layout layout = {},
+                        const Device& device = Device::open());
 
   DType dtype() const;
   const Sizes& sizes() const;
   const Device& device() const;
+  Layout layout() const;
 
-  /// Waits for the work that makes this tensor and copies it to the host.
-  /// Throws Error if that work failed.
+  /// The sizes with the packed axis rounded up to whole texels. A buffer has no padding.
+  Sizes padded_sizes() const;
+  /// In elements, over padded_sizes().
+  Sizes strides() const;
+  /// The texels in use along x, y and z; zeros for a buffer.
+  std::array<std::int64_t, 3> extents() const;
+
+  /// Waits for the work that makes this tensor and copies it to the host, in row-major order.
+  /// Throws Error if that work failed. A quantized tensor gives its integers.
   Array read() const;
+  /// Queues an upload of an array with this tensor's dtype and sizes.
+  void write(const Array& array) const;
+
+  /// A copy in another layout.
+  Tensor to(Layout layout) const;
+  /// A copy in another dtype. A quantized tensor gives its real values.
+  Tensor to(DType dtype) const;
+
+  /// Changes the sizes within the memory that the tensor has. A buffer keeps its bytes, and a
+  /// texture its texels.
+  void resize(Sizes sizes) const;
+  /// Changes the sizes and takes new memory, whose elements are not set.
+  void reallocate(Sizes sizes) const;
+
+  /// What bind() needs for the present sizes.
+  Requirements requirements() const;
+  /// Gives up the tensor's memory for the start of `allocation`. Work on the tensors that share it
+  /// runs in the order of the calls. Buffers see each other's bytes; a texture's elements last
+  /// until another of those tensors is used.
+  void bind(const Allocation& allocation) const;
+  bool has_memory() const;
+
+  /// Null unless the tensor is quantized. Operators see the real values of a quantized tensor.
+  const Quantization* quantization() const;
+  /// A tensor that shares this one's integers and gives them a meaning, or with nullopt none.
+  Tensor with_quantization(std::optional<Quantization> quantization) const;
 
   struct Impl;
 

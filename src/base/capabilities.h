@@ -16,11 +16,15 @@ struct MatrixShape {
 struct Capabilities {
   int storage_buffers = 4;
   int sampled_images = 16;
+  int storage_images = 4;
   int invocations = 128;
+  int workgroup_height = 128;  ///< the largest size of a workgroup along y
+  int workgroup_depth = 64;    ///< and along z
   int shared_bytes = 16384;
   std::int64_t workgroups_per_axis = 65535;
   std::int64_t binding_bytes = 1LL << 27;     ///< maxStorageBufferRange
   std::int64_t allocation_bytes = 1LL << 30;  ///< the largest buffer
+  std::int64_t buffer_bytes = 0;              ///< maxBufferSize, where the driver tells it
   std::int64_t binding_alignment = 256;
   int texture_extent_2d = 4096;
   int texture_extent_3d = 256;
@@ -57,5 +61,7 @@ Capabilities masked(Capabilities caps, std::string_view mask);
 
 /// The push constants that every device offers, in 32-bit words.
 inline constexpr int kPushWords = 32;
+/// The workgroups that every device can dispatch along y and z.
+inline constexpr int kMostGroupRows = 65535;
 
 }  // namespace pumice

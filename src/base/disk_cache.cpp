@@ -2,7 +2,10 @@
 #include "base/disk_cache.h"
 
 #define XXH_INLINE_ALL
+#include <pumice/device.h>
 #include <xxhash.h>
+
+#include <mutex>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -12,12 +15,31 @@ namespace {
 
 constexpr std::size_t kFingerprintLength = 32;
 
+struct Choice {
+  std::mutex mutex;
+  std::optional<std::filesystem::path> root;
+};
+
+/// Caches are also written at exit, so this is never destroyed.
+Choice& choice() {
+  static auto* const chosen = new Choice;
+  return *chosen;
+}
+
 std::filesystem::path folder() {
-  const std::filesystem::path root = cache_directory();
+  const std::string variable = environment("PUMICE_CACHE_DIR");
+  const std::scoped_lock lock(choice().mutex);
+  const std::filesystem::path root = choice().root.value_or(
+      variable.empty() ? default_cache_directory() : std::filesystem::path(variable));
   return root.empty() ? root : root / "v1";
 }
 
 }  // namespace
+
+void set_cache_directory(const std::filesystem::path& folder) {
+  const std::scoped_lock lock(choice().mutex);
+  choice().root = folder;
+}
 
 std::string fingerprint(std::string_view text) {
   const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());

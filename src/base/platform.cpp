@@ -57,9 +57,8 @@ std::string environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::filesystem::path cache_directory() {
+std::filesystem::path default_cache_directory() {
   using std::filesystem::path;
-  if (auto chosen = environment("PUMICE_CACHE_DIR"); !chosen.empty()) return chosen;
   if (auto cache = environment("XDG_CACHE_HOME"); !cache.empty()) return path(cache) / "pumice";
   if (auto home = environment("HOME"); !home.empty()) return path(home) / ".cache" / "pumice";
   return {};

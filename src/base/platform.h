@@ -31,7 +31,7 @@ void write_file(const std::filesystem::path& path,
 /// An environment variable, or "" if it is not set.
 std::string environment(const char* name);
 
-/// PUMICE_CACHE_DIR or the platform's cache folder; empty if there is neither.
-std::filesystem::path cache_directory();
+/// The platform's cache folder for Pumice; empty if it has none.
+std::filesystem::path default_cache_directory();
 
 }  // namespace pumice

@@ -6,7 +6,7 @@
 
 namespace pumice {
 
-enum class Descriptor : std::uint8_t { Buffer, SampledImage, StorageImage };
+enum class Descriptor : std::uint8_t { Buffer, SampledImage, StorageImage, Uniform };
 
 /// All that it takes to make a compute pipeline.
 struct ShaderSource {

@@ -1,7 +1,9 @@
 // What the compiler hands to the runtime for one kernel: plain data.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,7 +39,8 @@ struct Dispatch {
   std::vector<Binding> bindings;  ///< those with descriptors come in the order of their numbers
   std::vector<ir::Index> words;   ///< push constants, as functions of the symbols
   ir::Index groups;               ///< workgroups, which are numbered in one dimension
-  std::string label;              ///< the kernel, its problem size and its tile
+  std::optional<std::array<ir::Index, 3>> grid;  ///< for a user's shader, in place of `groups`
+  std::string label;                             ///< the kernel, its problem size and its tile
   double flops = 0;
 };
 

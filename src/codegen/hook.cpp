@@ -120,7 +120,7 @@ std::string Hook::literal(const Expr& constant) {
       return bits != 0 ? "true" : "false";
     case DType::Int32:
       return constant->integer < 0 ? fmt::format("int({:#x}u)", static_cast<std::uint32_t>(bits))
-                                   : fmt::to_string(bits);
+                                   : shader_.number(constant->integer);
     case DType::Int64:
       return fmt::format("i64_from_words({}u, {}u)", bits & 0xffffffffU, bits >> 32U);
     case DType::Float64:
@@ -128,6 +128,10 @@ std::string Hook::literal(const Expr& constant) {
                          real_bits >> 32U);
     default: {
       const auto real = static_cast<float>(constant->real);
+      // Other whole numbers tend to be sizes, such as the divisor of a mean.
+      constexpr float kSmall = 8;
+      if (real > kSmall && real < 0x1p31F && real == std::floor(real) && shader_.passes_numbers())
+        return fmt::format("float({})", shader_.number(static_cast<int64_t>(real)));
       if (!std::isnormal(real) && real != 0) {
         return fmt::format("uintBitsToFloat({:#x}u)", std::bit_cast<std::uint32_t>(real));
       }
@@ -182,8 +186,7 @@ std::string Hook::emit_new(const Expr& expr, const std::string& guard) {
 
 std::string Hook::emit_call(const ir::Function& function, DType dtype,
                             const std::vector<std::string>& args) {
-  const std::string_view type =
-      function.kind == ir::Function::Class::Predicate ? "bool" : shader_.type(dtype);
+  const std::string_view type = shader_.type(function.result_for(dtype));
   if (dtype == DType::Int64 && !shader_.caps().int64) {
     return let(type, fmt::format("i64_{}({})", function.name, fmt::join(args, ", ")));
   }

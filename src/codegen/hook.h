@@ -17,6 +17,15 @@ struct Lane {
   ir::Expr valid = ir::boolean(true);
 };
 
+/// vec4, ivec4 or uvec4.
+std::string texel_type(const ir::Layout& layout);
+
+/// `text`, or zero where the bool `guard` is false.
+inline std::string guarded(const std::string& guard, const std::string& text,
+                           std::string_view type) {
+  return guard.empty() ? text : fmt::format("{} ? {} : {}(0)", guard, text, type);
+}
+
 /// A generated GLSL function. Everything is scalar, and equal lines are written once. Vector loads
 /// arise because lanes whose addresses provably lie in the same 16 bytes ask for the same line.
 class Hook {
@@ -34,7 +43,9 @@ class Hook {
   /// A uint holding two floats as float16. If both came from one word, it is that word.
   std::string packed_halves(const ir::Expr& low, const ir::Expr& high);
 
-  /// Writes lanes of the shader's own value, as vectors where they adjoin.
+  /// Makes stores go to another value than the shader's own.
+  void store_to(ir::ValueId target) { target_ = target; }
+  /// Writes lanes, as vectors where they adjoin.
   void store(const std::vector<Lane>& lanes);
   /// Merges a lane into the element that is there, atomically.
   void combine(const Lane& lane, const ir::Function& function);
@@ -77,19 +88,23 @@ class Hook {
   // In memory.cpp.
   std::string emit_load(const ir::Expr& load, const std::string& guard);
   std::string fetch(int64_t bytes, const std::string& element, const std::string& guard);
-  std::string load_texel(const ir::Expr& load, const std::string& guard);
-  std::string texel_position(const ir::Layout& layout, const ir::Layout::Texel& texel,
-                             const std::string& guard);
+  std::string decode_pair(DType stored, const std::string& low, const std::string& high);
   std::string decode(DType stored, const std::string& word, const ir::Index& item,
                      const std::string& guard);
   std::string encode(DType stored, const std::string& value);
   std::string pack_word(DType stored, std::span<const std::string> values);
-  void store_texels(const std::vector<Lane>& lanes);
   void store_run(const ir::Index& address, std::span<const Lane> lanes);
   void store_part(const ir::Index& address, const std::string& value);
   ir::Index address_of(ir::ValueId id, const ir::Coords& coords) const;
 
+  // In textures.cpp.
+  std::string load_texel(const ir::Expr& load, const std::string& guard);
+  std::string texel_position(const ir::Layout& layout, const ir::Layout::Spot& spot,
+                             const std::string& guard);
+  void store_texels(const std::vector<Lane>& lanes);
+
   Shader& shader_;
+  ir::ValueId target_ = shader_.id();
   std::string text_;
   std::vector<Scope> scopes_{1};
   std::map<int, std::string> variables_;

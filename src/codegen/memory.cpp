@@ -1,4 +1,4 @@
-// Loads and stores for every layout and type. Buffers are arrays of 32-bit words to a shader, so
+// Loads and stores for buffers of every type. They are arrays of 32-bit words to a shader, so
 // that narrow types work on devices without 8- and 16-bit storage.
 #include <fmt/ranges.h>
 
@@ -10,7 +10,6 @@ namespace pumice::codegen {
 
 using ir::Expr;
 using ir::Index;
-using ir::Layout;
 
 namespace {
 
@@ -28,10 +27,6 @@ std::string words_type(int64_t bytes) {
   return bytes == kWordBytes ? "uint" : fmt::format("uvec{}", bytes / kWordBytes);
 }
 
-std::string guarded(const std::string& guard, const std::string& text, std::string_view type) {
-  return guard.empty() ? text : fmt::format("{} ? {} : {}(0)", guard, text, type);
-}
-
 }  // namespace
 
 Index Hook::address_of(ir::ValueId id, const ir::Coords& coords) const {
@@ -39,22 +34,10 @@ Index Hook::address_of(ir::ValueId id, const ir::Coords& coords) const {
   return tensor.layout.address(tensor.sizes, coords) + shader_.start(id);
 }
 
-std::string Hook::texel_position(const Layout& layout, const Layout::Texel& texel,
-                                 const std::string& guard) {
-  std::vector<std::string> parts;
-  for (int i = 0; i < (layout.kind == Layout::Kind::Texture2D ? 2 : 3); ++i) {
-    parts.push_back(emit_index(texel.position.at(i), guard));
-  }
-  return fmt::format("ivec{}({})", parts.size(), fmt::join(parts, ", "));
-}
-
-std::string Hook::load_texel(const Expr& load, const std::string& guard) {
-  const ir::Value& tensor = shader_.graph()[load->value];
-  const Layout::Texel texel = tensor.layout.texel(tensor.sizes, load->indices);
-  const std::string fetch = fmt::format("texelFetch({}, {}, 0)", shader_.image(load->value),
-                                        texel_position(tensor.layout, texel, guard));
-  const std::string four = let("vec4", guarded(guard, fetch, "vec4"));
-  return fmt::format("{}[{}]", four, emit_index(texel.component, guard));
+std::string Hook::decode_pair(DType stored, const std::string& low, const std::string& high) {
+  return let(shader_.type(stored), stored == DType::Int64
+                                       ? fmt::format("i64_from_words({}, {})", low, high)
+                                       : fmt::format("packDouble2x32(uvec2({}, {}))", low, high));
 }
 
 std::string Hook::decode(DType stored, const std::string& word, const Index& item,
@@ -102,22 +85,18 @@ std::string Hook::emit_load(const Expr& load, const std::string& guard) {
   const Index address = address_of(load->value, load->indices);
   const int64_t width = width_of(tensor.stored);
   int64_t bytes = kVectorBytes;
-  while (bytes > std::max(width, kWordBytes) && address.terms_gcd() % (bytes / width) != 0)
+  while (bytes > std::max(width, kWordBytes) &&
+         (address.terms_gcd() % (bytes / width) != 0 || shader_.reach(load->value) % bytes != 0))
     bytes /= 2;
   const Index item = address % (bytes / width);
-  const std::string element = fmt::format("{}[{}]", shader_.buffer(load->value, access_for(bytes)),
-                                          emit_index(address / (bytes / width), guard));
+  const std::string element =
+      shader_.element(load->value, access_for(bytes), emit_index(address / (bytes / width), guard));
   const std::string words = fetch(bytes, element, guard);
   const auto word = [&](int64_t i) {
     return bytes == kWordBytes ? words : fmt::format("{}.{}", words, kComponents[i]);
   };
-  if (width == 8) {
-    const std::string pair =
-        fmt::format("{}, {}", word(item.value() * 2), word(item.value() * 2 + 1));
-    return let(shader_.type(tensor.stored), tensor.stored == DType::Int64
-                                                ? fmt::format("i64_from_words({})", pair)
-                                                : fmt::format("packDouble2x32(uvec2({}))", pair));
-  }
+  if (width == 8)
+    return decode_pair(tensor.stored, word(item.value() * 2), word(item.value() * 2 + 1));
   const int64_t per_word = kWordBytes / width;
   return decode(tensor.stored, word((item / per_word).value()), item % per_word, guard);
 }
@@ -166,7 +145,7 @@ std::string Hook::packed_halves(const Expr& low, const Expr& high) {
 }
 
 void Hook::store_run(const Index& address, std::span<const Lane> lanes) {
-  const DType stored = shader_.value().stored;
+  const DType stored = shader_.graph()[target_].stored;
   const int64_t bytes = width_of(stored) * count(lanes);
   std::vector<std::string> values;
   for (const Lane& lane : lanes) values.push_back(value(lane.value));
@@ -175,52 +154,33 @@ void Hook::store_run(const Index& address, std::span<const Lane> lanes) {
   std::vector<std::string> words;
   for (int64_t i = 0; i < count(values); i += per_word)
     words.push_back(pack_word(stored, std::span(values).subspan(i, per_word)));
-  line(fmt::format("{}[{}] = {}({});", shader_.buffer(shader_.id(), access_for(bytes)),
-                   index(address / count(lanes)), words_type(bytes), fmt::join(words, ", ")));
+  line(fmt::format("{} = {}({});",
+                   shader_.element(target_, access_for(bytes), index(address / count(lanes))),
+                   words_type(bytes), fmt::join(words, ", ")));
 }
 
 void Hook::store_part(const Index& address, const std::string& value) {
-  const DType stored = shader_.value().stored;
+  const DType stored = shader_.graph()[target_].stored;
   const int64_t bits = width_of(stored) * 8;
   if (shader_.caps().narrow_stores) {
-    line(fmt::format("{}[{}] = uint{}_t({});",
-                     shader_.buffer(shader_.id(), bits == 8 ? Access::Bits8 : Access::Bits16),
-                     index(address), bits, encode(stored, value)));
+    line(fmt::format(
+        "{} = uint{}_t({});",
+        shader_.element(target_, bits == 8 ? Access::Bits8 : Access::Bits16, index(address)), bits,
+        encode(stored, value)));
     return;
   }
   // Others may write the rest of the word meanwhile. One atomic exchange keeps two writes to the
   // same element from mixing their bits.
-  const std::string word = fmt::format("{}[{}]", shader_.buffer(shader_.id(), Access::Words1),
-                                       index(address / (32 / bits)));
+  const std::string word = shader_.element(target_, Access::Words1, index(address / (32 / bits)));
   line(fmt::format("UPDATE_WORD({}, bitfieldInsert(seen, {}, {} * {}, {}))", word,
                    encode(stored, value), index(address % (32 / bits)), bits, bits));
 }
 
-void Hook::store_texels(const std::vector<Lane>& lanes) {
-  const ir::Value& tensor = shader_.value();
-  for (int first = 0; first < count(lanes); first += Layout::kTexel) {
-    const Layout::Texel texel = tensor.layout.texel(tensor.sizes, lanes[first].coords);
-    if (!texel.component.is(0) || count(lanes) % Layout::kTexel != 0)
-      fail("internal: a kernel writes part of a texel");
-    open(fmt::format("if ({})", value(lanes[first].valid)));
-    std::vector<std::string> values;
-    for (const Lane& lane : std::span(lanes).subspan(first, Layout::kTexel)) {
-      const Expr element = guard(lane.valid, lane.value, ir::constant(0, DType::Float32));
-      // Images may round toward zero.
-      values.push_back(value(
-          ir::cast(lane.valid.same(lanes[first].valid) ? lane.value : element, tensor.stored)));
-    }
-    line(fmt::format("imageStore({}, {}, vec4({}));", shader_.image(shader_.id()),
-                     texel_position(tensor.layout, texel, ""), fmt::join(values, ", ")));
-    close();
-  }
-}
-
 void Hook::store(const std::vector<Lane>& lanes) {
-  const ir::Value& tensor = shader_.value();
+  const ir::Value& tensor = shader_.graph()[target_];
   if (tensor.layout.is_texture()) return store_texels(lanes);
   ir::Coords addresses;
-  for (const Lane& lane : lanes) addresses.push_back(address_of(shader_.id(), lane.coords));
+  for (const Lane& lane : lanes) addresses.push_back(address_of(target_, lane.coords));
   const int64_t width = width_of(tensor.stored);
   const auto adjoin = [&](int64_t first, int64_t length) {
     if (first + length > count(lanes) || !addresses[first].multiple_of(length)) return false;
@@ -251,25 +211,24 @@ void Hook::store(const std::vector<Lane>& lanes) {
 }
 
 void Hook::combine(const Lane& lane, const ir::Function& function) {
-  const DType stored = shader_.value().stored;
+  const DType stored = shader_.graph()[target_].stored;
   const int64_t bits = width_of(stored) * 8;
-  const Index address = address_of(shader_.id(), lane.coords);
+  const Index address = address_of(target_, lane.coords);
   open(fmt::format("if ({})", value(lane.valid)));
   const std::string addend = value(lane.value);
   if (stored == DType::Int64) {
     if (&function != &ir::fn::add) fail("internal: an atomic {} of int64", function.name);
     // Whoever makes the low word wrap carries the one, so the sum is right once all are done.
-    const std::string words = shader_.buffer(shader_.id(), Access::Words1);
     const std::string parts = let("uvec2", encode(stored, addend));
-    const std::string low = index(address * 2);
-    line(fmt::format("uint before = atomicAdd({}[{}], {}.x);", words, low, parts));
-    line(fmt::format("atomicAdd({0}[{1} + 1], {2}.y + uint(before > ~{2}.x));", words, low, parts));
+    const std::string low = shader_.element(target_, Access::Words1, index(address * 2));
+    const std::string high = shader_.element(target_, Access::Words1, index(address * 2 + 1));
+    line(fmt::format("uint before = atomicAdd({}, {}.x);", low, parts));
+    line(fmt::format("atomicAdd({0}, {1}.y + uint(before > ~{1}.x));", high, parts));
     return close();
   }
   const Index item = address % (32 / bits);
   const std::string shift = fmt::format("{} * {}", index(item), bits);
-  const std::string word = fmt::format("{}[{}]", shader_.buffer(shader_.id(), Access::Words1),
-                                       index(address / (32 / bits)));
+  const std::string word = shader_.element(target_, Access::Words1, index(address / (32 / bits)));
   open(fmt::format("for (uint seen = {};;)", word));
   const std::string merged =
       emit_call(function, lane.value->dtype, {decode(stored, "seen", item, ""), addend});

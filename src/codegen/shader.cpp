@@ -1,34 +1,12 @@
 #include "codegen/shader.h"
 
 #include <algorithm>
-#include <array>
-#include <limits>
 
 namespace pumice::codegen {
 namespace {
 
 using ir::Index;
 using ir::ValueId;
-
-constexpr ValueId kStatus = -1;
-
-struct AccessRow {
-  std::string_view suffix;
-  std::string_view type;
-  std::string_view extension = {};
-};
-
-constexpr std::array<AccessRow, 7> kAccesses = {{
-    {"1", "uint"},
-    {"2", "uvec2"},
-    {"4", "uvec4"},
-    {"u8", "uint8_t", "GL_EXT_shader_8bit_storage"},
-    {"u16", "uint16_t", "GL_EXT_shader_16bit_storage"},
-    {"f16", "float16_t", "GL_EXT_shader_explicit_arithmetic_types_float16"},
-    {"f32", "float"},
-}};
-
-const AccessRow& row_of(Access access) { return kAccesses.at(static_cast<std::size_t>(access)); }
 
 Place hull(const Place& a, const Place& b) {
   const int64_t offset = std::min(a.offset, b.offset);
@@ -38,19 +16,24 @@ Place hull(const Place& a, const Place& b) {
 }  // namespace
 
 Shader::Shader(const Target& target, ValueId value) : target_(target), id_(value) {
-  assign_slots();
+  graph()[value].custom ? assign_user_slots() : assign_slots();
+  check_slots();
+}
+
+void Shader::add_slot(ValueId value, bool writes) {
+  const Descriptor image = writes ? Descriptor::StorageImage : Descriptor::SampledImage;
+  slot_of_[value] = count(slots_);
+  slots_.push_back({{target_.places[value],
+                     graph()[value].layout.is_texture() ? image : Descriptor::Buffer, writes},
+                    value});
 }
 
 void Shader::assign_slots() {
   std::vector<ValueId> reads;
-  bool checks = false;
-  value().for_each_expr([&](const ir::Expr& expr) {
-    ir::for_each_node(expr, [&](const ir::Expr& node) {
-      checks |= node->op == ir::Op::Check;
-      if (node->op == ir::Op::Load && std::ranges::count(reads, node->value) == 0)
-        reads.push_back(node->value);
-    });
+  value().for_each_load([&](const ir::Expr& load) {
+    if (std::ranges::count(reads, load->value) == 0) reads.push_back(load->value);
   });
+  const bool checks = value().has_checks();
   const auto in_buffer = [&](ValueId id) { return !graph()[id].layout.is_texture(); };
   const auto needed =
       std::ranges::count_if(reads, in_buffer) + (in_buffer(id_) ? 1 : 0) + (checks ? 1 : 0);
@@ -58,10 +41,7 @@ void Shader::assign_slots() {
   constexpr int kMostBuffers = 24;
   const bool tight = needed > std::min(caps().storage_buffers, kMostBuffers);
 
-  slot_of_[id_] = 0;
-  slots_.push_back(
-      {{target_.places[id_], in_buffer(id_) ? Descriptor::Buffer : Descriptor::StorageImage, true},
-       id_});
+  add_slot(id_, true);
   for (const ValueId id : reads) {
     const Place& place = target_.places[id];
     // When bindings are tight, what is read from one buffer shares one.
@@ -70,25 +50,38 @@ void Shader::assign_slots() {
              slot.binding.place.region == place.region &&
              hull(slot.binding.place, place).bytes <= caps().binding_bytes;
     });
-    slot_of_[id] = static_cast<int>(shared - slots_.begin());
-    if (shared != slots_.end()) {
-      shared->binding.place = hull(shared->binding.place, place);
+    if (shared == slots_.end()) {
+      add_slot(id, false);
     } else {
-      slots_.push_back(
-          {{place, in_buffer(id) ? Descriptor::Buffer : Descriptor::SampledImage}, id});
+      slot_of_[id] = static_cast<int>(shared - slots_.begin());
+      shared->binding.place = hull(shared->binding.place, place);
     }
   }
   if (checks) {
     slot_of_[kStatus] = count(slots_);
     slots_.push_back({{.place = target_.status, .writes = true, .shared_status = true}, kStatus});
   }
+}
 
-  int descriptors = 0;
+void Shader::assign_user_slots() {
+  const std::vector<ir::Custom::Tensor>& tensors = value().custom->tensors;
+  // A tensor that is passed twice has one binding, so those that are written to come first.
+  for (const bool writes : {true, false}) {
+    for (int i = 0; i < count(value().operands); ++i) {
+      const ValueId id = value().operands[i]->value;
+      if (slot_of_.contains(id) || writes != (i < count(tensors) && tensors[i].writes)) continue;
+      add_slot(id, writes);
+      if (i >= count(tensors)) slots_.back().binding.descriptor = Descriptor::Uniform;
+    }
+  }
+}
+
+void Shader::check_slots() {
+  std::map<Descriptor, int> descriptors;
   for (Slot& slot : slots_) {
     Binding& binding = slot.binding;
-    if (binding.descriptor != Descriptor::Buffer) continue;
-    if (binding.place.bytes <= caps().binding_bytes) {
-      ++descriptors;
+    if (binding.descriptor != Descriptor::Buffer || binding.place.bytes <= caps().binding_bytes) {
+      ++descriptors[binding.descriptor];
       continue;
     }
     if (!caps().buffer_address) {
@@ -100,10 +93,14 @@ void Shader::assign_slots() {
     require_extension("GL_EXT_buffer_reference");
     require_extension("GL_EXT_buffer_reference_uvec2");
   }
-  if (descriptors > caps().storage_buffers) {
-    unsupported("the kernel needs {} buffers, and this device offers {}", descriptors,
-                caps().storage_buffers);
-  }
+  const auto check = [&](Descriptor kind, int most, std::string_view what) {
+    if (descriptors[kind] > most)
+      unsupported("the kernel needs {} {}, and this device offers {}", descriptors[kind], what,
+                  most);
+  };
+  check(Descriptor::Buffer, caps().storage_buffers, "buffers");
+  check(Descriptor::SampledImage, caps().sampled_images, "textures to read");
+  check(Descriptor::StorageImage, caps().storage_images, "textures to write");
 }
 
 void Shader::define(std::string_view name, std::string_view text) {
@@ -119,24 +116,36 @@ void Shader::use_subgroups(int threads) {
   if (uses_subgroups_) require_extension("GL_KHR_shader_subgroup_shuffle");
 }
 
+bool Shader::passes_numbers() const {
+  constexpr int kWordsKeptFree = 8;
+  return target_.generic && count(words_) < kPushWords - kWordsKeptFree;
+}
+
 std::string Shader::number(int64_t value) {
   if (value != static_cast<std::int32_t>(value))
     unsupported("the index {} does not fit 32 bits", value);
   // Small numbers are lanes and window sizes, which differ little from one tensor to the next.
   constexpr int64_t kSmall = 8;
-  constexpr int kWordsKeptFree = 8;
-  if (target_.generic && std::abs(value) > kSmall && count(words_) < kPushWords - kWordsKeptFree) {
-    return uniform(value);
-  }
+  if (std::abs(value) > kSmall && passes_numbers()) return uniform(value);
   return value < 0 ? fmt::format("({})", value) : fmt::to_string(value);
 }
 
 std::string Shader::uniform(const Index& size) {
   if (size.is(0) || (size.is_constant() && !target_.generic)) return number(size.offset());
-  const auto word = std::ranges::find(words_, size) - words_.begin();
-  if (word == kPushWords) unsupported("the kernel depends on over {} sizes that vary", kPushWords);
-  if (word == count(words_)) words_.push_back(size);
-  return fmt::format("p{}", word);
+  const auto found = std::find(words_.begin() + own_words_, words_.end(), size);
+  if (found != words_.end()) return fmt::format("p{}", found - words_.begin());
+  if (count(words_) == kPushWords)
+    unsupported("the kernel needs over {} words of push constants", kPushWords);
+  words_.push_back(size);
+  return fmt::format("p{}", count(words_) - 1);
+}
+
+std::string Shader::word(const Index& bits) {
+  own_words_ = count(words_);
+  if (own_words_ == kPushWords)
+    unsupported("the kernel needs over {} words of push constants", kPushWords);
+  words_.push_back(bits);
+  return fmt::format("p{}", own_words_++);
 }
 
 std::string_view Shader::type(DType dtype) {
@@ -164,6 +173,15 @@ std::string Shader::buffer(ValueId value, Access access) {
   return fmt::format("x{}_{}", slot, row_of(access).suffix);
 }
 
+std::string Shader::element(ValueId value, Access access, const std::string& index) {
+  const std::string array = buffer(value, access);
+  const int word = slots_[slot_of_.at(value)].binding.address_word;
+  if (word < 0) return fmt::format("{}[{}]", array, index);
+  // Drivers work out the offset of an array's element in 32 bits.
+  return fmt::format("X{}(address_at(uvec2(p{}, p{}), {}, {}u)).data[0]", array.substr(1), word,
+                     word + 1, index, row_of(access).bytes);
+}
+
 int64_t Shader::start(ValueId value) const {
   const int64_t bytes =
       target_.places[value].offset - slots_[slot_of_.at(value)].binding.place.offset;
@@ -175,88 +193,18 @@ std::string Shader::image(ValueId value) {
   return fmt::format("x{}", slot_of_.at(value));
 }
 
+std::string Shader::fetch_texel(ValueId value, const std::string& position) {
+  const bool stored_to = slots_[slot_of_.at(value)].binding.writes;
+  return stored_to ? fmt::format("imageLoad({}, {})", image(value), position)
+                   : fmt::format("texelFetch({}, {}, 0)", image(value), position);
+}
+
+int Shader::binding_of(ValueId value) const {
+  return static_cast<int>(
+      std::count_if(slots_.begin(), slots_.begin() + slot_of_.at(value),
+                    [](const Slot& slot) { return slot.binding.address_word < 0; }));
+}
+
 std::string Shader::status() { return buffer(kStatus, Access::Words1) + "[0]"; }
-
-std::string Shader::declaration(const Slot& slot, int index, int binding) const {
-  if (slot.binding.descriptor != Descriptor::Buffer) {
-    const ir::Value& tensor = graph()[slot.value];
-    const int rank = tensor.layout.kind == ir::Layout::Kind::Texture2D ? 2 : 3;
-    if (!slot.binding.writes)
-      return fmt::format("layout(binding = {}) uniform texture{}D x{};\n", binding, rank, index);
-    return fmt::format("layout(binding = {}, rgba{}f) writeonly uniform image{}D x{};\n", binding,
-                       item_size(tensor.stored) * 8, rank, index);
-  }
-  const bool updates = slot.value == kStatus || slot.accesses.contains(Access::Words1);
-  const std::string_view use = !slot.binding.writes ? "readonly " : (updates ? "" : "writeonly ");
-  std::string text;
-  for (const Access access : slot.accesses) {
-    const std::string name = fmt::format("{}_{}", index, row_of(access).suffix);
-    const int word = slot.binding.address_word;
-    if (word < 0) {
-      text += fmt::format("layout(binding = {}) {}buffer X{} {{ {} x{}[]; }};\n", binding, use,
-                          name, row_of(access).type, name);
-    } else {
-      text += fmt::format(
-          "layout(buffer_reference) {0}buffer X{1} {{ {2} data[]; }};\n#define x{1} "
-          "X{1}(uvec2(p{3}, p{4})).data\n",
-          use, name, row_of(access).type, word, word + 1);
-    }
-  }
-  return text;
-}
-
-std::string Shader::preamble(int threads, const Index& groups) {
-  define("THREADS", threads);
-  define("SUBGROUP", uses_subgroups_ ? caps().subgroup : 1);
-  define("PRESERVE_NAN", caps().preserves_nan ? 1 : 0);
-  define("PACKS_TO_NEAREST", caps().packs_to_nearest ? 1 : 0);
-  define("NATIVE_INT64", caps().int64 ? 1 : 0);
-  define("USES_FLOAT64", uses_float64_ ? 1 : 0);
-  if (target_.bound(groups) > caps().workgroups_per_axis) define("GROUPS", uniform(groups));
-  if (uses_int64_ && caps().int64)
-    require_extension("GL_EXT_shader_explicit_arithmetic_types_int64");
-  if (caps().preserves_nan) require_extension("GL_EXT_spirv_intrinsics");
-  require_extension("GL_EXT_control_flow_attributes");
-
-  std::string text = "#version 450\n";
-  for (const std::string& extension : extensions_)
-    text += fmt::format("#extension {} : require\n", extension);
-  text += "\n" + definitions_ + "\n";
-  if (!words_.empty()) {
-    text += "layout(push_constant) uniform Parameters {";
-    for (int word = 0; word < count(words_); ++word) text += fmt::format(" int p{};", word);
-    text += " };\n";
-  }
-  return text;
-}
-
-Dispatch Shader::finish(std::string_view kernel, int threads, const Index& groups) && {
-  Dispatch dispatch{.shader = {.name = std::string(kernel),
-                               .glsl = preamble(threads, groups),
-                               .specialization = {static_cast<std::uint32_t>(threads)},
-                               .full_subgroups = uses_subgroups_},
-                    .groups = groups};
-  ShaderSource& shader = dispatch.shader;
-  for (int index = 0; index < count(slots_); ++index) {
-    const Binding& binding = slots_[index].binding;
-    shader.glsl += declaration(slots_[index], index, count(shader.descriptors));
-    dispatch.bindings.push_back(binding);
-    if (binding.address_word < 0) shader.descriptors.push_back(binding.descriptor);
-  }
-  shader.glsl += "\n" + glsl_file("prelude.glsl") + glsl_file("math.glsl");
-  // These files are parsed only by shaders that call a function with the file's name as a prefix.
-  for (const char* library : {"libm", "libm64", "philox"}) {
-    if (hooks_.find(fmt::format("{}_", library)) == std::string::npos) continue;
-    shader.glsl += glsl_file(fmt::format("{}.glsl", library));
-  }
-  if (uses_int64_) shader.glsl += glsl_file("int64.glsl");
-  const std::string body = glsl_file(fmt::format("{}.glsl", kernel));
-  // A kernel says with this line where the generated functions go.
-  constexpr std::string_view kMarker = "#pragma hooks\n";
-  const std::size_t marker = body.find(kMarker);
-  shader.glsl += body.substr(0, marker) + hooks_ + body.substr(marker + kMarker.size());
-  dispatch.words = std::move(words_);
-  return dispatch;
-}
 
 }  // namespace pumice::codegen

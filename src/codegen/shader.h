@@ -27,6 +27,27 @@ struct Target {
 /// The ways in which a shader can see a buffer.
 enum class Access : std::uint8_t { Words1, Words2, Words4, Bits8, Bits16, Halves, Floats };
 
+struct AccessRow {
+  std::string_view suffix;
+  std::string_view type;
+  int bytes;  ///< that an address must be a multiple of
+  std::string_view extension = {};
+};
+
+constexpr AccessRow row_of(Access access) {
+  constexpr std::array<AccessRow, 7> kRows = {{
+      {"1", "uint", 4},
+      {"2", "uvec2", 8},
+      {"4", "uvec4", 16},
+      {"u8", "uint8_t", 1, "GL_EXT_shader_8bit_storage"},
+      {"u16", "uint16_t", 2, "GL_EXT_shader_16bit_storage"},
+      // These two serve only as whole matrices.
+      {"f16", "float16_t", 16, "GL_EXT_shader_explicit_arithmetic_types_float16"},
+      {"f32", "float", 16},
+  }};
+  return kRows.at(static_cast<std::size_t>(access));
+}
+
 /// The shader of one value while it is put together: bindings, parameters, definitions and hooks,
 /// which finish() places before a hand-written kernel.
 class Shader {
@@ -48,37 +69,58 @@ class Shader {
 
   /// GLSL for an integer: a literal, or a push constant.
   std::string number(int64_t value);
+  /// Whether a number that may differ from one shape to the next should be a push constant.
+  bool passes_numbers() const;
   /// GLSL for a size that is the same for all invocations.
   std::string uniform(const ir::Index& size);
+  /// A push constant of its own.
+  std::string word(const ir::Index& bits);
   /// The GLSL type of a compute type.
   std::string_view type(DType dtype);
 
-  /// The name of the array through which a value's buffer is read or written.
+  /// The name of the array through which a value's buffer is read or written, for up to 2 GiB.
   std::string buffer(ir::ValueId value, Access access);
+  /// An element of that array, for a buffer of any size.
+  std::string element(ir::ValueId value, Access access, const std::string& index);
+  /// The bytes in that array.
+  int64_t reach(ir::ValueId value) const { return slots_[slot_of_.at(value)].binding.place.bytes; }
   /// Where the value starts in that array, in its own elements.
   int64_t start(ir::ValueId value) const;
   std::string image(ir::ValueId value);
+  std::string fetch_texel(ir::ValueId value, const std::string& position);
   std::string status();
+  int binding_of(ir::ValueId value) const;
 
   /// `kernel` names a file in src/kernels.
   Dispatch finish(std::string_view kernel, int threads, const ir::Index& groups) &&;
+  /// `source` sees the hooks, but no other name of Pumice's unless with the prefix `pumice_`.
+  Dispatch finish_for_user(const std::string& source, std::array<int, 3> workgroup) &&;
 
  private:
+  static constexpr ir::ValueId kStatus = -1;
+
   struct Slot {
     Binding binding;
     ir::ValueId value = 0;
     std::set<Access> accesses = {};
   };
 
+  void add_slot(ir::ValueId value, bool writes);
   void assign_slots();
+  void assign_user_slots();
+  void check_slots();
+  // In source.cpp.
   std::string declaration(const Slot& slot, int index, int binding) const;
-  std::string preamble(int threads, const ir::Index& groups);
+  std::string header();
+  /// Also gives `dispatch` its bindings and words.
+  std::string declarations(Dispatch& dispatch);
 
   const Target& target_;
   ir::ValueId id_;
   std::vector<Slot> slots_;
   std::map<ir::ValueId, int> slot_of_;
   std::vector<ir::Index> words_;
+  int own_words_ = 0;  ///< the words up to here are not shared
   std::set<std::string> extensions_;
   std::string definitions_;
   std::string hooks_;

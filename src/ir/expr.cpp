@@ -204,7 +204,7 @@ Expr call(const Function& function, std::vector<Expr> args) {
   }
   if (auto simple = simplify_call(function, args)) return *std::move(simple);
   return Expr(ExprNode{.op = Op::Call,
-                       .dtype = function.kind == Function::Class::Predicate ? DType::Bool : dtype,
+                       .dtype = function.result_for(dtype),
                        .args = std::move(args),
                        .function = &function});
 }

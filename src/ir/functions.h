@@ -3,6 +3,8 @@
 // some driver, is in kernels/math.glsl. Devices without int64 call i64_<name> in int64.glsl.
 #pragma once
 
+#include <pumice/dtype.h>
+
 #include <cstdint>
 #include <string_view>
 
@@ -14,12 +16,18 @@ struct Function {
     Predicate,  ///< the same, with a bool result
     Costly,     ///< a few instructions; works in float64 too
     Transcendental,
+    Bits,  ///< free; the float32 that has an integer's bits
   };
   std::string_view name;
   Class kind;
   std::string_view for_float;
   std::string_view for_integer = {};
   std::string_view for_bool = {};
+
+  constexpr DType result_for(DType operands) const {
+    if (kind == Class::Bits) return DType::Float32;
+    return kind == Class::Predicate ? DType::Bool : operands;
+  }
 };
 
 namespace fn {
@@ -43,6 +51,7 @@ inline constexpr Function bit_and{"bit_and", Cheap, "", "{0} & {1}", "{0} && {1}
 inline constexpr Function bit_or{"bit_or", Cheap, "", "{0} | {1}", "{0} || {1}"};
 inline constexpr Function bit_xor{"bit_xor", Cheap, "", "{0} ^ {1}", "{0} != {1}"};
 inline constexpr Function bit_not{"bit_not", Cheap, "", "~{0}", "!{0}"};
+inline constexpr Function from_bits{"from_bits", Bits, "", "intBitsToFloat({0})"};
 inline constexpr Function floor{"floor", Cheap, "floor({0})"};
 inline constexpr Function ceil{"ceil", Cheap, "ceil({0})"};
 inline constexpr Function trunc{"trunc", Cheap, "trunc({0})"};

@@ -71,6 +71,14 @@ void Value::for_each_load(const std::function<void(const Expr&)>& visit) const {
   });
 }
 
+bool Value::has_checks() const {
+  bool found = false;
+  for_each_expr([&](const Expr& expr) {
+    for_each_node(expr, [&](const Expr& node) { found |= node->op == Op::Check; });
+  });
+  return found;
+}
+
 std::vector<ValueId> Value::sources() const {
   std::vector<ValueId> ids;
   for_each_load([&](const Expr& load) { ids.push_back(load->value); });

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/platform.h"
+#include "ir/custom.h"
 #include "ir/expr.h"
 #include "ir/layout.h"
 
@@ -37,6 +38,10 @@ enum class Primitive : std::uint8_t {
   /// Along the axis rows[0], the positions that put operands[0] in stable order, NaN last:
   /// ascending if `function` is fn::min, and descending if it is fn::max.
   Sort,
+  Custom,  ///< a user's shader; see Custom
+  /// Memory that no kernel of its own fills. If it overwrites a value, it is that value after the
+  /// Custom that operands[0] loads has written to it.
+  Memory,
 };
 
 /// A tensor and how it is computed. Its expressions use the variables of axes_of(sizes).
@@ -52,6 +57,7 @@ struct Value {
   std::vector<int> columns;
   const Function* function = nullptr;
   Bytes bytes;
+  std::shared_ptr<const Custom> custom;
   /// The value whose memory this one takes over, after all its other readers.
   std::optional<ValueId> overwrites;
   /// Has memory of its own whatever fusion would like: it is overwritten, or an output.
@@ -74,6 +80,8 @@ struct Value {
   void transform_exprs(const std::function<Expr(const Expr&)>& transform);
   /// Calls `visit` on each distinct load of each expression.
   void for_each_load(const std::function<void(const Expr&)>& visit) const;
+  /// Whether its kernel can make a call fail.
+  bool has_checks() const;
   /// The values that this one reads or overwrites, each once.
   std::vector<ValueId> sources() const;
 };

@@ -105,8 +105,8 @@ std::string to_string(const Expr& root) {
 }
 
 std::string to_string(const Graph& graph) {
-  constexpr std::array kNames = {"input", "stored",  "map",       "contraction",
-                                 "scan",  "scatter", "attention", "sort"};
+  constexpr std::array kNames = {"input",   "stored",    "map",  "contraction", "scan",
+                                 "scatter", "attention", "sort", "kernel",      "memory"};
   std::string text;
   for (ValueId id = 0; id < graph.size(); ++id) {
     const Value& value = graph[id];

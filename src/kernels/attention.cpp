@@ -113,8 +113,8 @@ class Attention {
   }
 
   void define_sizes() {
-    shader_.define("ROWS", rows_);
-    shader_.define("KEYS", keys_);
+    shader_.define("ROWS", shader_.uniform(rows_));
+    shader_.define("KEYS", shader_.uniform(keys_));
     shader_.define("DEPTH", padded(depth_));
     shader_.define("WIDTH", padded(width_));
     shader_.define("RESULT_QUADS", ceil_div(width_, 4));

@@ -108,14 +108,21 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allow
     const auto load = ir::dominant_load(graph_, factor);
     return load && graph_[(*load)->value].dtype == DType::Float16;
   };
+  const auto is_plain = [&](int side) {
+    // Drivers work out the offsets within a matrix in 32 bits.
+    const auto matrix = plain(side, batch);
+    if (!matrix) return false;
+    const ir::Value& tensor = graph_[matrix->value];
+    return bound(tensor.numel() * item_size(tensor.stored)) <= 1LL << 31;
+  };
   return {.batch = bound(batch_),
           .m = bound(lines_[0]),
           .n = bound(lines_[1]),
           .k = bound(k_),
           .half = half_allowed || (is_half(factors_[0]) && is_half(factors_[1])),
-          .plain_a = plain(0, batch).has_value(),
-          .plain_b = plain(1, batch).has_value(),
-          .plain_c = plain(2, batch).has_value(),
+          .plain_a = is_plain(0),
+          .plain_b = is_plain(1),
+          .plain_c = is_plain(2),
           .vector_a = loads_vectors(0),
           .vector_b = loads_vectors(1),
           .to_texture = value_.layout.is_texture()};

@@ -13,13 +13,14 @@ namespace {
 /// How many neighbours one invocation computes.
 int64_t lanes_for(const Shader& shader) {
   const ir::Value& value = shader.value();
-  if (value.layout.is_texture()) return ir::Layout::kTexel;
+  if (value.layout.is_texture()) return value.layout.per_texel();
   if (!ir::has_only_windows(value.body)) return 1;
   const auto width = static_cast<int64_t>(item_size(value.stored));
   const int64_t per_word = std::max<int64_t>(4 / width, 1);
-  int64_t lanes = shader.target().generic || (shader.caps().compiles_slowly && value.body->has_fold)
-                      ? per_word
-                      : std::min<int64_t>(16 / width, 8);
+  int64_t lanes =
+      value.constant || value.state || (shader.caps().compiles_slowly && value.body->has_fold)
+          ? per_word
+          : std::min<int64_t>(16 / width, 8);
   // Wide vectors save instructions, but a small tensor needs its threads more.
   constexpr int64_t kBusyThreads = 512;
   const int64_t elements = shader.target().bound(value.numel());

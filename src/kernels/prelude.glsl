@@ -1,7 +1,5 @@
 // What every kernel starts with.
 
-layout(local_size_x_id = 0) in;
-
 #if PRESERVE_NAN
 // SignedZeroInfNanPreserve for 32-bit floats; without it a driver may assume that there are none.
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
@@ -31,6 +29,14 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 // For a positive divisor. GLSL leaves / and % of negative numbers open.
 int floor_div(int a, int b) { return a < 0 ? ~udiv(~a, b) : udiv(a, b); }
 int floor_mod(int a, int b) { return a - floor_div(a, b) * b; }
+
+// The address of the element `index`, where each takes `bytes`.
+uvec2 address_at(uvec2 base, int index, uint bytes) {
+  uvec2 offset;
+  umulExtended(uint(index), bytes, offset.y, offset.x);
+  uint low = base.x + offset.x;
+  return uvec2(low, base.y + offset.y + uint(low < offset.x));
+}
 
 // Replaces a word by `updated`, an expression of its present value `seen`.
 #define UPDATE_WORD(word, updated)                    \

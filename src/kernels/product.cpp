@@ -34,9 +34,9 @@ class Product {
   Dispatch generate() {
     const Index& m = matrices_.lines(0);
     const Index& n = matrices_.lines(1);
-    shader_.define("M", m);
-    shader_.define("N", n);
-    shader_.define("PACKS", ceil_div(matrices_.k(), pack_));
+    shader_.define("M", shader_.uniform(m));
+    shader_.define("N", shader_.uniform(n));
+    shader_.define("PACKS", shader_.uniform(ceil_div(matrices_.k(), pack_)));
     shader_.define("TILE_M", tiling_.m);
     shader_.define("STAGES", tiling_.stages);
     const bool matvec = tiling_.kernel == Kernel::Matvec;
@@ -90,7 +90,7 @@ class Product {
     use_matrices(shader_);
     if (tiling_.kernel == Kernel::Khr) return;
     shader_.require_extension("GL_NV_cooperative_matrix2");
-    shader_.define("K", matrices_.k());
+    shader_.define("K", shader_.uniform(matrices_.k()));
     if (staging.sums) return;
     define_plain(2);
     Hook hook(shader_, "float epilogue(int batch, int row, int column, float sum)");

@@ -2,6 +2,7 @@
 // primitives that never changes a value.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -147,6 +148,10 @@ class Builder {
   /// A symbol that a step of the host must assign.
   Index new_symbol(ir::Range range);
   const std::string& origin() const { return origin_; }
+
+  /// The seed and the number of draws so far, where each call is told these. Otherwise random
+  /// operators keep them as state.
+  std::optional<std::array<Index, 2>> generator;
 
  private:
   ir::Graph& graph_;

@@ -8,6 +8,9 @@
 namespace pumice::ops {
 namespace {
 
+/// The strain of taking one for the other.
+constexpr int kBoolForInteger = 2;
+
 [[noreturn]] void wrong_kind(std::string_view name, const Item& item, std::string_view expected) {
   if (const auto* opaque = std::get_if<ir::Opaque>(&item)) {
     unsupported("the argument {} is of the kind {}, which is not supported", name, opaque->kind);
@@ -65,7 +68,11 @@ Call::Call(Builder& builder, const std::vector<Parameter>& parameters, const Giv
   for (int position = 0; position < count(given); ++position) {
     const auto& [name, item] = given[position];
     const int slot = name.empty() ? position : find(name);
+    if (slot >= count(parameters) && name.empty())
+      fail("there are {} arguments, but it takes {}", given.size(), parameters.size());
     if (slot >= count(parameters)) unsupported("the argument '{}' is not supported", name);
+    if (slot < position && given[slot].first.empty()) fail("the argument {} is given twice", name);
+    if (parameters[slot].ignorable && !item.is_none()) ++strain_;
     bound[slot] = item;
   }
   for (int slot = 0; slot < count(parameters); ++slot) {
@@ -91,7 +98,13 @@ const Item& Call::item(std::string_view name) const {
   return arguments_[slot];
 }
 
+const List& Call::all() const {
+  read_.assign(read_.size(), true);
+  return arguments_;
+}
+
 Tensor Call::tensor(std::string_view name) const {
+  if (!std::holds_alternative<Tensor>(item(name))) ++strain_;
   if (auto tensor = as_tensor(builder_, item(name))) return *std::move(tensor);
   wrong_kind(name, item(name), "a tensor or a number");
 }
@@ -108,12 +121,15 @@ std::vector<Tensor> Call::tensors(std::string_view name) const {
 }
 
 Index Call::size(std::string_view name) const {
+  if (std::holds_alternative<bool>(item(name))) strain_ += kBoolForInteger;
   if (auto size = as_size(item(name))) return *std::move(size);
   wrong_kind(name, item(name), "an integer");
 }
 
 Shape Call::sizes(std::string_view name, int length) const {
   const Item& whole = item(name);
+  if (!std::holds_alternative<List>(whole))
+    strain_ += std::holds_alternative<bool>(whole) ? kBoolForInteger : 1;
   Shape sizes;
   for (const Item& entry :
        std::holds_alternative<List>(whole) ? std::get<List>(whole) : List{whole}) {
@@ -144,7 +160,12 @@ double Call::real(std::string_view name) const {
   wrong_kind(name, item(name), "a number");
 }
 
-bool Call::flag(std::string_view name) const { return has(name) && integer(name) != 0; }
+bool Call::flag(std::string_view name) const {
+  if (!has(name)) return false;
+  if (const auto* flag = std::get_if<bool>(&item(name))) return *flag;
+  strain_ += kBoolForInteger;
+  return integer(name) != 0;
+}
 
 const std::string& Call::text(std::string_view name) const {
   if (const auto* text = std::get_if<std::string>(&item(name))) return *text;

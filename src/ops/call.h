@@ -61,6 +61,11 @@ class Call {
   /// Throws if an argument that differs from its default was never read.
   void require_all_read() const;
 
+  /// How far the arguments that were read are from the kinds that they were read as.
+  int strain() const { return strain_; }
+  /// All arguments in the order of the schema, which counts as reading them.
+  const List& all() const;
+
  private:
   int find(std::string_view name) const;
 
@@ -68,6 +73,7 @@ class Call {
   const std::vector<Parameter>& parameters_;
   List arguments_;
   mutable std::vector<bool> read_;
+  mutable int strain_ = 0;
 };
 
 /// `item` as a tensor; a number becomes a tensor of rank 0. Nothing for any other item.

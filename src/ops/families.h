@@ -25,6 +25,7 @@ void define_padding(Registry& r);
 void define_patches(Registry& r);
 void define_pooling(Registry& r);
 void define_products(Registry& r);
+void define_quantization(Registry& r);
 void define_random(Registry& r);
 void define_rearrangements(Registry& r);
 void define_recurrent(Registry& r);

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ops/assembly.h"
 #include "ops/common.h"
 #include "ops/control_flow.h"
 #include "ops/recorded.h"
@@ -31,9 +32,8 @@ Item autocast(Item item, DType dtype) {
 
 class Lowering {
  public:
-  explicit Lowering(const ir::Model& model)
-      : model_(model), builder_(result_.graph), recorded_(model) {
-    result_.graph.symbols = recorded_.input_symbols();
+  explicit Lowering(const ir::Model& model) : model_(model), recorded_(model) {
+    builder_.graph().symbols = recorded_.input_symbols();
   }
 
   Lowered run() && {
@@ -45,26 +45,15 @@ class Lowering {
     const List outputs = run_block(scope);
     refuse_if_unsupported();
 
-    builder_.set_origin("output");
-    for (int i = 0; i < count(outputs); ++i) {
-      const Tensor output = add_output(outputs[i]);
-      result_.outputs.push_back(
-          {std::get<ir::Name>(model_.main.outputs[i]).text, output.dtype(), output.sizes()});
-    }
+    for (int i = 0; i < count(outputs); ++i)
+      assembly_.add_output(std::get<ir::Name>(model_.main.outputs[i]).text, outputs[i]);
     std::vector<std::pair<Tensor, Tensor>> mutations;
     for (const auto& [target, source] : model_.mutations) {
       mutations.emplace_back(tensor_named(scope, target), clone(tensor_named(scope, source)));
     }
     for (const auto& [target, source] : mutations) target.assign(source);
     weights.keep_changes();
-    for (int i = 0; i < count(inputs_); ++i) {
-      if (inputs_[i].storage_value() == result_.graph.inputs[i]) continue;
-      result_.mutated_inputs.push_back(i);
-      add_output(inputs_[i]);
-    }
-    if (!builder_.host_steps().empty()) builder_.add_host_step();
-    result_.host_steps = std::move(builder_.host_steps());
-    return std::move(result_);
+    return assembly_.finish();
   }
 
  private:
@@ -78,7 +67,6 @@ class Lowering {
   }
 
   void add_input(Scope& scope, const std::string& name) {
-    builder_.set_origin("input " + name);
     Port port{name, DType::Int64};
     if (const auto type = scope.block.types.find(name); type != scope.block.types.end()) {
       port = {name, type->second.dtype, type->second.sizes};
@@ -87,10 +75,8 @@ class Lowering {
     } else {
       unsupported("the input {} is neither a tensor nor an integer", name);
     }
-    const Tensor& input = inputs_.emplace_back(placeholder(port.dtype, port.sizes));
-    result_.graph.inputs.push_back(input.storage_value());
+    const Tensor input = assembly_.add_input(port);
     bind(scope, ir::Name{name}, port.number ? Item(*port.number) : Item(input));
-    result_.inputs.push_back(std::move(port));
   }
 
   void require_bounds() {
@@ -103,16 +89,6 @@ class Lowering {
       if (lo > 2) builder_.require_le(lo, size, message);
       if (hi != ir::Range::kUnbounded) builder_.require_le(size, hi, message);
     }
-  }
-
-  /// Each output gets a value of its own, which fusion merges with its producer where it can.
-  Tensor add_output(const Item& item) {
-    const auto tensor = as_tensor(builder_, for_shaders(item, reads_float64(item)));
-    if (!tensor) unsupported("an output is neither a tensor nor a number");
-    Tensor copy = clone(*tensor);
-    result_.graph[copy.storage_value()].pinned = true;
-    result_.graph.outputs.push_back(copy.storage_value());
-    return copy;
   }
 
   Tensor tensor_named(const Scope& scope, const std::string& name) {
@@ -257,9 +233,9 @@ class Lowering {
           std::ranges::any_of(given, reads_float64, &Call::Given::value_type::second);
       for (auto& [name, item] : given) item = for_shaders(item, in_float64);
     }
-    const auto form = builtin_operators().find(node.target, names);
+    const auto form = find_operator(node.target, names);
     if (!form) throw UnsupportedError("");
-    ++result_.operator_counts[node.target];
+    ++assembly_.model().operator_counts[node.target];
     if (autocast_ && dtype && is_float(*dtype))
       return apply_with_autocast(*form, std::move(given), *dtype);
     return apply(builder_, *form, std::move(given));
@@ -302,11 +278,10 @@ class Lowering {
   }
 
   const ir::Model& model_;
-  Lowered result_;
-  Builder builder_;
+  Assembly assembly_;
+  Builder& builder_ = assembly_.builder();
   Recorded recorded_;
   bool autocast_ = false;
-  std::vector<Tensor> inputs_;
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> refusals_;
 };
 

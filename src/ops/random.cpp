@@ -1,5 +1,7 @@
 // Random numbers. Each is a hash of its position, of the operator that draws it, of a seed, and of
 // the number of calls so far. The last two are the program's state, so nothing is folded at load.
+#include "ops/random.h"
+
 #include <array>
 #include <cmath>
 #include <numbers>
@@ -16,17 +18,13 @@ constexpr ir::Function kPhilox{"philox", ir::Function::Class::Transcendental, ""
                                "philox_word({0}, {1}, {2})"};
 constexpr std::string_view kCounterOrigin = "the count of calls, for random numbers";
 
-std::uint32_t fresh_seed() {
-  const std::string text(environment("PUMICE_SEED"));
-  if (text.empty()) return std::random_device{}();
-  std::seed_seq sequence(text.begin(), text.end());
-  std::uint32_t seed = 0;
-  sequence.generate(&seed, &seed + 1);
-  return seed;
-}
-
 /// The seed and the number of calls, which all of a program's random operators share.
 Tensor generator_state(Builder& builder) {
+  if (const auto& given = builder.generator) {
+    return builder.map({2}, DType::Int32, [&](const Coords& at) {
+      return where(ir::less(at[0], 1), ir::from_index((*given)[0]), ir::from_index((*given)[1]));
+    });
+  }
   ir::Graph& graph = builder.graph();
   for (const ir::ValueId update : graph.updates) {
     if (graph[update].origin == kCounterOrigin) return {builder, *graph[update].overwrites};
@@ -274,6 +272,15 @@ List native_dropout(const Call& c) {
 }  // namespace
 
 // A torch.Generator cannot be exported, so `generator` must be None.
+std::uint32_t fresh_seed() {
+  const std::string text(environment("PUMICE_SEED"));
+  if (text.empty()) return std::random_device{}();
+  std::seed_seq sequence(text.begin(), text.end());
+  std::uint32_t seed = 0;
+  sequence.generate(&seed, &seed + 1);
+  return seed;
+}
+
 void define_random(Registry& r) {
   const std::string options = fmt::format("{})", kTensorOptions);
   const std::string like = fmt::format("{}, ~memory_format=None)", kTensorOptions);

@@ -113,10 +113,12 @@ std::optional<Form> Registry::find(const std::string& target,
     if (!it->first.starts_with(name + ".")) break;
     const auto& parameters = it->second.parameters;
     const auto known = [&](const std::string& argument) {
-      return argument == "out" || std::ranges::count(parameters, argument, &Parameter::name) != 0;
+      return argument.empty() || argument == "out" ||
+             std::ranges::count(parameters, argument, &Parameter::name) != 0;
     };
     const auto supplied = [&](const Parameter& parameter) {
-      return parameter.fallback || std::ranges::count(arguments, parameter.name) != 0;
+      return parameter.fallback || std::ranges::count(arguments, parameter.name) != 0 ||
+             &parameter - parameters.data() < std::ranges::count(arguments, "");
     };
     if (std::ranges::all_of(arguments, known) && std::ranges::all_of(parameters, supplied)) {
       return Form{&it->second, Kind::Out};
@@ -149,6 +151,7 @@ const Registry& builtin_operators() {
              define_patches,
              define_pooling,
              define_products,
+             define_quantization,
              define_random,
              define_rearrangements,
              define_recurrent,
@@ -172,7 +175,7 @@ const Registry& builtin_operators() {
   return registry;
 }
 
-Item apply(Builder& builder, const Form& form, Call::Given given) {
+Item apply(Builder& builder, const Form& form, Call::Given given, int* strain) {
   Item out;
   if (form.kind == Form::Kind::Out) {
     const auto found = std::ranges::find(given, "out", &Call::Given::value_type::first);
@@ -184,6 +187,7 @@ Item apply(Builder& builder, const Form& form, Call::Given given) {
   const Call call(builder, form.op->parameters, given);
   Item result = form.op->build(call);
   call.require_all_read();
+  if (strain != nullptr) *strain = call.strain();
   switch (form.kind) {
     case Form::Kind::InPlace:
       return written_to(call.item(form.op->parameters.at(0).name), result);

@@ -57,7 +57,15 @@ class Registry {
 /// The registry with every built-in operator.
 const Registry& builtin_operators();
 
-/// Runs an operator's builder and applies its form.
-Item apply(Builder& builder, const Form& form, Call::Given given);
+// These three know the operators that users have added, too. Threads may call them at once.
+
+std::optional<Form> find_operator(const std::string& target,
+                                  const std::vector<std::string>& arguments);
+/// The targets that may exist for a name such as "aten.add_".
+std::vector<std::string> overloads_of(const std::string& name);
+void add_operator(const std::string& target, std::string_view parameters, const Build& build);
+
+/// Runs an operator's builder and applies its form. `strain` gets Call::strain().
+Item apply(Builder& builder, const Form& form, Call::Given given, int* strain = nullptr);
 
 }  // namespace pumice::ops

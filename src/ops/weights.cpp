@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/assembly.h"
 #include "ops/common.h"
 
 namespace pumice::ops {
@@ -76,7 +77,6 @@ const Tensor& Weights::operator[](const ir::Weight& weight) const {
 }
 
 void Weights::keep_changes() const {
-  ir::Graph& graph = builder_.graph();
   for (const auto& [key, entry] : entries_) {
     if (entry.tensor.storage_value() == entry.initial) continue;
     for (const auto& [other_key, other] : entries_) {
@@ -85,13 +85,7 @@ void Weights::keep_changes() const {
                   other.weight->label);
     }
     builder_.set_origin("update of " + entry.weight->label);
-    graph[entry.initial].state = graph[entry.initial].pinned = true;
-    // The new contents are complete before the old are touched, since they may read any of them.
-    graph[entry.tensor.storage_value()].pinned = true;
-    const ir::ValueId update = clone(entry.tensor).storage_value();
-    graph[update].overwrites = entry.initial;
-    graph[update].pinned = true;
-    graph.updates.push_back(update);
+    keep_as_state(entry.tensor, entry.initial);
   }
 }
 

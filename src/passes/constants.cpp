@@ -108,9 +108,13 @@ class Packer {
 void mark_constants(Graph& graph) {
   for (Value& value : graph.values) {
     value.constant =
-        value.primitive != Primitive::Input && !value.state && !has_symbols(value) &&
+        value.primitive != Primitive::Input && value.primitive != Primitive::Custom &&
+        value.primitive != Primitive::Memory && !value.state && !has_symbols(value) &&
         std::ranges::all_of(value.sources(), [&](ValueId id) { return graph[id].constant; });
     if (value.overwrites && !value.constant) graph[*value.overwrites].constant = false;
+    for (int i = 0; value.custom && i < count(value.custom->tensors); ++i) {
+      if (value.custom->tensors[i].writes) graph[value.operands[i]->value].constant = false;
+    }
   }
   for (const ValueId id : graph.outputs) graph[id].constant = false;
 }
@@ -140,10 +144,10 @@ void repack_weights(Graph& graph) {
   std::vector<Expr> copies(size);
   for (ValueId id = 0; id < size; ++id) {
     Value& stored = graph[id];
-    const Layout in_file = Layout::row_major(stored.rank());
+    const ir::Layout in_file = ir::Layout::row_major(stored.rank());
     const Coords axes = axes_of(stored.sizes);
     if (stored.primitive != Primitive::Stored) continue;
-    if (stored.stored == stored.dtype &&
+    if (stored.stored == stored.dtype && !stored.layout.is_texture() &&
         stored.layout.address(stored.sizes, axes) == flatten(axes, stored.sizes))
       continue;
     const DType wanted = std::exchange(stored.stored, stored.dtype);

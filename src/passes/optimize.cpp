@@ -12,7 +12,7 @@ void optimize(ir::Graph& graph, const Settings& settings) {
   };
   run("lowering", [](ir::Graph& lowered) { lowered.compact(); });
   run("inline_views", inline_views);
-  run("mark_constants", mark_constants);
+  if (settings.constants) run("mark_constants", mark_constants);
   if (settings.fuse) {
     run("fuse_elementwise", fuse_elementwise);
     run("fuse_epilogues", fuse_epilogues);
@@ -23,8 +23,8 @@ void optimize(ir::Graph& graph, const Settings& settings) {
   run("pack_factors", pack_factors);
   run("choose_layouts", choose_layouts);
   if (settings.half_storage) run("store_as_half", store_as_half);
-  run("repack_weights", repack_weights);
   if (settings.textures) run("use_textures", [&](ir::Graph& g) { use_textures(g, settings.caps); });
+  run("repack_weights", repack_weights);
 }
 
 }  // namespace pumice::passes

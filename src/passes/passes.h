@@ -11,6 +11,7 @@ struct Settings {
   bool half_storage = false;
   bool textures = false;
   bool fuse = true;
+  bool constants = true;  ///< may be false only if no value is Stored
 };
 
 /// Runs them all, in this order, and verifies the graph after each if PUMICE_VERIFY is set.
@@ -47,10 +48,28 @@ void choose_layouts(ir::Graph& graph);
 /// Stores weights and activations as float16.
 void store_as_half(ir::Graph& graph);
 
+/// Puts activations and weights into textures where the device and their kernels allow.
+void use_textures(ir::Graph& graph, const Capabilities& caps);
+
 /// Makes a copy, at load, of each weight whose bytes in the file are not what kernels want.
 void repack_weights(ir::Graph& graph);
 
-/// Puts activations into textures where the device and their kernels allow.
-void use_textures(ir::Graph& graph, const Capabilities& caps);
+/// Whether the value's kernel writes whole texels along its innermost axis.
+bool writes_texels(const ir::Value& value);
+
+// These two follow optimize() where each input and output has a buffer or an image of its own.
+
+struct Destination {
+  ir::Shape sizes;
+  ir::Layout layout;                      ///< row-major
+  std::optional<ir::ValueId> overwrites;  ///< an input
+};
+
+/// Makes each output's kernel write to its destination, or else adds a copy. `may_alias` says that
+/// an input may share memory with another.
+void place_outputs(ir::Graph& graph, std::span<const Destination> destinations, bool may_alias);
+
+/// Where a kernel would need too many bindings, copies what it reads to the arena.
+void gather_ports(ir::Graph& graph, const Capabilities& caps);
 
 }  // namespace pumice::passes

@@ -58,16 +58,33 @@ bool is_statistic(const Value& map) {
          product(pick(map.sizes, fold_axes(map).columns)).is(1);
 }
 
-/// Whether the value's kernel writes four neighbours along the innermost axis at once.
-bool writes_texels(const Value& value) {
-  if (value.is_map()) return has_only_windows(value.body);
-  if (value.primitive != Primitive::Contraction) return false;
-  const int inner = value.layout.order.back();
-  return std::ranges::count(value.columns, inner) != 0 &&
-         (value.columns.size() == 1 || value.sizes[inner].multiple_of(Layout::kTexel));
+bool is_matrix(const Value& value) {
+  return std::ranges::count_if(value.sizes, [](const Index& size) { return !size.is(1); }) > 1;
+}
+
+/// A user's shader gets its tensors in the type and the layout that were asked for.
+bool goes_to_user(const Graph& graph, const std::vector<ValueId>& users) {
+  return std::ranges::any_of(users, [&](ValueId user) { return graph[user].custom != nullptr; });
+}
+
+bool only_at_load(const Graph& graph, const std::vector<ValueId>& users) {
+  return std::ranges::all_of(users,
+                             [&](ValueId id) { return graph[id].constant || graph[id].state; });
+}
+
+bool is_overwritten(const Graph& graph, ValueId id, const std::vector<ValueId>& users) {
+  return std::ranges::any_of(users, [&](ValueId user) { return graph[user].overwrites == id; });
 }
 
 }  // namespace
+
+bool writes_texels(const Value& value) {
+  if (value.is_map()) return has_only_windows(value.body);
+  if (value.primitive != Primitive::Contraction || item_size(value.stored) == 8) return false;
+  const int inner = value.layout.order.back();
+  return std::ranges::count(value.columns, inner) != 0 &&
+         (value.columns.size() == 1 || value.sizes[inner].multiple_of(4));
+}
 
 void choose_layouts(Graph& graph) {
   // Products have the first say, since they need their depth contiguous: channels last.
@@ -108,18 +125,13 @@ void store_as_half(Graph& graph) {
     Value& value = graph[id];
     const bool follows =
         std::ranges::any_of(value.sources(), [&](ValueId source) { return half[source]; });
-    const bool matrix =
-        std::ranges::count_if(value.sizes, [](const Index& size) { return !size.is(1); }) > 1;
     half[id] = value.primitive == Primitive::Stored
-                   ? matrix
+                   ? is_matrix(value)
                    : follows || value.primitive == Primitive::Contraction;
     half[id] = half[id] && is_float(value.dtype);
     if (!half[id] || value.dtype != DType::Float32 || value.overwrites) continue;
-    const bool at_load = std::ranges::all_of(
-        users[id], [&](ValueId user) { return graph[user].constant || graph[user].state; });
-    const bool overwritten =
-        std::ranges::any_of(users[id], [&](ValueId user) { return graph[user].overwrites == id; });
-    if (overwritten || (value.constant ? at_load : value.pinned)) continue;
+    if (is_overwritten(graph, id, users[id]) || goes_to_user(graph, users[id])) continue;
+    if (value.constant ? only_at_load(graph, users[id]) : value.pinned) continue;
     if (value.primitive == Primitive::Scan || (value.is_map() && is_statistic(value))) continue;
     value.stored = DType::Float16;
   }
@@ -131,14 +143,21 @@ void use_textures(Graph& graph, const Capabilities& caps) {
     const std::vector<ValueId> sources = value.sources();
     for (int i = caps.sampled_images; i < count(sources); ++i) crowded[sources[i]] = true;
   }
+  const auto users = graph.users();
   for (ValueId id = 0; id < graph.size(); ++id) {
     Value& value = graph[id];
-    if (value.constant || crowded[id] || has_fixed_layout(value) || value.rank() == 0) continue;
+    if (crowded[id] || value.rank() == 0 || goes_to_user(graph, users[id])) continue;
     if (value.stored != DType::Float32 && value.stored != DType::Float16) continue;
-    if (!writes_texels(value)) continue;
+    // A weight that is pinned keeps its order, but no caller sees its memory.
+    const bool movable = value.constant
+                             ? is_matrix(value) && !only_at_load(graph, users[id]) &&
+                                   !value.overwrites && !is_overwritten(graph, id, users[id])
+                             : !has_fixed_layout(value);
+    if (!movable || !(value.primitive == Primitive::Stored || writes_texels(value))) continue;
     std::vector<int64_t> largest;
     for (const Index& size : value.sizes) largest.push_back(size.range().hi);
-    value.layout = value.layout.as_texture(largest, caps).value_or(value.layout);
+    value.layout =
+        value.layout.as_texture(largest, texel_for(value.stored), caps).value_or(value.layout);
   }
 }
 

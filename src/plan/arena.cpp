@@ -45,7 +45,7 @@ std::vector<Place> pack_lifetimes(std::span<const Lifetime> lifetimes, int64_t a
     }
     std::ranges::sort(taken, {}, &Place::offset);
 
-    const bool buffer = need.kind == ir::Layout::Kind::Buffer;
+    const bool buffer = !need.is_image();
     Place& place = places[i] = {first_region, 0, need.bytes};
     for (; place.region < count(regions); ++place.region) {
       const Region& region = regions[place.region];

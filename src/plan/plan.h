@@ -2,7 +2,6 @@
 // without a GPU.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <optional>
 #include <span>
@@ -18,16 +17,6 @@ namespace pumice::plan {
 using codegen::Binding;
 using codegen::Place;
 
-/// One buffer or image.
-struct Region {
-  int64_t bytes = 0;
-  ir::Layout::Kind kind = ir::Layout::Kind::Buffer;
-  DType texel_type = DType::Float32;
-  std::array<int64_t, 3> extents{};
-
-  bool operator==(const Region&) const = default;
-};
-
 /// A dispatch, or else an upload of `upload` to the place of the dispatch's only binding.
 struct Step {
   codegen::Dispatch dispatch;
@@ -42,11 +31,17 @@ struct Step {
 struct Weights {
   std::vector<Region> regions;
   std::vector<Place> places;  ///< by value; region -1 for all other values
+  /// If it is not set, a plan that needs the status word has it in its arena.
+  std::optional<Place> status;
+
+  /// Gives a value, or with -1 the status word, a region of its own.
+  void add(ir::ValueId id, const Region& region);
 };
 
 struct Plan {
   /// The weights' regions, then the plan's own.
   std::vector<Region> regions;
+  int shared_regions = 0;  ///< the number of the weights'
   std::vector<Step> steps;
   std::vector<Place> inputs;
   std::vector<Place> outputs;
@@ -62,6 +57,7 @@ struct Settings {
   Capabilities caps;
   bool half_products = false;  ///< float32 factors may be rounded to float16
   ChooseTiling choose = kernels::default_tiling;
+  bool generic = false;  ///< as in codegen::Target
 };
 
 Weights place_weights(const ir::Graph& graph, const Capabilities& caps);

@@ -1,6 +1,5 @@
 // From a graph to a Plan: tilings, the order of work, memory, shaders and barriers.
 #include <algorithm>
-#include <limits>
 #include <map>
 
 #include "kernels/attention.h"
@@ -18,9 +17,6 @@ using ir::Primitive;
 using ir::Value;
 using ir::ValueId;
 
-/// Shaders load 16 bytes at a time, even at the end of a tensor.
-constexpr int64_t kVectorBytes = 16;
-
 bool made_at_load(const Value& value) { return value.constant || value.state; }
 
 int64_t alignment_of(const Capabilities& caps) {
@@ -36,23 +32,9 @@ int64_t region_limit(const Capabilities& caps) {
 }
 
 Region need_of(const Value& value, std::span<const ir::Range> symbols, const Capabilities& caps) {
-  const auto bound = [&](const ir::Index& size) {
-    return std::max<int64_t>(ir::upper_bound(size, symbols), 0);
-  };
-  const int64_t elements = bound(ir::product(value.layout.padded(value.sizes)));
-  if (elements > std::numeric_limits<std::int32_t>::max()) {
-    unsupported("{}: a tensor has {} elements, and the limit is 2^31 - 1", value.origin, elements);
-  }
-  const int64_t bytes = elements * static_cast<int64_t>(item_size(value.stored));
-  if (bytes > caps.allocation_bytes) {
-    unsupported("{}: a tensor takes {} bytes, and this device allocates at most {}", value.origin,
-                bytes, caps.allocation_bytes);
-  }
-  Region need{round_up(std::max<int64_t>(bytes, 1), kVectorBytes)};
-  if (!value.layout.is_texture()) return need;
-  const auto extents = value.layout.extents(value.sizes);
-  const auto side = [&](int i) { return std::max<int64_t>(bound(extents.at(i)), 1); };
-  return {need.bytes, value.layout.kind, value.stored, {side(0), side(1), side(2)}};
+  return with_context(
+      [&] { return value.origin; },
+      [&] { return ir::region_for(value.layout, value.stored, value.sizes, symbols, caps); });
 }
 
 ValueId memory_owner(const Graph& graph, ValueId id) {
@@ -68,15 +50,22 @@ class Planner {
         settings_(settings),
         symbols_(symbols),
         setup_(setup),
-        places_(weights.places) {
+        places_(weights.places),
+        status_(weights.status) {
     plan_.regions = weights.regions;
+    plan_.shared_regions = count(weights.regions);
   }
 
   Plan run() && {
     choose_tilings();
     setup_ ? schedule_in_order() : schedule_late();
     place_memory();
-    const codegen::Target target{graph_, settings_.caps, symbols_, places_, status_, setup_};
+    const codegen::Target target{graph_,
+                                 settings_.caps,
+                                 symbols_,
+                                 places_,
+                                 status_.value_or(Place{}),
+                                 setup_ || settings_.generic};
     for (const ValueId id : work_) add_step(target, id);
     place_barriers(plan_.steps);
     for (const ValueId id : graph_.inputs) plan_.inputs.push_back(places_[id]);
@@ -120,7 +109,8 @@ class Planner {
   void schedule_late() {
     std::vector<int> lead(graph_.size());
     std::ranges::stable_partition(work_, [&](ValueId id) {
-      return !graph_[id].overwrites || !graph_[*graph_[id].overwrites].state;
+      const auto old = graph_[id].overwrites;
+      return !old || !(graph_[*old].state || graph_[*old].primitive == Primitive::Input);
     });
     const auto users = graph_.users();
     for (auto id = work_.rbegin(); id != work_.rend(); ++id) {
@@ -137,7 +127,9 @@ class Planner {
   }
 
   void place_memory() {
-    std::vector<Lifetime> lifetimes{{{kVectorBytes}, 0, last_stage_}};
+    constexpr int64_t kStatusBytes = 16;
+    std::vector<Lifetime> lifetimes;
+    if (!status_) lifetimes.push_back({{kStatusBytes}, 0, last_stage_});
     std::map<ValueId, int> lifetime_of;
     const auto touch = [&](ValueId id, int stage) {
       const ValueId owner = memory_owner(graph_, id);
@@ -148,19 +140,21 @@ class Planner {
     };
     for (const ValueId id : setup_ ? std::vector<ValueId>{} : graph_.inputs) touch(id, 0);
     for (const ValueId id : work_) {
-      touch(id, stage_[id]);
-      for (const ValueId source : graph_[id].sources()) touch(source, stage_[id]);
+      // A user's shader has no memory of its own.
+      if (!graph_[id].custom) touch(id, stage_[id]);
+      for (const ValueId source : graph_[id].sources()) {
+        if (!graph_[source].custom) touch(source, stage_[id]);
+      }
     }
     for (const ValueId id : setup_ ? std::vector<ValueId>{} : graph_.outputs)
       touch(id, last_stage_);
 
-    const int shared = count(plan_.regions);
     const auto packed = pack_lifetimes(lifetimes, alignment_of(settings_.caps),
                                        region_limit(settings_.caps), plan_.regions);
-    status_ = packed[0];
+    if (!status_) status_ = packed[0];
     for (const auto& [id, lifetime] : lifetime_of) places_[id] = packed[lifetime];
     for (const ValueId id : work_) places_[id] = places_[memory_owner(graph_, id)];
-    for (const Region& region : std::span(plan_.regions).subspan(shared))
+    for (const Region& region : std::span(plan_.regions).subspan(plan_.shared_regions))
       plan_.arena_bytes += region.bytes;
     plan_.peak_live_bytes = peak_bytes(lifetimes);
   }
@@ -176,6 +170,8 @@ class Planner {
         return kernels::scan(std::move(shader));
       case Primitive::Sort:
         return kernels::sort(std::move(shader));
+      case Primitive::Custom:
+        return kernels::custom(std::move(shader));
       case Primitive::Scatter:
         return kernels::scatter(std::move(shader));
       default:
@@ -186,6 +182,7 @@ class Planner {
 
   void add_step(const codegen::Target& target, ValueId id) {
     const Value& value = graph_[id];
+    if (value.primitive == Primitive::Memory) return;
     // A scatter into nothing still has indices to check.
     const bool scatters = value.primitive == Primitive::Scatter;
     if (target.bound(scatters ? value.inner[0] + 1 : value.numel()) <= 0) return;
@@ -208,12 +205,12 @@ class Planner {
   std::span<const ir::Range> symbols_;
   bool setup_;
   std::vector<Place> places_;
+  std::optional<Place> status_;
   std::vector<ValueId> work_;
   std::map<ValueId, kernels::Tiling> tilings_;
   std::map<ValueId, kernels::Problem> problems_;
   std::vector<int> stage_;  ///< inputs arrive at stage 0
   int last_stage_ = 1;      ///< when outputs leave
-  Place status_;
   Plan plan_;
 };
 
@@ -224,6 +221,7 @@ Weights place_weights(const Graph& graph, const Capabilities& caps) {
   const int64_t limit = std::min<int64_t>(region_limit(caps), 1 << 28);
   const int64_t alignment = alignment_of(caps);
   Weights weights{.places = std::vector<Place>(graph.size())};
+  std::map<ValueId, Region> images;
   for (const Value& reader : graph.values) {
     if (made_at_load(reader)) continue;
     // The weights of one kernel go into one buffer, so that they can share a binding.
@@ -231,7 +229,12 @@ Weights place_weights(const Graph& graph, const Capabilities& caps) {
     int64_t together = 0;
     for (const ValueId id : reader.sources()) {
       if (!made_at_load(graph[id]) || weights.places[id].region >= 0) continue;
-      wanted.emplace_back(id, need_of(graph[id], {}, caps).bytes);
+      const Region need = need_of(graph[id], {}, caps);
+      if (need.is_image()) {
+        images.emplace(id, need);
+        continue;
+      }
+      wanted.emplace_back(id, need.bytes);
       together += round_up(wanted.back().second, alignment);
     }
     for (const auto& [id, bytes] : wanted) {
@@ -246,7 +249,13 @@ Weights place_weights(const Graph& graph, const Capabilities& caps) {
       region.bytes = place.end();
     }
   }
+  for (const auto& [id, region] : images) weights.add(id, region);
   return weights;
+}
+
+void Weights::add(ValueId id, const Region& region) {
+  (id < 0 ? status.emplace() : places[id]) = {count(regions), 0, region.bytes};
+  regions.push_back(region);
 }
 
 Plan plan_setup(const Graph& graph, const Weights& weights, const Settings& settings) {

@@ -11,13 +11,11 @@ namespace {
 using Between = gpu::Commands::Between;
 
 constexpr std::size_t kMostRecordings = 32;
-constexpr int64_t kStatusBytes = 4;
 
 }  // namespace
 
-Engine::Engine(Device device, ops::Lowered model, const Options& options)
-    : device_(std::move(device)),
-      gpu_(gpu_of(device_)),
+Engine::Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
+    : gpu_(gpu),
       model_(std::move(model)),
       errors_(std::make_shared<const std::vector<std::string>>(model_.graph.errors)) {
   settings_.caps = gpu_.caps();
@@ -29,36 +27,16 @@ Engine::Engine(Device device, ops::Lowered model, const Options& options)
     passes::optimize(model_.graph, {gpu_.caps(), settings_.half_products, textures,
                                     environment("PUMICE_NO_FUSION").empty()});
   }
-  load_weights();
+  weights_ = load_weights(gpu_, model_.graph, settings_);
+  shaders_compiled_ = weights_.shaders_compiled;
   // What the device cannot do should show now. With sizes that vary, it is not known yet which
   // are worth compiling for.
   if (model_.graph.symbols.empty()) {
     recording_for({});
   } else {
-    plan::plan_calls(model_.graph, weights_, size_class(model_, example_symbols(model_)),
+    plan::plan_calls(model_.graph, weights_.places, size_class(model_, example_symbols(model_)),
                      settings_);
   }
-}
-
-void Engine::load_weights() {
-  const Timed timed("loading the weights");
-  weights_ = plan::place_weights(model_.graph, gpu_.caps());
-  Executable setup(gpu_, plan::plan_setup(model_.graph, weights_, settings_));
-  shaders_compiled_ += setup.shaders_compiled();
-  setup.bind(buffers_);
-  buffers_.resize(weights_.regions.size());
-  if (setup.plan().status) gpu_.stream().submit({bring_in(setup, {})});
-  setup.run_once();
-  if (setup.plan().status) {
-    const gpu::CommandsPtr commands = gpu_.stream().record();
-    commands->barrier(Between::Work);
-    const auto status = take_status(*commands, setup);
-    commands->barrier(Between::Host);
-    commands->end();
-    gpu_.stream().wait(gpu_.stream().submit({commands}));
-    status->throw_if_failed();
-  }
-  for (ir::Value& value : model_.graph.values) value.bytes = {};  // The file can go.
 }
 
 Executable& Engine::executable_for(const Symbols& symbols) {
@@ -69,7 +47,7 @@ Executable& Engine::executable_for(const Symbols& symbols) {
   if (!executable) {
     const Timed timed("planning");
     executable = std::make_unique<Executable>(
-        gpu_, plan::plan_calls(model_.graph, weights_, ranges, settings_));
+        gpu_, plan::plan_calls(model_.graph, weights_.places, ranges, settings_));
     shaders_compiled_ += executable->shaders_compiled();
   }
   return *executable;
@@ -82,7 +60,7 @@ const Engine::Recording& Engine::recording_for(const Symbols& symbols) {
     return recordings_.front();
   }
   Executable& executable = executable_for(symbols);
-  if (executable.bind(buffers_)) {
+  if (executable.bind(weights_.memory, arena_)) {
     // The arena has grown, and all that refers to the old one must go.
     recordings_.clear();
     for (const auto& [key, other] : executables_) {
@@ -121,9 +99,7 @@ gpu::CommandsPtr Engine::bring_in(const Executable& executable,
 std::shared_ptr<CallStatus> Engine::take_status(gpu::Commands& commands,
                                                 const Executable& executable) {
   if (!executable.plan().status) return nullptr;
-  auto status = std::make_shared<CallStatus>();
-  status->word = gpu_.memory().pooled(kStatusBytes, gpu::Heap::Download);
-  status->messages = errors_;
+  auto status = std::make_shared<CallStatus>(gpu_, errors_);
   commands.copy(executable.slice(*executable.plan().status, kStatusBytes), status->word, 0);
   return status;
 }
@@ -204,7 +180,7 @@ Stats Engine::stats() {
               .arena_bytes = plan.arena_bytes,
               .peak_live_bytes = plan.peak_live_bytes,
               .shaders_compiled = shaders_compiled_};
-  for (const plan::Region& region : weights_.regions) stats.weight_bytes += region.bytes;
+  for (const Region& region : weights_.places.regions) stats.weight_bytes += region.bytes;
   return stats;
 }
 

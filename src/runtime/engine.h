@@ -6,7 +6,8 @@
 #include <mutex>
 
 #include "runtime/executable.h"
-#include "runtime/impl.h"
+#include "runtime/status.h"
+#include "runtime/weights.h"
 
 namespace pumice::runtime {
 
@@ -30,9 +31,8 @@ struct Call {
 class Engine {
  public:
   /// Optimizes the graph and loads its weights.
-  Engine(Device device, ops::Lowered model, const Options& options);
+  Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options);
 
-  const Device& device() const { return device_; }
   const ops::Lowered& model() const { return model_; }
 
   /// Outputs arrive in `heap`. If that is the device's, inputs that the model changes are written
@@ -57,7 +57,6 @@ class Engine {
     std::vector<int64_t> bytes;
   };
 
-  void load_weights();
   Executable& executable_for(const Symbols& symbols);
   const Recording& recording_for(const Symbols& symbols);
   Executable& latest();
@@ -65,15 +64,14 @@ class Engine {
   gpu::CommandsPtr bring_in(const Executable& executable, std::span<const Argument> arguments);
   std::shared_ptr<CallStatus> take_status(gpu::Commands& commands, const Executable& executable);
 
-  Device device_;
   gpu::Gpu& gpu_;
   ops::Lowered model_;
   plan::Settings settings_;
-  plan::Weights weights_;
-  std::shared_ptr<const std::vector<std::string>> errors_;
+  LoadedWeights weights_;
+  Messages errors_;
 
   std::mutex mutex_;
-  std::vector<gpu::ResourcePtr> buffers_;  ///< the weights, then the arena that all plans share
+  std::vector<gpu::ResourcePtr> arena_;  ///< the buffers that all plans share
   std::map<Symbols, std::unique_ptr<Executable>> executables_;  ///< by the tops of the ranges
   std::list<Recording> recordings_;                             ///< the latest first
   int64_t shaders_compiled_ = 0;

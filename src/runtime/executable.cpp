@@ -1,13 +1,11 @@
 #include "runtime/executable.h"
 
 #include "base/log.h"
-#include "runtime/impl.h"
 
 namespace pumice::runtime {
 namespace {
 
 using Between = gpu::Commands::Between;
-using Kind = ir::Layout::Kind;
 
 /// A step's time in the unit of Capabilities::flops_per_submission.
 double work_of(const plan::Step& step) {
@@ -16,6 +14,12 @@ double work_of(const plan::Step& step) {
 }
 
 }  // namespace
+
+gpu::ResourcePtr allocate(gpu::Gpu& gpu, const Region& region) {
+  gpu::ResourcePtr resource = gpu.memory().allocate(region);
+  if (region.is_image()) gpu.stream().prepare(resource);
+  return resource;
+}
 
 double traffic(const plan::Step& step) {
   double bytes = 0;
@@ -40,65 +44,84 @@ Executable::Executable(gpu::Gpu& gpu, plan::Plan plan)
   }
 }
 
-bool Executable::bind(std::vector<gpu::ResourcePtr>& buffers) {
+bool Executable::bind(std::span<const gpu::ResourcePtr> shared,
+                      std::vector<gpu::ResourcePtr>& arena) {
   bool replaced = false;
-  std::vector<gpu::ResourcePtr> memory = memory_;
-  std::vector<gpu::ResourcePtr> grown = buffers;
-  gpu::CommandsPtr preparation;
+  std::vector<gpu::Slice> memory = memory_;
+  std::vector<gpu::ResourcePtr> grown = arena;
   std::size_t next = 0;
   for (int i = 0; i < count(memory); ++i) {
-    const plan::Region& region = plan_.regions[i];
-    if (region.kind == Kind::Buffer) {
+    const Region& region = plan_.regions[i];
+    if (i < plan_.shared_regions) {
+      memory[i] = {shared[i]};
+    } else if (!region.is_image()) {
       gpu::ResourcePtr& buffer = next < grown.size() ? grown[next] : grown.emplace_back();
       ++next;
       if (!buffer || gpu::size_of(*buffer) < region.bytes) {
         replaced |= buffer != nullptr;
-        buffer = gpu_.memory().buffer(region.bytes);
+        buffer = allocate(gpu_, region);
       }
-      memory[i] = buffer;
-    } else if (!memory[i]) {
-      memory[i] = gpu_.memory().image(region.extents, region.kind == Kind::Texture3D,
-                                      region.texel_type == DType::Float16);
-      if (!preparation) preparation = gpu_.stream().record();
-      preparation->prepare(memory[i]);
+      memory[i] = {buffer};
+    } else if (!memory[i].resource) {
+      memory[i] = {allocate(gpu_, region)};
     }
-  }
-  if (preparation) {
-    preparation->end();
-    gpu_.stream().submit({preparation});
   }
   // Nothing changes unless all went well.
   memory_ = std::move(memory);
-  buffers = std::move(grown);
+  arena = std::move(grown);
   return replaced;
 }
 
 void Executable::unbind() {
   for (int i = 0; i < count(memory_); ++i) {
-    if (plan_.regions[i].kind == Kind::Buffer) memory_[i].reset();
+    if (!plan_.regions[i].is_image()) memory_[i] = {};
   }
 }
 
-void Executable::add_step(gpu::Commands& commands, int index, const Symbols& symbols) const {
+std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu::Slice> regions,
+                                                 const Symbols& symbols) const {
   const codegen::Dispatch& dispatch = plan_.steps[index].dispatch;
-  const int64_t groups = ir::evaluate(dispatch.groups, symbols);
-  if (groups <= 0) return;
-  std::vector<std::uint32_t> words;
-  for (const ir::Index& word : dispatch.words)
-    words.push_back(static_cast<std::uint32_t>(ir::evaluate(word, symbols)));
-  std::vector<gpu::Slice> slices;
-  for (const plan::Binding& binding : dispatch.bindings) {
-    gpu::Slice whole = slice(binding.place, binding.place.bytes);
-    if (binding.address_word < 0) {
-      slices.push_back(std::move(whole));
-      continue;
-    }
-    const std::uint64_t address = gpu::address_of(*whole.resource) + whole.offset;
-    words[binding.address_word] = static_cast<std::uint32_t>(address);
-    words[binding.address_word + 1] = static_cast<std::uint32_t>(address >> 32U);
-    commands.keep(whole.resource);
+  std::array<int64_t, 3> grid{ir::evaluate(dispatch.groups, symbols), 1, 1};
+  if (dispatch.grid) {
+    for (int axis = 0; axis < 3; ++axis)
+      grid.at(axis) = ir::evaluate(dispatch.grid->at(axis), symbols);
+  } else if (grid[0] > gpu_.caps().workgroups_per_axis) {
+    grid[1] = ceil_div(grid[0], gpu_.caps().workgroups_per_axis);
+    grid[0] = ceil_div(grid[0], grid[1]);
   }
-  commands.dispatch(pipelines_[index], slices, words, groups);
+  if (std::ranges::min(grid) <= 0) return {};
+  gpu::Launch launch{.pipeline = pipelines_[index], .work = work_of(plan_.steps[index])};
+  std::ranges::copy(grid, launch.groups.begin());
+  launch.push.reserve(dispatch.words.size());
+  for (const ir::Index& word : dispatch.words)
+    launch.push.push_back(static_cast<std::uint32_t>(ir::evaluate(word, symbols)));
+  launch.uses.reserve(dispatch.bindings.size());
+  for (const plan::Binding& binding : dispatch.bindings) {
+    const gpu::Slice& region = regions[binding.place.region];
+    const int64_t offset = region.offset + binding.place.offset;
+    launch.uses.push_back({{region.resource, offset, binding.place.bytes},
+                           binding.writes,
+                           binding.address_word >= 0});
+    if (binding.address_word < 0) continue;
+    const std::uint64_t address = gpu::address_of(*region.resource) + offset;
+    launch.push[binding.address_word] = static_cast<std::uint32_t>(address);
+    launch.push[binding.address_word + 1] = static_cast<std::uint32_t>(address >> 32U);
+  }
+  return launch;
+}
+
+void Executable::add_step(gpu::Commands& commands, int index, const Symbols& symbols) const {
+  if (const auto launch = launch_of(index, memory_, symbols)) commands.dispatch(*launch);
+}
+
+gpu::Ticket Executable::enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const {
+  for (const Region& region : std::span(plan_.regions).subspan(plan_.shared_regions))
+    regions.push_back({gpu_.memory().pooled(region)});
+  gpu::Ticket ticket = 0;
+  for (int i = 0; i < count(plan_.steps); ++i) {
+    if (const auto launch = launch_of(i, regions, symbols)) ticket = gpu_.stream().launch(*launch);
+  }
+  return ticket;
 }
 
 std::vector<gpu::CommandsPtr> Executable::record(const Symbols& symbols) const {
@@ -146,6 +169,7 @@ void Executable::run_once() const {
   // One batch runs while the host fills the next.
   const auto flush = [&] {
     if (commands) {
+      commands->barrier(Between::Host);
       commands->end();
       stream.wait(std::exchange(previous, stream.submit({commands})));
     }
@@ -171,7 +195,7 @@ void Executable::run_once() const {
       if (!staging) staging = gpu_.memory().pooled(kStagingBytes, gpu::Heap::Upload);
       const int64_t bytes = std::min(std::ssize(step.upload->data) - done, kStagingBytes - staged);
       gpu::write(*staging, staged, step.upload->data.data() + done, bytes);
-      commands->copy({staging, staged, bytes}, memory_[place.region], place.offset + done);
+      commands->copy({staging, staged, bytes}, memory_[place.region].resource, place.offset + done);
       done += bytes;
       staged = round_up(staged + bytes, 16);
     }

@@ -18,14 +18,14 @@ class Executable {
   const plan::Plan& plan() const { return plan_; }
   int shaders_compiled() const { return compiled_; }
 
-  /// Gives the plan's regions memory. Buffers are taken from `buffers`, in order, and are replaced
-  /// there if they are too small; returns whether any was.
-  bool bind(std::vector<gpu::ResourcePtr>& buffers);
+  /// Gives the plan's regions memory. Its own buffers are taken from `arena`, in order, and are
+  /// replaced there if they are too small; returns whether any was.
+  bool bind(std::span<const gpu::ResourcePtr> shared, std::vector<gpu::ResourcePtr>& arena);
   /// Lets go of the buffers, but not of the images.
   void unbind();
 
   gpu::Slice slice(const plan::Place& place, int64_t bytes) const {
-    return {memory_[place.region], place.offset, bytes};
+    return {memory_[place.region].resource, place.offset, bytes};
   }
 
   /// The steps for one set of sizes, in parts that are to be submitted one by one so that no
@@ -38,15 +38,25 @@ class Executable {
   /// Runs a plan that has uploads, and waits for it. Staging memory stays small.
   void run_once() const;
 
+  /// Adds the steps to the stream's batch. This needs no bind(): `regions` has the memory of those
+  /// that are shared, and the others come from the pool.
+  gpu::Ticket enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const;
+
  private:
+  /// Nothing if the step has no workgroups.
+  std::optional<gpu::Launch> launch_of(int index, std::span<const gpu::Slice> regions,
+                                       const Symbols& symbols) const;
   void add_step(gpu::Commands& commands, int index, const Symbols& symbols) const;
 
   gpu::Gpu& gpu_;
   plan::Plan plan_;
   std::vector<gpu::PipelinePtr> pipelines_;  ///< by step
-  std::vector<gpu::ResourcePtr> memory_;     ///< by region
+  std::vector<gpu::Slice> memory_;           ///< by region
   int compiled_ = 0;
 };
+
+/// Memory for long use, which is ready for any commands that are submitted later.
+gpu::ResourcePtr allocate(gpu::Gpu& gpu, const Region& region);
 
 /// The bytes of all that a step reads and writes.
 double traffic(const plan::Step& step);

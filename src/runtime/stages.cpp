@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "runtime/transfer.h"
+
 namespace pumice::runtime {
 
 using Between = gpu::Commands::Between;
 using ir::ValueId;
 
-Stages::Stages(Device device, ops::Lowered model, const Options& options)
-    : device_(std::move(device)), model_(std::move(model)) {
+Stages::Stages(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
+    : gpu_(gpu), model_(std::move(model)) {
   Partition whole = partition(model_.graph, model_.host_steps);
   for (auto& part : whole.parts) stages_.push_back(load(std::move(part), options));
   updates_ = std::move(whole.updates);
@@ -22,7 +24,7 @@ Stages::Stages(Device device, ops::Lowered model, const Options& options)
 
 Stages::Stage Stages::load(std::optional<Part> part, const Options& options) const {
   if (!part) return {};
-  auto engine = std::make_unique<Engine>(device_, std::exchange(part->model, {}), options);
+  auto engine = std::make_unique<Engine>(gpu_, std::exchange(part->model, {}), options);
   return {*std::move(part), std::move(engine)};
 }
 
@@ -42,7 +44,7 @@ void Stages::run_stage(const Stage& stage, Frame& frame, const Observer& observe
   Call call = stage.engine->call(arguments, gpu::Heap::Device);
   if (call.status) {
     // Sizes and branches must not follow from the results of a failed stage.
-    gpu_of(device_).stream().wait(call.ticket);
+    gpu_.stream().wait(call.ticket);
     call.status->throw_if_failed();
   }
   for (int i = 0; i < count(call.outputs); ++i)
@@ -51,9 +53,8 @@ void Stages::run_stage(const Stage& stage, Frame& frame, const Observer& observe
 
 double Stages::read_number(ValueId id, const Frame& frame) const {
   const DType dtype = model_.graph[id].dtype;
-  const Array number = Access::wrap<Tensor>(std::make_shared<Tensor::Impl>(Tensor::Impl{
-                                                device_, dtype, {}, frame.values.at(id)}))
-                           .read();
+  const Array number(dtype, {});
+  download(gpu_, frame.values.at(id), number.bytes());
   switch (dtype) {
     case DType::Bool:
       return number.as<std::uint8_t>()[0];
@@ -110,8 +111,7 @@ Call Stages::call(std::span<const Argument> arguments, gpu::Heap heap) {
   for (const ops::Port& port : model_.outputs)
     call.sizes.push_back(evaluate(port.sizes, frame.symbols));
 
-  gpu::Gpu& gpu = gpu_of(device_);
-  const gpu::CommandsPtr take_out = gpu.stream().record();
+  const gpu::CommandsPtr take_out = gpu_.stream().record();
   take_out->barrier(Between::Work);
   for (int i = 0; i < count(model_.graph.outputs); ++i) {
     const gpu::Slice& result = frame.values.at(model_.graph.outputs[i]);
@@ -123,13 +123,13 @@ Call Stages::call(std::span<const Argument> arguments, gpu::Heap heap) {
     const gpu::Slice target =
         heap == gpu::Heap::Device
             ? arguments[model_.mutated_inputs[extra]].data
-            : gpu::Slice{gpu.memory().pooled(result.bytes, heap), 0, result.bytes};
+            : gpu::Slice{gpu_.memory().pooled(result.bytes, heap), 0, result.bytes};
     take_out->copy(result, target.resource, target.offset);
     call.outputs.push_back(target);
   }
   if (heap == gpu::Heap::Download) take_out->barrier(Between::Host);
   take_out->end();
-  call.ticket = gpu.stream().submit({take_out});
+  call.ticket = gpu_.stream().submit({take_out});
   return call;
 }
 

@@ -14,7 +14,7 @@ namespace pumice::runtime {
 /// of the host. It is called as an Engine is, but a call may wait, and throws at once if it fails.
 class Stages {
  public:
-  Stages(Device device, ops::Lowered model, const Options& options);
+  Stages(gpu::Gpu& gpu, ops::Lowered model, const Options& options);
 
   const ops::Lowered& model() const { return model_; }
 
@@ -44,7 +44,7 @@ class Stages {
   void run_host_step(const ir::HostStep& step, Frame& frame) const;
   double read_number(ir::ValueId id, const Frame& frame) const;
 
-  Device device_;
+  gpu::Gpu& gpu_;
   ops::Lowered model_;
   std::vector<Stage> stages_;  ///< one before each step of the host; it may have no engine
   std::vector<ir::HostStep::Move> updates_;

@@ -22,42 +22,67 @@ struct Commands::State {
   vk::raii::CommandPool pool{nullptr};
   vk::raii::CommandBuffer buffer{nullptr};
   std::vector<vk::raii::DescriptorPool> descriptor_pools = {};
+  std::size_t pools_used = 0;
   std::uint32_t sets_left = 0;
   std::size_t descriptors_left = 0;
   vk::raii::QueryPool queries{nullptr};
   std::uint32_t timestamps = 0;
+  const Pipeline* bound = nullptr;
   std::vector<std::shared_ptr<const void>> kept = {};
+  // These are members so that a dispatch allocates nothing.
+  std::vector<vk::DescriptorBufferInfo> buffers = {};
+  std::vector<vk::DescriptorImageInfo> images = {};
+  std::vector<vk::WriteDescriptorSet> writes = {};
 
-  vk::DescriptorSet allocate_set(const Pipeline& pipeline) {
-    if (sets_left == 0 || descriptors_left < pipeline.descriptors.size()) {
+  /// Device memory may go back to its pool meanwhile, since its next use comes later on the queue.
+  void keep(const ResourcePtr& resource) {
+    kept.push_back(resource->heap == Heap::Device ? resource->shared_from_this() : resource);
+  }
+
+  void next_descriptor_pool() {
+    if (pools_used == descriptor_pools.size()) {
       const auto size = [](Descriptor kind) {
         return vk::DescriptorPoolSize{descriptor_type(kind), kDescriptorsInPool};
       };
       const std::array sizes{size(Descriptor::Buffer), size(Descriptor::SampledImage),
-                             size(Descriptor::StorageImage)};
+                             size(Descriptor::StorageImage), size(Descriptor::Uniform)};
       descriptor_pools.push_back(core.device.createDescriptorPool(
           {.maxSets = kSetsInPool, .poolSizeCount = sizes.size(), .pPoolSizes = sizes.data()}));
-      sets_left = kSetsInPool;
-      descriptors_left = kDescriptorsInPool;
     }
-    --sets_left;
-    descriptors_left -= pipeline.descriptors.size();
-    auto sets = core.device.allocateDescriptorSets({.descriptorPool = descriptor_pools.back(),
-                                                    .descriptorSetCount = 1,
-                                                    .pSetLayouts = &*pipeline.set_layout});
-    return sets[0].release();  // It goes with its pool.
+    descriptor_pools[pools_used++].reset();
+    sets_left = kSetsInPool;
+    descriptors_left = kDescriptorsInPool;
   }
 
-  vk::DescriptorSet write_set(const Pipeline& pipeline, std::span<const Slice> slices) {
-    const vk::DescriptorSet set =
-        vulkan_call("allocate descriptors", [&] { return allocate_set(pipeline); });
-    std::vector<vk::DescriptorBufferInfo> buffers(slices.size());
-    std::vector<vk::DescriptorImageInfo> images(slices.size());
-    std::vector<vk::WriteDescriptorSet> writes;
-    for (std::uint32_t i = 0; i < slices.size(); ++i) {
-      const auto& [resource, offset, bytes] = slices[i];
-      buffers[i] =
-          vk::DescriptorBufferInfo{resource->buffer, device_size(offset), device_size(bytes)};
+  /// The set goes with its pool.
+  vk::DescriptorSet allocate_set(const Pipeline& pipeline) {
+    if (sets_left == 0 || descriptors_left < pipeline.descriptors.size())
+      vulkan_call("create a descriptor pool", [&] { next_descriptor_pool(); });
+    --sets_left;
+    descriptors_left -= pipeline.descriptors.size();
+    const vk::DescriptorSetAllocateInfo info{.descriptorPool = descriptor_pools[pools_used - 1],
+                                             .descriptorSetCount = 1,
+                                             .pSetLayouts = &*pipeline.set_layout};
+    vk::DescriptorSet set;
+    const vk::Result result =
+        (*core.device).allocateDescriptorSets(&info, &set, *core.device.getDispatcher());
+    if (result != vk::Result::eSuccess)
+      fail("cannot allocate descriptors: {}", vk::to_string(result));
+    return set;
+  }
+
+  vk::DescriptorSet write_set(const Pipeline& pipeline, std::span<const Use> uses) {
+    const vk::DescriptorSet set = allocate_set(pipeline);
+    buffers.resize(uses.size());
+    images.resize(uses.size());
+    writes.clear();
+    for (const Use& use : uses) {
+      const auto& [resource, offset, bytes] = use.slice;
+      keep(resource);
+      if (use.by_address) continue;
+      const auto i = static_cast<std::uint32_t>(writes.size());
+      buffers[i] = vk::DescriptorBufferInfo{vk::Buffer(resource->buffer), device_size(offset),
+                                            device_size(bytes)};
       images[i] = vk::DescriptorImageInfo{nullptr, resource->view, vk::ImageLayout::eGeneral};
       writes.push_back({.dstSet = set,
                         .dstBinding = i,
@@ -65,10 +90,25 @@ struct Commands::State {
                         .descriptorType = descriptor_type(pipeline.descriptors.at(i)),
                         .pImageInfo = &images[i],
                         .pBufferInfo = &buffers[i]});
-      kept.push_back(resource);
     }
     core.device.updateDescriptorSets(writes, {});
     return set;
+  }
+
+  void change_hands(const ResourcePtr& resource, vk::ImageLayout from, vk::ImageLayout to) {
+    keep(resource);
+    const vk::MemoryBarrier memory{.srcAccessMask = Access::eMemoryWrite,
+                                   .dstAccessMask = Access::eMemoryRead | Access::eMemoryWrite};
+    const vk::ImageMemoryBarrier change{.srcAccessMask = memory.srcAccessMask,
+                                        .dstAccessMask = memory.dstAccessMask,
+                                        .oldLayout = from,
+                                        .newLayout = to,
+                                        .srcQueueFamilyIndex = vk::QueueFamilyIgnored,
+                                        .dstQueueFamilyIndex = vk::QueueFamilyIgnored,
+                                        .image = vk::Image(resource->image),
+                                        .subresourceRange = kWholeImage};
+    buffer.pipelineBarrier(Stage::eAllCommands, Stage::eAllCommands, {}, memory, {},
+                           {resource->region.is_image() ? 1U : 0U, &change});
   }
 };
 
@@ -96,51 +136,48 @@ void Commands::end() {
 }
 
 void Commands::reset() {
-  state_->descriptor_pools.clear();
   state_->queries.clear();
   state_->kept.clear();
-  state_->sets_left = state_->timestamps = 0;
+  state_->bound = nullptr;
+  state_->pools_used = state_->sets_left = state_->timestamps = 0;
 }
 
-void Commands::keep(ResourcePtr resource) { state_->kept.push_back(std::move(resource)); }
-
-void Commands::dispatch(const PipelinePtr& pipeline, std::span<const Slice> bindings,
-                        std::span<const std::uint32_t> push, int64_t groups) {
+void Commands::dispatch(const Launch& launch) {
   const vk::raii::CommandBuffer& buffer = state_->buffer;
-  state_->kept.push_back(pipeline);
-  buffer.bindPipeline(kCompute, pipeline->handle);
-  buffer.bindDescriptorSets(kCompute, pipeline->layout, 0, state_->write_set(*pipeline, bindings),
+  const Pipeline& pipeline = *launch.pipeline;
+  if (std::exchange(state_->bound, &pipeline) != &pipeline) {
+    state_->kept.push_back(launch.pipeline);
+    buffer.bindPipeline(kCompute, pipeline.handle);
+  }
+  buffer.bindDescriptorSets(kCompute, pipeline.layout, 0, state_->write_set(pipeline, launch.uses),
                             {});
-  if (!push.empty())
-    buffer.pushConstants<std::uint32_t>(pipeline->layout, vk::ShaderStageFlagBits::eCompute, 0,
-                                        push);
-  const int64_t rows = ceil_div(groups, state_->core.survey.caps.workgroups_per_axis);
-  buffer.dispatch(ceil_div(groups, rows), rows, 1);
+  if (!launch.push.empty()) {
+    buffer.pushConstants<std::uint32_t>(pipeline.layout, vk::ShaderStageFlagBits::eCompute, 0,
+                                        launch.push);
+  }
+  buffer.dispatch(launch.groups[0], launch.groups[1], launch.groups[2]);
 }
 
 void Commands::copy(const Slice& from, const ResourcePtr& to, int64_t offset) {
   if (from.bytes == 0) return;
-  keep(from.resource);
-  keep(to);
+  state_->keep(from.resource);
+  state_->keep(to);
   state_->buffer.copyBuffer(
-      from.resource->buffer, to->buffer,
+      vk::Buffer(from.resource->buffer), vk::Buffer(to->buffer),
       vk::BufferCopy{device_size(from.offset), device_size(offset), device_size(from.bytes)});
 }
 
 void Commands::zero(const Slice& slice) {
-  keep(slice.resource);
-  state_->buffer.fillBuffer(slice.resource->buffer, slice.offset, slice.bytes, 0);
+  state_->keep(slice.resource);
+  state_->buffer.fillBuffer(vk::Buffer(slice.resource->buffer), slice.offset, slice.bytes, 0);
 }
 
-void Commands::prepare(const ResourcePtr& image) {
-  keep(image);
-  const vk::ImageMemoryBarrier change{.dstAccessMask = Access::eShaderRead | Access::eShaderWrite,
-                                      .newLayout = vk::ImageLayout::eGeneral,
-                                      .srcQueueFamilyIndex = vk::QueueFamilyIgnored,
-                                      .dstQueueFamilyIndex = vk::QueueFamilyIgnored,
-                                      .image = image->image,
-                                      .subresourceRange = kWholeImage};
-  state_->buffer.pipelineBarrier(Stage::eTopOfPipe, Stage::eComputeShader, {}, {}, {}, change);
+void Commands::take(const ResourcePtr& resource) {
+  state_->change_hands(resource, resource->loan.value_or(Loan{}).entry, vk::ImageLayout::eGeneral);
+}
+
+void Commands::hand_back(const ResourcePtr& resource) {
+  state_->change_hands(resource, vk::ImageLayout::eGeneral, resource->loan.value().exit);
 }
 
 void Commands::barrier(Between between) {
@@ -150,7 +187,7 @@ void Commands::barrier(Between between) {
   if (between != Between::Shaders) {
     stages |= Stage::eTransfer;
     memory.srcAccessMask |= Access::eTransferWrite;
-    memory.dstAccessMask |= Access::eTransferRead | Access::eTransferWrite;
+    memory.dstAccessMask |= Access::eTransferRead | Access::eTransferWrite | Access::eUniformRead;
   }
   if (between == Between::Host) memory.dstAccessMask = Access::eHostRead;
   state_->buffer.pipelineBarrier(stages, between == Between::Host ? Stage::eHost : stages, {},

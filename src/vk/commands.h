@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -17,6 +18,20 @@ struct Slice {
   std::int64_t bytes = 0;
 };
 
+struct Use {
+  Slice slice;
+  bool writes = false;
+  bool by_address = false;  ///< the shader reaches it by its address, and not by a descriptor
+};
+
+struct Launch {
+  PipelinePtr pipeline;
+  std::vector<Use> uses;  ///< those with descriptors come in the order of their numbers
+  std::vector<std::uint32_t> push;
+  std::array<std::uint32_t, 3> groups{};
+  double work = 0;  ///< in the unit of Capabilities::flops_per_submission
+};
+
 /// A command buffer, with all that it refers to. One thread records it; once it has ended it can
 /// be submitted any number of times.
 class Commands {
@@ -31,15 +46,14 @@ class Commands {
   /// Lets go of all resources, so that it can begin again.
   void reset();
 
-  /// `groups` workgroups are spread over two axes if one does not take them all.
-  void dispatch(const PipelinePtr& pipeline, std::span<const Slice> bindings,
-                std::span<const std::uint32_t> push, std::int64_t groups);
+  void dispatch(const Launch& launch);
   void copy(const Slice& from, const ResourcePtr& to, std::int64_t offset);
   void zero(const Slice& slice);
-  /// Gives a new image the layout that it keeps from then on.
-  void prepare(const ResourcePtr& image);
-  /// For a buffer that a shader reaches by its address.
-  void keep(ResourcePtr resource);
+  /// Waits for all earlier work on the queue, and gives an image the general layout. Only the
+  /// contents of an application's image survive that.
+  void take(const ResourcePtr& resource);
+  /// The reverse, for what an application has lent.
+  void hand_back(const ResourcePtr& resource);
 
   enum class Between : std::uint8_t {
     Shaders,  ///< dispatches before and after

@@ -4,12 +4,18 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/capabilities.h"
 #include "base/error.h"
+#include "vk/features.h"
 #include "vk/vulkan.h"
+
+namespace pumice::vulkan {
+struct DeviceHandles;
+}
 
 namespace pumice::gpu {
 
@@ -29,6 +35,14 @@ struct Instance {
   vk::raii::DebugUtilsMessengerEXT messenger{nullptr};
   bool labels = false;
 
+  Instance() = default;
+  Instance(const Instance&) = delete;
+  Instance& operator=(const Instance&) = delete;
+  /// Only an application's instance is ever let go of.
+  ~Instance() { handle.release(); }
+
+  /// Loads Vulkan's library, but has no handle yet.
+  static std::unique_ptr<Instance> load();
   /// The one instance of the process, which is created on first use and never destroyed.
   static const Instance& get();
 };
@@ -60,6 +74,9 @@ struct Survey {
 
 /// The devices with Vulkan 1.1 and a compute queue.
 std::vector<Survey> survey_devices();
+/// What a device offers within `features`; nothing if that is not enough.
+std::optional<Survey> survey_device(const vk::raii::PhysicalDevice& physical,
+                                    const Features& features);
 
 /// What is known about the device from elsewhere. This is the only place that names vendors.
 void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId driver,
@@ -67,20 +84,28 @@ void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId d
 
 struct Core {
   explicit Core(Survey chosen);
+  explicit Core(const vulkan::DeviceHandles& handles);
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
   ~Core();
 
+  std::unique_ptr<Instance> adopted;  ///< null unless the application owns the device
+  const Instance& instance;
   Survey survey;
   vk::raii::Device device{nullptr};
   vk::raii::Queue queue{nullptr};
+  std::mutex* queue_mutex = nullptr;
+  bool has_timelines = false;
   VmaAllocator allocator = nullptr;
 
   /// Names an object for debuggers and validation messages.
   template <typename Handle>
   void label(const Handle& handle, const std::string& name) const {
-    if (Instance::get().labels) device.setDebugUtilsObjectNameEXT(handle, name);
+    if (instance.labels) device.setDebugUtilsObjectNameEXT(handle, name);
   }
+
+ private:
+  void create_allocator();
 };
 
 }  // namespace pumice::gpu

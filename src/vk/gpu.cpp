@@ -1,5 +1,6 @@
 #include "vk/gpu.h"
 
+#include "base/log.h"
 #include "base/math.h"
 #include "vk/core.h"
 
@@ -56,14 +57,25 @@ std::vector<DeviceInfo> list_devices() {
   return infos;
 }
 
-Gpu::Gpu(int index)
-    : core_(open(index)),
+Gpu::Gpu(int index) : Gpu(open(index), index) {}
+
+Gpu::Gpu(const vulkan::DeviceHandles& handles)
+    : Gpu(vulkan_call("adopt the device", [&] { return std::make_unique<Core>(handles); }), -1) {}
+
+Gpu::Gpu(std::unique_ptr<Core> core, int index)
+    : core_(std::move(core)),
       info_(describe(core_->survey, index)),
-      memory_(*core_),
+      memory_(*core_, [this] { stream_.wait_idle(); }),
       pipelines_(*core_),
       stream_(*core_) {}
 
-Gpu::~Gpu() = default;
+Gpu::~Gpu() {
+  try {
+    pipelines_.save();
+  } catch (const Error& error) {
+    log_line(error.what());
+  }
+}
 
 const Capabilities& Gpu::caps() const { return core_->survey.caps; }
 

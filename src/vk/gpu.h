@@ -11,6 +11,10 @@
 #include "vk/pipelines.h"
 #include "vk/stream.h"
 
+namespace pumice::vulkan {
+struct DeviceHandles;
+}
+
 namespace pumice::gpu {
 
 std::vector<DeviceInfo> list_devices();
@@ -19,17 +23,21 @@ std::vector<DeviceInfo> list_devices();
 class Gpu {
  public:
   explicit Gpu(int index);
+  explicit Gpu(const vulkan::DeviceHandles& handles);
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
   const DeviceInfo& info() const { return info_; }
   const Capabilities& caps() const;
+  Core& core() { return *core_; }
   Memory& memory() { return memory_; }
   Pipelines& pipelines() { return pipelines_; }
   Stream& stream() { return stream_; }
 
  private:
+  Gpu(std::unique_ptr<Core> core, int index);
+
   std::unique_ptr<Core> core_;
   DeviceInfo info_;
   Memory memory_;

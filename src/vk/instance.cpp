@@ -31,17 +31,9 @@ vk::Bool32 VKAPI_PTR on_message(vk::DebugUtilsMessageSeverityFlagBitsEXT /*sever
   return vk::False;
 }
 
-std::unique_ptr<Instance> load() {
-  try {
-    return std::make_unique<Instance>();
-  } catch (const std::runtime_error&) {
-    fail("there is no Vulkan loader. {}", kWhatToInstall);
-  }
-}
-
 std::unique_ptr<Instance> create() {
   const Timed timed("creating the Vulkan instance");
-  auto instance = load();
+  auto instance = Instance::load();
   const auto offered = instance->loader.enumerateInstanceExtensionProperties();
   std::vector<const char*> extensions;
   const auto enable = [&](const char* name) {
@@ -91,6 +83,14 @@ std::unique_ptr<Instance> create() {
 
 }  // namespace
 
+std::unique_ptr<Instance> Instance::load() {
+  try {
+    return std::make_unique<Instance>();
+  } catch (const std::runtime_error&) {
+    fail("there is no Vulkan loader. {}", kWhatToInstall);
+  }
+}
+
 const Instance& Instance::get() {
   // Drivers and layers have destructors of their own at exit, in an order that nobody controls.
   static const Instance* const instance = vulkan_call("start Vulkan", create).release();
@@ -101,41 +101,5 @@ std::vector<std::string> take_messages() {
   const std::scoped_lock lock(messages().mutex);
   return std::exchange(messages().list, {});
 }
-
-Core::Core(Survey chosen) : survey(std::move(chosen)) {
-  const Timed timed("creating the device");
-  const float priority = 1;
-  const vk::DeviceQueueCreateInfo queues{
-      .queueFamilyIndex = survey.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
-  const FeatureChain features = survey.features();
-  const std::vector<const char*> extensions = survey.extensions();
-  device = survey.physical.createDevice(
-      {.pNext = &features.get<vk::PhysicalDeviceFeatures2>(),
-       .queueCreateInfoCount = 1,
-       .pQueueCreateInfos = &queues,
-       .enabledExtensionCount = static_cast<std::uint32_t>(extensions.size()),
-       .ppEnabledExtensionNames = extensions.data()});
-  queue = device.getQueue(survey.queue_family, 0);
-
-  const Instance& instance = Instance::get();
-  const VmaVulkanFunctions functions{
-      .vkGetInstanceProcAddr = instance.handle.getDispatcher()->vkGetInstanceProcAddr,
-      .vkGetDeviceProcAddr = device.getDispatcher()->vkGetDeviceProcAddr};
-  constexpr VkDeviceSize kBlockBytes = 64 << 20;
-  const VmaAllocatorCreateInfo info{
-      .flags = survey.caps.buffer_address
-                   ? VmaAllocatorCreateFlags{VMA_ALLOCATOR_CREATE_BUFFER_DEVICE_ADDRESS_BIT}
-                   : 0,
-      .physicalDevice = *survey.physical,
-      .device = *device,
-      .preferredLargeHeapBlockSize = kBlockBytes,
-      .pVulkanFunctions = &functions,
-      .instance = *instance.handle,
-      .vulkanApiVersion = survey.caps.spirv_1_6 ? vk::ApiVersion12 : vk::ApiVersion11};
-  if (vmaCreateAllocator(&info, &allocator) != VK_SUCCESS)
-    fail("cannot create the memory allocator");
-}
-
-Core::~Core() { vmaDestroyAllocator(allocator); }
 
 }  // namespace pumice::gpu

@@ -8,9 +8,6 @@
 namespace pumice::gpu {
 namespace {
 
-/// What the pool keeps for later, beyond which it frees.
-constexpr int64_t kMostIdleBytes = 256 << 20;
-
 /// Sizes are rounded up by at most an eighth, so that similar requests share buffers.
 int64_t size_class(int64_t bytes) {
   constexpr int64_t kSmallest = 256;
@@ -18,144 +15,116 @@ int64_t size_class(int64_t bytes) {
   return round_up(std::max<int64_t>(bytes, 1), std::max(step, kSmallest));
 }
 
-[[noreturn]] void out_of_memory(const Core& core, int64_t bytes, VkResult result) {
-  fail("cannot allocate {} bytes on {}, which has {} in all: {}", bytes,
-       core.survey.properties.deviceName.data(), core.survey.memory_bytes,
-       vk::to_string(static_cast<vk::Result>(result)));
-}
-
-std::unique_ptr<Resource> create_buffer(Core& core, int64_t bytes, Heap heap) {
-  if (bytes > core.survey.caps.allocation_bytes)
-    out_of_memory(core, bytes, VK_ERROR_OUT_OF_DEVICE_MEMORY);
-  using Usage = vk::BufferUsageFlagBits;
-  vk::BufferCreateInfo info{
-      .size = static_cast<vk::DeviceSize>(bytes),
-      .usage = Usage::eTransferSrc | Usage::eTransferDst | Usage::eStorageBuffer};
-  if (core.survey.caps.buffer_address) info.usage |= Usage::eShaderDeviceAddress;
-  VmaAllocationCreateInfo where{.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE};
-  if (heap != Heap::Device) {
-    // Host-visible video memory is slow without resizable BAR, so staging stays on the host.
-    where.usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST;
-    where.flags = VMA_ALLOCATION_CREATE_MAPPED_BIT |
-                  (heap == Heap::Upload ? VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT
-                                        : VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT);
-  }
-  auto resource = std::make_unique<Resource>(core);
-  resource->bytes = bytes;
-  const VkResult result = vmaCreateBuffer(core.allocator, info, &where, &resource->buffer,
-                                          &resource->allocation, nullptr);
-  if (result != VK_SUCCESS) out_of_memory(core, bytes, result);
-  return resource;
+/// What the pool keeps for later, beyond which it frees.
+int64_t idle_limit(const Core& core) {
+  return std::max<int64_t>(256 << 20, static_cast<int64_t>(core.survey.memory_bytes / 16));
 }
 
 }  // namespace
 
-Resource::~Resource() {
-  view.clear();
-  if (buffer != nullptr) vmaDestroyBuffer(core.allocator, buffer, allocation);
-  if (image != nullptr) vmaDestroyImage(core.allocator, image, allocation);
-}
-
-int64_t size_of(const Resource& resource) { return resource.bytes; }
-
-void write(Resource& buffer, int64_t offset, const std::byte* data, int64_t bytes) {
-  if (vmaCopyMemoryToAllocation(buffer.core.allocator, data, buffer.allocation, offset, bytes) !=
-      VK_SUCCESS) {
-    fail("cannot write to staging memory");
-  }
-}
-
-void read(const Resource& buffer, int64_t offset, std::byte* data, int64_t bytes) {
-  if (vmaCopyAllocationToMemory(buffer.core.allocator, buffer.allocation, offset, data, bytes) !=
-      VK_SUCCESS) {
-    fail("cannot read staging memory");
-  }
-}
-
-std::uint64_t address_of(const Resource& buffer) {
-  return buffer.core.device.getBufferAddress({.buffer = buffer.buffer});
-}
-
 struct Memory::Pool {
-  using Key = std::pair<Heap, int64_t>;
-  std::mutex mutex;
-  std::multimap<Key, std::unique_ptr<Resource>> idle;
+  int64_t most_idle_bytes;
+  std::mutex mutex = {};
+  std::map<std::pair<Heap, Region>, std::vector<ResourcePtr>> idle = {};
   int64_t idle_bytes = 0;
 
-  std::unique_ptr<Resource> take(const Key& key) {
+  ResourcePtr take(const Region& region, Heap heap) {
     const std::scoped_lock lock(mutex);
-    auto node = idle.extract(key);
-    if (node.empty()) return nullptr;
-    idle_bytes -= key.second;
-    return std::move(node.mapped());
+    const auto found = idle.find({heap, region});
+    if (found == idle.end() || found->second.empty()) return nullptr;
+    idle_bytes -= region.bytes;
+    ResourcePtr resource = std::move(found->second.back());
+    found->second.pop_back();
+    return resource;
   }
 
-  void give(const Key& key, std::unique_ptr<Resource> resource) {
-    if (idle_bytes_with(key.second) > kMostIdleBytes) clear();
+  void give(ResourcePtr resource) {
     const std::scoped_lock lock(mutex);
-    idle_bytes += key.second;
-    idle.emplace(key, std::move(resource));
-  }
-
-  int64_t idle_bytes_with(int64_t more) {
-    const std::scoped_lock lock(mutex);
-    return idle_bytes + more;
+    if (idle_bytes + resource->region.bytes > most_idle_bytes) clear();
+    idle_bytes += resource->region.bytes;
+    std::vector<ResourcePtr>& alike = idle[{resource->heap, resource->region}];
+    alike.push_back(std::move(resource));
   }
 
   void clear() {
-    const std::scoped_lock lock(mutex);
     idle.clear();
     idle_bytes = 0;
   }
-
-  /// If memory is short, tries once more without what is idle here.
-  std::unique_ptr<Resource> create(Core& core, int64_t bytes, Heap heap) {
-    try {
-      return create_buffer(core, bytes, heap);
-    } catch (const Error&) {
-      clear();
-      return create_buffer(core, bytes, heap);
-    }
-  }
 };
 
-Memory::Memory(Core& core) : core_(core), pool_(std::make_shared<Pool>()) {}
+Memory::Memory(Core& core, std::function<void()> finish_work)
+    : core_(core),
+      finish_work_(std::move(finish_work)),
+      pool_(std::make_shared<Pool>(idle_limit(core))) {}
 
-ResourcePtr Memory::buffer(int64_t bytes) { return pool_->create(core_, bytes, Heap::Device); }
+template <typename Make>
+auto Memory::with_relief(const Make& make) {
+  try {
+    return make();
+  } catch (const Error&) {
+    finish_work_();
+    trim();
+    return make();
+  }
+}
 
-ResourcePtr Memory::pooled(int64_t bytes, Heap heap) {
-  const Pool::Key key{
-      heap, std::max(bytes, std::min(size_class(bytes), core_.survey.caps.allocation_bytes))};
-  auto resource = pool_->take(key);
-  if (!resource) resource = pool_->create(core_, key.second, heap);
-  return {resource.release(), [pool = pool_, key](Resource* used) {
-            pool->give(key, std::unique_ptr<Resource>(used));
+ResourcePtr Memory::allocate(const Region& region) {
+  return with_relief([&] { return create_resource(core_, region, Heap::Device); });
+}
+
+ResourcePtr Memory::pooled(Region region, Heap heap) {
+  if (!region.is_image() && region.bytes < core_.survey.caps.allocation_bytes)
+    region.bytes = std::min(size_class(region.bytes), core_.survey.caps.allocation_bytes);
+  ResourcePtr owner = pool_->take(region, heap);
+  if (!owner) owner = with_relief([&] { return create_resource(core_, region, heap); });
+  Resource* const resource = owner.get();
+  return {resource, [pool = pool_, owner = std::move(owner)](Resource*) mutable {
+            pool->give(std::move(owner));
           }};
 }
 
-ResourcePtr Memory::image(std::array<int64_t, 3> extents, bool three_d, bool half) {
-  const auto side = [&](int i) { return static_cast<std::uint32_t>(extents.at(i)); };
-  const vk::ImageCreateInfo info{
-      .imageType = three_d ? vk::ImageType::e3D : vk::ImageType::e2D,
-      .format = half ? vk::Format::eR16G16B16A16Sfloat : vk::Format::eR32G32B32A32Sfloat,
-      .extent = {side(0), side(1), side(2)},
-      .mipLevels = 1,
-      .arrayLayers = 1,
-      .usage = vk::ImageUsageFlagBits::eStorage | vk::ImageUsageFlagBits::eSampled};
-  const VmaAllocationCreateInfo where{.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE};
-  auto resource = std::make_shared<Resource>(core_);
-  resource->bytes = extents[0] * extents[1] * extents[2] * (half ? 8 : 16);
-  const VkResult result = vmaCreateImage(core_.allocator, info, &where, &resource->image,
-                                         &resource->allocation, nullptr);
-  if (result != VK_SUCCESS) out_of_memory(core_, resource->bytes, result);
-  resource->view = vulkan_call("create an image view", [&] {
-    return core_.device.createImageView(
-        {.image = resource->image,
-         .viewType = three_d ? vk::ImageViewType::e3D : vk::ImageViewType::e2D,
-         .format = info.format,
-         .subresourceRange = kWholeImage});
-  });
+Requirements Memory::requirements(const Region& region) const {
+  return requirements_of(*create_unbound(core_, region));
+}
+
+BlockPtr Memory::block(const Requirements& requirements) {
+  return with_relief([&] { return create_block(core_, requirements); });
+}
+
+ResourcePtr Memory::bound(Region region, const BlockPtr& block) const {
+  const Requirements least = requirements(region);
+  if (!region.is_image() && least.bytes <= block->bytes) {
+    const Region whole{block->bytes / least.alignment * least.alignment};
+    if (whole.bytes > region.bytes && requirements(whole).bytes <= block->bytes) region = whole;
+  }
+  ResourcePtr resource = create_unbound(core_, region);
+  bind(*resource, block);
   return resource;
+}
+
+MemoryStats Memory::stats() const {
+  std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> heaps{};
+  const std::scoped_lock lock(pool_->mutex);
+  vmaGetHeapBudgets(core_.allocator, heaps.data());
+  MemoryStats stats;
+  for (const VmaBudget& heap : heaps) {
+    stats.used += static_cast<int64_t>(heap.statistics.allocationBytes);
+    stats.reserved += static_cast<int64_t>(heap.statistics.blockBytes);
+  }
+  for (const auto& [key, resources] : pool_->idle) {
+    for (const ResourcePtr& resource : resources) {
+      VmaAllocationInfo info;
+      vmaGetAllocationInfo(core_.allocator, resource->allocation, &info);
+      stats.cached += static_cast<int64_t>(info.size);
+    }
+  }
+  stats.used -= stats.cached;
+  return stats;
+}
+
+void Memory::trim() {
+  const std::scoped_lock lock(pool_->mutex);
+  pool_->clear();
 }
 
 }  // namespace pumice::gpu

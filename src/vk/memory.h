@@ -1,9 +1,13 @@
 #pragma once
 
-#include <array>
+#include <pumice/allocation.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+
+#include "base/region.h"
 
 namespace pumice::gpu {
 
@@ -11,34 +15,58 @@ struct Core;
 
 enum class Heap : std::uint8_t { Device, Upload, Download };
 
-/// A buffer or an image. Commands keep the ones they use alive, so memory is never freed or used
-/// again before the GPU is done with it.
+/// A buffer or an image. Commands keep the ones they use alive, so memory is never freed before the
+/// GPU is done with it.
 struct Resource;
 using ResourcePtr = std::shared_ptr<Resource>;
 
-std::int64_t size_of(const Resource& resource);
+/// Memory that several resources lie in, each at its start.
+struct Block;
+using BlockPtr = std::shared_ptr<Block>;
 
-/// Copies to an Upload buffer, or from a Download buffer. The memory need not be coherent.
+const Region& region_of(const Resource& resource);
+inline std::int64_t size_of(const Resource& resource) { return region_of(resource).bytes; }
+
+/// What resources that may share bytes have in common.
+std::uint64_t memory_key(const Resource& resource);
+/// Whether it is a buffer of Pumice's own that shares its bytes with no other.
+bool is_own_buffer(const Resource& resource);
+
+/// Copies to or from a buffer on the host. The memory need not be coherent.
 void write(Resource& buffer, std::int64_t offset, const std::byte* data, std::int64_t bytes);
 void read(const Resource& buffer, std::int64_t offset, std::byte* data, std::int64_t bytes);
 
 /// The address through which shaders reach a buffer, on devices that have such addresses.
 std::uint64_t address_of(const Resource& buffer);
 
+/// Threads may share it.
 class Memory {
  public:
-  explicit Memory(Core& core);
+  /// When memory is short, `finish_work` is called so that commands let go of what they hold.
+  Memory(Core& core, std::function<void()> finish_work);
 
-  /// A buffer for long use, of the size asked for.
-  ResourcePtr buffer(std::int64_t bytes);
-  /// A buffer of at least that size, which goes back to a pool when its last user is done.
-  ResourcePtr pooled(std::int64_t bytes, Heap heap);
-  /// An RGBA image of 16- or 32-bit floats. It is 2-D unless `three_d`.
-  ResourcePtr image(std::array<std::int64_t, 3> extents, bool three_d, bool half);
+  /// For long use, of the size asked for.
+  ResourcePtr allocate(const Region& region);
+  /// At least that large. It goes back to a pool with its last pointer, and on the device it serves
+  /// again at once: hold the pointer until all commands that use it are queued.
+  ResourcePtr pooled(Region region, Heap heap = Heap::Device);
+  ResourcePtr pooled(std::int64_t bytes, Heap heap) { return pooled(Region{bytes}, heap); }
+
+  Requirements requirements(const Region& region) const;
+  BlockPtr block(const Requirements& requirements);
+  /// A buffer is made as large as the block. Throws if the block does not meet the requirements.
+  ResourcePtr bound(Region region, const BlockPtr& block) const;
+
+  MemoryStats stats() const;
+  void trim();
 
  private:
   struct Pool;
+  template <typename Make>
+  auto with_relief(const Make& make);
+
   Core& core_;
+  std::function<void()> finish_work_;
   std::shared_ptr<Pool> pool_;
 };
 

@@ -1,25 +1,65 @@
 // The Vulkan side of the types that other folders see only by name.
 #pragma once
 
+#include <optional>
+
 #include "base/shader_source.h"
 #include "vk/core.h"
 #include "vk/memory.h"
 
 namespace pumice::gpu {
 
-struct Resource {
-  explicit Resource(Core& owner) : core(owner) {}
+struct Block {
+  explicit Block(Core& owner) : core(owner) {}
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block();
+
+  Core& core;
+  VmaAllocation allocation = nullptr;
+  std::int64_t bytes = 0;
+  /// The resource that was used last. The stream's lock guards it.
+  std::weak_ptr<Resource> occupant;
+};
+
+/// The terms on which an application lends its buffer or image.
+struct Loan {
+  vk::ImageLayout entry = vk::ImageLayout::eUndefined;
+  vk::ImageLayout exit = vk::ImageLayout::eUndefined;
+  bool sampled = true;
+  bool storage = true;
+};
+
+struct Resource : std::enable_shared_from_this<Resource> {
+  Resource(Core& owner, const Region& shape) : core(owner), region(shape) {}
   Resource(const Resource&) = delete;
   Resource& operator=(const Resource&) = delete;
   ~Resource();
 
   Core& core;
+  Region region;
+  Heap heap = Heap::Device;
+  // It has one of these three.
   VmaAllocation allocation = nullptr;
-  VkBuffer buffer = nullptr;
-  VkImage image = nullptr;
+  BlockPtr block;
+  std::optional<Loan> loan;
+
+  VkBuffer buffer = VK_NULL_HANDLE;
+  VkImage image = VK_NULL_HANDLE;
   vk::raii::ImageView view{nullptr};
-  std::int64_t bytes = 0;
+  /// Whether an image has been given the general layout. The stream's lock guards it.
+  bool laid_out = false;
 };
+
+ResourcePtr create_resource(Core& core, const Region& region, Heap heap);
+/// A buffer or image that is yet to be bound.
+ResourcePtr create_unbound(Core& core, const Region& region);
+Requirements requirements_of(const Resource& resource);
+BlockPtr create_block(Core& core, const Requirements& requirements);
+void bind(Resource& resource, const BlockPtr& block);
+
+vk::Format format_of(Texel texel);
+void create_view(Resource& image, vk::Format format);
 
 struct Pipeline {
   std::vector<Descriptor> descriptors;
@@ -29,9 +69,9 @@ struct Pipeline {
 };
 
 inline vk::DescriptorType descriptor_type(Descriptor descriptor) {
-  if (descriptor == Descriptor::Buffer) return vk::DescriptorType::eStorageBuffer;
-  return descriptor == Descriptor::SampledImage ? vk::DescriptorType::eSampledImage
-                                                : vk::DescriptorType::eStorageImage;
+  using enum vk::DescriptorType;
+  constexpr std::array kTypes = {eStorageBuffer, eSampledImage, eStorageImage, eUniformBuffer};
+  return kTypes.at(static_cast<std::size_t>(descriptor));
 }
 
 inline constexpr vk::ImageSubresourceRange kWholeImage{vk::ImageAspectFlagBits::eColor, 0, 1, 0, 1};

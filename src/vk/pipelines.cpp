@@ -15,11 +15,16 @@
 namespace pumice::gpu {
 
 struct Pipelines::State {
+  using Clock = std::chrono::steady_clock;
+
   Core& core;
   std::string cache_name;
   vk::raii::PipelineCache cache{nullptr};
-  std::mutex mutex = {};
+  std::mutex saving = {};
   std::size_t saved_bytes = 0;
+  Clock::time_point next_save = {};
+  std::atomic<bool> unsaved = false;
+  std::mutex mutex = {};
   std::unordered_map<std::string, std::weak_ptr<const Pipeline>> known = {};
 
   std::vector<std::uint32_t> spirv_of(const ShaderSource& source,
@@ -81,15 +86,21 @@ struct Pipelines::State {
     return pipeline;
   }
 
-  void save_if_grown() {
+  /// Shaders that come one by one would spend their time here, so saving gets a tenth at most.
+  void save(bool now) {
     // The driver's cache never forgets, so one that has grown this large is started afresh.
     constexpr std::size_t kMostBytes = 128 << 20;
-    std::vector<std::uint8_t> data = cache.getData();
-    const std::scoped_lock lock(mutex);
-    if (data.size() <= saved_bytes) return;
-    saved_bytes = data.size();
-    if (data.size() > kMostBytes) data.clear();
-    write_cached(cache_name, std::as_bytes(std::span(data)));
+    const std::scoped_lock lock(saving);
+    const auto start = Clock::now();
+    if ((!now && start < next_save) || !unsaved.exchange(false)) return;
+    std::vector<std::uint8_t> data =
+        vulkan_call("read the pipeline cache", [&] { return cache.getData(); });
+    if (data.size() > saved_bytes) {
+      saved_bytes = data.size();
+      if (data.size() > kMostBytes) data.clear();
+      write_cached(cache_name, std::as_bytes(std::span(data)));
+    }
+    next_save = start + 10 * (Clock::now() - start);
   }
 };
 
@@ -107,6 +118,8 @@ Pipelines::Pipelines(Core& core) {
 }
 
 Pipelines::~Pipelines() = default;
+
+void Pipelines::save() { state_->save(true); }
 
 Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources) {
   const Timed timed("compiling shaders");
@@ -129,7 +142,8 @@ Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources) {
     found.at(keys[missing[i]]) = vulkan_call("create the pipeline " + source.name,
                                              [&] { return state_->create(source, spirv); });
   });
-  if (!missing.empty()) vulkan_call("read the pipeline cache", [&] { state_->save_if_grown(); });
+  if (!missing.empty()) state_->unsaved = true;
+  state_->save(false);
 
   Result result{.compiled = compiled};
   const std::scoped_lock lock(state_->mutex);

@@ -28,6 +28,9 @@ class Pipelines {
   /// Compiles what is missing, in parallel.
   Result get(std::span<const ShaderSource* const> sources);
 
+  /// Writes the driver's cache, if get() has put that off.
+  void save();
+
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -24,6 +24,10 @@ void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId d
 
   caps.packs_to_nearest = properties.vendorID == kNvidia || driver == vk::DriverId::eMesaLlvmpipe;
 
+  // Beyond maxMemoryAllocationSize an allocation may fail, but NVIDIA's driver makes it.
+  if (properties.vendorID == kNvidia)
+    caps.allocation_bytes = std::max(caps.allocation_bytes, caps.buffer_bytes);
+
   caps.compiles_slowly = properties.deviceType == vk::PhysicalDeviceType::eCpu;
 
   // Adreno reads textures through a cache that its buffer loads do not have.

@@ -2,10 +2,13 @@
 
 #include <fmt/ranges.h>
 
+#include <bit>
 #include <chrono>
 #include <deque>
 #include <limits>
 
+#include "base/log.h"
+#include "vk/batch.h"
 #include "vk/core.h"
 
 namespace pumice::gpu {
@@ -40,6 +43,7 @@ struct Stream::State {
   std::vector<FencePtr> idle_fences = {};
   std::deque<Submission> in_flight = {};
   Ticket last = 0;
+  Batch batch = {};
 
   void retire_finished() {
     while (!in_flight.empty() && in_flight.front().fence->getStatus() == vk::Result::eSuccess) {
@@ -59,6 +63,44 @@ struct Stream::State {
     return fence;
   }
 
+  void submit(std::vector<CommandsPtr> commands, vk::SubmitInfo info = {}) {
+    std::vector<vk::CommandBuffer> buffers;
+    for (const CommandsPtr& one : commands)
+      buffers.emplace_back(static_cast<VkCommandBuffer>(one->handle()));
+    info.commandBufferCount = static_cast<std::uint32_t>(buffers.size());
+    info.pCommandBuffers = buffers.data();
+    FencePtr fence = take_fence();
+    {
+      const auto lock =
+          core.queue_mutex ? std::unique_lock(*core.queue_mutex) : std::unique_lock<std::mutex>();
+      core.queue.submit(info, *fence);
+    }
+    in_flight.push_back({++last, std::move(fence), std::move(commands)});
+    retire_finished();
+  }
+
+  void flush() {
+    if (batch.is_open()) submit({batch.close()});
+  }
+
+  void submit(const Semaphore& given, bool signals) {
+    flush();
+    const vk::Semaphore semaphore(std::bit_cast<VkSemaphore>(given.handle));
+    const std::uint32_t signalled = signals ? 1 : 0;
+    const vk::TimelineSemaphoreSubmitInfo values{.waitSemaphoreValueCount = 1 - signalled,
+                                                 .pWaitSemaphoreValues = &given.value,
+                                                 .signalSemaphoreValueCount = signalled,
+                                                 .pSignalSemaphoreValues = &given.value};
+    // Both a wait and a signal cover the other submissions on their side of this one.
+    const vk::PipelineStageFlags stages = vk::PipelineStageFlagBits::eAllCommands;
+    submit({}, vk::SubmitInfo{.pNext = core.has_timelines ? &values : nullptr,
+                              .waitSemaphoreCount = 1 - signalled,
+                              .pWaitSemaphores = &semaphore,
+                              .pWaitDstStageMask = &stages,
+                              .signalSemaphoreCount = signalled,
+                              .pSignalSemaphores = &semaphore});
+  }
+
   void wait_for(const vk::raii::Fence& fence) const {
     // A software driver needs the core for itself.
     const bool spins = core.survey.properties.deviceType != vk::PhysicalDeviceType::eCpu;
@@ -74,7 +116,13 @@ struct Stream::State {
 Stream::Stream(Core& core) : state_(std::make_shared<State>(core)) {}
 
 Stream::~Stream() {
-  state_->core.device.getDispatcher()->vkDeviceWaitIdle(*state_->core.device);
+  try {
+    hand_back();
+    wait_idle();
+  } catch (const std::exception& error) {
+    log_line(error.what());
+  }
+  state_->batch = {};
   state_->in_flight.clear();
 }
 
@@ -98,42 +146,80 @@ CommandsPtr Stream::record() {
           }};
 }
 
-Ticket Stream::submit(std::vector<CommandsPtr> commands) {
-  std::vector<vk::CommandBuffer> buffers;
-  for (const CommandsPtr& one : commands)
-    buffers.emplace_back(static_cast<VkCommandBuffer>(one->handle()));
-  const auto [ticket, in_flight] = vulkan_call("submit work to the GPU", [&] {
-    const std::scoped_lock lock(state_->mutex);
-    FencePtr fence = state_->take_fence();
-    state_->core.queue.submit(
-        vk::SubmitInfo{.commandBufferCount = static_cast<std::uint32_t>(buffers.size()),
-                       .pCommandBuffers = buffers.data()},
-        *fence);
-    state_->retire_finished();
-    state_->in_flight.push_back({++state_->last, std::move(fence), std::move(commands)});
-    return std::pair(state_->last, state_->in_flight.size());
+/// Runs `work`, and returns the ticket by which all work so far will have ended.
+template <typename Work>
+Ticket Stream::locked(const Work& work) {
+  std::unique_lock lock(state_->mutex);
+  vulkan_call("submit work to the GPU", [&] {
+    work();
+    if (state_->batch.is_full(state_->core.survey.caps.flops_per_submission)) state_->flush();
   });
-  if (in_flight > kMostInFlight) wait(ticket - kMostInFlight);
+  const Ticket last = state_->last;
+  const Ticket ticket = last + (state_->batch.is_open() ? 1 : 0);
+  const bool crowded = state_->in_flight.size() > kMostInFlight;
+  lock.unlock();
+  if (crowded) wait(last - kMostInFlight);
   return ticket;
+}
+
+Batch& Stream::open_batch() {
+  if (!state_->batch.is_open()) state_->batch.open(record());
+  return state_->batch;
+}
+
+Ticket Stream::submit(std::vector<CommandsPtr> commands) {
+  return locked([&] {
+    if (state_->batch.is_open()) commands.insert(commands.begin(), state_->batch.close());
+    state_->submit(std::move(commands));
+  });
+}
+
+Ticket Stream::launch(const Launch& launch) {
+  return locked([&] { open_batch().launch(launch); });
+}
+
+Ticket Stream::copy(const Slice& from, const Slice& to) {
+  return locked([&] { open_batch().copy(from, to); });
+}
+
+void Stream::prepare(const ResourcePtr& image) {
+  locked([&] { open_batch().take(image); });
+}
+
+void Stream::hand_back() {
+  locked([&] {
+    if (state_->batch.has_loans()) open_batch().hand_back();
+    state_->flush();
+  });
+}
+
+void Stream::wait(const Semaphore& semaphore) {
+  locked([&] { state_->submit(semaphore, false); });
+}
+
+void Stream::signal(const Semaphore& semaphore) {
+  hand_back();
+  locked([&] { state_->submit(semaphore, true); });
 }
 
 void Stream::wait(Ticket ticket) {
   vulkan_call("finish work on the GPU", [&] {
     std::unique_lock lock(state_->mutex);
+    if (ticket > state_->last) state_->flush();
+    ticket = std::min(ticket, state_->last);
     if (state_->in_flight.empty() || ticket < state_->in_flight.front().ticket) return;
-    const FencePtr fence = state_->in_flight[ticket - state_->in_flight.front().ticket].fence;
+    FencePtr fence = state_->in_flight[ticket - state_->in_flight.front().ticket].fence;
     lock.unlock();
     state_->wait_for(*fence);
     lock.lock();
+    fence.reset();  // take_fence() counts the users, under the lock.
     state_->retire_finished();
   });
   throw_validation_messages();
 }
 
 Ticket Stream::wait_idle() {
-  std::unique_lock lock(state_->mutex);
-  const Ticket last = state_->last;
-  lock.unlock();
+  const Ticket last = locked([] {});
   wait(last);
   return last;
 }

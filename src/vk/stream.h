@@ -11,7 +11,14 @@ namespace pumice::gpu {
 /// Counts submissions from 1. They end in that order.
 using Ticket = std::uint64_t;
 
-/// The device's queue. Threads may share it.
+class Batch;
+
+struct Semaphore {
+  std::uint64_t handle = 0;
+  std::uint64_t value = 0;  ///< 0 for a binary semaphore
+};
+
+/// The device's queue. Work runs in the order of the calls, and threads may share it.
 class Stream {
  public:
   explicit Stream(Core& core);
@@ -22,15 +29,34 @@ class Stream {
   /// Commands that have begun. When their last user is done they are recycled.
   CommandsPtr record();
 
-  /// Holds on to the commands until they have run. Waits first if too much is in flight.
+  /// Holds on to the commands until they have run. They must start with a barrier.
+  /// Like all that adds work, this waits if too much is in flight.
   Ticket submit(std::vector<CommandsPtr> commands);
 
+  // These gather in a batch, which derives its barriers. It is submitted when it is full, or when
+  // something else needs it to be.
+  Ticket launch(const Launch& launch);
+  Ticket copy(const Slice& from, const Slice& to);
+  /// Gives a new image the layout in which commands use it.
+  void prepare(const ResourcePtr& image);
+
+  /// Submits the batch. Memory that an application has lent goes back to it.
+  void hand_back();
+  /// Later work waits for the semaphore.
+  void wait(const Semaphore& semaphore);
+  /// After hand_back().
+  void signal(const Semaphore& semaphore);
+
   void wait(Ticket ticket);
-  /// Waits for all that has been submitted, and returns the last ticket.
+  /// Waits for all work so far, and returns the last ticket.
   Ticket wait_idle();
 
  private:
   struct State;
+  template <typename Work>
+  Ticket locked(const Work& work);
+  Batch& open_batch();
+
   std::shared_ptr<State> state_;
 };
 

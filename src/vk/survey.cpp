@@ -21,9 +21,14 @@ int limited(std::uint32_t value) {
   return static_cast<int>(std::min<std::uint32_t>(value, 1U << 30U));
 }
 
+int64_t limited_bytes(vk::DeviceSize bytes) {
+  return static_cast<int64_t>(std::min<vk::DeviceSize>(bytes, 1ULL << 40U));
+}
+
 class Surveyor {
  public:
-  explicit Surveyor(const vk::raii::PhysicalDevice& physical) : physical_(physical) {
+  Surveyor(const vk::raii::PhysicalDevice& physical, const Features& features)
+      : physical_(physical), features_(features) {
     for (const auto& extension : physical.enumerateDeviceExtensionProperties())
       extensions_.insert(extension.extensionName);
   }
@@ -36,7 +41,7 @@ class Surveyor {
     const auto compute = std::ranges::find_if(families, [](const auto& family) {
       return static_cast<bool>(family.queueFlags & vk::QueueFlagBits::eCompute);
     });
-    if (survey.properties.apiVersion < vk::ApiVersion11 || compute == families.end()) return {};
+    if (features_.api_version < vk::ApiVersion11 || compute == families.end()) return {};
     survey.queue_family = compute - families.begin();
     survey.timestamp_bits = compute->timestampValidBits;
     const auto memory = physical_.getMemoryProperties();
@@ -47,10 +52,9 @@ class Surveyor {
     }
 
     read_limits(survey.properties.limits);
-    if (survey.properties.apiVersion >= vk::ApiVersion13) read_modern_features();
+    if (features_.api_version >= vk::ApiVersion13) read_modern_features();
     vk::PhysicalDeviceDriverProperties driver;
-    if (survey.properties.apiVersion >= vk::ApiVersion12 ||
-        has(vk::KHRDriverPropertiesExtensionName)) {
+    if (features_.api_version >= vk::ApiVersion12 || has(vk::KHRDriverPropertiesExtensionName)) {
       driver = properties<vk::PhysicalDeviceDriverProperties>();
     }
     survey.driver = fmt::format("{} {}", driver.driverName.data(), driver.driverInfo.data());
@@ -69,39 +73,37 @@ class Surveyor {
         .template get<Properties>();
   }
 
-  template <typename Features>
-  Features features() const {
-    return physical_.getFeatures2<vk::PhysicalDeviceFeatures2, Features>().template get<Features>();
-  }
-
   void read_limits(const vk::PhysicalDeviceLimits& limits) {
     caps_.storage_buffers = limited(limits.maxPerStageDescriptorStorageBuffers);
     caps_.sampled_images = limited(limits.maxPerStageDescriptorSampledImages);
     caps_.invocations =
         limited(std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]));
+    caps_.storage_images = limited(limits.maxPerStageDescriptorStorageImages);
+    caps_.workgroup_height = limited(limits.maxComputeWorkGroupSize[1]);
+    caps_.workgroup_depth = limited(limits.maxComputeWorkGroupSize[2]);
     caps_.shared_bytes = limited(limits.maxComputeSharedMemorySize);
     caps_.workgroups_per_axis = limited(limits.maxComputeWorkGroupCount[0]);
     caps_.binding_bytes = limits.maxStorageBufferRange;
-    caps_.allocation_bytes = static_cast<int64_t>(std::min<vk::DeviceSize>(
-        properties<vk::PhysicalDeviceMaintenance3Properties>().maxMemoryAllocationSize,
-        1ULL << 40U));
-    caps_.binding_alignment = static_cast<int64_t>(limits.minStorageBufferOffsetAlignment);
+    caps_.allocation_bytes = limited_bytes(
+        properties<vk::PhysicalDeviceMaintenance3Properties>().maxMemoryAllocationSize);
+    caps_.binding_alignment = static_cast<int64_t>(
+        std::max(limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment));
     caps_.texture_extent_2d = limited(limits.maxImageDimension2D);
     caps_.texture_extent_3d = limited(limits.maxImageDimension3D);
-    caps_.int64 = physical_.getFeatures().shaderInt64 != 0;
-    caps_.float64 = physical_.getFeatures().shaderFloat64 != 0;
+    caps_.int64 = features_.v10.shaderInt64 != 0;
+    caps_.float64 = features_.v10.shaderFloat64 != 0;
   }
 
   // Older drivers get the kernels for Vulkan 1.1, which lose little but the matrix units.
   void read_modern_features() {
-    const auto v11 = features<Features11>();
-    const auto v12 = features<Features12>();
-    const auto v13 = features<Features13>();
+    const auto& v11 = features_.v11;
+    const auto& v12 = features_.v12;
+    const auto& v13 = features_.v13;
     const auto limits = properties<vk::PhysicalDeviceVulkan13Properties>();
     if (v13.maintenance4 == 0) return;
     caps_.spirv_1_6 = true;
-    caps_.allocation_bytes = static_cast<int64_t>(
-        std::min<vk::DeviceSize>(caps_.allocation_bytes, limits.maxBufferSize));
+    caps_.buffer_bytes = limited_bytes(limits.maxBufferSize);
+    caps_.allocation_bytes = std::min(caps_.allocation_bytes, caps_.buffer_bytes);
     caps_.float16 = v12.shaderFloat16 != 0 && v11.storageBuffer16BitAccess != 0;
     caps_.narrow_stores = v11.storageBuffer16BitAccess != 0 && v12.storageBuffer8BitAccess != 0;
     caps_.buffer_address = v12.bufferDeviceAddress != 0;
@@ -117,8 +119,7 @@ class Surveyor {
     caps_.subgroup = limited(subgroup.subgroupSize);
     caps_.invocations = std::min(
         caps_.invocations, limited(limits.maxComputeWorkgroupSubgroups * subgroup.subgroupSize));
-    if (caps_.float16 && v12.vulkanMemoryModel != 0 && has(vk::KHRCooperativeMatrixExtensionName))
-      read_matrices();
+    if (caps_.float16 && v12.vulkanMemoryModel != 0) read_matrices();
   }
 
   template <typename Shape>
@@ -129,7 +130,7 @@ class Surveyor {
   }
 
   void read_matrices() {
-    if (features<MatrixFeatures>().cooperativeMatrix == 0) return;
+    if (features_.matrix.cooperativeMatrix == 0) return;
     for (const auto& shape : physical_.getCooperativeMatrixPropertiesKHR()) {
       const MatrixShape found{limited(shape.MSize), limited(shape.NSize), limited(shape.KSize)};
       const bool usable =
@@ -140,8 +141,8 @@ class Surveyor {
         caps_.matrix = found;
       }
     }
-    if (!caps_.has_matrix() || !has(vk::NVCooperativeMatrix2ExtensionName)) return;
-    const auto v2 = features<Matrix2Features>();
+    if (!caps_.has_matrix()) return;
+    const auto& v2 = features_.matrix2;
     if (v2.cooperativeMatrixWorkgroupScope == 0 || v2.cooperativeMatrixFlexibleDimensions == 0 ||
         v2.cooperativeMatrixTensorAddressing == 0 ||
         v2.cooperativeMatrixPerElementOperations == 0 || v2.cooperativeMatrixReductions == 0 ||
@@ -175,7 +176,8 @@ class Surveyor {
   }
 
   const vk::raii::PhysicalDevice& physical_;
-  std::set<std::string> extensions_;
+  const Features& features_;
+  std::set<std::string> extensions_;  ///< offered, which is enough for reading their properties
   Capabilities caps_;
 };
 
@@ -183,12 +185,18 @@ vk::Bool32 flag(bool value) { return value ? vk::True : vk::False; }
 
 }  // namespace
 
+std::optional<Survey> survey_device(const vk::raii::PhysicalDevice& physical,
+                                    const Features& features) {
+  return Surveyor(physical, features).run();
+}
+
 std::vector<Survey> survey_devices() {
   const Instance& instance = Instance::get();
   return vulkan_call("list the Vulkan devices (is a GPU driver installed?)", [&] {
     std::vector<Survey> surveys;
     for (const auto& physical : instance.handle.enumeratePhysicalDevices()) {
-      if (auto survey = Surveyor(physical).run()) surveys.push_back(*std::move(survey));
+      if (auto survey = survey_device(physical, offered_features(physical)))
+        surveys.push_back(*std::move(survey));
     }
     return surveys;
   });

@@ -1,9 +1,9 @@
 // Every GPU test relies on the validation layer. This shows that it is really watching.
 #include <gtest/gtest.h>
 
+#include "api/impl.h"
 #include "invented_gpus.h"
 #include "runtime/executable.h"
-#include "runtime/impl.h"
 
 namespace pumice::testing {
 namespace {
@@ -18,7 +18,7 @@ void run_two_dependent_dispatches(bool with_barrier) {
   plan.steps[1].barrier = with_barrier;
   runtime::Executable executable(gpu, std::move(plan));
   std::vector<gpu::ResourcePtr> buffers;
-  executable.bind(buffers);
+  executable.bind({}, buffers);
   gpu.stream().wait(gpu.stream().submit(executable.record({})));
 }
 

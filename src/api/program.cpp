@@ -1,14 +1,14 @@
-#include "runtime/program.h"
+#include "api/program.h"
 
 #include <algorithm>
 
+#include "api/eager.h"
 #include "base/log.h"
 #include "formats/pt2.h"
+#include "runtime/transfer.h"
 
 namespace pumice {
 namespace {
-
-using runtime::Argument;
 
 std::vector<TensorInfo> describe_ports(const std::vector<ops::Port>& ports,
                                        const runtime::Symbols& example) {
@@ -25,32 +25,56 @@ bool takes_number(const Program::Impl& program, int input, DType dtype, const Si
   return input < count(ports) && ports[input].number && dtype == DType::Int64 && sizes.empty();
 }
 
-std::vector<Argument> staged_arguments(const Program::Impl& program,
-                                       const std::vector<Array>& inputs) {
-  std::vector<Argument> arguments;
+std::vector<runtime::Argument> staged_arguments(const Program::Impl& program,
+                                                const std::vector<Array>& inputs) {
+  std::vector<runtime::Argument> arguments;
   for (const Array& array : inputs) {
     runtime::Given given{array.dtype(), array.sizes()};
     if (takes_number(program, count(arguments), array.dtype(), array.sizes()))
       given.number = array.as<std::int64_t>()[0];
-    arguments.push_back({given, stage(gpu_of(program.device), array.bytes())});
+    arguments.push_back({given, runtime::stage(gpu_of(program.device), array.bytes())});
   }
   return arguments;
 }
 
-ops::Lowered timed_lower(const ir::Model& model) {
-  const Timed timed("lowering");
-  return ops::lower(model);
+/// `tensor` itself, or a copy that a program can take as its input at `position`.
+Tensor as_input(const Program::Impl& program, int position, const Tensor& tensor) {
+  if (&gpu_of(tensor.device()) != &gpu_of(program.device)) {
+    fail("input {} is on {}, but the program is on {}", position, tensor.device().info().name,
+         program.device.info().name);
+  }
+  const DType wanted =
+      position < count(program.inputs) ? program.inputs[position].dtype : DType::Int8;
+  if (tensor.quantization() != nullptr && is_float(wanted))
+    return call("_to_copy", {tensor, wanted}, {.layout = Layout{}})[0];
+  return Access::impl(tensor).is_plain() ? tensor : tensor.to(Layout{});
+}
+
+ir::Model read_model(const std::filesystem::path& path) {
+  const Timed timed("reading the file");
+  return with_context([&] { return path.string(); },
+                      [&] { return formats::read_pt2(map_file(path)); });
+}
+
+Program from_model(const ir::Model& model, const Device& device, const Options& options) {
+  const auto lower = [&] {
+    const Timed timed("lowering");
+    return ops::lower(model);
+  };
+  return Access::wrap<Program>(
+      std::make_shared<Program::Impl>(device, lower(), options, model.calling_convention));
 }
 
 using Runner = decltype(Program::Impl::runner);
 
 Runner make_runner(const Device& device, ops::Lowered model, const Options& options) {
   if (model.host_steps.empty())
-    return Runner(std::in_place_type<runtime::Engine>, device, std::move(model), options);
-  return Runner(std::in_place_type<runtime::Stages>, device, std::move(model), options);
+    return Runner(std::in_place_type<runtime::Engine>, gpu_of(device), std::move(model), options);
+  return Runner(std::in_place_type<runtime::Stages>, gpu_of(device), std::move(model), options);
 }
 
-runtime::Call start_call(Runner& runner, std::span<const Argument> arguments, gpu::Heap heap) {
+runtime::Call start_call(Runner& runner, std::span<const runtime::Argument> arguments,
+                         gpu::Heap heap) {
   return std::visit([&](auto& one) { return one.call(arguments, heap); }, runner);
 }
 
@@ -88,10 +112,11 @@ Options& Options::set(std::string_view name, std::string_view value) {
   return *this;
 }
 
-Program::Impl::Impl(const Device& device, const ir::Model& source, const Options& options)
+Program::Impl::Impl(const Device& device, ops::Lowered lowered, const Options& options,
+                    std::string convention)
     : device(device),
-      runner(make_runner(device, timed_lower(source), options)),
-      calling_convention(source.calling_convention) {
+      runner(make_runner(device, std::move(lowered), options)),
+      calling_convention(std::move(convention)) {
   const runtime::Symbols example = runtime::example_symbols(model());
   inputs = describe_ports(model().inputs, example);
   outputs = describe_ports(model().outputs, example);
@@ -103,43 +128,49 @@ const ops::Lowered& Program::Impl::model() const {
 }
 
 Program Program::load(const std::filesystem::path& path, const Options& options) {
-  const ir::Model model = with_context([&] { return path.string(); },
-                                       [&] {
-                                         const Timed timed("reading the file");
-                                         return formats::read_pt2(map_file(path));
-                                       });
-  return Access::wrap<Program>(
-      std::make_shared<Program::Impl>(Device::open(options.device), model, options));
+  const ir::Model model = read_model(path);
+  return from_model(model, Device::open(options.device), options);
+}
+
+Program Program::load(const std::filesystem::path& path, const Device& device,
+                      const Options& options) {
+  return from_model(read_model(path), device, options);
 }
 
 std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {
-  std::vector<Argument> arguments;
-  std::vector<std::shared_ptr<CallStatus>> statuses;
+  std::vector<Tensor> plain;
+  std::vector<runtime::Argument> arguments;
+  runtime::Statuses statuses;
   for (const Tensor& tensor : inputs) {
-    const Tensor::Impl& input = Access::impl(tensor);
-    if (&gpu_of(input.device) != &gpu_of(device())) {
-      fail("input {} is on {}, but the program is on {}", arguments.size(),
-           input.device.info().name, device().info().name);
-    }
-    runtime::Given given{input.dtype, input.sizes};
-    if (takes_number(*impl_, count(arguments), input.dtype, input.sizes))
+    const int position = count(plain);
+    const Tensor::Impl& input =
+        Access::impl(plain.emplace_back(as_input(*impl_, position, tensor)));
+    runtime::Given given{input.type.dtype, input.type.sizes};
+    if (takes_number(*impl_, position, input.type.dtype, input.type.sizes))
       given.number = tensor.read().as<std::int64_t>()[0];
-    arguments.push_back({given, input.data});
-    // What is computed from the outputs of a failed call has failed too.
-    std::ranges::copy_if(input.statuses, std::back_inserter(statuses), [&](const auto& status) {
-      return !status->known_good && std::ranges::count(statuses, status) == 0;
-    });
+    arguments.push_back({given, input.dense()});
+    runtime::inherit(statuses, input.statuses);
   }
-  runtime::Call call = start_call(impl_->runner, arguments, gpu::Heap::Device);
-  if (call.status) {
-    statuses.push_back(call.status);
-    Access::impl(device()).watch(call.status);
+  runtime::Call queued = start_call(impl_->runner, arguments, gpu::Heap::Device);
+  if (queued.status) {
+    statuses.push_back(queued.status);
+    Access::impl(device()).watcher.watch(queued.status);
+  }
+  for (const int i : impl_->model().mutated_inputs) {
+    Access::impl(plain[i]).statuses = statuses;
+    if (plain[i].dtype() != inputs[i].dtype()) {
+      call("copy_", {inputs[i], plain[i]});
+    } else if (!Access::impl(inputs[i]).is_plain()) {
+      api::copy_elements(plain[i], inputs[i]);
+    }
   }
   std::vector<Tensor> results;
-  for (int i = 0; i < count(call.sizes); ++i) {
-    results.push_back(Access::wrap<Tensor>(
-        std::make_shared<Tensor::Impl>(device(), outputs()[i].dtype, std::move(call.sizes[i]),
-                                       std::move(call.outputs[i]), statuses)));
+  for (int i = 0; i < count(queued.sizes); ++i) {
+    api::TensorType type(outputs()[i].dtype, std::move(queued.sizes[i]), {},
+                         gpu_of(device()).caps());
+    results.push_back(
+        api::make_tensor(device(), std::move(type), std::move(queued.outputs[i].resource)));
+    Access::impl(results.back()).statuses = statuses;
   }
   return results;
 }
@@ -161,7 +192,7 @@ std::vector<Array> Program::run(const std::vector<Array>& inputs) const {
 }
 
 std::vector<DispatchTime> Program::profile(const std::vector<Array>& inputs, int repeats) const {
-  const std::vector<Argument> arguments = staged_arguments(*impl_, inputs);
+  const std::vector<runtime::Argument> arguments = staged_arguments(*impl_, inputs);
   return std::visit([&](auto& one) { return one.profile(arguments, repeats); }, impl_->runner);
 }
 

@@ -2,14 +2,15 @@
 
 #include <variant>
 
-#include "ir/model.h"
+#include "api/impl.h"
 #include "runtime/engine.h"
 #include "runtime/stages.h"
 
 namespace pumice {
 
 struct Program::Impl {
-  Impl(const Device& device, const ir::Model& source, const Options& options);
+  Impl(const Device& device, ops::Lowered lowered, const Options& options,
+       std::string convention = {});
 
   const ops::Lowered& model() const;
 

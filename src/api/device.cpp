@@ -6,10 +6,10 @@
 #include <limits>
 #include <map>
 
+#include "api/impl.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/platform.h"
-#include "runtime/impl.h"
 
 namespace pumice {
 namespace {
@@ -39,6 +39,7 @@ void finish_work_at_exit() {
   for (const Device& device : open_devices().all()) {
     try {
       gpu_of(device).stream().wait_idle();
+      gpu_of(device).pipelines().save();
     } catch (const Error& error) {
       log_line(error.what());
     }
@@ -87,46 +88,6 @@ int choose(const std::vector<DeviceInfo>& all, const std::string& selector) {
 
 }  // namespace
 
-std::uint32_t CallStatus::code() {
-  std::uint32_t value = 0;
-  gpu::read(*word, 0, reinterpret_cast<std::byte*>(&value), sizeof value);
-  known_good = value == 0;
-  return value;
-}
-
-void CallStatus::throw_if_failed() {
-  const std::uint32_t failed = code();
-  if (failed == 0) return;
-  reported = true;
-  throw Error(messages->at(failed - 1));
-}
-
-void Device::Impl::settle_watched(gpu::Ticket up_to) {
-  std::erase_if(watched_, [&](const std::shared_ptr<CallStatus>& status) {
-    if (status->ticket > up_to) return false;
-    if (status->code() != 0 && (!failed_ || failed_->reported)) failed_ = status;
-    return true;
-  });
-}
-
-void Device::Impl::watch(std::shared_ptr<CallStatus> status) {
-  constexpr std::size_t kMostWatched = 128;
-  const std::scoped_lock lock(mutex_);
-  watched_.push_back(std::move(status));
-  if (watched_.size() < kMostWatched) return;
-  const gpu::Ticket old = watched_[kMostWatched / 2]->ticket;
-  gpu.stream().wait(old);
-  settle_watched(old);
-}
-
-void Device::Impl::synchronize() {
-  const gpu::Ticket finished = gpu.stream().wait_idle();
-  const std::scoped_lock lock(mutex_);
-  settle_watched(finished);
-  if (const auto failed = std::exchange(failed_, nullptr); failed && !failed->reported)
-    failed->throw_if_failed();
-}
-
 std::vector<DeviceInfo> devices() { return gpu::list_devices(); }
 
 Device Device::open(std::string_view selector) {
@@ -156,7 +117,16 @@ Device Device::open(std::string_view selector) {
 
 const DeviceInfo& Device::info() const { return impl_->gpu.info(); }
 
-void Device::synchronize() const { impl_->synchronize(); }
+void Device::flush() const { impl_->gpu.stream().hand_back(); }
+
+void Device::synchronize() const {
+  flush();
+  impl_->watcher.synchronize();
+}
+
+MemoryStats Device::memory() const { return impl_->gpu.memory().stats(); }
+
+void Device::trim() const { impl_->gpu.memory().trim(); }
 
 void synchronize() {
   for (const Device& device : open_devices().all()) device.synchronize();

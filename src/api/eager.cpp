@@ -1,0 +1,157 @@
+// What each eager call does. This is the path whose host time counts.
+#include "api/eager.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace pumice::api {
+namespace {
+
+void add_quantization(const Quantized& quantized, std::vector<gpu::Slice>& regions,
+                      runtime::Symbols& symbols) {
+  if (quantized.parameters.axis) return regions.push_back(quantized.table);
+  const float scale = quantized.parameters.scales[0];
+  for (const float number :
+       {scale, 1 / scale, static_cast<float>(quantized.parameters.zero_points[0])})
+    symbols.push_back(std::bit_cast<std::int32_t>(number));
+}
+
+std::vector<Tensor> run_stages(const Device& device, const Compiled& compiled,
+                               const Operands& operands) {
+  std::vector<runtime::Argument> arguments;
+  for (const Tensor* tensor : operands.tensors())
+    arguments.push_back({{tensor->dtype(), tensor->sizes()}, Access::impl(*tensor).dense()});
+  runtime::Call call = compiled.stages->call(arguments, gpu::Heap::Device);
+  std::vector<Tensor> results;
+  int next = 0;
+  for (const Compiled::Result& result : compiled.results) {
+    if (result.operand >= 0) {
+      results.push_back(*operands.tensors()[result.operand]);
+      continue;
+    }
+    const DType dtype = compiled.stages->model().outputs[next].dtype;
+    results.push_back(make_tensor(device, {dtype, call.sizes[next], {}, gpu_of(device).caps()},
+                                  call.outputs[next].resource));
+    ++next;
+  }
+  return results;
+}
+
+}  // namespace
+
+Operands::Operands() {
+  constexpr std::size_t kUsualKey = 256;
+  constexpr std::size_t kUsualCount = 8;
+  key_.reserve(kUsualKey);
+  tensors_.reserve(kUsualCount);
+  symbols_.reserve(kUsualCount);
+  symbols_.resize(kFirstSymbol);
+}
+
+void Operands::note_text(std::string_view text) {
+  note(text.size());
+  key_ += text;
+}
+
+int Operands::index_of(const Tensor& tensor) const {
+  const auto found = std::ranges::find(tensors_, &Access::impl(tensor),
+                                       [](const Tensor* one) { return &Access::impl(*one); });
+  return static_cast<int>(found - tensors_.begin());
+}
+
+void Operands::add(const Tensor& tensor) {
+  const int index = index_of(tensor);
+  note(index);
+  if (index < count(tensors_)) return;
+  const Tensor::Impl& impl = Access::impl(tensor);
+  const std::uint64_t memory = gpu::memory_key(*impl.bound_memory().resource);
+  for (const Tensor* other : tensors_)
+    may_alias_ |= gpu::memory_key(*Access::impl(*other).memory.resource) == memory;
+  if (index > 0 && &gpu_of(impl.device) != &gpu_of(tensors_[0]->device()))
+    fail("the tensors are on different devices");
+  tensors_.push_back(&tensor);
+
+  const TensorType& type = impl.type;
+  const auto byte = [](auto value) { return static_cast<std::uint8_t>(value); };
+  const Quantization* quantization = tensor.quantization();
+  note(std::array{byte(type.dtype), byte(type.layout.backing), byte(type.layout.packing),
+                  byte(type.region.texel), byte(type.sizes.size()), byte(may_alias_),
+                  byte(impl.is_plain()), byte(type.region.bytes - reach_of(impl).bytes),
+                  byte(quantization == nullptr ? 0 : (quantization->axis ? 2 : 1)),
+                  byte(quantization == nullptr ? 0 : quantization->axis.value_or(0))});
+  key_.append(reinterpret_cast<const char*>(type.sizes.data()), std::span(type.sizes).size_bytes());
+}
+
+Region reach_of(const Tensor::Impl& tensor) {
+  Region region = tensor.type.region;
+  if (!region.is_image()) region.bytes = std::min(region.bytes, tensor.memory.bytes);
+  return region;
+}
+
+std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands& operands,
+                        const QuantizedPtr& quantized) {
+  Device::Impl& owner = Access::impl(device);
+  runtime::Statuses statuses;
+  for (const Tensor* tensor : operands.tensors_)
+    runtime::inherit(statuses, Access::impl(*tensor).statuses);
+  std::vector<Tensor> results;
+  if (compiled.stages) {
+    results = run_stages(device, compiled, operands);
+  } else {
+    runtime::Symbols& symbols = operands.symbols_;
+    symbols[0] = std::bit_cast<std::int32_t>(owner.seed);
+    symbols[1] = std::bit_cast<std::int32_t>(owner.draws.fetch_add(1, std::memory_order_relaxed));
+    std::vector<gpu::Slice> regions;
+    regions.reserve(compiled.executable->plan().regions.size());
+    for (const gpu::ResourcePtr& weights : compiled.weights) regions.push_back({weights});
+    for (const Tensor* tensor : operands.tensors_) regions.push_back(Access::impl(*tensor).memory);
+    for (const Tensor* tensor : operands.tensors_) {
+      const QuantizedPtr& own = Access::impl(*tensor).quantized;
+      if (own && !compiled.raw) add_quantization(*own, regions, symbols);
+    }
+    if (quantized) add_quantization(*quantized, regions, symbols);
+    for (const auto& [operand, type] : compiled.results) {
+      results.push_back(type ? make_tensor(device, *type, owner.gpu.memory().pooled(type->region))
+                             : *operands.tensors_[operand]);
+      if (type) regions.push_back(Access::impl(results.back()).memory);
+    }
+    if (quantized) {
+      quantized->check_fits(results[0].dtype(), results[0].sizes());
+      Access::impl(results[0]).quantized = quantized;
+    }
+    runtime::StatusPtr status;
+    if (compiled.messages) {
+      status = std::make_shared<runtime::CallStatus>(owner.gpu, compiled.messages);
+      regions.push_back({status->word});
+    }
+    const gpu::Ticket ticket = compiled.executable->enqueue(std::move(regions), symbols);
+    if (status) {
+      status->ticket = ticket;
+      statuses.push_back(status);
+      owner.watcher.watch(status);
+    }
+  }
+  if (statuses.empty()) return results;
+  for (const Tensor& result : results) Access::impl(result).statuses = statuses;
+  for (const int operand : compiled.mutated)
+    Access::impl(*operands.tensors_[operand]).statuses = statuses;
+  return results;
+}
+
+void copy_elements(const Tensor& from, const Tensor& to) {
+  Operands operands;
+  operands.note_text("#copy");
+  operands.add(from);
+  operands.add(to);
+  const Body body = [](ops::Builder&, const std::vector<ops::Tensor>& tensors) {
+    tensors.back().assign(tensors.front());
+    return std::vector<ops::Tensor>{};
+  };
+  Device::Impl& device = Access::impl(from.device());
+  const auto compiled = device.compiled.get(
+      operands.key(), [&] { return compile(device.gpu, {operands, body, {}, {}, true}); });
+  run(from.device(), *compiled, operands);
+  Access::impl(to).statuses = Access::impl(from).statuses;
+}
+
+}  // namespace pumice::api

@@ -1,0 +1,106 @@
+// Work on tensors as they lie in memory. It is compiled as a graph of its own for each set of
+// shapes, and all that may differ between calls with those shapes is a symbol.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "api/impl.h"
+#include "ops/assembly.h"
+#include "runtime/executable.h"
+#include "runtime/stages.h"
+
+namespace pumice::api {
+
+/// What one call is given.
+class Operands {
+ public:
+  Operands();
+
+  /// Adds to the key of the cache.
+  template <typename T>
+    requires std::is_trivially_copyable_v<T>
+  void note(const T& value) {
+    key_.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  void note_text(std::string_view text);
+  /// Adds a tensor, unless it is there already.
+  void add(const Tensor& tensor);
+  /// Adds the next symbol. The first has the id kFirstSymbol.
+  void add_word(std::int32_t bits) { symbols_.push_back(bits); }
+
+  int index_of(const Tensor& tensor) const;
+  const std::vector<const Tensor*>& tensors() const { return tensors_; }
+  const std::string& key() const { return key_; }
+  const runtime::Symbols& symbols() const { return symbols_; }
+  /// Whether two of the tensors may share memory.
+  bool may_alias() const { return may_alias_; }
+
+  /// The two before it are the seed and the count for random numbers.
+  static constexpr int kFirstSymbol = 2;
+
+ private:
+  friend std::vector<Tensor> run(const Device&, const Compiled&, Operands&, const QuantizedPtr&);
+
+  std::string key_;
+  std::vector<const Tensor*> tensors_;
+  runtime::Symbols symbols_;
+  bool may_alias_ = false;
+};
+
+struct Compiled {
+  /// What a caller must change about its call before it asks again.
+  enum class Need : std::uint8_t { Nothing, FixedNumbers, PlainTensors };
+  struct Result {
+    int operand = -1;  ///< if the result is that operand itself
+    std::optional<TensorType> type;
+  };
+
+  Need need = Need::Nothing;
+  std::vector<Result> results;
+  std::vector<int> mutated;
+  bool raw = false;  ///< it sees the integers of quantized tensors
+  /// The plan's regions are these, then the operands, the tables of those that are quantized along
+  /// an axis, the new results, and the status word if there are `messages`.
+  std::vector<gpu::ResourcePtr> weights;
+  runtime::Messages messages;
+  std::unique_ptr<runtime::Executable> executable;
+  /// In place of `executable`, where the host is needed in mid-call.
+  std::unique_ptr<runtime::Stages> stages;
+};
+
+/// Builds the results from the operands, which may be written to.
+using Body =
+    std::function<std::vector<ops::Tensor>(ops::Builder&, const std::vector<ops::Tensor>&)>;
+
+struct Request {
+  const Operands& operands;
+  Body body;
+  std::optional<Layout> layout = {};
+  QuantizedPtr quantized = {};  ///< for the first result
+  bool raw = false;
+};
+
+Compiled compile(gpu::Gpu& gpu, const Request& request);
+
+/// The Input for a tensor as it is stored.
+ops::Tensor add_port(ops::Assembly& assembly, const TensorType& type, DType dtype);
+/// The region that a kernel may touch.
+Region reach_of(const Tensor::Impl& tensor);
+/// A symbol for any word.
+ir::Index word_symbol(int id);
+
+std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands& operands,
+                        const QuantizedPtr& quantized = {});
+
+/// Copies the stored elements between two tensors of one dtype and shape.
+void copy_elements(const Tensor& from, const Tensor& to);
+
+/// ATen's operators that make or unmake its quantized type; nothing for any other name.
+std::optional<Tensor> call_on_quantized_type(std::string_view name, const Arguments& arguments,
+                                             Placement placement);
+
+}  // namespace pumice::api

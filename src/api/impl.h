@@ -1,0 +1,120 @@
+// What lies behind the public Device and Tensor.
+#pragma once
+
+#include <pumice/pumice.h>
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "base/recent.h"
+#include "ir/packing.h"
+#include "ops/random.h"
+#include "runtime/status.h"
+#include "vk/gpu.h"
+
+namespace pumice {
+
+namespace api {
+
+struct Compiled;
+
+/// All that a kernel must know of a tensor.
+struct TensorType {
+  /// Throws if the device cannot hold such a tensor.
+  TensorType(DType element, Sizes shape, Layout storage, const Capabilities& caps);
+
+  DType dtype;
+  Sizes sizes;
+  Layout layout;
+  Region region;  ///< the memory that it needs
+
+  ir::Shape shape() const { return {sizes.begin(), sizes.end()}; }
+  ir::Packed packed() const { return {layout, count(sizes), region.texel}; }
+};
+
+struct Quantized {
+  /// Throws unless the parameters are sound. The axis is checked where there is a tensor.
+  Quantized(gpu::Gpu& gpu, Quantization given);
+
+  void check_fits(DType dtype, const Sizes& sizes) const;
+
+  Quantization parameters;
+  /// With an axis: the scales, their inverses and the zero points, as three rows of floats.
+  gpu::Slice table;
+};
+using QuantizedPtr = std::shared_ptr<const Quantized>;
+
+}  // namespace api
+
+struct Device::Impl {
+  template <typename Source>
+  explicit Impl(const Source& source) : gpu(source) {}
+
+  static constexpr std::size_t kEagerCalls = 2048;
+
+  gpu::Gpu gpu;
+  runtime::Watcher watcher{gpu.stream()};
+  Recent<api::Compiled> compiled{kEagerCalls};
+  const std::uint32_t seed = ops::fresh_seed();
+  std::atomic<std::uint32_t> draws = 0;
+};
+
+struct Tensor::Impl {
+  Device device;
+  api::TensorType type;
+  gpu::Slice memory = {};  ///< all that it may take; null while it is unbound
+  api::QuantizedPtr quantized = {};
+  runtime::Statuses statuses = {};  ///< of the calls that it comes from
+
+  /// Throws if there is none.
+  const gpu::Slice& bound_memory() const;
+  /// Whether its bytes can be copied as they are to and from the host or a program.
+  bool is_plain() const {
+    return type.layout == Layout{} && gpu::is_own_buffer(*bound_memory().resource);
+  }
+  /// The bytes of a plain tensor.
+  gpu::Slice dense() const;
+};
+
+struct Allocation::Impl {
+  Device device;
+  gpu::BlockPtr block;
+  std::int64_t bytes;
+};
+
+/// The way in and out of the public classes.
+struct Access {
+  template <typename Public>
+  static auto& impl(const Public& object) {
+    return *object.impl_;
+  }
+  template <typename Public>
+  static const auto& pointer(const Public& object) {
+    return object.impl_;
+  }
+  template <typename Public>
+  static Public wrap(std::shared_ptr<typename Public::Impl> impl) {
+    return Public(std::move(impl));
+  }
+};
+
+inline gpu::Gpu& gpu_of(const Device& device) { return Access::impl(device).gpu; }
+
+namespace api {
+
+inline Tensor make_tensor(Tensor::Impl impl) {
+  return Access::wrap<Tensor>(std::make_shared<Tensor::Impl>(std::move(impl)));
+}
+
+/// A tensor in the whole of a resource.
+inline Tensor make_tensor(const Device& device, TensorType type, gpu::ResourcePtr resource) {
+  const std::int64_t bytes = gpu::size_of(*resource);
+  return make_tensor({device, std::move(type), {std::move(resource), 0, bytes}});
+}
+
+/// Throws unless `memory` has room for a tensor of `type`.
+void check_room(const TensorType& type, const gpu::Slice& memory);
+
+}  // namespace api
+}  // namespace pumice

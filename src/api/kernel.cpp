@@ -1,0 +1,267 @@
+#include <algorithm>
+#include <bit>
+#include <cctype>
+#include <limits>
+#include <set>
+
+#include "api/eager.h"
+#include "api/graph.h"
+#include "base/disk_cache.h"
+#include "ops/stored.h"
+#include "runtime/transfer.h"
+
+namespace pumice {
+
+struct Kernel::Impl {
+  std::string glsl;
+  std::vector<Parameter> parameters;
+  std::array<int, 3> workgroup;
+  std::string identity;  ///< the same for kernels that are the same
+};
+
+namespace {
+
+using ir::Custom;
+
+// What Vulkan guarantees.
+constexpr std::size_t kMostBlocks = 12;
+constexpr std::size_t kMostBlockBytes = 16384 - 16;
+
+void check_name(const std::string& name, std::set<std::string>& taken) {
+  const auto allowed = [](unsigned char c) {
+    return c < 128 && (std::isalnum(c) != 0 || c == '_');
+  };
+  if (name.empty() || !std::ranges::all_of(name, allowed) || std::isalpha(name[0]) == 0)
+    fail("'{}' cannot be a name in GLSL", name);
+  if (!taken.insert(name).second) fail("the name {} is given twice", name);
+}
+
+/// Pumice writes the #version line itself. The user's lines keep their numbers.
+std::string without_version(std::string glsl) {
+  if (glsl.starts_with("\xEF\xBB\xBF")) glsl.erase(0, 3);
+  if (glsl.find('\0') != std::string::npos)
+    fail("the GLSL has a zero byte; is it UTF-16 or SPIR-V?");
+  for (std::size_t at = 0; (at = glsl.find("#version", at)) != std::string::npos; ++at) {
+    const std::size_t before = at == 0 ? std::string::npos : glsl.find_last_not_of(" \t", at - 1);
+    if (before == std::string::npos || glsl[before] == '\n') glsl.insert(at, "//");
+  }
+  return glsl;
+}
+
+Custom::Scalar type_of(const Launch::Constant& constant) {
+  return std::holds_alternative<Size>(constant.value)
+             ? Custom::Scalar::Int
+             : static_cast<Custom::Scalar>(constant.value.index());
+}
+
+std::int32_t fixed_word(const Size& size, std::string_view what) {
+  if (!size.fixed()) fail("{} cannot be a size that varies here", what);
+  if (!std::in_range<std::int32_t>(*size.fixed()))
+    fail("{} is {}, which does not fit 32 bits", what, *size.fixed());
+  return static_cast<std::int32_t>(*size.fixed());
+}
+
+std::int32_t bits_of(const Launch::Constant& constant) {
+  return std::visit(
+      [&]<typename T>(const T& value) -> std::int32_t {
+        if constexpr (std::is_same_v<T, Size>) {
+          return fixed_word(value, constant.name);
+        } else if constexpr (std::is_same_v<T, bool>) {
+          return value ? 1 : 0;
+        } else {
+          return std::bit_cast<std::int32_t>(value);
+        }
+      },
+      constant.value);
+}
+
+void check_launch(const Kernel::Impl& kernel, std::size_t tensors, const Launch& launch) {
+  if (tensors != kernel.parameters.size())
+    fail("the kernel takes {} tensors, but got {}", kernel.parameters.size(), tensors);
+  if (launch.threads.empty() || launch.threads.size() > 3)
+    fail("a launch has threads along 1 to 3 axes, not {}", launch.threads.size());
+  for (const Size& threads : launch.threads) {
+    if (threads.fixed() && fixed_word(threads, "a count of threads") < 0)
+      fail("a launch cannot have {} threads", *threads.fixed());
+  }
+  if (launch.uniforms.size() > kMostBlocks)
+    unsupported("a launch has {} uniform blocks; the limit is {}", launch.uniforms.size(),
+                kMostBlocks);
+  for (const Launch::Block& block : launch.uniforms) {
+    if (block.bytes.empty() || block.bytes.size() % 4 != 0 ||
+        block.bytes.size() > kMostBlockBytes) {
+      fail("a uniform block has {} bytes; that must be a multiple of 4, from 4 to {}",
+           block.bytes.size(), kMostBlockBytes);
+    }
+  }
+}
+
+/// With room for the member that Pumice adds at the end.
+std::vector<std::byte> padded(const Launch::Block& block) {
+  std::vector<std::byte> bytes(block.bytes.begin(), block.bytes.end());
+  bytes.resize(round_up(std::ssize(bytes) + 4, 16));
+  return bytes;
+}
+
+/// `forms` has the layout and the rank of each tensor.
+std::shared_ptr<const Custom> describe(const Kernel::Impl& kernel, const Launch& launch,
+                                       const std::vector<std::pair<Layout, int>>& forms) {
+  Custom custom{kernel.glsl, kernel.workgroup};
+  for (int i = 0; i < count(forms); ++i) {
+    const auto& [name, use, layout] = kernel.parameters[i];
+    if (layout && *layout != forms[i].first)
+      fail("the kernel needs {} in another layout; convert it with Tensor::to", name);
+    custom.tensors.push_back({name, use != Kernel::Use::Write, use != Kernel::Use::Read,
+                              forms[i].first, forms[i].second});
+  }
+  std::set<std::string> names;
+  for (const Launch::Constant& constant : launch.push) {
+    check_name(constant.name, names);
+    custom.push.push_back({constant.name, type_of(constant)});
+  }
+  for (const Launch::Constant& constant : launch.specialization) {
+    check_name(constant.name, names);
+    custom.specialization.push_back(
+        {constant.name, type_of(constant), static_cast<std::uint32_t>(bits_of(constant))});
+  }
+  for (const Launch::Block& block : launch.uniforms)
+    custom.blocks.push_back({block.members, std::ssize(block.bytes)});
+  return std::make_shared<const Custom>(std::move(custom));
+}
+
+int64_t most_threads(const Kernel::Impl& kernel, int axis, const Capabilities& caps) {
+  const int64_t groups = axis == 0 ? caps.workgroups_per_axis : kMostGroupRows;
+  return std::min<int64_t>(groups * kernel.workgroup.at(axis),
+                           std::numeric_limits<std::int32_t>::max());
+}
+
+/// The graph is one value that works on its inputs in place, so no pass has anything to do.
+api::Compiled compile(gpu::Gpu& gpu, const Kernel::Impl& kernel, const Launch& launch,
+                      const std::vector<Tensor>& tensors, const api::Operands& operands) {
+  ops::Assembly assembly;
+  ir::Graph& graph = assembly.model().graph;
+  std::vector<ir::Expr> ports;
+  for (const Tensor* tensor : operands.tensors()) {
+    const ops::Tensor port = api::add_port(assembly, Access::impl(*tensor).type, tensor->dtype());
+    ports.push_back(port.at(ir::Coords(port.rank())));
+  }
+  api::Compiled compiled{.raw = true};
+  ir::Value value{.primitive = ir::Primitive::Custom};
+  std::vector<std::pair<Layout, int>> forms;
+  for (const Tensor& tensor : tensors) {
+    const int operand = operands.index_of(tensor);
+    if (kernel.parameters[forms.size()].use != Kernel::Use::Read)
+      compiled.mutated.push_back(operand);
+    forms.emplace_back(tensor.layout(), count(tensor.sizes()));
+    value.operands.push_back(ports[operand]);
+  }
+  value.operands.insert(value.operands.end(), ports.end() - count(launch.uniforms), ports.end());
+  value.custom = describe(kernel, launch, forms);
+  for (int id = 0; id < count(operands.symbols()); ++id) {
+    const int axis = id - api::Operands::kFirstSymbol;
+    graph.symbols.push_back(axis >= 0 && axis < 3
+                                ? ir::Range{0, most_threads(kernel, axis, gpu.caps())}
+                                : api::word_symbol(id).range());
+    if (axis >= 0) value.inner.push_back(ir::Index::symbol(id, graph.symbols.back()));
+  }
+  assembly.builder().set_origin("Kernel::run");
+  assembly.builder().add(std::move(value));
+
+  plan::Weights places{.places = std::vector<plan::Place>(graph.size()), .status = plan::Place{}};
+  for (int i = 0; i < count(ports); ++i)
+    places.add(graph.inputs[i], api::reach_of(Access::impl(*operands.tensors()[i])));
+  compiled.executable = std::make_unique<runtime::Executable>(
+      gpu, plan::plan_calls(graph, places, graph.symbols, {.caps = gpu.caps(), .generic = true}));
+  return compiled;
+}
+
+}  // namespace
+
+Kernel::Kernel(std::string glsl, std::vector<Parameter> parameters, std::array<int, 3> workgroup) {
+  if (parameters.empty()) fail("a kernel needs at least one tensor");
+  constexpr int kLongestSide = 1 << 16;
+  if (std::ranges::min(workgroup) < 1 || std::ranges::max(workgroup) > kLongestSide)
+    fail("a workgroup cannot be {} x {} x {}", workgroup[0], workgroup[1], workgroup[2]);
+  std::string identity = fmt::format("{} {} {}", workgroup[0], workgroup[1], workgroup[2]);
+  std::set<std::string> names;
+  for (const auto& [name, use, layout] : parameters) {
+    check_name(name, names);
+    identity += fmt::format(" {} {} {} {}", name, static_cast<int>(use),
+                            layout ? static_cast<int>(layout->backing) : -1,
+                            layout ? static_cast<int>(layout->packing) : -1);
+  }
+  identity = "#kernel " + fingerprint(identity + "\n" + glsl);
+  impl_ = std::make_shared<Impl>(without_version(std::move(glsl)), std::move(parameters), workgroup,
+                                 std::move(identity));
+}
+
+void Kernel::run(const std::vector<Tensor>& tensors, const Launch& launch) const {
+  check_launch(*impl_, tensors.size(), launch);
+  const Device& device = tensors[0].device();
+  gpu::Gpu& gpu = gpu_of(device);
+  api::Operands operands;
+  operands.note_text(impl_->identity);
+  for (const Tensor& tensor : tensors) operands.add(tensor);
+  for (int axis = 0; axis < 3; ++axis) {
+    const int threads =
+        axis < count(launch.threads) ? fixed_word(launch.threads[axis], "a count of threads") : 1;
+    if (threads > most_threads(*impl_, axis, gpu.caps())) {
+      unsupported("the launch has {} threads along {}, and this device takes {}", threads,
+                  "xyz"[axis], most_threads(*impl_, axis, gpu.caps()));
+    }
+    operands.add_word(threads);
+  }
+  for (const auto* constants : {&launch.push, &launch.specialization}) {
+    operands.note(constants->size());
+    for (const Launch::Constant& constant : *constants) {
+      operands.note_text(constant.name);
+      operands.note(type_of(constant));
+      constants == &launch.push ? operands.add_word(bits_of(constant))
+                                : operands.note(bits_of(constant));
+    }
+  }
+  std::vector<Tensor> blocks;
+  blocks.reserve(launch.uniforms.size());
+  for (const Launch::Block& block : launch.uniforms) {
+    const gpu::Slice staged = runtime::stage(gpu, padded(block));
+    blocks.push_back(
+        api::make_tensor({device, {DType::UInt8, {staged.bytes}, {}, gpu.caps()}, staged}));
+    operands.add(blocks.back());
+    operands.note_text(block.members);
+    operands.note(block.bytes.size());
+  }
+  const auto compiled = Access::impl(device).compiled.get(
+      operands.key(), [&] { return compile(gpu, *impl_, launch, tensors, operands); });
+  api::run(device, *compiled, operands);
+}
+
+void Graph::run(const Kernel& kernel, const std::vector<Value>& values,
+                const Launch& launch) const {
+  const Kernel::Impl& source = Access::impl(kernel);
+  check_launch(source, values.size(), launch);
+  std::vector<ops::Tensor> tensors;
+  std::vector<std::pair<Layout, int>> forms;
+  for (const Value& value : values) {
+    tensors.push_back(api::tensor_in(*this, value));
+    forms.emplace_back(source.parameters[forms.size()].layout.value_or(Layout{}),
+                       tensors.back().rank());
+  }
+  ir::Shape numbers(3, 1);
+  for (int axis = 0; axis < count(launch.threads); ++axis)
+    numbers[axis] = api::index_in(*this, launch.threads[axis]);
+  for (const Launch::Constant& constant : launch.push) {
+    const auto* size = std::get_if<Size>(&constant.value);
+    numbers.push_back(size != nullptr && !size->fixed() ? api::index_in(*this, *size)
+                                                        : ir::Index(bits_of(constant)));
+  }
+  std::vector<Bytes> blocks;
+  for (const Launch::Block& block : launch.uniforms) {
+    const auto bytes = std::make_shared<const std::vector<std::byte>>(padded(block));
+    blocks.push_back({bytes, *bytes});
+  }
+  ops::Builder& builder = impl_->builder();
+  builder.set_origin("Graph::run");
+  ops::run_custom(builder, describe(source, launch, forms), tensors, blocks, std::move(numbers));
+}
+
+}  // namespace pumice

@@ -1,0 +1,165 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "api/eager.h"
+#include "runtime/signature.h"
+#include "runtime/transfer.h"
+
+namespace pumice {
+
+using api::TensorType;
+
+namespace {
+
+TensorType resized(const Tensor::Impl& tensor, Sizes sizes) {
+  TensorType type(tensor.type.dtype, std::move(sizes), tensor.type.layout,
+                  gpu_of(tensor.device).caps());
+  if (tensor.quantized) tensor.quantized->check_fits(type.dtype, type.sizes);
+  return type;
+}
+
+}  // namespace
+
+TensorType::TensorType(DType element, Sizes shape, Layout storage, const Capabilities& caps)
+    : dtype(element), sizes(std::move(shape)), layout(storage), region{.texel = texel_for(dtype)} {
+  if (count(sizes) > ir::kMaxRank)
+    unsupported("a tensor has {} dimensions, and the limit is {}", sizes.size(), ir::kMaxRank);
+  dense_bytes(dtype, sizes);
+  const ir::Packed stored = packed();
+  region = ir::region_for(stored.layout(), dtype, stored.stored_sizes(this->shape()), {}, caps);
+}
+
+void api::check_room(const TensorType& type, const gpu::Slice& memory) {
+  const Region& has = gpu::region_of(*memory.resource);
+  if (!has.is_image()) {
+    // Shaders reach a buffer by words.
+    const int64_t bytes = round_up(dense_bytes(type.dtype, type.sizes), 4);
+    if (bytes > memory.bytes)
+      fail("the sizes {} take {} bytes, but there are {}", type.sizes, bytes, memory.bytes);
+  } else if (!std::ranges::equal(type.region.extents, has.extents, std::less_equal{})) {
+    fail("the sizes {} take {} texels, but the texture has {}", type.sizes,
+         fmt::join(type.region.extents, " x "), fmt::join(has.extents, " x "));
+  }
+}
+
+const gpu::Slice& Tensor::Impl::bound_memory() const {
+  if (!memory.resource) fail("a tensor has no memory; bind it to an Allocation first");
+  return memory;
+}
+
+gpu::Slice Tensor::Impl::dense() const {
+  return {memory.resource, memory.offset, dense_bytes(type.dtype, type.sizes)};
+}
+
+Allocation::Allocation(const Requirements& requirements, const Device& device)
+    : impl_(std::make_shared<Impl>(device, gpu_of(device).memory().block(requirements),
+                                   requirements.bytes)) {}
+
+std::int64_t Allocation::bytes() const { return impl_->bytes; }
+
+Tensor::Tensor(const Array& array, const Device& device, Layout layout)
+    : Tensor(empty(array.dtype(), array.sizes(), layout, device)) {
+  write(array);
+}
+
+Tensor Tensor::unbound(DType dtype, Sizes sizes, Layout layout, const Device& device) {
+  return api::make_tensor({device, {dtype, std::move(sizes), layout, gpu_of(device).caps()}});
+}
+
+Tensor Tensor::empty(DType dtype, Sizes sizes, Layout layout, const Device& device) {
+  TensorType type(dtype, std::move(sizes), layout, gpu_of(device).caps());
+  gpu::ResourcePtr memory = gpu_of(device).memory().pooled(type.region);
+  return api::make_tensor(device, std::move(type), std::move(memory));
+}
+
+DType Tensor::dtype() const { return impl_->type.dtype; }
+
+const Sizes& Tensor::sizes() const { return impl_->type.sizes; }
+
+const Device& Tensor::device() const { return impl_->device; }
+
+Layout Tensor::layout() const { return impl_->type.layout; }
+
+Sizes Tensor::padded_sizes() const {
+  return runtime::evaluate(impl_->type.packed().padded_sizes(impl_->type.shape()), {});
+}
+
+Sizes Tensor::strides() const {
+  return runtime::evaluate(impl_->type.packed().strides(impl_->type.shape()), {});
+}
+
+std::array<std::int64_t, 3> Tensor::extents() const { return impl_->type.region.extents; }
+
+Array Tensor::read() const {
+  if (!impl_->is_plain()) return to(Layout{}).read();
+  Array array(dtype(), sizes());
+  runtime::download(gpu_of(device()), impl_->memory, array.bytes());
+  for (const auto& status : impl_->statuses) status->throw_if_failed();
+  return array;
+}
+
+void Tensor::write(const Array& array) const {
+  if (array.dtype() != dtype() || array.sizes() != sizes()) {
+    fail("the array is {} {}, but the tensor is {} {}", array.dtype(), array.sizes(), dtype(),
+         sizes());
+  }
+  if (!impl_->is_plain()) return api::copy_elements(Tensor(array, device()), *this);
+  runtime::upload(gpu_of(device()), array.bytes(), impl_->memory);
+  impl_->statuses.clear();
+}
+
+Tensor Tensor::to(Layout layout) const {
+  Tensor copy = empty(dtype(), sizes(), layout, device());
+  api::copy_elements(*this, copy);
+  copy.impl_->quantized = impl_->quantized;
+  return copy;
+}
+
+Tensor Tensor::to(DType dtype) const { return call("_to_copy", {*this, dtype})[0]; }
+
+void Tensor::resize(Sizes sizes) const {
+  TensorType type = resized(*impl_, std::move(sizes));
+  type.region.texel = impl_->type.region.texel;
+  if (has_memory()) api::check_room(type, impl_->memory);
+  impl_->type = std::move(type);
+}
+
+void Tensor::reallocate(Sizes sizes) const {
+  const Tensor fresh = empty(dtype(), resized(*impl_, std::move(sizes)).sizes, layout(), device());
+  fresh.impl_->quantized = impl_->quantized;
+  *impl_ = std::move(*fresh.impl_);
+}
+
+Requirements Tensor::requirements() const {
+  return gpu_of(device()).memory().requirements(resized(*impl_, sizes()).region);
+}
+
+void Tensor::bind(const Allocation& allocation) const {
+  const Allocation::Impl& shared = Access::impl(allocation);
+  if (&gpu_of(shared.device) != &gpu_of(device()))
+    fail("the allocation is on another device than the tensor");
+  const TensorType type = resized(*impl_, sizes());
+  const Tensor fresh =
+      api::make_tensor(device(), type, gpu_of(device()).memory().bound(type.region, shared.block));
+  fresh.impl_->quantized = impl_->quantized;
+  *impl_ = std::move(*fresh.impl_);
+}
+
+bool Tensor::has_memory() const { return impl_->memory.resource != nullptr; }
+
+const Quantization* Tensor::quantization() const {
+  return impl_->quantized ? &impl_->quantized->parameters : nullptr;
+}
+
+Tensor Tensor::with_quantization(std::optional<Quantization> quantization) const {
+  Impl alias = *impl_;
+  alias.quantized = nullptr;
+  if (quantization) {
+    alias.quantized = std::make_shared<api::Quantized>(gpu_of(device()), *std::move(quantization));
+    alias.quantized->check_fits(dtype(), sizes());
+  }
+  return api::make_tensor(std::move(alias));
+}
+
+}  // namespace pumice

@@ -1,0 +1,139 @@
+// The parts of a shader, joined into its text.
+#include <regex>
+
+#include "codegen/shader.h"
+
+namespace pumice::codegen {
+namespace {
+
+/// The first group of each match.
+std::vector<std::string> find_all(const std::string& text, const std::regex& pattern) {
+  std::vector<std::string> names;
+  for (std::sregex_iterator it(text.begin(), text.end(), pattern), end; it != end; ++it)
+    names.push_back((*it)[1]);
+  return names;
+}
+
+}  // namespace
+
+std::string Shader::declaration(const Slot& slot, int index, int binding) const {
+  if (slot.binding.descriptor == Descriptor::Uniform) return "";
+  // A user's shader may read what it writes.
+  const bool user = value().custom != nullptr;
+  if (slot.binding.descriptor != Descriptor::Buffer) {
+    const ir::Layout& layout = graph()[slot.value].layout;
+    const auto [qualifier, prefix] = row_of(layout.format);
+    if (!slot.binding.writes) {
+      return fmt::format("layout(binding = {}) uniform {}texture{}D x{};\n", binding, prefix,
+                         layout.dimensions(), index);
+    }
+    return fmt::format("layout(binding = {}, {}) {}uniform {}image{}D x{};\n", binding, qualifier,
+                       user ? "" : "writeonly ", prefix, layout.dimensions(), index);
+  }
+  const bool updates = user || slot.value == kStatus || slot.accesses.contains(Access::Words1);
+  const std::string_view use = !slot.binding.writes ? "readonly " : (updates ? "" : "writeonly ");
+  std::string text;
+  for (const Access access : slot.accesses) {
+    const AccessRow row = row_of(access);
+    const std::string name = fmt::format("{}_{}", index, row.suffix);
+    const int word = slot.binding.address_word;
+    if (word < 0) {
+      text += fmt::format("layout(binding = {}) {}buffer X{} {{ {} x{}[]; }};\n", binding, use,
+                          name, row.type, name);
+    } else {
+      text += fmt::format(
+          "layout(buffer_reference, buffer_reference_align = {5}) {0}buffer X{1} {{ {2} data[]; "
+          "}};\n"
+          "#define x{1} X{1}(uvec2(p{3}, p{4})).data\n",
+          use, name, row.type, word, word + 1, row.bytes);
+    }
+  }
+  return text;
+}
+
+std::string Shader::header() {
+  define("SUBGROUP", uses_subgroups_ ? caps().subgroup : 1);
+  define("PRESERVE_NAN", caps().preserves_nan ? 1 : 0);
+  define("PACKS_TO_NEAREST", caps().packs_to_nearest ? 1 : 0);
+  define("NATIVE_INT64", caps().int64 ? 1 : 0);
+  define("USES_FLOAT64", uses_float64_ ? 1 : 0);
+  if (uses_int64_ && caps().int64)
+    require_extension("GL_EXT_shader_explicit_arithmetic_types_int64");
+  if (caps().preserves_nan) require_extension("GL_EXT_spirv_intrinsics");
+  require_extension("GL_EXT_control_flow_attributes");
+
+  std::string text = "#version 450\n";
+  for (const std::string& extension : extensions_)
+    text += fmt::format("#extension {} : require\n", extension);
+  return text + "\n";
+}
+
+std::string Shader::declarations(Dispatch& dispatch) {
+  std::string text = definitions_ + "\n";
+  if (!words_.empty()) {
+    text += "layout(push_constant) uniform pumice_Parameters {";
+    for (int word = 0; word < count(words_); ++word) text += fmt::format(" int p{};", word);
+    text += " };\n";
+  }
+  for (int index = 0; index < count(slots_); ++index) {
+    const Binding& binding = slots_[index].binding;
+    text += declaration(slots_[index], index, count(dispatch.shader.descriptors));
+    dispatch.bindings.push_back(binding);
+    if (binding.address_word < 0) dispatch.shader.descriptors.push_back(binding.descriptor);
+  }
+  dispatch.words = words_;
+  return text + "\n" + glsl_file("prelude.glsl");
+}
+
+Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& groups) && {
+  define("THREADS", threads);
+  if (target_.bound(groups) > caps().workgroups_per_axis) define("GROUPS", uniform(groups));
+  Dispatch dispatch{.shader = {.name = std::string(kernel),
+                               .glsl = header() + "layout(local_size_x_id = 0) in;\n\n",
+                               .specialization = {static_cast<std::uint32_t>(threads)},
+                               .full_subgroups = uses_subgroups_},
+                    .groups = groups};
+  std::string& glsl = dispatch.shader.glsl;
+  glsl += declarations(dispatch) + glsl_file("math.glsl");
+  // These files are parsed only by shaders that call a function with the file's name as a prefix.
+  for (const char* library : {"libm", "libm64", "philox"}) {
+    if (hooks_.find(fmt::format("{}_", library)) == std::string::npos) continue;
+    glsl += glsl_file(fmt::format("{}.glsl", library));
+  }
+  if (uses_int64_) glsl += glsl_file("int64.glsl");
+  const std::string body = glsl_file(fmt::format("{}.glsl", kernel));
+  // A kernel says with this line where the generated functions go.
+  constexpr std::string_view kMarker = "#pragma hooks\n";
+  const std::size_t marker = body.find(kMarker);
+  glsl += body.substr(0, marker) + hooks_ + body.substr(marker + kMarker.size());
+  return dispatch;
+}
+
+Dispatch Shader::finish_for_user(const std::string& source, std::array<int, 3> workgroup) && {
+  require_extension("GL_GOOGLE_cpp_style_line_directive");
+  Dispatch dispatch{.shader = {.name = "of your own", .glsl = header()}};
+  std::string ours = declarations(dispatch);
+  if (uses_int64_) ours += glsl_file("int64.glsl");
+
+  static const std::regex function(R"(\n\w+ (\w+)\()");
+  static const std::regex macro(R"(#define (\w+))");
+  std::set<std::string> hidden;
+  for (const std::string& name : find_all(ours, function)) hidden.insert(name);
+  // Both sides of an #if may give a name, one as a function and the other as a macro.
+  const std::vector<std::string> macros = find_all(ours, macro);
+  for (const std::string& name : macros) hidden.erase(name);
+  for (int word = 0; word < count(words_); ++word) hidden.insert(fmt::format("p{}", word));
+  for (int slot = 0; slot < count(slots_); ++slot) hidden.insert(fmt::format("x{}", slot));
+
+  std::string& glsl = dispatch.shader.glsl;
+  glsl += fmt::format("layout(local_size_x = {}, local_size_y = {}, local_size_z = {}) in;\n",
+                      workgroup[0], workgroup[1], workgroup[2]);
+  for (const std::string& name : hidden) glsl += fmt::format("#define {0} pumice_{0}\n", name);
+  glsl += ours + hooks_;
+  hidden.insert(macros.begin(), macros.end());
+  for (const std::string& name : hidden) glsl += fmt::format("#undef {}\n", name);
+  glsl += source;
+  return dispatch;
+}
+
+}  // namespace pumice::codegen

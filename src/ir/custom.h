@@ -1,0 +1,42 @@
+// A dispatch of a user's own shader.
+#pragma once
+
+#include <pumice/layout.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace pumice::ir {
+
+/// Its Value has an operand for each tensor and then for each block, which loads from it. `inner`
+/// has the invocations along x, y and z, and then the bits of each push constant.
+struct Custom {
+  enum class Scalar : std::uint8_t { Int, UInt, Float, Bool };
+  struct Tensor {
+    std::string name;
+    bool reads = false;
+    bool writes = false;
+    pumice::Layout layout;
+    int rank = 0;  ///< as the user sees it
+  };
+  struct Constant {
+    std::string name;
+    Scalar type = Scalar::Int;
+    std::uint32_t bits = 0;  ///< of a specialization constant
+  };
+  struct Block {
+    std::string members;
+    std::int64_t bytes = 0;
+  };
+
+  std::string glsl;
+  std::array<int, 3> workgroup{};
+  std::vector<Tensor> tensors;
+  std::vector<Block> blocks;
+  std::vector<Constant> push;
+  std::vector<Constant> specialization;
+};
+
+}  // namespace pumice::ir

@@ -1,0 +1,19 @@
+// Bytes between the host and buffers of Pumice's own.
+#pragma once
+
+#include <span>
+
+#include "vk/gpu.h"
+
+namespace pumice::runtime {
+
+/// A new upload buffer with these bytes in it.
+gpu::Slice stage(gpu::Gpu& gpu, std::span<const std::byte> bytes);
+
+/// Queues the copy. Staging memory stays small, so a large one waits for its own first parts.
+void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to);
+
+/// Waits for all earlier work, and for the copy.
+void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to);
+
+}  // namespace pumice::runtime

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "plan/plan.h"
+#include "vk/gpu.h"
+
+namespace pumice::runtime {
+
+struct LoadedWeights {
+  plan::Weights places;
+  std::vector<gpu::ResourcePtr> memory;  ///< by region
+  int shaders_compiled = 0;
+};
+
+/// Uploads and computes the constants of an optimized graph, and waits for that. The graph then
+/// lets go of the bytes that they came from.
+LoadedWeights load_weights(gpu::Gpu& gpu, ir::Graph& graph, const plan::Settings& settings);
+
+}  // namespace pumice::runtime

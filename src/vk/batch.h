@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "vk/commands.h"
+
+namespace pumice::gpu {
+
+/// Records work as it comes, with barriers wherever bytes conflict. It also gives images their
+/// layouts, and takes and hands back what an application has lent.
+class Batch {
+ public:
+  bool is_open() const { return commands_ != nullptr; }
+  /// Whether it should be submitted, so that the GPU is neither idle nor busy for too long.
+  bool is_full(double most_work) const;
+  bool has_loans() const { return !loans_.empty(); }
+
+  void open(CommandsPtr commands);
+  CommandsPtr close();
+
+  void launch(const Launch& launch);
+  void copy(const Slice& from, const Slice& to);
+  /// Makes a resource ready for use.
+  void take(const ResourcePtr& resource);
+  void hand_back();
+
+ private:
+  struct Touch {
+    std::uint64_t memory;
+    std::int64_t begin;
+    std::int64_t end;
+    bool writes;
+  };
+
+  void order_after_conflicts(std::span<const Use> uses, bool copies);
+
+  CommandsPtr commands_;
+  std::vector<Touch> touched_;  ///< since the last barrier
+  bool copied_ = false;         ///< whether there has been a copy
+  int steps_ = 0;
+  double work_ = 0;
+  std::vector<ResourcePtr> loans_;
+};
+
+}  // namespace pumice::gpu

@@ -1,0 +1,98 @@
+#include "vk/core.h"
+
+#include <pumice/vulkan.h>
+
+#include "base/log.h"
+
+namespace pumice::gpu {
+namespace {
+
+std::unique_ptr<Instance> adopt_instance(const vulkan::DeviceHandles& handles) {
+  if (handles.instance == nullptr || handles.physical_device == nullptr ||
+      handles.device == nullptr || handles.queue == nullptr || handles.created_with == nullptr) {
+    fail("adopting a device takes its instance, physical device, create info and a queue");
+  }
+  auto instance = Instance::load();
+  instance->handle = vk::raii::Instance(instance->loader, handles.instance);
+  return instance;
+}
+
+Features features_of(const vk::raii::PhysicalDevice& physical,
+                     const vulkan::DeviceHandles& handles) {
+  const std::uint32_t version = std::min(handles.api_version, physical.getProperties().apiVersion);
+  Features features = enabled_features(*handles.created_with, version);
+  if (features.v12.vulkanMemoryModel != 0 && features.v12.vulkanMemoryModelDeviceScope == 0)
+    fail("with vulkanMemoryModel enabled, Pumice's atomics need vulkanMemoryModelDeviceScope too");
+  return features;
+}
+
+}  // namespace
+
+Core::Core(Survey chosen) : instance(Instance::get()), survey(std::move(chosen)) {
+  const Timed timed("creating the device");
+  const float priority = 1;
+  const vk::DeviceQueueCreateInfo queues{
+      .queueFamilyIndex = survey.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
+  const FeatureChain features = survey.features();
+  const std::vector<const char*> extensions = survey.extensions();
+  device = survey.physical.createDevice(
+      {.pNext = &features.get<vk::PhysicalDeviceFeatures2>(),
+       .queueCreateInfoCount = 1,
+       .pQueueCreateInfos = &queues,
+       .enabledExtensionCount = static_cast<std::uint32_t>(extensions.size()),
+       .ppEnabledExtensionNames = extensions.data()});
+  queue = device.getQueue(survey.queue_family, 0);
+  create_allocator();
+}
+
+Core::Core(const vulkan::DeviceHandles& handles)
+    : adopted(adopt_instance(handles)), instance(*adopted), queue_mutex(handles.queue_mutex) {
+  const vk::raii::PhysicalDevice physical(instance.handle, handles.physical_device);
+  const Features features = features_of(physical, handles);
+  auto found = survey_device(physical, features);
+  if (!found) fail("the instance and the device must have Vulkan 1.1 or later");
+  const auto families = physical.getQueueFamilyProperties();
+  if (handles.queue_family >= families.size() ||
+      !(families[handles.queue_family].queueFlags & vk::QueueFlagBits::eCompute)) {
+    fail("the queue family {} does not offer compute", handles.queue_family);
+  }
+  survey = *std::move(found);
+  survey.queue_family = handles.queue_family;
+  survey.timestamp_bits = families[handles.queue_family].timestampValidBits;
+  has_timelines = features.api_version >= vk::ApiVersion12 ||
+                  features.extensions.contains(vk::KHRTimelineSemaphoreExtensionName);
+  device = vk::raii::Device(survey.physical, handles.device);
+  try {
+    queue = vk::raii::Queue(device, handles.queue);
+    create_allocator();
+  } catch (...) {
+    device.release();
+    throw;
+  }
+}
+
+void Core::create_allocator() {
+  const VmaVulkanFunctions functions{
+      .vkGetInstanceProcAddr = instance.handle.getDispatcher()->vkGetInstanceProcAddr,
+      .vkGetDeviceProcAddr = device.getDispatcher()->vkGetDeviceProcAddr};
+  constexpr VkDeviceSize kBlockBytes = 64 << 20;
+  const VmaAllocatorCreateInfo info{
+      .flags = survey.caps.buffer_address
+                   ? VmaAllocatorCreateFlags{VMA_ALLOCATOR_CREATE_BUFFER_DEVICE_ADDRESS_BIT}
+                   : 0,
+      .physicalDevice = *survey.physical,
+      .device = *device,
+      .preferredLargeHeapBlockSize = kBlockBytes,
+      .pVulkanFunctions = &functions,
+      .instance = *instance.handle,
+      .vulkanApiVersion = survey.caps.spirv_1_6 ? vk::ApiVersion12 : vk::ApiVersion11};
+  if (vmaCreateAllocator(&info, &allocator) != VK_SUCCESS)
+    fail("cannot create the memory allocator");
+}
+
+Core::~Core() {
+  vmaDestroyAllocator(allocator);
+  if (adopted) device.release();
+}
+
+}  // namespace pumice::gpu

@@ -1,0 +1,193 @@
+// Making buffers, images and the memory behind them.
+#include <bit>
+
+#include "base/math.h"
+#include "vk/objects.h"
+
+namespace pumice::gpu {
+namespace {
+
+[[noreturn]] void out_of_memory(const Core& core, int64_t bytes, VkResult result) {
+  fail("cannot allocate {} bytes on {}, which has {} in all: {}", bytes,
+       core.survey.properties.deviceName.data(), core.survey.memory_bytes,
+       vk::to_string(static_cast<vk::Result>(result)));
+}
+
+void check_size(const Core& core, int64_t bytes) {
+  if (bytes > core.survey.caps.allocation_bytes) {
+    fail("cannot allocate {} bytes on {}, which allocates at most {} at a time", bytes,
+         core.survey.properties.deviceName.data(), core.survey.caps.allocation_bytes);
+  }
+}
+
+vk::BufferCreateInfo buffer_info(const Core& core, const Region& region) {
+  using Usage = vk::BufferUsageFlagBits;
+  vk::BufferCreateInfo info{.size = static_cast<vk::DeviceSize>(region.bytes),
+                            .usage = Usage::eTransferSrc | Usage::eTransferDst |
+                                     Usage::eStorageBuffer | Usage::eUniformBuffer};
+  if (core.survey.caps.buffer_address) info.usage |= Usage::eShaderDeviceAddress;
+  return info;
+}
+
+vk::ImageCreateInfo image_info(const Region& region) {
+  const auto side = [&](int i) { return static_cast<std::uint32_t>(region.extents.at(i)); };
+  return {.imageType = region.kind == Backing::Texture3D ? vk::ImageType::e3D : vk::ImageType::e2D,
+          .format = format_of(region.texel),
+          .extent = {side(0), side(1), side(2)},
+          .mipLevels = 1,
+          .arrayLayers = 1,
+          .usage = vk::ImageUsageFlagBits::eStorage | vk::ImageUsageFlagBits::eSampled};
+}
+
+VmaAllocationCreateInfo memory_in(Heap heap) {
+  if (heap == Heap::Device) return {.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE};
+  // Host-visible video memory is slow without resizable BAR, so staging stays on the host.
+  const VmaAllocationCreateFlags access =
+      heap == Heap::Upload ? VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT
+                           : VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT;
+  return {.flags = access | VMA_ALLOCATION_CREATE_MAPPED_BIT,
+          .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST};
+}
+
+}  // namespace
+
+vk::Format format_of(Texel texel) {
+  using enum vk::Format;
+  // In the order of Texel.
+  constexpr std::array kFormats = {eR32G32B32A32Sfloat, eR16G16B16A16Sfloat, eR32G32B32A32Sint,
+                                   eR16G16B16A16Sint,   eR8G8B8A8Sint,       eR16G16B16A16Uint,
+                                   eR8G8B8A8Uint,       eR32G32B32A32Uint,   eR8G8B8A8Unorm};
+  return kFormats.at(static_cast<std::size_t>(texel));
+}
+
+Block::~Block() { vmaFreeMemory(core.allocator, allocation); }
+
+Resource::~Resource() {
+  view.clear();
+  if (loan) return;
+  if (buffer != VK_NULL_HANDLE) vmaDestroyBuffer(core.allocator, buffer, allocation);
+  if (image != VK_NULL_HANDLE) vmaDestroyImage(core.allocator, image, allocation);
+}
+
+void create_view(Resource& image, vk::Format format) {
+  const bool deep = image.region.kind == Backing::Texture3D;
+  image.view = vulkan_call("create an image view", [&] {
+    return image.core.device.createImageView(
+        {.image = vk::Image(image.image),
+         .viewType = deep ? vk::ImageViewType::e3D : vk::ImageViewType::e2D,
+         .format = format,
+         .subresourceRange = kWholeImage});
+  });
+}
+
+ResourcePtr create_resource(Core& core, const Region& region, Heap heap) {
+  check_size(core, region.bytes);
+  auto made = std::make_shared<Resource>(core, region);
+  made->heap = heap;
+  const VmaAllocationCreateInfo where = memory_in(heap);
+  const VkResult result = region.is_image()
+                              ? vmaCreateImage(core.allocator, image_info(region), &where,
+                                               &made->image, &made->allocation, nullptr)
+                              : vmaCreateBuffer(core.allocator, buffer_info(core, region), &where,
+                                                &made->buffer, &made->allocation, nullptr);
+  if (result != VK_SUCCESS) out_of_memory(core, region.bytes, result);
+  if (region.is_image()) create_view(*made, format_of(region.texel));
+  return made;
+}
+
+ResourcePtr create_unbound(Core& core, const Region& region) {
+  check_size(core, region.bytes);
+  auto made = std::make_shared<Resource>(core, region);
+  vulkan_call("create a buffer or image", [&] {
+    if (region.is_image()) {
+      made->image = static_cast<VkImage>(core.device.createImage(image_info(region)).release());
+    } else {
+      made->buffer =
+          static_cast<VkBuffer>(core.device.createBuffer(buffer_info(core, region)).release());
+    }
+  });
+  return made;
+}
+
+Requirements requirements_of(const Resource& resource) {
+  const vk::raii::Device& device = resource.core.device;
+  const vk::MemoryRequirements needs =
+      (resource.region.is_image()
+           ? device.getImageMemoryRequirements2({.image = vk::Image(resource.image)})
+           : device.getBufferMemoryRequirements2({.buffer = vk::Buffer(resource.buffer)}))
+          .memoryRequirements;
+  return {static_cast<int64_t>(needs.size), static_cast<int64_t>(needs.alignment),
+          needs.memoryTypeBits};
+}
+
+BlockPtr create_block(Core& core, const Requirements& requirements) {
+  const auto alignment = static_cast<vk::DeviceSize>(requirements.alignment);
+  if (requirements.bytes <= 0) fail("an allocation cannot have {} bytes", requirements.bytes);
+  if (requirements.alignment <= 0 || !std::has_single_bit(alignment))
+    fail("the alignment {} is no power of two", requirements.alignment);
+  if (requirements.memory_types == 0) fail("no type of memory meets all the requirements");
+  check_size(core, std::max(requirements.bytes, requirements.alignment));
+  auto block = std::make_shared<Block>(core);
+  block->bytes = requirements.bytes;
+  const VkMemoryRequirements needs{static_cast<vk::DeviceSize>(block->bytes), alignment,
+                                   requirements.memory_types};
+  const VmaAllocationCreateInfo where{.flags = VMA_ALLOCATION_CREATE_CAN_ALIAS_BIT,
+                                      .preferredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
+  const VkResult result =
+      vmaAllocateMemory(core.allocator, &needs, &where, &block->allocation, nullptr);
+  if (result != VK_SUCCESS) out_of_memory(core, block->bytes, result);
+  return block;
+}
+
+void bind(Resource& resource, const BlockPtr& block) {
+  VmaAllocator allocator = resource.core.allocator;
+  const Requirements needs = requirements_of(resource);
+  VmaAllocationInfo has;
+  vmaGetAllocationInfo(allocator, block->allocation, &has);
+  if (needs.bytes > block->bytes)
+    fail("the tensor needs {} bytes, but the allocation has {}", needs.bytes, block->bytes);
+  if (has.offset % static_cast<vk::DeviceSize>(needs.alignment) != 0)
+    fail("the allocation is not aligned to {} bytes, as the tensor needs", needs.alignment);
+  if ((needs.memory_types >> has.memoryType & 1U) == 0)
+    fail("the tensor cannot lie in the allocation's memory type, {}", has.memoryType);
+  const bool image = resource.region.is_image();
+  const VkResult result = image
+                              ? vmaBindImageMemory(allocator, block->allocation, resource.image)
+                              : vmaBindBufferMemory(allocator, block->allocation, resource.buffer);
+  if (result != VK_SUCCESS) out_of_memory(resource.core, needs.bytes, result);
+  resource.block = block;
+  if (image) create_view(resource, format_of(resource.region.texel));
+}
+
+const Region& region_of(const Resource& resource) { return resource.region; }
+
+std::uint64_t memory_key(const Resource& resource) {
+  if (resource.block) return reinterpret_cast<std::uintptr_t>(resource.block.get());
+  if (!resource.loan) return reinterpret_cast<std::uintptr_t>(&resource);
+  return resource.region.is_image() ? std::bit_cast<std::uint64_t>(resource.image)
+                                    : std::bit_cast<std::uint64_t>(resource.buffer);
+}
+
+bool is_own_buffer(const Resource& resource) {
+  return resource.allocation != nullptr && !resource.region.is_image();
+}
+
+void write(Resource& buffer, int64_t offset, const std::byte* data, int64_t bytes) {
+  if (vmaCopyMemoryToAllocation(buffer.core.allocator, data, buffer.allocation, offset, bytes) !=
+      VK_SUCCESS) {
+    fail("cannot write to staging memory");
+  }
+}
+
+void read(const Resource& buffer, int64_t offset, std::byte* data, int64_t bytes) {
+  if (vmaCopyAllocationToMemory(buffer.core.allocator, buffer.allocation, offset, data, bytes) !=
+      VK_SUCCESS) {
+    fail("cannot read staging memory");
+  }
+}
+
+std::uint64_t address_of(const Resource& buffer) {
+  return buffer.core.device.getBufferAddress({.buffer = vk::Buffer(buffer.buffer)});
+}
+
+}  // namespace pumice::gpu
