@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.26)
 project(pumice VERSION 0.1.0 LANGUAGES CXX)
 
 option(PUMICE_PYTHON "Build the Python module" ON)
-option(PUMICE_TESTS "Build the C++ tests and the tile sweep" OFF)
+option(PUMICE_TESTS "Build the C++ tests and benchmarks" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -88,10 +88,17 @@ if(PUMICE_TESTS)
   add_executable(pumice_sweep bench/sweep.cpp)
   target_link_libraries(pumice_sweep PRIVATE pumice_core pumice_vulkan)
 
+  add_executable(pumice_eager_bench bench/eager.cpp)
+  target_link_libraries(pumice_eager_bench PRIVATE pumice fmt::fmt)
+
   find_package(GTest CONFIG REQUIRED)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(pumice_tests ${test_sources})
-  target_link_libraries(pumice_tests PRIVATE pumice_core pumice_vulkan GTest::gtest_main)
-  # GoogleTest may need a newer C++ library than the compiler's. It finds its own when it runs.
-  target_link_options(pumice_tests PRIVATE LINKER:--allow-shlib-undefined)
+  add_executable(pumice_huge_tests tests/cpp/huge/huge_test.cpp)
+  add_executable(pumice_thread_tests tests/cpp/threads_test.cpp)
+  foreach(tests pumice_tests pumice_huge_tests pumice_thread_tests)
+    target_link_libraries(${tests} PRIVATE pumice_core pumice_vulkan GTest::gtest_main)
+    # GoogleTest may need a newer C++ library than the compiler's. It finds its own when it runs.
+    target_link_options(${tests} PRIVATE LINKER:--allow-shlib-undefined)
+  endforeach()
 endif()

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .environment import BUILD, PACKAGE, PREFIX, PYTHON, ROOT, variables
+from .environment import BUILD, PACKAGE, PREFIX, PYTHON, ROOT, WORK, variables
 
 CMAKE_OPTIONS = [
     "-GNinja",
@@ -22,6 +22,15 @@ def _quietly(*command: str | Path) -> None:
     done = subprocess.run(command, env=variables(), capture_output=True, text=True, check=False)
     if done.returncode != 0:
         sys.exit(done.stdout + done.stderr)
+
+
+def build_with_tsan(target: str) -> Path:
+    folder = WORK / "tsan"
+    print("dev: building with ThreadSanitizer; the first time takes a few minutes", file=sys.stderr)
+    options = ["-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -fsanitize=thread", "-DPUMICE_TESTS=ON"]
+    _quietly("cmake", "-S", ROOT, "-B", folder, *CMAKE_OPTIONS, *options, "-DPUMICE_PYTHON=OFF")
+    _quietly("ninja", "-C", folder, "-j", str(os.cpu_count() or 1), target)
+    return folder / target
 
 
 def build(*targets: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import environment
-from .build import CMAKE_OPTIONS, build
+from .build import CMAKE_OPTIONS, build, build_with_tsan
 from .environment import BUILD, PYTHON, ROOT, WORK
 
 Job = Callable[[list[str]], None]
@@ -81,6 +81,19 @@ def models(arguments: list[str]) -> None:
     _call(PYTHON, "-m", "pytest", "-q", "tests/models", *arguments, PUMICE_VALIDATE="1")
 
 
+def tsan(_: list[str]) -> None:
+    """run the test of threads under ThreadSanitizer"""
+    _prepare()
+    with tempfile.TemporaryDirectory() as cache:
+        _call(
+            build_with_tsan("pumice_thread_tests"),
+            VK_DRIVER_FILES=str(environment.lavapipe()),
+            PUMICE_CACHE_DIR=cache,
+            # The driver and glslang are not instrumented, so their own locking cannot be seen.
+            TSAN_OPTIONS="ignore_noninstrumented_modules=1",
+        )
+
+
 def wheel(_: list[str]) -> None:
     """build a self-contained wheel in dist/"""
     _prepare()
@@ -102,7 +115,7 @@ def lint(arguments: list[str]) -> None:
 
 def main() -> None:
     jobs: dict[str, Job] = {
-        job.__name__: job for job in (demo, test, models, lint, bench, wheel, run)
+        job.__name__: job for job in (demo, test, models, tsan, lint, bench, wheel, run)
     }
     parser = argparse.ArgumentParser(
         prog="./dev",

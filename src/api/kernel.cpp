@@ -25,7 +25,7 @@ using ir::Custom;
 
 // What Vulkan guarantees.
 constexpr std::size_t kMostBlocks = 12;
-constexpr std::size_t kMostBlockBytes = 16384 - 16;
+constexpr std::size_t kMostBlockBytes = 16384;
 
 void check_name(const std::string& name, std::set<std::string>& taken) {
   const auto allowed = [](unsigned char c) {
@@ -96,10 +96,9 @@ void check_launch(const Kernel::Impl& kernel, std::size_t tensors, const Launch&
   }
 }
 
-/// With room for the member that Pumice adds at the end.
 std::vector<std::byte> padded(const Launch::Block& block) {
   std::vector<std::byte> bytes(block.bytes.begin(), block.bytes.end());
-  bytes.resize(round_up(std::ssize(bytes) + 4, 16));
+  bytes.resize(round_up(std::ssize(bytes), 16));
   return bytes;
 }
 

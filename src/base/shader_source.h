@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,9 @@ struct ShaderSource {
   std::string glsl;
   std::vector<Descriptor> descriptors;        ///< set 0, by binding
   std::vector<std::uint32_t> specialization;  ///< by constant id; 0 is the workgroup size
-  bool full_subgroups = false;                ///< needs subgroups of Capabilities::subgroup
+  /// By binding, the bytes that each uniform block is given. The GLSL must differ where these do.
+  std::map<int, std::int64_t> block_bytes = {};
+  bool full_subgroups = false;  ///< needs subgroups of Capabilities::subgroup
 };
 
 }  // namespace pumice

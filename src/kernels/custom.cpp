@@ -175,14 +175,14 @@ Dispatch custom(Shader shader) {
                          specialization.size(), row_of(constant.type).type, constant.name);
     specialization.push_back(constant.bits);
   }
+  std::map<int, int64_t> block_bytes;
   for (int i = 0; i < count(user.blocks); ++i) {
-    // The last member makes it an error if the others reach beyond the bytes that were given.
+    const int binding = shader.binding_of(value.operands[count(user.tensors) + i]->value);
+    block_bytes[binding] = user.blocks[i].bytes;
     named += fmt::format(
         "#line 1 \"uniforms[{0}]\"\nlayout(std140, binding = {1}) uniform pumice_Block{0} {{ {2}\n"
-        "#line 1 \"uniforms[{0}] has only {3} bytes\"\n"
-        "layout(offset = {3}) int pumice_end{0}; }};\n",
-        i, shader.binding_of(value.operands[count(user.tensors) + i]->value),
-        user.blocks[i].members, user.blocks[i].bytes);
+        "}};  // {3} bytes\n",
+        i, binding, user.blocks[i].members, user.blocks[i].bytes);
   }
   for (int i = 0; i < count(user.tensors); ++i)
     Accessors(shader, user.tensors[i], value.operands[i]->value).define();
@@ -190,6 +190,7 @@ Dispatch custom(Shader shader) {
   Dispatch dispatch = std::move(shader).finish_for_user(
       fmt::format("{}#line 1 \"source\"\n{}\n", named, user.glsl), user.workgroup);
   dispatch.shader.specialization = std::move(specialization);
+  dispatch.shader.block_bytes = std::move(block_bytes);
   dispatch.grid = grid;
   dispatch.label = fmt::format("kernel {}", ir::to_string(std::span(value.inner).first(3)));
   return dispatch;

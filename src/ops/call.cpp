@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "ops/common.h"
 
 namespace pumice::ops {
 namespace {
 
-/// The strain of taking one for the other.
-constexpr int kBoolForInteger = 2;
+// The strain of taking one kind for another.
+constexpr int kOneForList = 1;
+constexpr int kIgnored = 1;
+constexpr int kNumberForTensor = 2;
+constexpr int kBoolForInteger = 3;
 
 [[noreturn]] void wrong_kind(std::string_view name, const Item& item, std::string_view expected) {
   if (const auto* opaque = std::get_if<ir::Opaque>(&item)) {
@@ -62,7 +66,10 @@ std::optional<Tensor> as_tensor(Builder& builder, const Item& item) {
 }
 
 Call::Call(Builder& builder, const std::vector<Parameter>& parameters, const Given& given)
-    : builder_(builder), parameters_(parameters), read_(parameters.size()) {
+    : builder_(builder),
+      parameters_(parameters),
+      read_(parameters.size()),
+      strains_(parameters.size()) {
   std::vector<std::optional<Item>> bound;
   for (const Parameter& parameter : parameters) bound.push_back(parameter.fallback);
   for (int position = 0; position < count(given); ++position) {
@@ -72,7 +79,7 @@ Call::Call(Builder& builder, const std::vector<Parameter>& parameters, const Giv
       fail("there are {} arguments, but it takes {}", given.size(), parameters.size());
     if (slot >= count(parameters)) unsupported("the argument '{}' is not supported", name);
     if (slot < position && given[slot].first.empty()) fail("the argument {} is given twice", name);
-    if (parameters[slot].ignorable && !item.is_none()) ++strain_;
+    if (parameters[slot].ignorable && !item.is_none()) strains_[slot] = kIgnored;
     bound[slot] = item;
   }
   for (int slot = 0; slot < count(parameters); ++slot) {
@@ -98,13 +105,15 @@ const Item& Call::item(std::string_view name) const {
   return arguments_[slot];
 }
 
+int Call::strain() const { return std::reduce(strains_.begin(), strains_.end()); }
+
 const List& Call::all() const {
   read_.assign(read_.size(), true);
   return arguments_;
 }
 
 Tensor Call::tensor(std::string_view name) const {
-  if (!std::holds_alternative<Tensor>(item(name))) ++strain_;
+  if (!std::holds_alternative<Tensor>(item(name))) strains_[find(name)] = kNumberForTensor;
   if (auto tensor = as_tensor(builder_, item(name))) return *std::move(tensor);
   wrong_kind(name, item(name), "a tensor or a number");
 }
@@ -121,7 +130,7 @@ std::vector<Tensor> Call::tensors(std::string_view name) const {
 }
 
 Index Call::size(std::string_view name) const {
-  if (std::holds_alternative<bool>(item(name))) strain_ += kBoolForInteger;
+  if (std::holds_alternative<bool>(item(name))) strains_[find(name)] = kBoolForInteger;
   if (auto size = as_size(item(name))) return *std::move(size);
   wrong_kind(name, item(name), "an integer");
 }
@@ -129,7 +138,7 @@ Index Call::size(std::string_view name) const {
 Shape Call::sizes(std::string_view name, int length) const {
   const Item& whole = item(name);
   if (!std::holds_alternative<List>(whole))
-    strain_ += std::holds_alternative<bool>(whole) ? kBoolForInteger : 1;
+    strains_[find(name)] = std::holds_alternative<bool>(whole) ? kBoolForInteger : kOneForList;
   Shape sizes;
   for (const Item& entry :
        std::holds_alternative<List>(whole) ? std::get<List>(whole) : List{whole}) {
@@ -163,7 +172,7 @@ double Call::real(std::string_view name) const {
 bool Call::flag(std::string_view name) const {
   if (!has(name)) return false;
   if (const auto* flag = std::get_if<bool>(&item(name))) return *flag;
-  strain_ += kBoolForInteger;
+  strains_[find(name)] = kBoolForInteger;
   return integer(name) != 0;
 }
 

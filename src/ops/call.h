@@ -62,7 +62,7 @@ class Call {
   void require_all_read() const;
 
   /// How far the arguments that were read are from the kinds that they were read as.
-  int strain() const { return strain_; }
+  int strain() const;
   /// All arguments in the order of the schema, which counts as reading them.
   const List& all() const;
 
@@ -73,7 +73,7 @@ class Call {
   const std::vector<Parameter>& parameters_;
   List arguments_;
   mutable std::vector<bool> read_;
-  mutable int strain_ = 0;
+  mutable std::vector<int> strains_;
 };
 
 /// `item` as a tensor; a number becomes a tensor of rank 0. Nothing for any other item.

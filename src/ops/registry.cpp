@@ -93,7 +93,11 @@ const Operator* Registry::exact(const std::string& target) const {
 std::optional<Form> Registry::find(const std::string& target,
                                    const std::vector<std::string>& arguments) const {
   using Kind = Form::Kind;
-  if (const Operator* op = exact(target)) return Form{op};
+  const bool has_out = std::ranges::count(arguments, "out") != 0;
+  if (const Operator* op = exact(target)) {
+    const bool own = std::ranges::count(op->parameters, "out", &Parameter::name) != 0;
+    return Form{op, has_out && !own ? Kind::Out : Kind::Plain};
+  }
   const std::size_t dot = target.rfind('.');
   if (dot == std::string::npos) return {};
   const std::string name = target.substr(0, dot);
@@ -104,7 +108,7 @@ std::optional<Form> Registry::find(const std::string& target,
   };
   if (name.starts_with("aten.__i")) return derived("aten.__" + name.substr(8), Kind::InPlace);
   if (name.ends_with('_')) return derived(name.substr(0, name.size() - 1), Kind::InPlace);
-  if (std::ranges::count(arguments, "out") == 0) {
+  if (!has_out) {
     return name.ends_with("_copy") ? derived(name.substr(0, name.size() - 5), Kind::Copy)
                                    : std::nullopt;
   }

@@ -117,11 +117,11 @@ void Executable::add_step(gpu::Commands& commands, int index, const Symbols& sym
 gpu::Ticket Executable::enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const {
   for (const Region& region : std::span(plan_.regions).subspan(plan_.shared_regions))
     regions.push_back({gpu_.memory().pooled(region)});
-  gpu::Ticket ticket = 0;
+  std::vector<gpu::Launch> launches;
   for (int i = 0; i < count(plan_.steps); ++i) {
-    if (const auto launch = launch_of(i, regions, symbols)) ticket = gpu_.stream().launch(*launch);
+    if (auto launch = launch_of(i, regions, symbols)) launches.push_back(*std::move(launch));
   }
-  return ticket;
+  return gpu_.stream().launch(launches);
 }
 
 std::vector<gpu::CommandsPtr> Executable::record(const Symbols& symbols) const {

@@ -6,8 +6,6 @@
 #include "vk/objects.h"
 
 namespace pumice::gpu {
-namespace {
-
 using Between = Commands::Between;
 
 void check_usage(const Launch& launch) {
@@ -22,8 +20,6 @@ void check_usage(const Launch& launch) {
       fail("writing to a wrapped image needs VK_IMAGE_USAGE_STORAGE_BIT and an RGBA format");
   }
 }
-
-}  // namespace
 
 bool Batch::is_full(double most_work) const {
   constexpr int kMostSteps = 128;
@@ -94,7 +90,6 @@ void Batch::order_after_conflicts(std::span<const Use> uses, bool copies) {
 }
 
 void Batch::launch(const Launch& launch) {
-  check_usage(launch);
   order_after_conflicts(launch.uses, false);
   commands_->dispatch(launch);
   work_ += launch.work;

@@ -7,6 +7,9 @@
 
 namespace pumice::gpu {
 
+/// Throws if an application has not made an image for the use that a launch has for it.
+void check_usage(const Launch& launch);
+
 /// Records work as it comes, with barriers wherever bytes conflict. It also gives images their
 /// layouts, and takes and hands back what an application has lent.
 class Batch {

@@ -39,7 +39,7 @@ struct Pipelines::State {
     }
     ++compiled;
     auto words = with_context([&] { return "the kernel " + source.name; },
-                              [&] { return compile_glsl(source.glsl, modern); });
+                              [&] { return compile_glsl(source, modern); });
     write_cached(name, std::as_bytes(std::span(words)));
     return words;
   }

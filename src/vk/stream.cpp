@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <bit>
 #include <chrono>
 #include <deque>
@@ -83,6 +84,10 @@ struct Stream::State {
     if (batch.is_open()) submit({batch.close()});
   }
 
+  void flush_if_full() {
+    if (batch.is_full(core.survey.caps.flops_per_submission)) flush();
+  }
+
   void submit(const Semaphore& given, bool signals) {
     flush();
     const vk::Semaphore semaphore(std::bit_cast<VkSemaphore>(given.handle));
@@ -152,7 +157,7 @@ Ticket Stream::locked(const Work& work) {
   std::unique_lock lock(state_->mutex);
   vulkan_call("submit work to the GPU", [&] {
     work();
-    if (state_->batch.is_full(state_->core.survey.caps.flops_per_submission)) state_->flush();
+    state_->flush_if_full();
   });
   const Ticket last = state_->last;
   const Ticket ticket = last + (state_->batch.is_open() ? 1 : 0);
@@ -174,8 +179,14 @@ Ticket Stream::submit(std::vector<CommandsPtr> commands) {
   });
 }
 
-Ticket Stream::launch(const Launch& launch) {
-  return locked([&] { open_batch().launch(launch); });
+Ticket Stream::launch(std::span<const Launch> launches) {
+  std::ranges::for_each(launches, check_usage);
+  return locked([&] {
+    for (const Launch& launch : launches) {
+      state_->flush_if_full();
+      open_batch().launch(launch);
+    }
+  });
 }
 
 Ticket Stream::copy(const Slice& from, const Slice& to) {

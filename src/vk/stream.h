@@ -35,7 +35,8 @@ class Stream {
 
   // These gather in a batch, which derives its barriers. It is submitted when it is full, or when
   // something else needs it to be.
-  Ticket launch(const Launch& launch);
+  /// If one of them cannot be used as it asks, none is queued.
+  Ticket launch(std::span<const Launch> launches);
   Ticket copy(const Slice& from, const Slice& to);
   /// Gives a new image the layout in which commands use it.
   void prepare(const ResourcePtr& image);

@@ -44,7 +44,7 @@ TEST(Kernels, CompileAndKeepWithinLimitsForRandomTilings) {
         SCOPED_TRACE(step.dispatch.label);
         EXPECT_LE(count(shader.descriptors), caps.storage_buffers);
         EXPECT_LE(static_cast<int>(shader.specialization.at(0)), caps.invocations);
-        ASSERT_FALSE(gpu::compile_glsl(shader.glsl, caps.spirv_1_6).empty());
+        ASSERT_FALSE(gpu::compile_glsl(shader, caps.spirv_1_6).empty());
       }
     }
   }

@@ -28,6 +28,8 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="REGEX", help="entries whose whole name matches one of these")
     add("--dtypes", default=",".join(DTYPES), help="default: %(default)s")
+    add("--storage", choices=["buffer", "texture"], default="buffer", help="default: %(default)s")
+    add("--eager", action="store_true", help="use C++'s eager operators, in every such layout")
     add("--jobs", type=int, default=1, help="worker processes")
     add("--sample", type=int, metavar="N", help="at most N samples of each entry, chosen by seed")
     add("--slice", type=int, metavar="N", help="only N pairs of entry and dtype, chosen by seed")
@@ -50,7 +52,7 @@ def run(options: argparse.Namespace, results: Results) -> None:
     import pumice
 
     from .cases import load_entries
-    from .trial import run_entry, warm_up
+    from .trial import Road, run_entry, warm_up
 
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
@@ -59,6 +61,8 @@ def run(options: argparse.Namespace, results: Results) -> None:
         "torch": torch.__version__,
         "caps": os.environ.get("PUMICE_CAPS", ""),
         "sample": options.sample,
+        "storage": options.storage,
+        "eager": options.eager,
     }
     if any(results.setting.get(key, value) != value for key, value in setting.items()):
         sys.exit(f"{results.path} has results for {results.setting}; choose another --results")
@@ -82,18 +86,20 @@ def run(options: argparse.Namespace, results: Results) -> None:
     def work(job: str, report: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
         name, dtype = job.split()
         kind = results.entries.get(job, {}).get("kind")
-        classify = job in classifying and kind is None
+        classify = job in classifying and kind is None and not options.eager
         # A failed export prints its whole graph.
         with contextlib.redirect_stderr(io.StringIO()):
             result = run_entry(
-                entries[name], getattr(torch, dtype), options.sample, classify, report
+                entries[name], getattr(torch, dtype), options.sample, classify, road, report
             )
         return ({"kind": kind} if kind else {}) | result | {"device": device_name()}
 
     def device_name() -> str:
         return pumice.asarray(torch.zeros(1)).device.name
 
-    warm_up()
+    road = Road(options.storage, options.eager)
+    if not options.eager:
+        warm_up()
     gc.freeze()
     saved = time.monotonic()
     left = len(jobs)

@@ -14,6 +14,7 @@ import pumice
 
 from . import judge
 from .cases import Batch, Case, cases_of, is_tensor
+from .eager import eager_program
 
 # From best to worst. An entry has the worst status of its samples.
 STATUSES = ("pass", "unexportable", "refused", "wrong", "crash")
@@ -23,6 +24,19 @@ MOST_FAILURES = 8
 MOST_FAILURES_WITHOUT_A_PASS = 3
 
 Failure = tuple[str, str]
+
+
+@dataclass
+class Road:
+    """Through pumice.compile with a storage, or with `eager` through C++'s eager operators."""
+
+    storage: str
+    eager: bool
+
+    def program(self, batch: Batch) -> Any:
+        if self.eager:
+            return eager_program(batch, self.storage)
+        return pumice.compile(batch, batch.inputs(), storage=self.storage)
 
 
 @dataclass
@@ -60,7 +74,10 @@ def _decomposed(batch: Batch) -> Any:
 
 def _is_exportable(batch: Batch) -> bool:
     try:
-        torch.export.save(_decomposed(batch), io.BytesIO())
+        exported = _decomposed(batch)
+        torch.export.save(exported, io.BytesIO())
+        # Export can also give a program whose own assertions fail, as for a mask that broadcasts.
+        exported.module()(*batch.inputs())
     except Exception:
         return False
     return True
@@ -78,6 +95,8 @@ def warm_up() -> None:
 def _first_outside_core(exported: Any) -> str | None:
     for node in exported.graph.nodes:
         op = node.target
+        if is_tensor(value := node.meta.get("val")) and value.is_complex():
+            return "complex"
         if not isinstance(op, torch._ops.OpOverload) or torch.Tag.core in op.tags:
             continue
         if not op.name().startswith(("aten::_assert", "aten::sym_constrain")):
@@ -95,9 +114,9 @@ def _outside_core(cases: Sequence[Case]) -> str | None:
         return "unexportable"
 
 
-def _complaints(references: Sequence[Reference], dtype: Any) -> list[str | None]:
+def _complaints(references: Sequence[Reference], dtype: Any, road: Road) -> list[str | None]:
     batch = Batch([reference.case for reference in references])
-    program = pumice.compile(batch, batch.inputs())
+    program = road.program(batch)
     inputs = batch.inputs()
     calls = [program(*inputs)]
     if any(reference.random for reference in references):
@@ -117,16 +136,18 @@ def _complaints(references: Sequence[Reference], dtype: Any) -> list[str | None]
     return [complaint(*entry) for entry in enumerate(references)]
 
 
-def _attempt(references: Sequence[Reference], dtype: Any) -> list[Failure | None] | None:
+def _attempt(
+    references: Sequence[Reference], dtype: Any, road: Road
+) -> list[Failure | None] | None:
     """The outcome of each, or None if several could not be run together."""
     try:
-        return [("wrong", text) if text else None for text in _complaints(references, dtype)]
+        return [("wrong", text) if text else None for text in _complaints(references, dtype, road)]
     except Exception as error:
         if len(references) > 1:
             return None
         if isinstance(error, pumice.UnsupportedError):
             return [("refused", _brief(error))]
-        ours = isinstance(error, pumice.Error) or _is_exportable(Batch([references[0].case]))
+        ours = road.eager or _is_exportable(Batch([references[0].case]))
         return [("crash" if ours else "unexportable", _brief(error))]
 
 
@@ -148,7 +169,12 @@ def _kind(references: list[Reference], progress: Callable[[str], None]) -> str:
 
 
 def run_entry(
-    op: Any, dtype: Any, limit: int | None, classify: bool, report: Callable[[dict[str, Any]], None]
+    op: Any,
+    dtype: Any,
+    limit: int | None,
+    classify: bool,
+    road: Road,
+    report: Callable[[dict[str, Any]], None],
 ) -> dict[str, Any]:
     """`report` gets what is known so far before each step, in case the step never returns."""
     start = time.monotonic()
@@ -169,7 +195,9 @@ def run_entry(
         progress(f"{batch[0].case} and {len(batch) - 1} more")
         # After a failure the rest are likely to fail, and cannot share an export.
         outcomes = (
-            None if failures and not result["passed"] and batch[1:] else _attempt(batch, dtype)
+            None
+            if failures and not result["passed"] and batch[1:]
+            else _attempt(batch, dtype, road)
         )
         if outcomes is None:
             pending[:0] = [[reference] for reference in batch]

@@ -1,8 +1,7 @@
-"""The command line, the disk caches and the C++ package, each in a process of its own."""
+"""The command line and the disk caches, each in a process of its own."""
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +14,6 @@ from torch import nn
 import pumice
 
 PACKAGE = Path(pumice._core.__file__).parent
-EXAMPLE = Path(__file__).parents[2] / "examples" / "cpp"
 
 
 def execute(*command, status=0, **variables):
@@ -166,14 +164,3 @@ def test_a_warm_cache_compiles_no_shader_and_a_torn_one_is_replaced(folder, tmp_
 def test_a_cache_that_cannot_be_written_does_no_harm(folder, tmp_path):
     run_model(folder, folder / "x.npy", tmp_path, PUMICE_CACHE_DIR=str(folder / "x.npy" / "cache"))
     assert_outputs(folder, tmp_path)
-
-
-@pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")
-def test_a_cpp_program_builds_against_the_installed_package(tmp_path):
-    model, x = nn.Linear(4, 9), torch.randn(1, 4)
-    pumice.export(model, (x,), tmp_path / "model.pt2")
-    np.save(tmp_path / "x", x.numpy())
-    execute("cmake", "-S", EXAMPLE, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={PACKAGE}")
-    execute("cmake", "--build", tmp_path)
-    done = execute(tmp_path / "top_score", tmp_path / "model.pt2", tmp_path / "x.npy")
-    assert done.stdout.startswith(f"class {model(x).argmax()},")

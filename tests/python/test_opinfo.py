@@ -36,6 +36,16 @@ def test_a_slice_of_opinfo(tmp_path):
     assert "| Core ATen | float32 |" in page.read_text()
 
 
+@pytest.mark.parametrize("storage", ["buffer", "texture"])
+def test_a_slice_of_opinfo_runs_eagerly_on_the_weakest_device(tmp_path, monkeypatch, storage):
+    monkeypatch.setenv("PUMICE_CAPS", "minimal")
+    results = tmp_path / "results.json"
+    how = ["--eager", "--storage", storage, "--slice", 80, "--sample", 3]
+    run_module("tests.opinfo", *how, "--results", results)
+    statuses = [entry["status"] for entry in json.loads(results.read_text())["entries"].values()]
+    assert statuses.count("pass") >= 55
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_workers_that_die_or_hang_are_replaced():
     def work(job, report):

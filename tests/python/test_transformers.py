@@ -49,6 +49,16 @@ def test_one_bert_program_serves_lengths_2_to_512():
     assert deeper.stats.dispatches - program.stats.dispatches <= 8
 
 
+@pytest.mark.parametrize("storage", ["buffer", "texture"])
+def test_bert_on_the_weakest_device(monkeypatch, storage):
+    monkeypatch.setenv("PUMICE_CAPS", "minimal")
+    model = hf.BertModel(hf.BertConfig(num_hidden_layers=2, **SMALL)).eval()
+    inputs = bert_inputs(21)
+    program = pumice.compile(model, (), inputs, storage=storage)
+    with torch.no_grad():
+        assert_same(program(**inputs), model(**inputs), 1e-4)
+
+
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 def test_llama_has_fused_attention_and_norms(attention):
     config = hf.LlamaConfig(
