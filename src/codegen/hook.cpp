@@ -21,6 +21,13 @@ namespace {
 /// Above the ids of all variables of a graph.
 constexpr int kFirstHookVar = 1 << 30;
 
+/// Which argument of a product of floats is the constant zero.
+std::optional<int> zero_factor(const Expr& call) {
+  if (call->function != &ir::fn::mul || call->dtype != DType::Float32) return {};
+  if (call->args[0].is(0)) return 0;
+  return call->args[1].is(0) ? std::optional(1) : std::nullopt;
+}
+
 }  // namespace
 
 Hook::Hook(Shader& shader, std::string_view signature)
@@ -172,6 +179,10 @@ std::string Hook::emit_new(const Expr& expr, const std::string& guard) {
     case Op::Result:
       return named_.at(expr->integer - 1);
     case Op::Call:
+      if (const auto zero = zero_factor(expr); zero && !shader_.caps().preserves_nan) {
+        return let("float", fmt::format("times_zero({}, floatBitsToUint({}))", args[1 - *zero],
+                                        args[*zero]));
+      }
       return emit_call(*expr->function, expr->args[0]->dtype, args);
     case Op::Cast:
       return emit_cast(args[0], expr->args[0]->dtype, expr->target);

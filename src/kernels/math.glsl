@@ -4,6 +4,12 @@
 float nan_min(float a, float b) { return a < b || is_nan(a) ? a : b; }
 float nan_max(float a, float b) { return a > b || is_nan(a) ? a : b; }
 
+// Without SignedZeroInfNanPreserve, a driver takes a product with a literal zero to be zero.
+float times_zero(float x, uint zero) {
+  uint bits = floatBitsToUint(x);
+  return uintBitsToFloat((bits & 0x7f800000u) == 0x7f800000u ? 0x7fc00000u : (bits & 0x80000000u) ^ zero);
+}
+
 int trunc_div(int a, int b) {
   int quotient = udiv(abs(a), max(uint(abs(b)), 1u));
   return (a < 0) != (b < 0) ? -quotient : quotient;

@@ -1,6 +1,7 @@
 """Sends each ATen call through the eager operators of the C++ library."""
 
 import contextlib
+import functools
 import itertools
 from typing import Any
 
@@ -16,6 +17,11 @@ LAYOUTS = {
     "buffer": list(itertools.product([0], range(3))),
     "texture": list(itertools.product([1, 2], range(3))),
 }
+
+
+@functools.cache
+def _decompositions() -> Any:
+    return torch.export.default_decompositions().materialize()
 
 
 def upload(tensor: Any, layout: tuple[int, int]) -> pumice.Tensor:
@@ -58,7 +64,7 @@ class OnGpu(TorchDispatchMode):  # type: ignore[misc]
         if about_memory or (op.is_view and not known):
             return op(*args, **kwargs)
         if not known:
-            decomposition = torch._decomp.core_aten_decompositions().get(op, op.decompose)
+            decomposition = _decompositions().get(op, op.decompose)
             with self:
                 result = decomposition(*args, **kwargs)
             if result is NotImplemented:

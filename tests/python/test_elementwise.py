@@ -213,3 +213,7 @@ def test_in_place_forms():
 
     args = torch.rand(40) * 3, torch.rand(40) + 0.5
     torch.testing.assert_close(pumice.compile(update, args)(*args), update(*args))
+
+
+def test_zero_times_nan_or_infinity_is_nan(caps):
+    check(lambda x: x * 0.0, torch.tensor([1.0, -2.0, torch.nan, torch.inf, -torch.inf]))
