@@ -92,16 +92,15 @@ std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu:
   if (std::ranges::min(grid) <= 0) return {};
   gpu::Launch launch{.pipeline = pipelines_[index], .work = work_of(plan_.steps[index])};
   std::ranges::copy(grid, launch.groups.begin());
-  launch.push.reserve(dispatch.words.size());
   for (const ir::Index& word : dispatch.words)
-    launch.push.push_back(static_cast<std::uint32_t>(ir::evaluate(word, symbols)));
+    launch.push.at(launch.pushed++) = static_cast<std::uint32_t>(
+        word.is_constant() ? word.offset() : ir::evaluate(word, symbols));
   launch.uses.reserve(dispatch.bindings.size());
   for (const plan::Binding& binding : dispatch.bindings) {
     const gpu::Slice& region = regions[binding.place.region];
     const int64_t offset = region.offset + binding.place.offset;
-    launch.uses.push_back({{region.resource, offset, binding.place.bytes},
-                           binding.writes,
-                           binding.address_word >= 0});
+    launch.uses.push_back(
+        {region.resource, offset, binding.place.bytes, binding.writes, binding.address_word >= 0});
     if (binding.address_word < 0) continue;
     const std::uint64_t address = gpu::address_of(*region.resource) + offset;
     launch.push[binding.address_word] = static_cast<std::uint32_t>(address);
@@ -117,6 +116,10 @@ void Executable::add_step(gpu::Commands& commands, int index, const Symbols& sym
 gpu::Ticket Executable::enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const {
   for (const Region& region : std::span(plan_.regions).subspan(plan_.shared_regions))
     regions.push_back({gpu_.memory().pooled(region)});
+  if (plan_.steps.size() == 1) {
+    const auto launch = launch_of(0, regions, symbols);
+    return launch ? gpu_.stream().launch({&*launch, 1}) : 0;
+  }
   std::vector<gpu::Launch> launches;
   for (int i = 0; i < count(plan_.steps); ++i) {
     if (auto launch = launch_of(i, regions, symbols)) launches.push_back(*std::move(launch));

@@ -13,7 +13,7 @@ void check_usage(const Launch& launch) {
   for (const Use& use : launch.uses) {
     if (use.by_address) continue;
     const Descriptor kind = *descriptor++;
-    const std::optional<Loan>& loan = use.slice.resource->loan;
+    const std::optional<Loan>& loan = use.resource->loan;
     if (loan && kind == Descriptor::SampledImage && !loan->sampled)
       fail("reading a wrapped image needs VK_IMAGE_USAGE_SAMPLED_BIT");
     if (loan && kind == Descriptor::StorageImage && !loan->storage)
@@ -68,12 +68,12 @@ void Batch::order_after_conflicts(std::span<const Use> uses, bool copies) {
   const std::size_t earlier = touched_.size();
   bool conflict = false;
   for (const Use& use : uses) {
-    const auto& [resource, offset, bytes] = use.slice;
+    const auto& [resource, offset, bytes, writes, by_address] = use;
     take(resource);
     const Touch next{
         memory_key(*resource), offset,
         resource->region.is_image() ? std::numeric_limits<std::int64_t>::max() : offset + bytes,
-        use.writes};
+        writes};
     conflict = conflict || std::ranges::any_of(std::span(touched_).first(earlier), [&](auto& one) {
                  return one.memory == next.memory && (one.writes || next.writes) &&
                         one.begin < next.end && next.begin < one.end;
@@ -98,7 +98,9 @@ void Batch::launch(const Launch& launch) {
 void Batch::copy(const Slice& from, const Slice& to) {
   // Staging memory is held until a copy has run, so copies count for more than their time.
   constexpr double kWorkPerByte = 64;
-  order_after_conflicts(std::array{Use{from}, Use{to, true}}, true);
+  order_after_conflicts(std::array{Use{from.resource, from.offset, from.bytes},
+                                   Use{to.resource, to.offset, from.bytes, true}},
+                        true);
   commands_->copy(from, to.resource, to.offset);
   work_ += kWorkPerByte * static_cast<double>(from.bytes);
 }

@@ -77,9 +77,9 @@ struct Commands::State {
     images.resize(uses.size());
     writes.clear();
     for (const Use& use : uses) {
-      const auto& [resource, offset, bytes] = use.slice;
+      const auto& [resource, offset, bytes, written, by_address] = use;
       keep(resource);
-      if (use.by_address) continue;
+      if (by_address) continue;
       const auto i = static_cast<std::uint32_t>(writes.size());
       buffers[i] = vk::DescriptorBufferInfo{vk::Buffer(resource->buffer), device_size(offset),
                                             device_size(bytes)};
@@ -151,9 +151,9 @@ void Commands::dispatch(const Launch& launch) {
   }
   buffer.bindDescriptorSets(kCompute, pipeline.layout, 0, state_->write_set(pipeline, launch.uses),
                             {});
-  if (!launch.push.empty()) {
+  if (launch.pushed != 0) {
     buffer.pushConstants<std::uint32_t>(pipeline.layout, vk::ShaderStageFlagBits::eCompute, 0,
-                                        launch.push);
+                                        {launch.pushed, launch.push.data()});
   }
   buffer.dispatch(launch.groups[0], launch.groups[1], launch.groups[2]);
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "base/capabilities.h"
 #include "vk/memory.h"
 #include "vk/pipelines.h"
 
@@ -18,16 +19,21 @@ struct Slice {
   std::int64_t bytes = 0;
 };
 
+/// Use and Launch refer to the caller's pointers, since counting references would take a good part
+/// of the time of an eager call.
 struct Use {
-  Slice slice;
+  const ResourcePtr& resource;
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
   bool writes = false;
   bool by_address = false;  ///< the shader reaches it by its address, and not by a descriptor
 };
 
 struct Launch {
-  PipelinePtr pipeline;
+  const PipelinePtr& pipeline;
   std::vector<Use> uses;  ///< those with descriptors come in the order of their numbers
-  std::vector<std::uint32_t> push;
+  std::array<std::uint32_t, kPushWords> push{};
+  std::uint32_t pushed = 0;  ///< how many of those are set
   std::array<std::uint32_t, 3> groups{};
   double work = 0;  ///< in the unit of Capabilities::flops_per_submission
 };

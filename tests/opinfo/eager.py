@@ -95,7 +95,8 @@ def _filled(old: Any, results: Any) -> Any:
     new = next(results)
     if not isinstance(old, torch.Tensor):
         return new.item()
-    return old.copy_(new) if (old.shape, old.dtype) == (new.shape, new.dtype) else new
+    fits = (old.shape, old.dtype) == (new.shape, new.dtype) and 0 not in old.stride()
+    return old.copy_(new) if fits else new
 
 
 def eager_program(batch: Any, backing: str) -> Any:
