@@ -4,7 +4,7 @@
 float nan_min(float a, float b) { return a < b || is_nan(a) ? a : b; }
 float nan_max(float a, float b) { return a > b || is_nan(a) ? a : b; }
 
-// Without SignedZeroInfNanPreserve, a driver takes a product with a literal zero to be zero.
+// Drivers take a product with a literal zero to be zero, some even when told to preserve NaN.
 float times_zero(float x, uint zero) {
   uint bits = floatBitsToUint(x);
   return uintBitsToFloat((bits & 0x7f800000u) == 0x7f800000u ? 0x7fc00000u : (bits & 0x80000000u) ^ zero);

@@ -1,4 +1,4 @@
-// Of these, only the rules for NVIDIA and lavapipe were seen on real drivers. The others follow
+// Of these, only the rules for NVIDIA, lavapipe and SwiftShader were seen on real drivers. The others follow
 // the trackers of other Vulkan engines.
 #include "vk/core.h"
 
@@ -29,6 +29,18 @@ void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId d
     caps.allocation_bytes = std::max(caps.allocation_bytes, caps.buffer_bytes);
 
   caps.compiles_slowly = properties.deviceType == vk::PhysicalDeviceType::eCpu;
+
+  // Mesa 22.3's lavapipe compares some 64-bit integers wrongly, and Mesa 26's does not. Pairs of
+  // words are right everywhere.
+  if (driver == vk::DriverId::eMesaLlvmpipe && vk::apiVersionMajor(properties.driverVersion) < 26)
+    caps.int64 = false;
+
+  // SwiftShader gives zeros for attention with what Vulkan 1.3 adds, and is right without.
+  if (driver == vk::DriverId::eGoogleSwiftshader) {
+    caps.spirv_1_6 = caps.float16 = caps.narrow_stores = false;
+    caps.preserves_nan = caps.buffer_address = false;
+    caps.subgroup = 0;
+  }
 
   // Adreno reads textures through a cache that its buffer loads do not have.
   caps.prefers_textures = properties.vendorID == kQualcomm;
