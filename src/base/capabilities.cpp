@@ -8,7 +8,9 @@ Capabilities masked(Capabilities caps, std::string_view mask) {
   if (mask.empty()) return caps;
   if (mask == "minimal") {
     return {.multiprocessors = caps.multiprocessors,
+            .packs_infinities = caps.packs_infinities,
             .compiles_slowly = caps.compiles_slowly,
+            .unrolls = caps.unrolls,
             .flops_per_submission = caps.flops_per_submission};
   }
   if (mask != "no-matrix" && mask != "khr-matrix") {

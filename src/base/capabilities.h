@@ -44,8 +44,10 @@ struct Capabilities {
   // From the quirks table.
   int multiprocessors = 8;
   bool packs_to_nearest = false;  ///< packHalf2x16 is known to round to nearest even
+  bool packs_infinities = true;   ///< packHalf2x16 is right for what is not finite
   bool prefers_textures = false;
-  bool compiles_slowly = false;        ///< unrolled code costs more time than it saves
+  bool compiles_slowly = false;  ///< unrolled code costs more time than it saves
+  bool unrolls = true;           ///< if not, even short loops take minutes to compile unrolled
   double flops_per_submission = 2e10;  ///< work that safely ends before a watchdog fires
 
   bool has_matrix() const { return matrix.m != 0; }

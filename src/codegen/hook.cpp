@@ -179,7 +179,7 @@ std::string Hook::emit_new(const Expr& expr, const std::string& guard) {
     case Op::Result:
       return named_.at(expr->integer - 1);
     case Op::Call:
-      if (const auto zero = zero_factor(expr); zero && !shader_.caps().preserves_nan) {
+      if (const auto zero = zero_factor(expr); zero) {
         return let("float", fmt::format("times_zero({}, floatBitsToUint({}))", args[1 - *zero],
                                         args[*zero]));
       }

@@ -55,6 +55,7 @@ std::string Shader::header() {
   define("SUBGROUP", uses_subgroups_ ? caps().subgroup : 1);
   define("PRESERVE_NAN", caps().preserves_nan ? 1 : 0);
   define("PACKS_TO_NEAREST", caps().packs_to_nearest ? 1 : 0);
+  define("PACKS_INFINITIES", caps().packs_infinities ? 1 : 0);
   define("NATIVE_INT64", caps().int64 ? 1 : 0);
   define("USES_FLOAT64", uses_float64_ ? 1 : 0);
   if (uses_int64_ && caps().int64)
@@ -87,6 +88,7 @@ std::string Shader::declarations(Dispatch& dispatch) {
 
 Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& groups) && {
   define("THREADS", threads);
+  if (!caps().unrolls) define("unroll", "dont_unroll");
   if (target_.bound(groups) > caps().workgroups_per_axis) define("GROUPS", uniform(groups));
   Dispatch dispatch{.shader = {.name = std::string(kernel),
                                .glsl = header() + "layout(local_size_x_id = 0) in;\n\n",

@@ -15,8 +15,10 @@ std::string texel_type(const Layout& layout) {
 std::string Hook::texel_position(const Layout& layout, const Layout::Spot& spot,
                                  const std::string& guard) {
   std::vector<std::string> parts;
+  // No coordinate is negative, but without max() NVIDIA's driver 580 fetches zeros at some that
+  // count down, such as 4 - i.
   for (int i = 0; i < layout.dimensions(); ++i)
-    parts.push_back(emit_index(spot.position.at(i), guard));
+    parts.push_back(fmt::format("max({}, 0)", emit_index(spot.position.at(i), guard)));
   return fmt::format("ivec{}({})", parts.size(), fmt::join(parts, ", "));
 }
 

@@ -58,7 +58,7 @@ inline constexpr Function trunc{"trunc", Cheap, "trunc({0})"};
 inline constexpr Function round{"round", Cheap, "roundEven({0})"};
 inline constexpr Function sqrt{"sqrt", Costly, "sqrt({0})"};
 inline constexpr Function rsqrt{"rsqrt", Costly, "inversesqrt({0})"};
-inline constexpr Function exp{"exp", Transcendental, "exp({0})"};
+inline constexpr Function exp{"exp", Transcendental, "safe_exp({0})"};
 inline constexpr Function log{"log", Transcendental, "log({0})"};
 inline constexpr Function tanh{"tanh", Transcendental, "safe_tanh({0})"};
 inline constexpr Function erf{"erf", Transcendental, "erf({0})"};

@@ -237,7 +237,16 @@ float libm_leg(float x) {
 
 #if USES_FLOAT64
 bool libm_signbit(double x) { return int(unpackDouble2x32(x).y) < 0; }
-double libm_div(double a, double b) { return a / b; }
+// A driver may multiply by the inverse of a fixed divisor, which makes 49 / 49 less than 1.
+double libm_div(double a, double b) {
+  double q = a / b;
+  double q_head = packDouble2x32(unpackDouble2x32(q) & uvec2(0xf8000000u, ~0u));
+  double b_head = packDouble2x32(unpackDouble2x32(b) & uvec2(0xf8000000u, ~0u));
+  precise double rest = a - q_head * b_head - q_head * (b - b_head) - (q - q_head) * b_head - (q - q_head) * (b - b_head);
+  precise double corrected = q + rest / b;
+  bool finite = (unpackDouble2x32(corrected).y & 0x7fffffffu) < 0x7ff00000u;
+  return finite && abs(a) > 1e-250lf ? corrected : q;
+}
 
 // Exact: each step takes away the largest b * 2^n that fits.
 double libm_fmod(double a, double b) {

@@ -24,7 +24,13 @@ int integer_pow(int base, int exponent) {
   return power;
 }
 
-float sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
+#if PRESERVE_NAN
+#define safe_exp exp
+#else
+float safe_exp(float x) { return is_nan(x) ? x : exp(x); }
+#endif
+
+float sigmoid(float x) { return 1.0 / (1.0 + safe_exp(-x)); }
 
 // The built-in gives NaN for large arguments on several drivers. Near zero, where the quotient
 // cancels, the Taylor series takes over.

@@ -72,8 +72,17 @@ float to_float16(float x) {
   uint infinity = (floatBitsToUint(x) & 0x80000000u) | 0x7f800000u;
   return uintBitsToFloat(abs(x) >= 65520.0 ? infinity : rounded_bits(x, 13));
 }
+#if PACKS_INFINITIES
 uint pack_halves(float low, float high) {
   return packHalf2x16(vec2(to_float16(low), to_float16(high)));
 }
+#else
+uint half_bits(float x) {
+  uint bits = floatBitsToUint(to_float16(x));
+  uint special = (bits >> 16 & 0x8000u) | (bits >> 13 & 0x7fffu);
+  return (bits & 0x7f800000u) == 0x7f800000u ? special : packHalf2x16(vec2(uintBitsToFloat(bits), 0.0));
+}
+uint pack_halves(float low, float high) { return half_bits(low) | half_bits(high) << 16; }
+#endif
 #endif
 

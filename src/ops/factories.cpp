@@ -80,7 +80,7 @@ Tensor spaced(const Call& c, const Unary& transform) {
   const Expr start =
       where(ir::less(steps, 2), ir::cast(given, real), ir::cast(ir::cast(given, dtype), real));
   const Expr end = ir::cast(ir::cast(c.tensor("end").at({}), dtype), real);
-  const Expr step = (end - start) / ir::from_index(max(steps - 1, 1), real);
+  const Expr step = ir::call(libm::div, {end - start, ir::from_index(max(steps - 1, 1), real)});
   return c.builder().map({steps}, dtype, [&](const Coords& at) {
     return transform(where(ir::less(at[0], max(steps / 2, 1)),
                            start + step * ir::from_index(at[0], real),

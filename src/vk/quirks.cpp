@@ -1,5 +1,5 @@
-// Of these, only the rules for NVIDIA, lavapipe and SwiftShader were seen on real drivers. The others follow
-// the trackers of other Vulkan engines.
+// Of these, only the rules for NVIDIA, lavapipe and SwiftShader were seen on real drivers. The
+// others follow the trackers of other Vulkan engines.
 #include "vk/core.h"
 
 namespace pumice::gpu {
@@ -40,6 +40,7 @@ void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId d
     caps.spirv_1_6 = caps.float16 = caps.narrow_stores = false;
     caps.preserves_nan = caps.buffer_address = false;
     caps.subgroup = 0;
+    caps.unrolls = caps.packs_infinities = false;
   }
 
   // Adreno reads textures through a cache that its buffer loads do not have.

@@ -43,6 +43,7 @@ def test_evenly_spaced_integers():
         )
 
     check(made, torch.zeros(1))
+    check(lambda start: torch.linspace(start, 1, 50, dtype=torch.int64), torch.tensor(50))
     check(lambda _: [torch.logspace(4.3, 2, n, dtype=torch.int32) for n in (1, 2)], torch.zeros(1))
 
 

@@ -37,6 +37,14 @@ def test_cat_and_repeat_on_every_axis(layout, dtype):
 
 
 @every_layout
+def test_coordinates_that_count_down(layout):
+    for shape, turns in ((5, 5, 5), 3), ((2, 6, 3, 7), 1):
+        x = torch.randn(shape)
+        (turned,) = _core.call("rot90", [upload(x, layout), turns, [1, -1]], {})
+        assert torch.equal(download(turned), x.rot90(turns, [1, -1]))
+
+
+@every_layout
 def test_products(layout):
     x, weight, bias = torch.randn(2, 5, 9, 7), torch.randn(6, 5, 3, 3), torch.randn(6)
     (y,) = _core.call("conv2d", [upload(t, layout) for t in (x, weight, bias)], {"padding": 1})
