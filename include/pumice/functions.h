@@ -27,19 +27,19 @@ concept Number = std::is_arithmetic_v<T>;
 
 }  // namespace detail
 
-#define PUMICE_ARITHMETIC(symbol, name)                              \
-  template <TensorLike T>                                            \
-  T operator symbol(const T& x, const Argument& other) {             \
-    return detail::one(x, name ".Tensor", {x, other});               \
-  }                                                                  \
-  template <detail::Number N, TensorLike T>                          \
-  T operator symbol(N number, const T& x) {                          \
-    return detail::one(x, name ".Tensor", {number, x});              \
-  }                                                                  \
-  template <TensorLike T>                                            \
-  const T& operator symbol## = (const T& x, const Argument& other) { \
-    detail::one(x, name "_.Tensor", {x, other});                     \
-    return x;                                                        \
+#define PUMICE_ARITHMETIC(symbol, name)                       \
+  template <TensorLike T>                                     \
+  T operator symbol(const T& x, const Argument& other) {      \
+    return detail::one(x, name ".Tensor", {x, other});        \
+  }                                                           \
+  template <detail::Number N, TensorLike T>                   \
+  T operator symbol(N number, const T& x) {                   \
+    return detail::one(x, name ".Tensor", {number, x});       \
+  }                                                           \
+  template <TensorLike T>                                     \
+  T operator symbol## = (const T& x, const Argument& other) { \
+    detail::one(x, name "_.Tensor", {x, other});              \
+    return x;                                                 \
   }
 PUMICE_ARITHMETIC(+, "add")
 PUMICE_ARITHMETIC(-, "sub")

@@ -36,7 +36,7 @@ using enum Function::Class;
 
 // clang-format off
 inline constexpr Function add{"add", Cheap, "{0} + {1}", "{0} + {1}", "{0} || {1}"};
-inline constexpr Function sub{"sub", Cheap, "{0} - {1}", "{0} - {1}"};
+inline constexpr Function sub{"sub", Cheap, "difference({0}, {1})", "{0} - {1}"};
 inline constexpr Function mul{"mul", Cheap, "{0} * {1}", "{0} * {1}", "{0} && {1}"};
 inline constexpr Function div{"div", Costly, "{0} / {1}", "trunc_div({0}, {1})"};
 inline constexpr Function neg{"neg", Cheap, "-{0}", "-{0}"};

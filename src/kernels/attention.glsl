@@ -172,8 +172,8 @@ void main() {
     total *= fade;
     OVER_WIDTH for (int i = 0; i < QUADS; ++i) results[i] *= fade;
     [[unroll]] for (int i = 0; i < RUNS; ++i) {
-      vec4 low = exp(scores[2 * i] - origin);
-      vec4 high = exp(scores[2 * i + 1] - origin);
+      vec4 low = exp(difference(scores[2 * i], vec4(origin)));
+      vec4 high = exp(difference(scores[2 * i + 1], vec4(origin)));
       total += dot(low + high, vec4(1));
       put_weights(MEMBER + i * TEAM, low, high);
     }

@@ -10,6 +10,12 @@ float times_zero(float x, uint zero) {
   return uintBitsToFloat((bits & 0x7f800000u) == 0x7f800000u ? 0x7fc00000u : (bits & 0x80000000u) ^ zero);
 }
 
+// A product is rounded before anything is taken from it. Otherwise x * scale, less the largest of
+// such products, would leave the rounding error, which a softmax then exponentiates.
+#define DEFINE_DIFFERENCE(type) type difference(type a, type b) { precise type d = a - b; return d; }
+DEFINE_DIFFERENCE(float)
+DEFINE_DIFFERENCE(vec4)
+
 int trunc_div(int a, int b) {
   int quotient = udiv(abs(a), max(uint(abs(b)), 1u));
   return (a < 0) != (b < 0) ? -quotient : quotient;
@@ -53,6 +59,7 @@ float erf(float x) {
 }
 
 #if USES_FLOAT64
+DEFINE_DIFFERENCE(double)
 bool is_nan(double x) {
   uvec2 words = unpackDouble2x32(x);
   return (words.y & 0x7fffffffu) + min(words.x, 1u) > 0x7ff00000u;

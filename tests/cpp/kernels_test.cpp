@@ -13,7 +13,7 @@ using ir::Index;
 using kernels::Problem;
 using kernels::Tiling;
 
-const std::vector<Capabilities> kGpus = {Capabilities{}, desktop(32, true), desktop(64, false)};
+std::vector<Capabilities> gpus() { return {Capabilities{}, desktop(32, true), desktop(64, false)}; }
 
 ops::Tensor small_network(GraphMaker& maker) {
   const ops::Tensor x =
@@ -37,7 +37,7 @@ TEST(Kernels, CompileAndKeepWithinLimitsForRandomTilings) {
   };
   GraphMaker maker;
   const ops::Tensor output = small_network(maker);
-  for (const Capabilities& caps : kGpus) {
+  for (const Capabilities& caps : gpus()) {
     for (int trial = 0; trial < 15; ++trial) {
       for (const plan::Step& step : maker.plan(output, caps, any).steps) {
         const ShaderSource& shader = step.dispatch.shader;
@@ -51,7 +51,7 @@ TEST(Kernels, CompileAndKeepWithinLimitsForRandomTilings) {
 }
 
 TEST(Tilings, ExistForEveryShapeOnEveryGpu) {
-  for (Capabilities caps : kGpus) {
+  for (Capabilities caps : gpus()) {
     for (const bool slow : {false, true}) {
       caps.compiles_slowly = slow;
       for (const int64_t m : {1, 3, 9, 5000}) {

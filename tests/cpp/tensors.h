@@ -82,19 +82,20 @@ inline constexpr Layout kVolume{Backing::Texture3D, Packing::Channels};
 
 /// Runs each test on the whole device, and again with only what Vulkan 1.1 guarantees.
 class OnDevice : public ::testing::TestWithParam<const char*> {
- protected:
+ public:
   // NOLINTBEGIN(*-mt-unsafe): no other thread reads the environment between tests
   OnDevice() { setenv("PUMICE_CAPS", GetParam(), 1); }
   ~OnDevice() override { unsetenv("PUMICE_CAPS"); }
   // NOLINTEND(*-mt-unsafe)
 
   void TearDown() override { Device::open().synchronize(); }
-  static bool is_minimal() { return *GetParam() != '\0'; }
 };
 
+// NOLINTBEGIN(*-macro-parentheses): the argument is a name
 #define PUMICE_SUITE(name)                                           \
   using name = OnDevice;                                             \
   INSTANTIATE_TEST_SUITE_P(, name, ::testing::Values("", "minimal"), \
                            [](const auto& run) { return run.index == 0 ? "all" : "minimal"; })
+// NOLINTEND(*-macro-parentheses)
 
 }  // namespace pumice::testing

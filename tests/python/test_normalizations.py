@@ -90,3 +90,8 @@ def test_each_norm_is_one_dispatch():
     # Far from zero, where a variance taken in one pass would cancel.
     x = torch.randn(2, 6, 30, 6) + 100
     assert check(model, x, torch.randn(6), tolerance=1e-4).stats.dispatches == 5
+
+
+def test_a_softmax_of_large_products_keeps_its_accuracy():
+    x = torch.randn(6, 40) * torch.tensor([1e2, 1e4, 1e6, 1e9, 1e20, 1e36])[:, None]
+    check(lambda x: ((x * 0.37).softmax(1), (x * 0.41).log_softmax(1).exp()), x)
