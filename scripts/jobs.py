@@ -89,8 +89,7 @@ def tsan(_: list[str]) -> None:
             build_with_tsan("pumice_thread_tests"),
             VK_DRIVER_FILES=str(environment.lavapipe()),
             PUMICE_CACHE_DIR=cache,
-            # The driver and glslang are not instrumented, so their own locking cannot be seen.
-            TSAN_OPTIONS="ignore_noninstrumented_modules=1",
+            TSAN_OPTIONS="suppressions=tests/cpp/tsan.supp",
         )
 
 
