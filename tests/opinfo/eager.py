@@ -94,7 +94,7 @@ def _filled(old: Any, results: Any) -> Any:
         return None
     new = next(results)
     if not isinstance(old, torch.Tensor):
-        return new.item()
+        return type(old)(new.item())
     fits = (old.shape, old.dtype) == (new.shape, new.dtype) and 0 not in old.stride()
     return old.copy_(new) if fits else new
 
