@@ -78,7 +78,7 @@ if(PUMICE_PYTHON)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                   OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS python/bindings.cpp)
+  nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS python/bindings.cpp python/language_model.cpp)
   target_link_libraries(_core PRIVATE pumice)
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS _core LIBRARY DESTINATION .)

@@ -1,7 +1,7 @@
 // Times tilings where they are used, inside a model, and prints one CSV line for each. The model
 // of src/kernels/estimate.cpp is fitted to such lines by bench/fit_tilings.py.
 //
-//   pumice_sweep MODEL.pt2 native|fp16 SECONDS
+//   pumice_sweep MODEL.pt2 SECONDS [OPTION VALUE]...
 //
 // Each round gives every product another tiling, drawn with a bias toward those that the present
 // model likes, and checks the outputs against those of the default tilings.
@@ -24,8 +24,8 @@ using kernels::Tiling;
 
 class Sweep {
  public:
-  Sweep(const char* path, const char* precision)
-      : program_(Program::load(path, Options().set("precision", precision))),
+  Sweep(const char* path, const Options& options)
+      : program_(Program::load(path, options)),
         engine_(std::get<runtime::Engine>(Access::impl(program_).runner)),
         caps_(gpu_of(program_.device()).caps()) {
     std::normal_distribution<float> normal;
@@ -58,8 +58,9 @@ class Sweep {
       const Tiling& t = chosen.at(p);
       fmt::print("{},{},{},{},{:d},{:d},{:d},{:d},{:d},", p.batch, p.m, p.n, p.k, p.half, p.plain_a,
                  p.plain_b, p.vector_a, p.vector_b);
-      fmt::print("{},{},{},{},{},{},{},{},{},{},", static_cast<int>(t.kernel), t.threads, t.m, t.n,
-                 t.k, t.part_m, t.part_n, t.slices, t.stages, t.splits);
+      fmt::print("{},{:d},{:d},", p.coded_bits, p.prologue, p.paired);
+      fmt::print("{},{},{},{},{},{},{},{},{},{},", kernels::family_of(t), t.threads, t.m, t.n, t.k,
+                 t.part_m, t.part_n, t.slices, t.stages, t.splits);
       fmt::print("{},{:.2f},{:.1e},{:.5g}\n", total.second, total.first / total.second, error,
                  fmt::join(kernels::cost_terms(p, t, caps_), ","));
     }
@@ -107,13 +108,15 @@ class Sweep {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 4) {
-    std::cerr << "usage: pumice_sweep MODEL.pt2 native|fp16 SECONDS\n";
+  if (argc < 3 || argc % 2 == 0) {
+    std::cerr << "usage: pumice_sweep MODEL.pt2 SECONDS [OPTION VALUE]...\n";
     return 2;
   }
   try {
-    Sweep sweep(argv[1], argv[2]);
-    const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(std::stoi(argv[3]));
+    Options options;
+    for (int i = 3; i < argc; i += 2) options.set(argv[i], argv[i + 1]);
+    Sweep sweep(argv[1], options);
+    const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(std::stoi(argv[2]));
     while (std::chrono::steady_clock::now() < end) sweep.round();
   } catch (const std::exception& error) {
     std::cerr << "pumice_sweep: " << error.what() << '\n';

@@ -28,9 +28,8 @@ CLI::App* add_model_command(CLI::App& app, Request& request, const std::string& 
       ->check(CLI::IsMember({"native", "fp16"}));
   add_setting("storage", "where activations are kept")
       ->check(CLI::IsMember({"auto", "buffer", "texture"}));
-  add_setting("weights", "not available yet")
-      ->check(CLI::IsMember({"none", "int8", "int4"}))
-      ->group("");
+  add_setting("weights", "quantizes linear layers and embeddings")
+      ->check(CLI::IsMember({"none", "int8", "int4"}));
   sub->add_flag_callback("--tune", [&request] { request.settings["tune"] = "true"; })->group("");
   if (name != "inspect")
     sub->add_option("--input", request.inputs, "an .npy file; once for each input, in order")

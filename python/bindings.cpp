@@ -1,25 +1,20 @@
 // pumice._core: the public C++ interface, thinly. What is particular to Python is in Python.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
+#include "bindings.h"
+
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
-#include <pumice/pumice.h>
 
 #include <algorithm>
 
-namespace nb = nanobind;
-using namespace pumice;  // NOLINT(*-using-namespace)
-
+namespace pumice::python {
 namespace {
 
 /// A NumPy array and the name of its dtype, which may be bfloat16 held as uint16.
 using HostInput = std::pair<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>, std::string>;
-using HostOutput = nb::ndarray<nb::numpy>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 Array borrow(const HostInput& input) {
   const auto& [array, name] = input;
@@ -43,23 +38,6 @@ nb::dlpack::dtype_code code_of(DType dtype) {
   return dtype >= DType::Float16 ? Code::Float : Code::Int;
 }
 
-HostOutput to_numpy(Array array) {
-  auto owned = std::make_unique<Array>(std::move(array));
-  const Array& held = *owned;
-  const nb::capsule owner(owned.release(),
-                          [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
-  const std::vector<std::size_t> sizes(held.sizes().begin(), held.sizes().end());
-  const nb::dlpack::dtype dtype{static_cast<std::uint8_t>(code_of(held.dtype())),
-                                static_cast<std::uint8_t>(item_size(held.dtype()) * 8), 1};
-  return {held.bytes().data(), sizes.size(), sizes.data(), owner, nullptr, dtype};
-}
-
-template <typename Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
-  return work();
-}
-
 void bind_records(nb::module_& m) {
   nb::class_<DeviceInfo>(m, "DeviceInfo")
       .def_ro("index", &DeviceInfo::index)
@@ -77,6 +55,12 @@ void bind_records(nb::module_& m) {
       .def_ro("name", &TensorInfo::name)
       .def_ro("mutated", &TensorInfo::mutated)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return dtype_name(info.dtype); });
+  nb::class_<DispatchTime>(m, "DispatchTime")
+      .def_ro("kernel", &DispatchTime::kernel)
+      .def_ro("source", &DispatchTime::source)
+      .def_ro("microseconds", &DispatchTime::microseconds)
+      .def_ro("flops", &DispatchTime::flops)
+      .def_ro("bytes", &DispatchTime::bytes);
   nb::class_<Stats>(m, "Stats")
       .def_ro("dispatches", &Stats::dispatches)
       .def_ro("barriers", &Stats::barriers)
@@ -160,11 +144,8 @@ void bind_program(nb::module_& m) {
   nb::class_<Program>(m, "Program")
       .def_static(
           "load",
-          [](const std::filesystem::path& path,
-             const std::map<std::string, std::string>& settings) {
-            Options options;
-            for (const auto& [name, value] : settings) options.set(name, value);
-            return Program::load(path, options);
+          [](const std::filesystem::path& path, const Settings& settings) {
+            return Program::load(path, options_from(settings));
           },
           WithoutGil())
       .def("run", nb::overload_cast<const std::vector<Tensor>&>(&Program::run, nb::const_),
@@ -189,7 +170,28 @@ void bind_program(nb::module_& m) {
 
 }  // namespace
 
+HostOutput to_numpy(Array array) {
+  auto owned = std::make_unique<Array>(std::move(array));
+  const Array& held = *owned;
+  const nb::capsule owner(owned.release(),
+                          [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
+  const std::vector<std::size_t> sizes(held.sizes().begin(), held.sizes().end());
+  const nb::dlpack::dtype dtype{static_cast<std::uint8_t>(code_of(held.dtype())),
+                                static_cast<std::uint8_t>(item_size(held.dtype()) * 8), 1};
+  return {held.bytes().data(), sizes.size(), sizes.data(), owner, nullptr, dtype};
+}
+
+Options options_from(const Settings& settings) {
+  Options options;
+  for (const auto& [name, value] : settings) options.set(name, value);
+  return options;
+}
+
+}  // namespace pumice::python
+
 NB_MODULE(_core, m) {
+  using namespace pumice;          // NOLINT(*-using-namespace)
+  using namespace pumice::python;  // NOLINT(*-using-namespace)
   nb::set_leak_warnings(false);
   const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
   const nb::exception<UnsupportedError> refusal(m, "UnsupportedError", error);
@@ -197,9 +199,11 @@ NB_MODULE(_core, m) {
   bind_tensor(m);
   bind_eager(m);
   bind_program(m);
+  bind_language_model(m);
   m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");
   m.def("synchronize", &synchronize, WithoutGil(),
         "Waits for all queued work, and raises if a call failed unseen.");
+  m.def("check_options", [](const Settings& settings) { options_from(settings); });
   m.def("supports", &supports_operator);
   m.def("operators", &operator_schemas);
   m.attr("__version__") = PUMICE_VERSION;

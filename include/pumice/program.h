@@ -24,10 +24,18 @@ enum class Storage : std::uint8_t {
   Texture,  ///< textures wherever the tensor and the kernel allow
 };
 
+/// How the weights of linear layers and embeddings are kept.
+enum class Weights : std::uint8_t {
+  Unchanged,
+  Int8,  ///< with a scale for each output channel
+  Int4,  ///< with a scale and a zero point for each 32 weights
+};
+
 struct PUMICE_API Options {
   std::string device;  ///< as for Device::open()
   Precision precision = Precision::Native;
   Storage storage = Storage::Auto;
+  Weights weights = Weights::Unchanged;
 
   /// Sets an option by the name and value that the command line uses: set("precision", "fp16").
   Options& set(std::string_view name, std::string_view value);

@@ -11,6 +11,7 @@
 #include <pumice/functions.h>
 #include <pumice/graph.h>
 #include <pumice/kernel.h>
+#include <pumice/language_model.h>
 #include <pumice/layout.h>
 #include <pumice/operators.h>
 #include <pumice/program.h>

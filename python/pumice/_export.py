@@ -105,7 +105,15 @@ def export(
     torch = import_torch()
     args, kwargs = _distinct(as_call(args, kwargs))
     exported = torch.export.export(as_module(model), args, kwargs, dynamic_shapes=dynamic_shapes)
+    save_exported(exported, path)
+
+
+def save_exported(exported: Any, path: str | os.PathLike[str], keep_examples: bool = True) -> None:
+    import torch
+
     exported = _decomposed(exported)
+    if not keep_examples:
+        exported.example_inputs = None
     for graph in _graphs(exported):
         make_saveable(graph)
     _name_result_types()

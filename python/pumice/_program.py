@@ -128,11 +128,14 @@ class Program:
                 yield (number.numpy() if type(number) is Tensor else number).item()
 
 
-def load(path: str | os.PathLike[str], **options: Any) -> Program:
-    """Loads a .pt2 file. The options are `device`, `precision` and `storage`."""
-    settings = {
+def settings_from(options: dict[str, Any]) -> dict[str, str]:
+    return {
         name: str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in options.items()
         if value is not None
     }
-    return Program(_core.Program.load(path, settings))
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Program:
+    """Loads a .pt2 file. The options are `device`, `precision`, `weights` and `storage`."""
+    return Program(_core.Program.load(path, settings_from(options)))

@@ -101,8 +101,7 @@ Options& Options::set(std::string_view name, std::string_view value) {
   } else if (name == "storage") {
     storage = static_cast<Storage>(choice({"auto", "buffer", "texture"}));
   } else if (name == "weights") {
-    if (choice({"none", "int8", "int4"}) != 0)
-      unsupported("quantized weights are not available yet");
+    weights = static_cast<Weights>(choice({"none", "int8", "int4"}));
   } else if (name == "tune") {
     if (choice({"false", "true"}) != 0) unsupported("tuning is not available yet");
   } else {

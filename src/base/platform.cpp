@@ -31,25 +31,45 @@ Bytes map_file(const std::filesystem::path& path) {
   ::close(file);
   if (address == MAP_FAILED) fail("cannot map the file: {}", error.message());
   return {std::shared_ptr<void>(address, [size](void* start) { ::munmap(start, size); }),
-          {static_cast<const std::byte*>(address), size}};
+          {static_cast<const std::byte*>(address), size},
+          true};
+}
+
+void release_pages(const Bytes& bytes) {
+  if (!bytes.mapped) return;
+  const auto page = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
+  const std::size_t before = reinterpret_cast<std::uintptr_t>(bytes.data.data()) % page;
+  ::madvise(const_cast<std::byte*>(bytes.data.data()) - before, before + bytes.data.size(),
+            MADV_DONTNEED);
+}
+
+void replace_file(const std::filesystem::path& path,
+                  const std::function<void(const std::filesystem::path&)>& write) {
+  std::filesystem::path temporary = path;
+  temporary += fmt::format(".{:08x}.tmp", std::random_device{}());
+  std::error_code error;
+  try {
+    with_context([&] { return "cannot write " + path.string(); },
+                 [&] {
+                   write(temporary);
+                   std::filesystem::rename(temporary, path, error);
+                   if (error) throw Error(error.message());
+                 });
+  } catch (...) {
+    std::filesystem::remove(temporary, error);
+    throw;
+  }
 }
 
 void write_file(const std::filesystem::path& path,
                 std::initializer_list<std::span<const std::byte>> parts) {
-  std::filesystem::path temporary = path;
-  temporary += fmt::format(".{:08x}.tmp", std::random_device{}());
-  std::ofstream file(temporary, std::ios::binary);
-  for (const auto& part : parts) {
-    file.write(reinterpret_cast<const char*>(part.data()), std::ssize(part));
-  }
-  file.close();
-  std::error_code error = file ? std::error_code{} : last_error();
-  if (file) std::filesystem::rename(temporary, path, error);
-  if (!file || error) {
-    std::error_code ignored;
-    std::filesystem::remove(temporary, ignored);
-    fail("cannot write {}: {}", path.string(), error.message());
-  }
+  replace_file(path, [&](const std::filesystem::path& temporary) {
+    std::ofstream file(temporary, std::ios::binary);
+    for (const auto& part : parts)
+      file.write(reinterpret_cast<const char*>(part.data()), std::ssize(part));
+    file.close();
+    if (!file) throw Error(last_error().message());
+  });
 }
 
 std::string environment(const char* name) {

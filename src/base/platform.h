@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <span>
@@ -15,6 +16,11 @@ namespace pumice {
 struct Bytes {
   std::shared_ptr<const void> owner;
   std::span<const std::byte> data;
+  bool mapped = false;  ///< they are a file's
+
+  Bytes part(std::size_t offset, std::size_t size) const {
+    return {owner, data.subspan(offset, size), mapped};
+  }
 
   std::string_view text() const {
     return {reinterpret_cast<const char*>(data.data()), data.size()};
@@ -24,7 +30,13 @@ struct Bytes {
 /// Maps a whole file into memory.
 Bytes map_file(const std::filesystem::path& path);
 
-/// Writes a file under another name and then renames it, so that nobody sees a part of it.
+/// Takes the pages of a mapped file out of the process's memory. Reading them brings them back.
+void release_pages(const Bytes& bytes);
+
+/// Has `write` make a file under another name and then renames it, so that nobody sees a part of
+/// it.
+void replace_file(const std::filesystem::path& path,
+                  const std::function<void(const std::filesystem::path&)>& write);
 void write_file(const std::filesystem::path& path,
                 std::initializer_list<std::span<const std::byte>> parts);
 

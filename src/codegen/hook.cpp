@@ -4,6 +4,7 @@
 #include <fmt/args.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -246,7 +247,13 @@ std::string Hook::emit_fold(const Expr& fold, const std::string& guard) {
   const auto element = [&](const Index& position) {
     return emit(ir::bind(fold->args[0], fold->indices[0], position), guard);
   };
-  if (ir::has_only_windows(fold)) {
+  // Windows within a window are unrolled only while that stays short.
+  constexpr int64_t kMostUnrolled = 256;
+  const auto multiplies = [&](const Expr& inner) {
+    return ir::uses_var(inner, fold->indices[0].as_atom()->id) &&
+           ir::fold_extent(inner).value() * extent.value() > kMostUnrolled;
+  };
+  if (ir::has_only_windows(fold) && std::ranges::none_of(ir::folds_of(fold->args[0]), multiplies)) {
     std::string total = element(0);
     for (int64_t i = 1; i < extent.value(); ++i)
       total = emit_call(*fold->function, fold->dtype, {total, element(i)});

@@ -58,6 +58,7 @@ class Archive {
     }
   }
 
+  std::string full_name(const std::string& name) const { return root_ + name; }
   bool contains(const std::string& name) const { return zip_.contains(root_ + name); }
   Bytes read(const std::string& name) const { return zip_.read(root_ + name); }
 
@@ -122,7 +123,7 @@ class ModelReader {
     }
     const auto path = payload.at("path_name").get<std::string>();
     const auto [storage, added] = storages_.try_emplace(path, count(model_.storages));
-    if (added) model_.storages.push_back(archive_.read(path));
+    if (added) model_.storages.push_back({archive_.full_name(path), archive_.read(path)});
     const auto name = spec.at("arg").at("name").get<std::string>();
     model_.weights.push_back(
         {name, label, graph_.tensor_type(payload.at("tensor_meta")), storage->second});

@@ -60,12 +60,32 @@ Bytes Zip::read(const std::string& name) const {
     if (iterator == nullptr) fail("cannot read the member {} ({})", name, reader_->error());
     const std::uint64_t start = iterator->cur_file_ofs;
     mz_zip_reader_extract_iter_free(iterator);
-    return {file_.owner, file_.data.subspan(start, stat.m_uncomp_size)};
+    return file_.part(start, stat.m_uncomp_size);
   }
   std::size_t size = 0;
   void* data = mz_zip_reader_extract_to_heap(&reader_->archive, index, &size, 0);
   if (data == nullptr) fail("cannot unpack the member {} ({})", name, reader_->error());
   return {std::shared_ptr<void>(data, mz_free), {static_cast<const std::byte*>(data), size}};
+}
+
+void write_zip(const std::filesystem::path& path, const std::vector<std::string>& names,
+               const std::function<Bytes(const std::string&)>& member) {
+  replace_file(path, [&](const std::filesystem::path& temporary) {
+    mz_zip_archive archive{};
+    const std::unique_ptr<mz_zip_archive, decltype(&mz_zip_end)> closer(&archive, mz_zip_end);
+    const auto check = [&](mz_bool succeeded) {
+      if (succeeded == 0) throw Error(mz_zip_get_error_string(mz_zip_get_last_error(&archive)));
+    };
+    check(mz_zip_writer_init_file_v2(&archive, temporary.c_str(), 0, MZ_ZIP_FLAG_WRITE_ZIP64));
+    for (const std::string& name : names) {
+      const Bytes bytes = member(name);
+      check(mz_zip_writer_add_mem(&archive, name.c_str(), bytes.data.data(), bytes.data.size(),
+                                  MZ_NO_COMPRESSION));
+      release_pages(bytes);
+    }
+    check(mz_zip_writer_finalize_archive(&archive));
+    check(mz_zip_writer_end(&archive));
+  });
 }
 
 }  // namespace pumice::formats

@@ -27,4 +27,8 @@ class Zip {
   std::vector<std::string> names_;
 };
 
+/// Writes an archive without compression, asking for one member at a time.
+void write_zip(const std::filesystem::path& path, const std::vector<std::string>& names,
+               const std::function<Bytes(const std::string&)>& member);
+
 }  // namespace pumice::formats

@@ -102,6 +102,11 @@ std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr) {
   return best;
 }
 
+bool is_one_row(const Value& value) {
+  return value.primitive == Primitive::Contraction && !value.numel().is(1) &&
+         product(pick(value.sizes, value.columns)) == value.numel();
+}
+
 bool has_symbols(const Value& value) {
   bool found = false;
   const auto search = [&](const Coords& indices) {

@@ -41,4 +41,7 @@ std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr);
 
 bool has_symbols(const Value& value);
 
+/// Whether it is the product of a single vector, operands[0], and a matrix.
+bool is_one_row(const Value& value);
+
 }  // namespace pumice::ir

@@ -15,10 +15,14 @@ struct AttentionOperand {
     Score,
     EmptyRow,  ///< the result where every score is minus infinity
     KeyLimit,  ///< every key from this one on is known to be masked
+    /// If it is there, the number of parts that the keys are dealt into. They lie along the last
+    /// axis, and kStatistics more columns follow the results: the log of the part's sum of weights.
+    Splits,
   };
 };
 
 inline constexpr int64_t kMaxHeadSize = 256;
+inline constexpr int64_t kStatistics = 4;
 
 /// Completes a value that has its sizes, dtype, operands and inner variables. Returns nothing
 /// if the attention kernel cannot compute it.

@@ -190,6 +190,8 @@ Expr load(ValueId value, DType dtype, Coords coords) {
 
 Expr result(DType dtype) { return Expr(ExprNode{.op = Op::Result, .dtype = compute_type(dtype)}); }
 
+Expr second_result() { return Expr(ExprNode{.op = Op::Result, .integer = -2}); }
+
 Expr call(const Function& function, std::vector<Expr> args) {
   const DType dtype = args.at(0)->dtype;
   for (const Expr& arg : args) {

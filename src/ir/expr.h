@@ -84,6 +84,8 @@ Index to_index(const Expr& value, const Index& extent);
 
 Expr load(ValueId value, DType dtype, Coords coords);
 Expr result(DType dtype);
+/// In the epilogue of a contraction with a third factor, the sum with that one.
+Expr second_result();
 Expr call(const Function& function, std::vector<Expr> args);
 Expr cast(const Expr& x, DType dtype);
 Expr where(const Expr& condition, const Expr& yes, const Expr& no);

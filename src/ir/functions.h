@@ -16,7 +16,7 @@ struct Function {
     Predicate,  ///< the same, with a bool result
     Costly,     ///< a few instructions; works in float64 too
     Transcendental,
-    Bits,  ///< free; the float32 that has an integer's bits
+    Bits,  ///< free; between the bits of an int32 and a float32
   };
   std::string_view name;
   Class kind;
@@ -25,7 +25,7 @@ struct Function {
   std::string_view for_bool = {};
 
   constexpr DType result_for(DType operands) const {
-    if (kind == Class::Bits) return DType::Float32;
+    if (kind == Class::Bits) return is_float(operands) ? DType::Int32 : DType::Float32;
     return kind == Class::Predicate ? DType::Bool : operands;
   }
 };
@@ -52,6 +52,8 @@ inline constexpr Function bit_or{"bit_or", Cheap, "", "{0} | {1}", "{0} || {1}"}
 inline constexpr Function bit_xor{"bit_xor", Cheap, "", "{0} ^ {1}", "{0} != {1}"};
 inline constexpr Function bit_not{"bit_not", Cheap, "", "~{0}", "!{0}"};
 inline constexpr Function from_bits{"from_bits", Bits, "", "intBitsToFloat({0})"};
+inline constexpr Function to_bits{"to_bits", Bits, "floatBitsToInt({0})"};
+inline constexpr Function philox{"philox", Transcendental, "", "philox_word({0}, {1}, {2})"};
 inline constexpr Function floor{"floor", Cheap, "floor({0})"};
 inline constexpr Function ceil{"ceil", Cheap, "ceil({0})"};
 inline constexpr Function trunc{"trunc", Cheap, "trunc({0})"};

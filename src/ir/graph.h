@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/platform.h"
+#include "ir/coding.h"
 #include "ir/custom.h"
 #include "ir/expr.h"
 #include "ir/layout.h"
@@ -25,6 +26,7 @@ enum class Primitive : std::uint8_t {
   Map,     ///< `body` at each position
   /// The sum over inner[0] of operands[0] * operands[1]. The first does not depend on the axes in
   /// `columns`, nor the second on those in `rows`. Every other axis is a batch axis.
+  /// With one row, operands[0] may have folds, and operands[2] may be a second like operands[1].
   Contraction,
   /// `function` applied to operands[0] cumulatively along the axis rows[0], from operands[1].
   Scan,
@@ -58,6 +60,8 @@ struct Value {
   const Function* function = nullptr;
   Bytes bytes;
   std::shared_ptr<const Custom> custom;
+  /// For a Stored value, how its bytes are coded. For a constant matrix, how it is going to be.
+  std::optional<Coding> coding;
   /// The value whose memory this one takes over, after all its other readers.
   std::optional<ValueId> overwrites;
   /// Has memory of its own whatever fusion would like: it is overwritten, or an output.

@@ -10,7 +10,7 @@
 
 #include "base/dtype.h"
 #include "base/platform.h"
-#include "ir/index.h"
+#include "ir/coding.h"
 
 namespace pumice::ir {
 
@@ -69,10 +69,17 @@ struct Weight {
   int storage = 0;
 };
 
+/// The memory of some weights.
+struct Storage {
+  std::string name;  ///< in the file
+  Bytes bytes;
+  std::optional<Coding> coding;
+};
+
 struct Model {
   /// Its inputs are the tensors and sizes that callers pass, and its outputs those they get.
   Block main;
-  std::vector<Bytes> storages;
+  std::vector<Storage> storages;
   std::vector<Weight> weights;
   /// Pairs of a weight or input, and the tensor that is copied into it at the end of a call.
   std::vector<std::pair<std::string, std::string>> mutations;

@@ -35,7 +35,9 @@ class Attention {
         column_(value_.columns[0]),
         keys_(value_.inner[0].as_atom()->a),
         depth_(value_.inner[1].as_atom()->a.value()),
-        width_(value_.sizes[column_].value()),
+        splits_(count(value_.operands) > Operand::Splits ? value_.operands[Operand::Splits]->integer
+                                                         : 1),
+        width_(value_.sizes[column_].value() - (splits_ > 1 ? ir::kStatistics : 0)),
         matrices_(caps_.has_matrix() && caps_.matrix.n % 8 == 0 &&
                   (half_allowed || value_.dtype == DType::Float16)) {
     for (const int axis : value_.layout.order) {
@@ -59,21 +61,24 @@ class Attention {
     define_score();
     Hook limit(shader_, "int key_limit(int batch, int row)");
     limit.finish(limit.value(ir::at(value_.operands[Operand::KeyLimit], coords_in(limit, "row"))));
+    Hook split(shader_, "int split_of(int batch)");
+    split.finish(split.index(splits_ > 1 ? coords_in(split, nullptr).back() : 0));
     Hook empty(shader_, "float empty_row()");
     empty.finish(empty.value(value_.operands[Operand::EmptyRow]));
     Hook store(shader_, "void store(int batch, int row, int quad, vec4 sums)");
     ir::Coords at = coords_in(store, "row");
-    store_quad(store, value_, width_, [&](const Index& column) {
+    store_quad(store, value_, value_.sizes[column_], [&](const Index& column) {
       at[column_] = column;
       return at;
     });
 
     const codegen::Target& target = shader_.target();
-    const double flops = 2.0 * static_cast<double>(target.bound(batch_ * rows_)) *
+    const double flops = 2.0 * static_cast<double>(target.bound(batch_ / splits_ * rows_)) *
                          static_cast<double>(target.bound(keys_) * (depth_ + width_));
     const std::string label =
-        fmt::format("attention {} of {}x{}x{}, {} {}x{} t{}", batch_, rows_, keys_, depth_,
-                    matrices_ ? "khr" : "portable", tile_.rows, tile_.keys, tile_.threads());
+        fmt::format("attention {} of {}x{}x{}, {} {}x{} t{}{}", batch_ / splits_, rows_, keys_,
+                    depth_, matrices_ ? "khr" : "portable", tile_.rows, tile_.keys, tile_.threads(),
+                    splits_ > 1 ? fmt::format(" splits {}", splits_) : "");
     codegen::Dispatch dispatch = std::move(shader_).finish("attention", tile_.threads(),
                                                            batch_ * ceil_div(rows_, tile_.rows));
     dispatch.label = label;
@@ -97,8 +102,10 @@ class Attention {
     const codegen::Target& target = shader_.target();
     // From the most reuse to the least. Tall tiles must still fill the GPU, and wide ones have
     // keys.
-    const std::vector<Tile> tiles = {{64, 64, 4}, {32, 64, 8}, {16, 128, 16}, {16, 64, 8},
-                                     {16, 32, 4}, {16, 16, 2}, {4, 8, 1}};
+    std::vector<Tile> tiles = {{64, 64, 4}, {32, 64, 8}, {16, 128, 16}, {16, 64, 8},
+                               {16, 32, 4}, {16, 16, 2}, {4, 8, 1}};
+    if (!matrices_ && !caps_.compiles_slowly && target.bound(rows_) <= 8)
+      tiles.insert(tiles.begin(), {{8, 128, 16}, {8, 64, 8}});
     const auto suits = [&](const Tile& tile) {
       const bool fills = tile.rows <= 16 ||
                          target.bound(batch_ * ceil_div(rows_, tile.rows)) >= caps_.multiprocessors;
@@ -120,6 +127,7 @@ class Attention {
     shader_.define("RESULT_QUADS", ceil_div(width_, 4));
     shader_.define("TILE_M", tile_.rows);
     shader_.define("TILE_N", tile_.keys);
+    shader_.define("SPLITS", splits_);
     shader_.define("TEAM", tile_.team);
     shader_.define("TEAM_STRIDE", 1);
     shader_.define("MATRICES", matrices_ ? 1 : 0);
@@ -179,6 +187,7 @@ class Attention {
   int column_;
   Index keys_;
   int64_t depth_;
+  int64_t splits_;
   int64_t width_;
   bool matrices_;
   std::vector<int> row_axes_;

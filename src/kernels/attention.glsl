@@ -7,7 +7,11 @@
 //   uvec4 load_value(int batch, int key, int pack)     zero beyond the last key too
 //   vec4 score(int batch, int row, int quad, vec4 products)   scaled and masked, for four keys
 //   int key_limit(int batch, int row)                  all keys from here on are masked
+//   int split_of(int batch)                            which of SPLITS workgroups this one is
 //   void store(int batch, int row, int quad, vec4 results)
+//
+// Workgroups that share queries take the tiles of keys in turn. After its results each stores the
+// logarithm of its sum of weights, and nothing else if it had no keys.
 
 #include "team.glsl"
 
@@ -132,14 +136,20 @@ void main() {
   int row = min(first_row + TEAM_INDEX, ROWS - 1);
   int end = 0;
   for (int i = 0; i < TILE_M; ++i) end = max(end, min(key_limit(batch, min(first_row + i, ROWS - 1)), KEYS));
+  bool stores = first_row + TEAM_INDEX < ROWS;
+  int start = split_of(batch) * TILE_N;
+  if (SPLITS > 1 && start >= end) {
+    if (stores && MEMBER == 0) store(batch, row, RESULT_QUADS, vec4(MINUS_INFINITY));
+    return;
+  }
 
   // Keys and values wait in registers while those before them are used.
   uvec4 keys[LOADS(TILE_N, DEPTH_PACKS)];
   uvec4 values[LOADS(TILE_N, WIDTH_PACKS)];
 #define FETCH_KEYS(first) FOR_LOADS(TILE_N, DEPTH_PACKS) keys[i] = load_key(batch, first + LINE(DEPTH_PACKS), PACK(DEPTH_PACKS))
 #define FETCH_VALUES(first) FOR_LOADS(TILE_N, WIDTH_PACKS) values[i] = load_value(batch, first + LINE(WIDTH_PACKS), PACK(WIDTH_PACKS))
-  FETCH_KEYS(0);
-  FETCH_VALUES(0);
+  FETCH_KEYS(start);
+  FETCH_VALUES(start);
   FOR_LOADS(TILE_M, DEPTH_PACKS) {
     queries[LINE(DEPTH_PACKS) * PITCH + PACK(DEPTH_PACKS)] = load_query(batch, min(first_row + LINE(DEPTH_PACKS), ROWS - 1), PACK(DEPTH_PACKS));
   }
@@ -149,15 +159,15 @@ void main() {
   vec4 results[QUADS];
   OVER_WIDTH for (int i = 0; i < QUADS; ++i) results[i] = vec4(0);
 
-  for (int first = 0; first < end; first += TILE_N) {
-    bool more = first + TILE_N < end;
+  for (int first = start; first < end; first += SPLITS * TILE_N) {
+    int next = first + SPLITS * TILE_N;
     FOR_LOADS(TILE_N, DEPTH_PACKS) lines[KEY_LINE(LINE(DEPTH_PACKS)) * PITCH + PACK(DEPTH_PACKS)] = keys[i];
     barrier();
-    if (more) FETCH_KEYS(first + TILE_N);
+    if (next < end) FETCH_KEYS(next);
     vec4 scores[2 * RUNS];
     multiply_keys(scores);
     FOR_LOADS(TILE_N, WIDTH_PACKS) lines[LINE(WIDTH_PACKS) * PITCH + PACK(WIDTH_PACKS)] = values[i];
-    if (more) FETCH_VALUES(first + TILE_N);
+    if (next < end) FETCH_VALUES(next);
 
     float top = highest;
     [[unroll]] for (int i = 0; i < 2 * RUNS; ++i) {
@@ -182,9 +192,12 @@ void main() {
   }
 
   total = team_sum(total);
+  if (SPLITS > 1 && stores && MEMBER == 0) {
+    store(batch, row, RESULT_QUADS, vec4(total == 0.0 ? MINUS_INFINITY : highest + log(total)));
+  }
   OVER_WIDTH for (int i = 0; i < QUADS; ++i) {
     int quad = MEMBER + i * TEAM;
-    if (first_row + TEAM_INDEX < ROWS && quad < RESULT_QUADS) {
+    if (stores && quad < RESULT_QUADS) {
       store(batch, row, quad, total == 0.0 ? vec4(empty_row()) : results[i] / total);
     }
   }

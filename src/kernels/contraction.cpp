@@ -52,7 +52,8 @@ ir::Coords Contraction::coords(const Index& batch, const Index& row, const Index
 
 Expr Contraction::factor(int side, const Index& batch, const Index& line, const Index& k) const {
   const ir::Coords at = side == 0 ? coords(batch, line, 0) : coords(batch, 0, line);
-  return ir::bind(ir::at(factors_.at(side), at), value_.inner[0], k);
+  return ir::bind(ir::at(side == 2 ? value_.operands.at(2) : factors_.at(side), at),
+                  value_.inner[0], k);
 }
 
 std::optional<Contraction::Plain> Contraction::plain(int side, const Index& batch) const {
@@ -89,6 +90,7 @@ bool Contraction::along_depth(int side) const {
 }
 
 bool Contraction::loads_vectors(int side) const {
+  if (ir::coded_bits(factors_.at(side)) != 0) return true;
   const Index k = Index::var(graph_.next_var + 1, ceil_div(k_, 4)) * 4;
   const auto load =
       ir::dominant_load(graph_, factor(side, Index::var(graph_.next_var + 2, batch_),
@@ -106,7 +108,8 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allow
   const Index batch = Index::var(graph_.next_var + 2, batch_);
   const auto is_half = [&](const Expr& factor) {
     const auto load = ir::dominant_load(graph_, factor);
-    return load && graph_[(*load)->value].dtype == DType::Float16;
+    return (load && graph_[(*load)->value].dtype == DType::Float16) ||
+           (value_.dtype == DType::Float16 && ir::coded_bits(factor) != 0);
   };
   const auto is_plain = [&](int side) {
     // Drivers work out the offsets within a matrix in 32 bits.
@@ -125,7 +128,10 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allow
           .plain_c = is_plain(2),
           .vector_a = loads_vectors(0),
           .vector_b = loads_vectors(1),
-          .to_texture = value_.layout.is_texture()};
+          .to_texture = value_.layout.is_texture(),
+          .coded_bits = std::max(ir::coded_bits(factors_[0]), ir::coded_bits(factors_[1])),
+          .prologue = value_.operands[0]->has_fold,
+          .paired = value_.operands.size() > 2};
 }
 
 ir::ValueId split_depth(ir::Graph& graph, ir::ValueId id, const Tiling& tiling) {

@@ -23,7 +23,7 @@ class Contraction {
   void transpose();
 
   ir::Coords coords(const ir::Index& batch, const ir::Index& row, const ir::Index& column) const;
-  /// An element of A (side 0) or B (side 1).
+  /// An element of A (side 0), B (side 1) or the second B (side 2).
   ir::Expr factor(int side, const ir::Index& batch, const ir::Index& line,
                   const ir::Index& k) const;
 

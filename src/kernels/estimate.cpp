@@ -15,16 +15,57 @@ using Kernel = Tiling::Kernel;
 
 constexpr std::size_t kTerms = 24;
 
-/// By Tiling::Kernel, in microseconds.
-constexpr std::array<std::array<double, kTerms>, 4> kWeights = {{
+/// By family_of(), in microseconds.
+constexpr std::array<std::array<double, kTerms>, 5> kWeights = {{
 #include "kernels/weights.inc"
 }};
 
 double real(int64_t value) { return static_cast<double>(value); }
 
+std::vector<double> one_row_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
+  const double groups = real(p.batch * ceil_div(std::max(p.m, p.n), t.n));
+  const double steps = real(ceil_div(p.k, t.k));
+  const double pack = real(t.k / t.slices);
+  const double columns = t.part_n * (p.paired ? 2 : 1);
+  const double threads = t.threads;
+  const double registers = 24 + pack + 5 * columns * t.stages + columns;
+  const double resident =
+      std::max(1.0, std::floor(std::min(65536 / (registers * threads), 2048 / threads)));
+  const double load = std::ceil(groups / caps.multiprocessors);
+  const double waves = std::ceil(load / resident);
+  const double all = load * threads / 1e3;  // thousands of threads on a multiprocessor
+  const double products = steps * columns * pack;
+  const double decoded = p.coded_bits != 0 ? products : 0;
+  const double prologue = p.prologue ? real(p.k) : 0;
+  const bool vectors = p.m == 1 ? p.vector_b : p.vector_a;
+  // A team that is too narrow takes only a part of each cache line.
+  const double scattered =
+      vectors ? std::max(0.0, 8.0 / t.slices - 1) : std::min(t.slices, 32) / 4.0;
+  std::vector<double> terms{1,
+                            waves,
+                            waves * std::ceil(steps / t.stages),
+                            waves * steps,
+                            waves * products / 1e2,
+                            waves * decoded / 1e2,
+                            waves * prologue / threads / 1e1,
+                            all,
+                            all * steps * columns,
+                            all * decoded / 1e2,
+                            all * steps * pack / 1e2 * (p.prologue ? 1 : 0),
+                            all * steps * pack * pack / 1e3 * (p.prologue ? 0 : 1),
+                            all * columns,
+                            all * steps * columns * scattered,
+                            load * prologue / 1e3,
+                            load,
+                            waves * t.slices / 1e2};
+  terms.resize(kTerms);
+  return terms;
+}
+
 }  // namespace
 
 std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
+  if (t.kernel == Kernel::Matvec && t.m == 1) return one_row_terms(p, t, caps);
   const bool matvec = t.kernel == Kernel::Matvec;
   const Staging staging = matvec ? Staging{.packs = t.threads / 4} : staging_of(p, t, caps);
   const double tiles =
@@ -81,8 +122,14 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
           real(p.batch * (p.m + p.n) * p.k) / caps.multiprocessors / 1e4};
 }
 
+int family_of(const Tiling& tiling) {
+  constexpr int kOneRow = 4;
+  return tiling.kernel == Kernel::Matvec && tiling.m == 1 ? kOneRow
+                                                          : static_cast<int>(tiling.kernel);
+}
+
 double estimate(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
-  const auto& weights = kWeights.at(static_cast<std::size_t>(tiling.kernel));
+  const auto& weights = kWeights.at(family_of(tiling));
   return std::inner_product(weights.begin(), weights.end(),
                             cost_terms(problem, tiling, caps).begin(), 0.0);
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 namespace pumice::kernels {
 
 void use_matrices(codegen::Shader& shader) {
@@ -21,6 +23,19 @@ std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elem
                            : fmt::format("floatBitsToUint({})", hook.value(elements[i])));
   }
   return fmt::format("uvec4({})", fmt::join(words, ", "));
+}
+
+bool loads_can_be_held(const ir::Expr& epilogue) {
+  constexpr int kMostLoads = 4;
+  int loads = 0;
+  bool plain = true;
+  ir::for_each_node(epilogue, [&](const ir::Expr& node) {
+    loads += node->op == ir::Op::Load ? 1 : 0;
+    plain &= node->op != ir::Op::Check && node->op != ir::Op::Fold &&
+             std::ranges::none_of(node->indices, &ir::Index::has_data) &&
+             (node->op != ir::Op::Guard || node->args[0]->op == ir::Op::Negative);
+  });
+  return plain && loads <= kMostLoads;
 }
 
 void store_quad(codegen::Hook& hook, const ir::Value& value, const ir::Index& columns,

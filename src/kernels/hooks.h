@@ -15,6 +15,9 @@ void use_matrices(codegen::Shader& shader);
 /// A uvec4 with four floats, or with eight rounded to float16.
 std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements);
 
+/// Whether an epilogue's loads are few, and can be made before the sums are known.
+bool loads_can_be_held(const ir::Expr& epilogue);
+
 /// Ends a hook with the arguments `int quad` and `vec4 sums`: stores the epilogue of `value` for
 /// four neighbouring columns, of which the first is known to be below `columns`.
 void store_quad(codegen::Hook& hook, const ir::Value& value, const ir::Index& columns,

@@ -17,6 +17,7 @@ Dispatch reduce(Shader shader);
 Dispatch scan(Shader shader);
 Dispatch scatter(Shader shader);
 Dispatch product(Shader shader, const Tiling& tiling);
+Dispatch matvec(Shader shader, const Tiling& tiling);
 Dispatch custom(Shader shader);
 
 /// Adds the hook `TYPE name(TYPE a, TYPE b)`.

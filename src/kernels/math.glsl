@@ -68,3 +68,12 @@ double nan_min(double a, double b) { return a < b || is_nan(a) ? a : b; }
 double nan_max(double a, double b) { return a > b || is_nan(a) ? a : b; }
 #endif
 
+
+// The i-th field of `bits` in a word. It is laid into the significand of a power of two, which is
+// then taken away: converting an integer would run at a fraction of that rate.
+float code_at(int word, int i, int bits) {
+  int first = i * bits;
+  uint power = uint(150 - (first & 15)) << 23;
+  uint field = uint(word) >> (first & 16) & ((1u << bits) - 1u) << (first & 15);
+  return difference(uintBitsToFloat(field | power), uintBitsToFloat(power));
+}

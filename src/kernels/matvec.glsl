@@ -1,39 +1,102 @@
-// A product with a few rows. A team reads one column of B, once, and keeps a sum for each row.
+// A product with a few rows. A team of LANES threads reads COLUMNS columns of B, once, and keeps a
+// SUM for each row and column: a float, or a vec2 if there is a second B.
 //
-//   mat2x4 load_a(int batch, int row, int pack)      eight values along the depth
-//   mat2x4 load_b(int batch, int column, int pack)
-//   void store_c(int batch, int row, int column, float sum)
-
+//   void prepare(int member)    with STAGED_A, all threads compute the row of A into `staged`
+//   void load_a(int batch, int row, int pack)       otherwise, PACK_QUADS vec4 of it into a[row]
+//   void multiply(int batch, int column, int pack, bool early, uvec4 held[HELD], SUM sums[TILE_M])
+//   void store_c(int batch, int row, int column, SUM sum, bool early, uvec4 held[HELD_C])
+//
+// An early call only loads, into `held`.
 #include "team.glsl"
+
+vec4 a[TILE_M][PACK_QUADS];
+#if STAGED_A
+// Neighbouring lanes read neighbouring vectors, and the spare one spreads the writes over the banks.
+shared vec4 staged[PACK_QUADS * (PACKS + 1)];
+#define STAGED(quad) staged[umod(quad, PACK_QUADS) * (PACKS + 1) + udiv(quad, PACK_QUADS)]
+#endif
 
 #pragma hooks
 
-float plus(float a, float b) { return a + b; }
-DEFINE_TEAM_FOLD(team_sum, partial_sums, float, plus, SHUFFLE, SUBGROUP)
+#define TILE_N (THREADS / LANES * COLUMNS)
+// The lanes that can shuffle, and the columns that each has left after they have.
+#define NEAR (LANES < SUBGROUP ? LANES : SUBGROUP)
+#define KEPT ceil_div(COLUMNS, NEAR)
+shared SUM partial[LANES / NEAR][TILE_M * TILE_N];
+
+#define FOR_COLUMNS [[unroll]] for (int c = 0; c < COLUMNS; ++c)
+#define FOR_ROWS [[unroll]] for (int r = 0; r < TILE_M; ++r)
+#define EXISTS(pack) (PACKS % (LANES * STAGES) == 0 || pack < PACKS)
+#define MULTIPLY(pack, early) \
+  FOR_COLUMNS multiply(batch, min(first_column + own + c, N - 1), pack, early, held[s][c], sums[c])
 
 void main() {
   if (SPARE_GROUP) return;
-  int blocks = ceil_div(N, TEAMS);
+  int blocks = ceil_div(N, TILE_N);
   int batch = udiv(GROUP, blocks);
-  int column = umod(GROUP, blocks) * TEAMS + TEAM_INDEX;
+  int first_column = umod(GROUP, blocks) * TILE_N;
+  int lane = umod(THREAD, LANES);
+  int own = udiv(THREAD, LANES) * COLUMNS;
 
-  float sums[TILE_M];
-  [[unroll]] for (int row = 0; row < TILE_M; ++row) sums[row] = 0.0;
+  SUM sums[COLUMNS][TILE_M];
+  FOR_COLUMNS FOR_ROWS sums[c][r] = SUM(0);
 
-  // STAGES loads are asked for before the first is used, which hides their latency.
-  for (int first = MEMBER; first < PACKS; first += TEAM * STAGES) {
-    mat2x4 b[STAGES];
-    [[unroll]] for (int s = 0; s < STAGES; ++s) b[s] = load_b(batch, min(column, N - 1), first + s * TEAM);
+  // The first weights, and what the epilogue reads, are on their way while A is computed.
+  uvec4 held[STAGES][COLUMNS][HELD];
+  [[unroll]] for (int s = 0; s < STAGES; ++s) {
+    if (EXISTS(lane + s * LANES)) MULTIPLY(lane + s * LANES, true);
+  }
+  uvec4 held_c[ceil_div(TILE_M * TILE_N, THREADS)][HELD_C];
+#define FOR_RESULTS                                                          \
+  [[unroll]] for (int i = 0; i < ceil_div(TILE_M * TILE_N, THREADS); ++i)    \
+    if (ROW < min(TILE_M, M) && COLUMN < N)
+#define ROW udiv(THREAD + i * THREADS, TILE_N)
+#define COLUMN (first_column + umod(THREAD + i * THREADS, TILE_N))
+  FOR_RESULTS store_c(batch, ROW, COLUMN, SUM(0), true, held_c[i]);
+#if STAGED_A
+  prepare(THREAD);
+  barrier();
+#endif
+
+  for (int first = 0; first < PACKS; first += LANES * STAGES) {
     [[unroll]] for (int s = 0; s < STAGES; ++s) {
-      [[unroll]] for (int row = 0; row < TILE_M; ++row) {
-        mat2x4 a = load_a(batch, min(row, M - 1), first + s * TEAM);
-        sums[row] += dot(a[0], b[s][0]) + dot(a[1], b[s][1]);
+      int pack = first + s * LANES + lane;
+      if (EXISTS(pack)) {
+#if STAGED_A
+        [[unroll]] for (int q = 0; q < PACK_QUADS; ++q) a[0][q] = staged[q * (PACKS + 1) + pack];
+#else
+        FOR_ROWS load_a(batch, r, pack);
+#endif
+        MULTIPLY(pack, false);
       }
+      if (LANES * STAGES < PACKS && pack + LANES * STAGES < PACKS) MULTIPLY(pack + LANES * STAGES, true);
     }
   }
 
-  [[unroll]] for (int row = 0; row < TILE_M; ++row) {
-    float sum = team_sum(sums[row]);
-    if (MEMBER == row % TEAM && row < M && column < N) store_c(batch, row, column, sum);
+  // Of two lanes, each gives away half of its columns and adds up the other half.
+  [[unroll]] for (int apart = 1; apart < NEAR; apart *= 2) {
+    int half_way = COLUMNS / (2 * apart);
+    bool upper = half_way > 0 && (lane & apart) != 0;
+    [[unroll]] for (int c = 0; c < ceil_div(COLUMNS, 2); ++c) {
+      if (c >= max(half_way, 1)) continue;
+      FOR_ROWS {
+        SUM low = sums[c][r];
+        SUM high = sums[c + half_way][r];
+        SUM given = upper ? low : high;
+        sums[c][r] = (upper ? high : low) + SHUFFLE(given, apart);
+      }
+    }
+    own += upper ? half_way : 0;
+  }
+  if (umod(lane, NEAR) < COLUMNS) {
+    [[unroll]] for (int c = 0; c < KEPT; ++c) {
+      FOR_ROWS partial[udiv(lane, NEAR)][r * TILE_N + own + c] = sums[c][r];
+    }
+  }
+  barrier();
+  FOR_RESULTS {
+    SUM sum = SUM(0);
+    for (int part = 0; part < LANES / NEAR; ++part) sum += partial[part][THREAD + i * THREADS];
+    store_c(batch, ROW, COLUMN, sum, false, held_c[i]);
   }
 }

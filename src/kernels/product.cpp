@@ -1,4 +1,4 @@
-// The hooks of matvec.glsl and the product_*.glsl files.
+// The hooks of the product_*.glsl files.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -27,9 +27,7 @@ class Product {
         tiling_(tiling),
         matrices_(shader.graph(), shader.id()),
         problem_(matrices_.problem(shader.target().symbols, true)),
-        pack_(tiling.kernel == Kernel::Portable ? 4 : 8) {
-    if (tiling.kernel == Kernel::Matvec && problem_.n < problem_.m) matrices_.transpose();
-  }
+        pack_(tiling.kernel == Kernel::Portable ? 4 : 8) {}
 
   Dispatch generate() {
     const Index& m = matrices_.lines(0);
@@ -39,33 +37,19 @@ class Product {
     shader_.define("PACKS", shader_.uniform(ceil_div(matrices_.k(), pack_)));
     shader_.define("TILE_M", tiling_.m);
     shader_.define("STAGES", tiling_.stages);
-    const bool matvec = tiling_.kernel == Kernel::Matvec;
     if (tiling_.kernel != Kernel::Portable) shader_.use_subgroups(tiling_.threads);
-    matvec ? define_matvec() : define_tiled();
+    define_tiled();
 
-    constexpr std::array kFiles = {"matvec", "product_portable", "product_khr", "product_nv"};
-    const Index groups =
-        matrices_.batch() * (matvec ? 1 : ceil_div(m, tiling_.m)) * ceil_div(n, tiling_.n);
+    constexpr std::array kFiles = {"", "product_portable", "product_khr", "product_nv"};
+    const Index groups = matrices_.batch() * ceil_div(m, tiling_.m) * ceil_div(n, tiling_.n);
     Dispatch dispatch = std::move(shader_).finish(
         kFiles.at(static_cast<std::size_t>(tiling_.kernel)), tiling_.threads, groups);
     dispatch.label = fmt::format("product {}, {}", problem_.describe(), tiling_.describe());
-    dispatch.flops = 2.0 * static_cast<double>(problem_.batch * problem_.m * problem_.n) *
-                     static_cast<double>(problem_.k);
+    dispatch.flops = problem_.flops();
     return dispatch;
   }
 
  private:
-  void define_matvec() {
-    shader_.define("TEAM", tiling_.slices);
-    shader_.define("TEAM_STRIDE", 1);
-    define_load(0);
-    define_load(1);
-    Hook hook(shader_, "void store_c(int batch, int row, int column, float sum)");
-    const ir::Coords at = coords_in(hook);
-    hook.store({{at, epilogue(at, hook.named("sum", DType::Float32))}});
-    hook.finish();
-  }
-
   void define_tiled() {
     const Staging staging = staging_of(problem_, tiling_, shader_.caps());
     constexpr int kBandRows = 1024;
@@ -108,23 +92,23 @@ class Product {
   }
 
   void define_load(int side) {
-    const bool matvec = tiling_.kernel == Kernel::Matvec;
-    Hook hook(shader_, fmt::format("{} load_{}(int batch, int line, int pack)",
-                                   matvec ? "mat2x4" : "uvec4", kLower.at(side)));
+    const bool holds = side == 1 && ir::coded_bits(matrices_.factor(1, 0, 0, 0)) != 0;
+    Hook hook(shader_,
+              fmt::format("uvec4 load_{}(int batch, int line, int pack{})", kLower.at(side),
+                          holds ? ", const bool early, inout uvec4 held[HELD_B]" : ""));
+    if (holds) hook.hold_loads();
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index line = hook.variable("line", matrices_.lines(side));
-    const int64_t round = int64_t{tiling_.k} * (matvec ? tiling_.stages : 1);
-    const Index pack = hook.variable("pack", ceil_div(matrices_.k(), round) * (round / pack_));
+    const Index pack =
+        hook.variable("pack", ceil_div(matrices_.k(), tiling_.k) * (tiling_.k / pack_));
     std::vector<Expr> elements;
     for (int i = 0; i < pack_; ++i) {
       const Index k = pack * pack_ + i;
       elements.push_back(guard(ir::less(k, matrices_.k()), matrices_.factor(side, batch, line, k),
                                ir::constant(0, DType::Float32)));
     }
-    if (!matvec) return hook.finish(pack_elements(hook, elements));
-    std::vector<std::string> values;
-    for (const Expr& element : elements) values.push_back(hook.value(element));
-    hook.finish(fmt::format("mat2x4({})", fmt::join(values, ", ")));
+    hook.finish(pack_elements(hook, elements));
+    if (holds) shader_.define("HELD_B", hook.held());
   }
 
   void define_plain(int side) {
@@ -146,21 +130,12 @@ class Product {
     define("RAGGED", even ? "false" : "true");
   }
 
-  /// Whether the epilogue's loads are few, and can be made before the sums are known.
   bool can_hold_loads() const {
     constexpr int kMostQuads = 4;
-    constexpr int kMostLoads = 4;
-    int loads = 0;
-    bool plain = !matrices_.value().layout.is_texture() && !shader_.caps().compiles_slowly &&
-                 matrices_.lines(1).multiple_of(4) &&
-                 tiling_.m * tiling_.n <= 4 * kMostQuads * tiling_.threads;
-    ir::for_each_node(matrices_.value().body, [&](const Expr& node) {
-      loads += node->op == ir::Op::Load ? 1 : 0;
-      plain &= node->op != ir::Op::Check && node->op != ir::Op::Fold &&
-               std::ranges::none_of(node->indices, &Index::has_data) &&
-               (node->op != ir::Op::Guard || node->args[0]->op == ir::Op::Negative);
-    });
-    return plain && loads <= kMostLoads;
+    return !matrices_.value().layout.is_texture() && !shader_.caps().compiles_slowly &&
+           matrices_.lines(1).multiple_of(4) &&
+           tiling_.m * tiling_.n <= 4 * kMostQuads * tiling_.threads &&
+           loads_can_be_held(matrices_.value().body);
   }
 
   void define_store(bool holds) {
@@ -188,6 +163,9 @@ class Product {
 
 }  // namespace
 
-Dispatch product(Shader shader, const Tiling& tiling) { return Product(shader, tiling).generate(); }
+Dispatch product(Shader shader, const Tiling& tiling) {
+  if (tiling.kernel == Kernel::Matvec) return matvec(std::move(shader), tiling);
+  return Product(shader, tiling).generate();
+}
 
 }  // namespace pumice::kernels

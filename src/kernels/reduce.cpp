@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "ir/analysis.h"
-#include "kernels/kernels.h"
+#include "kernels/team.h"
 
 namespace pumice::kernels {
 
@@ -13,17 +13,10 @@ using ir::Index;
 
 namespace {
 
-/// A row is kept in registers, and read only once, if each thread has at most this many vectors.
-constexpr int64_t kMostUnrolled = 8;
 constexpr int64_t kBusyThreads = 1024;
 
 int64_t power_of_two_above(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
-}
-
-std::optional<Expr> next_fold(const Expr& body) {
-  const std::vector<Expr> folds = ir::independent_folds(body);
-  return folds.empty() ? std::nullopt : std::optional(folds[0]);
 }
 
 struct Shape {
@@ -52,91 +45,32 @@ struct Shape {
   }
 };
 
-class Reduction {
- public:
-  Reduction(Shader& shader, const Shape& shape, int64_t team)
-      : shader_(shader),
-        shape_(shape),
-        team_(team),
-        hook_(shader, "void compute(int row, int member, bool active_row)") {}
-
-  void generate() {
-    const ir::Value& value = shader_.value();
-    member_ = hook_.variable("member", team_);
-    ir::Coords coords = ir::axes_of(value.sizes);
-    ir::spread(hook_.variable("row", shape_.rows), value.sizes, shape_.axes.rows, coords);
-    Expr body = ir::at(value.body, coords);
-    for (int number = 0; const auto fold = next_fold(body); ++number) {
-      body = ir::replace(body, *fold, fold_in_team(*fold, number));
+void define_compute(Shader& shader, const Shape& shape, int64_t size) {
+  const ir::Value& value = shader.value();
+  Hook hook(shader, "void compute(int row, int member, bool active_row)");
+  Team team(shader, hook, size, shape.vector);
+  ir::Coords coords = ir::axes_of(value.sizes);
+  ir::spread(hook.variable("row", shape.rows), value.sizes, shape.axes.rows, coords);
+  const Expr body =
+      team.with_folds_done(ir::at(value.body, coords), [](const Expr&) { return true; });
+  const Expr active = hook.named("active_row", DType::Bool);
+  team.share_out(shape.columns, [&](const ir::Coords& positions, const Expr& valid) {
+    std::vector<codegen::Lane> lanes;
+    for (const Index& position : positions) {
+      ir::Coords at = coords;
+      ir::spread(position, value.sizes, shape.axes.columns, at);
+      lanes.push_back({at, ir::at(body, at), active & valid});
     }
-    const Expr active = hook_.named("active_row", DType::Bool);
-    share_out(shape_.columns, [&](const ir::Coords& positions, const Expr& valid) {
-      std::vector<codegen::Lane> lanes;
-      for (const Index& position : positions) {
-        ir::Coords at = coords;
-        ir::spread(position, value.sizes, shape_.axes.columns, at);
-        lanes.push_back({at, ir::at(body, at), active & valid});
-      }
-      hook_.store(lanes);
-    });
-    hook_.finish();
-  }
-
- private:
-  /// Calls `work` for the vectors of positions below `extent` that are this thread's.
-  void share_out(const Index& extent,
-                 const std::function<void(const ir::Coords&, const Expr& valid)>& work) {
-    const int64_t width = extent.multiple_of(shape_.vector) ? shape_.vector : 1;
-    const Index vectors = extent / width;
-    const auto work_at = [&](const Index& vector) {
-      ir::Coords positions;
-      for (int64_t i = 0; i < width; ++i) positions.push_back(vector * width + i);
-      work(positions, ir::less(vector, vectors));
-    };
-    const int64_t rounds = ceil_div(shader_.target().bound(vectors), team_);
-    if (rounds <= kMostUnrolled) {
-      for (int64_t round = 0; round < rounds; ++round) work_at(member_ + round * team_);
-      return;
-    }
-    hook_.open(fmt::format("for (int i = member; i < {}; i += TEAM)", hook_.index(vectors)));
-    work_at(hook_.variable("i", vectors));
-    hook_.close();
-  }
-
-  Expr fold_in_team(const Expr& fold, int number) {
-    const Expr& identity = fold->args[1];
-    const std::string total = hook_.mutable_value(identity);
-    share_out(ir::fold_extent(fold), [&](const ir::Coords& positions, const Expr& valid) {
-      // A fresh name each time, since the variable changes.
-      Expr sum = hook_.named(hook_.mutable_value(hook_.named(total, fold->dtype)), fold->dtype);
-      for (const Index& position : positions) {
-        sum = ir::call(
-            *fold->function,
-            {sum, guard(valid, ir::bind(fold->args[0], fold->indices[0], position), identity)});
-      }
-      hook_.line(fmt::format("{} = {};", total, hook_.value(sum)));
-    });
-    define_binary(shader_, fmt::format("combine{}", number), *fold->function, fold->dtype);
-    const bool shuffles = item_size(fold->dtype) <= 4;
-    shader_.append(
-        fmt::format("DEFINE_TEAM_FOLD(team_fold{0}, scratch{0}, {1}, combine{0}, {2})\n\n", number,
-                    shader_.type(fold->dtype), shuffles ? "SHUFFLE, SUBGROUP" : "NO_SHUFFLE, 1"));
-    hook_.line(fmt::format("{0} = team_fold{1}({0});", total, number));
-    return hook_.named(hook_.mutable_value(hook_.named(total, fold->dtype)), fold->dtype);
-  }
-
-  Shader& shader_;
-  const Shape& shape_;
-  int64_t team_;
-  Hook hook_;
-  Index member_;
-};
+    hook.store(lanes);
+  });
+  hook.finish();
+}
 
 }  // namespace
 
 bool needs_teams(const Shader& shader) {
   const ir::Value& value = shader.value();
-  if (value.layout.is_texture() || !next_fold(value.body)) return false;
+  if (value.layout.is_texture() || ir::independent_folds(value.body).empty()) return false;
   const Shape shape(shader);
   constexpr int64_t kShortFold = 16;
   if (!shape.columns.is(1))
@@ -156,7 +90,7 @@ Dispatch reduce(Shader shader) {
   constexpr int64_t kSide = 16;
   int64_t team = power_of_two_above(ceil_div(caps.multiprocessors * kBusyThreads, rows));
   if (shape.along_row)
-    team = std::max({team, power_of_two_above(ceil_div(vectors, kMostUnrolled / 2)), kSide});
+    team = std::max({team, power_of_two_above(ceil_div(vectors, Team::kMostUnrolled / 2)), kSide});
   const int64_t side = shape.along_row ? 1 : std::min(kSide, power_of_two_above(rows));
   const int64_t most = std::bit_floor(static_cast<unsigned>(std::min(caps.invocations, 512)));
   team = std::min({team, power_of_two_above(vectors), most / side});
@@ -166,7 +100,7 @@ Dispatch reduce(Shader shader) {
   shader.define("ROWS", shader.uniform(shape.rows));
   shader.define("TEAM", team);
   shader.define("TEAM_STRIDE", shape.along_row ? 1 : threads / team);
-  Reduction(shader, shape, team).generate();
+  define_compute(shader, shape, team);
   Dispatch dispatch =
       std::move(shader).finish("reduce", threads, ceil_div(shape.rows, threads / team));
   dispatch.label = fmt::format("reduce {} x {}, teams of {}", shape.rows, shape.longest, team);

@@ -6,6 +6,7 @@
 //   void store_c(int batch, int row, int quad, vec4 sums)   four columns; checks the bounds
 //
 // With HELD, store_c also takes `bool early` and `held`. The early call only loads, into `held`.
+// With HELD_B, so does load_b.
 
 #define TILE_PACKS (TILE_K / PACK_SIZE)
 #define STEPS ceil_div(PACKS, TILE_PACKS)
@@ -48,7 +49,16 @@ ivec2 share(int i, int lines, bool along_depth) {
     if (lines * TILE_PACKS >= THREADS || THREAD < lines * TILE_PACKS)
 
 uvec4 next_a[STAGES][LOADS(TILE_M)];
+#ifdef HELD_B
+// Quantized weights wait as they are. Decoding them at once would stall until they arrive.
+uvec4 next_b[STAGES][LOADS(TILE_N)][HELD_B];
+#define FETCH_B(column, pack) load_b(batch, column, pack, true, next_b[stage][i])
+#define FETCHED_B(column, pack) load_b(batch, column, pack, false, next_b[stage][i])
+#else
 uvec4 next_b[STAGES][LOADS(TILE_N)];
+#define FETCH_B(column, pack) next_b[stage][i] = load_b(batch, column, pack)
+#define FETCHED_B(column, pack) next_b[stage][i]
+#endif
 
 // Lines beyond the edge repeat the last one; their sums are never stored.
 void fetch(const int stage, int step) {
@@ -61,12 +71,12 @@ void fetch(const int stage, int step) {
 #if B_STAGED
   FOR_LOADS(TILE_N) {
     ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
-    next_b[stage][i] = load_b(batch, min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
+    FETCH_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
   }
 #endif
 }
 
-void stash(const int stage) {
+void stash(const int stage, int step) {
 #if A_STAGED
   FOR_LOADS(TILE_M) {
     ivec2 at = share(i, TILE_M, A_ALONG_DEPTH);
@@ -76,7 +86,8 @@ void stash(const int stage) {
 #if B_STAGED
   FOR_LOADS(TILE_N) {
     ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
-    tile[B_START + B_LINE(at.x) * PITCH + at.y] = next_b[stage][i];
+    tile[B_START + B_LINE(at.x) * PITCH + at.y] =
+        FETCHED_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
   }
 #endif
 }
@@ -99,7 +110,7 @@ void multiply(int step);
 #define ADVANCE(stage)                                                        \
   if (first + stage >= STEPS) break;                                          \
   if (first + stage > 0) barrier();                                           \
-  stash(stage);                                                               \
+  stash(stage, first + stage);                                                \
   if (first + stage + STAGES < STEPS) fetch(stage, first + stage + STAGES);   \
   barrier();                                                                  \
   multiply(first + stage);

@@ -28,12 +28,26 @@ std::vector<int> tile_sizes(int least, int most, int64_t size) {
   return sizes;
 }
 
-void add_matvecs(const Problem& problem, int threads, std::vector<Tiling>& found) {
+void add_matvecs(const Problem& problem, const Capabilities& caps, int threads,
+                 std::vector<Tiling>& found) {
   const int rows = static_cast<int>(std::min(problem.m, problem.n));
-  for (const int team : tile_sizes(1, threads, ceil_div(problem.k, 8))) {
-    for (const int stages : tile_sizes(1, rows > 2 ? 2 : 4, ceil_div(problem.k, 8LL * team))) {
-      found.push_back(
-          {Kernel::Matvec, threads, rows, threads / team, 8 * team, 0, 0, team, stages});
+  const int64_t columns = std::max(problem.m, problem.n);
+  // With one row, a thread takes 16 bytes of quantized weights at once.
+  const int pack = rows == 1 && problem.coded_bits != 0 ? kPackBytes * 8 / problem.coded_bits : 8;
+  const int64_t packs = ceil_div(problem.k, pack);
+  const int sums = problem.paired ? 2 : 1;
+  const int most_loads = caps.compiles_slowly ? sums : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
+  const int64_t staged = problem.prologue ? 4 * (pack * (packs + 1) + 2 * threads) : 0;
+  for (const int team : tile_sizes(1, caps.subgroup != 0 ? threads : 32, packs)) {
+    for (const int own : tile_sizes(1, rows == 1 ? 8 : 1, columns)) {
+      const int n = threads / team * own;
+      if (staged + 4LL * sums * rows * n * ceil_div(team, std::max(caps.subgroup, 1)) >
+          caps.shared_bytes)
+        continue;
+      for (const int stages : tile_sizes(1, 4, ceil_div(packs, team))) {
+        if (own * stages * sums <= most_loads)
+          found.push_back({Kernel::Matvec, threads, rows, n, pack * team, 0, own, team, stages});
+      }
     }
   }
 }
@@ -121,7 +135,14 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
 }  // namespace
 
 std::string Problem::describe() const {
-  return fmt::format("{}{}x{}x{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k);
+  return fmt::format("{}{}x{}x{}{}{}{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k,
+                     paired ? " twice" : "",
+                     coded_bits != 0 ? fmt::format(" int{}", coded_bits) : "",
+                     prologue ? " with prologue" : "");
+}
+
+double Problem::flops() const {
+  return (paired ? 4.0 : 2.0) * static_cast<double>(batch * m * n) * static_cast<double>(k);
 }
 
 std::string Tiling::describe() const {
@@ -156,7 +177,7 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
   std::vector<Tiling> found;
   for (const int threads : {128, 256, 512}) {
     if (threads > caps.invocations) break;
-    if (thin) add_matvecs(problem, threads, found);
+    if (thin) add_matvecs(problem, caps, threads, found);
     if (thin && thin_side <= 2) continue;
     constexpr int64_t kLeastSplitDepth = 256;
     for (const int splits : {1, 2, 4, 8, 16}) {

@@ -25,7 +25,12 @@ struct Problem {
   bool vector_a = false;
   bool vector_b = false;
   bool to_texture = false;
+  int coded_bits = 0;  ///< of a factor that is quantized
+  // These two occur only with one row.
+  bool prologue = false;  ///< the row has folds, and is computed once for each workgroup
+  bool paired = false;    ///< there is a second B
 
+  double flops() const;
   std::string describe() const;
   auto operator<=>(const Problem&) const = default;
 };
@@ -38,7 +43,7 @@ struct Tiling {
   int m = 0;
   int n = 0;
   int k = 0;
-  /// The part of the tile that one thread (Portable) or subgroup (Khr) has.
+  /// The part of the tile that one thread (Portable), subgroup (Khr) or team (Matvec) has.
   int part_m = 0;
   int part_n = 0;
   /// Sets of threads within the workgroup that share the depth.
@@ -63,7 +68,10 @@ Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilit
 /// The tilings that work on the device and are not plainly wasteful.
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps);
 
-/// The terms of the model below, each of which has a fitted weight for each kernel.
+/// The tilings that share a cost model: those of each kernel, and apart from them those of one row.
+int family_of(const Tiling& tiling);
+
+/// The terms of the model below, each of which has a fitted weight for each family.
 std::vector<double> cost_terms(const Problem& problem, const Tiling& tiling,
                                const Capabilities& caps);
 

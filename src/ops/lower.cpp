@@ -32,28 +32,30 @@ Item autocast(Item item, DType dtype) {
 
 class Lowering {
  public:
-  explicit Lowering(const ir::Model& model) : model_(model), recorded_(model) {
+  using MakeInput = std::function<Tensor(const Port&)>;
+
+  Lowering(Assembly& assembly, const ir::Model& model)
+      : model_(model), assembly_(assembly), recorded_(model) {
     builder_.graph().symbols = recorded_.input_symbols();
   }
 
-  Lowered run() && {
+  /// `finish` gets the outputs before the mutations take effect.
+  void run(const MakeInput& input, const std::function<void(const List&)>& finish) && {
     Scope scope{model_.main};
     const Weights weights(builder_, model_);
     for (const ir::Weight& weight : model_.weights) scope.items[weight.name] = weights[weight];
-    for (const std::string& name : model_.main.inputs) add_input(scope, name);
+    for (const std::string& name : model_.main.inputs) add_input(scope, name, input);
     require_bounds();
     const List outputs = run_block(scope);
     refuse_if_unsupported();
 
-    for (int i = 0; i < count(outputs); ++i)
-      assembly_.add_output(std::get<ir::Name>(model_.main.outputs[i]).text, outputs[i]);
+    finish(outputs);
     std::vector<std::pair<Tensor, Tensor>> mutations;
     for (const auto& [target, source] : model_.mutations) {
       mutations.emplace_back(tensor_named(scope, target), clone(tensor_named(scope, source)));
     }
     for (const auto& [target, source] : mutations) target.assign(source);
     weights.keep_changes();
-    return assembly_.finish();
   }
 
  private:
@@ -66,7 +68,7 @@ class Lowering {
     return builder_.add({.primitive = ir::Primitive::Input, .dtype = dtype, .sizes = sizes});
   }
 
-  void add_input(Scope& scope, const std::string& name) {
+  void add_input(Scope& scope, const std::string& name, const MakeInput& make) {
     Port port{name, DType::Int64};
     if (const auto type = scope.block.types.find(name); type != scope.block.types.end()) {
       port = {name, type->second.dtype, type->second.sizes};
@@ -75,7 +77,7 @@ class Lowering {
     } else {
       unsupported("the input {} is neither a tensor nor an integer", name);
     }
-    const Tensor input = assembly_.add_input(port);
+    const Tensor input = make(port);
     bind(scope, ir::Name{name}, port.number ? Item(*port.number) : Item(input));
   }
 
@@ -278,7 +280,7 @@ class Lowering {
   }
 
   const ir::Model& model_;
-  Assembly assembly_;
+  Assembly& assembly_;
   Builder& builder_ = assembly_.builder();
   Recorded recorded_;
   bool autocast_ = false;
@@ -287,6 +289,25 @@ class Lowering {
 
 }  // namespace
 
-Lowered lower(const ir::Model& model) { return Lowering(model).run(); }
+Lowered lower(const ir::Model& model) {
+  Assembly assembly;
+  Lowering(assembly, model)
+      .run([&](const Port& port) { return assembly.add_input(port); },
+           [&](const List& outputs) {
+             for (int i = 0; i < count(outputs); ++i)
+               assembly.add_output(std::get<ir::Name>(model.main.outputs[i]).text, outputs[i]);
+           });
+  return assembly.finish();
+}
+
+std::vector<Tensor> lower_within(Assembly& assembly, const ir::Model& model,
+                                 const std::function<Tensor(const Port&)>& input) {
+  std::vector<Tensor> results;
+  Lowering(assembly, model).run(input, [&](const List& outputs) {
+    for (const Item& output : outputs)
+      results.push_back(clone(result_as_tensor(assembly.builder(), output)));
+  });
+  return results;
+}
 
 }  // namespace pumice::ops

@@ -34,4 +34,12 @@ struct Lowered {
 /// Turns ATen operators into primitives. Throws one UnsupportedError that lists all it cannot do.
 Lowered lower(const ir::Model& model);
 
+class Assembly;
+class Tensor;
+
+/// The same for a model that is part of a larger graph, which must be empty so far. `input` makes
+/// each input, and the outputs are returned.
+std::vector<Tensor> lower_within(Assembly& assembly, const ir::Model& model,
+                                 const std::function<Tensor(const Port&)>& input);
+
 }  // namespace pumice::ops

@@ -14,8 +14,6 @@
 namespace pumice::ops {
 namespace {
 
-constexpr ir::Function kPhilox{"philox", ir::Function::Class::Transcendental, "",
-                               "philox_word({0}, {1}, {2})"};
 constexpr std::string_view kCounterOrigin = "the count of calls, for random numbers";
 
 /// The seed and the number of calls, which all of a program's random operators share.
@@ -87,7 +85,7 @@ class Draws {
     // The graph's variables are numbered uniquely, so one can serve as the name of a stream.
     const int64_t stream = state_.builder().graph().next_var++;
     const Expr key = state_.at({0}) + ir::integer_constant(stream * 0x632be5ab, DType::Int32);
-    return ir::call(kPhilox, {position_, state_.at({1}), key});
+    return ir::call(fn::philox, {position_, state_.at({1}), key});
   }
 
   Tensor state_;

@@ -26,12 +26,17 @@ std::pair<int64_t, int64_t> extent_of(const ir::TensorType& type) {
   return {type.offset.value(), end.value()};
 }
 
-Tensor read_weight(Builder& builder, const ir::TensorType& type, const Bytes& storage) {
+Tensor read_weight(Builder& builder, const ir::TensorType& type, const ir::Storage& storage) {
   const auto width = static_cast<int64_t>(item_size(type.dtype));
   const auto [begin, end] = extent_of(type);
-  if (checked_mul(end, width) > std::ssize(storage.data)) {
-    fail("it needs {} bytes, but the file has {}", end * width, storage.data.size());
-  }
+  const auto& [name, bytes, coding] = storage;
+  if (coding &&
+      (!is_float(type.dtype) || begin != 0 || end != checked_mul(coding->rows, coding->depth)))
+    fail("it is not the matrix of {} x {} that was quantized", coding->rows, coding->depth);
+  const int64_t needed =
+      coding ? checked_add(coding->code_bytes(), coding->scale_bytes()) : checked_mul(end, width);
+  if (needed > std::ssize(bytes.data))
+    fail("it needs {} bytes, but the file has {}", needed, bytes.data.size());
   const auto position = [&](const Coords& at) {
     Index sum;
     for (int axis = 0; axis < count(at); ++axis) sum = sum + at[axis] * type.strides[axis];
@@ -39,11 +44,11 @@ Tensor read_weight(Builder& builder, const ir::TensorType& type, const Bytes& st
   };
   const Coords axes = ir::axes_of(type.sizes);
   const bool dense = begin == end || position(axes) == ir::flatten(axes, type.sizes);
-  const Tensor stored = builder.add(
-      {.primitive = ir::Primitive::Stored,
-       .dtype = type.dtype,
-       .sizes = dense ? type.sizes : Shape{end - begin},
-       .bytes = {storage.owner, storage.data.subspan(begin * width, (end - begin) * width)}});
+  const Tensor stored = builder.add({.primitive = ir::Primitive::Stored,
+                                     .dtype = type.dtype,
+                                     .sizes = dense ? type.sizes : Shape{end - begin},
+                                     .bytes = bytes.part(begin * width, needed - begin * width),
+                                     .coding = coding});
   // The copy is what becomes state if the model writes to the weight. Otherwise fusion drops it.
   Tensor weight = clone(dense ? stored : stored.view(type.sizes, [&](const Coords& at) {
     return Coords{position(at)};

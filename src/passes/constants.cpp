@@ -59,6 +59,33 @@ bool is_packed(const Graph& graph, const Expr& factor, const Index& depth) {
          start.multiple_of(kRowAlignment);
 }
 
+/// The coding of the matrices from which a factor takes whole rows, if it does nothing else.
+std::optional<Coding> coding_of(const Graph& graph, const Expr& factor, const Index& depth) {
+  if (factor->op == Op::Guard && Value{.body = factor->args[0]}.sources().empty() &&
+      !uses_var(factor->args[0], depth.as_atom()->id)) {
+    const auto first = coding_of(graph, factor->args[1], depth);
+    const auto second = coding_of(graph, factor->args[2], depth);
+    return first && second && first->bits == second->bits ? first : std::nullopt;
+  }
+  if (factor->op != Op::Load) return {};
+  const std::optional<Coding>& coding = graph[factor->value].coding;
+  const bool whole = coding && factor->indices[1] == depth &&
+                     depth.as_atom()->a.is(coding->depth) &&
+                     !uses_var(factor->indices[0], depth.as_atom()->id);
+  return whole ? coding : std::nullopt;
+}
+
+/// 16-bit weights stay as they are, unless arithmetic is done on them.
+DType packed_dtype(const Graph& graph, const Expr& body) {
+  const std::vector<ValueId> sources = Value{.body = body}.sources();
+  const DType first = graph[sources.at(0)].dtype;
+  bool kept = std::ranges::all_of(sources, [&](ValueId id) { return graph[id].dtype == first; });
+  for_each_node(body, [&](const Expr& node) {
+    kept &= first == DType::Float16 || node->op != Op::Call || !is_float(node->dtype);
+  });
+  return kept && is_float(first) && item_size(first) == 2 ? first : DType::Float32;
+}
+
 class Packer {
  public:
   explicit Packer(Graph& graph) : graph_(graph) {}
@@ -70,7 +97,9 @@ class Packer {
     std::ranges::copy_if(product.layout.order, std::back_inserter(used),
                          [&](int axis) { return uses_var(factor, axis); });
     Shape sizes = pick(product.sizes, used);
-    sizes.emplace_back(round_up(depth.a.value(), kRowAlignment));
+    auto coding = used.size() == 1 ? coding_of(graph_, factor, product.inner[0]) : std::nullopt;
+    if (coding) coding->rows = sizes[0].value();
+    sizes.emplace_back(round_up(depth.a.value(), coding ? 1 : kRowAlignment));
     const Coords own = axes_of(sizes);
     const Expr element = substitute(factor, [&](const Atom& atom) -> std::optional<Index> {
       if (atom.hash == depth.hash) return own.back();
@@ -82,13 +111,10 @@ class Packer {
     // A weight that several products use, as in a recurrent network, is packed once.
     const auto [entry, added] = packed_.try_emplace(body->hash, graph_.size());
     if (added) {
-      DType dtype = DType::Float16;
-      for (const ValueId source : Value{.body = body}.sources()) {
-        if (graph_[source].dtype != DType::Float16) dtype = DType::Float32;
-      }
-      graph_.add({.dtype = dtype,
+      graph_.add({.dtype = packed_dtype(graph_, body),
                   .sizes = sizes,
                   .body = body,
+                  .coding = coding,
                   .pinned = true,
                   .origin = product.origin,
                   .constant = true});
@@ -129,8 +155,11 @@ void pack_factors(Graph& graph) {
     for (const int side : {0, 1}) {
       Expr& factor = product.operands[side];
       if (!is_fixed(graph, factor)) continue;
-      const auto scale =
-          side == 1 && product.dtype == DType::Float32 ? take_scale(graph, product) : std::nullopt;
+      if (factor->op == Op::Load && graph[factor->value].coding) continue;
+      const bool coded = coding_of(graph, factor, product.inner[0]).has_value();
+      const auto scale = side == 1 && !coded && product.dtype == DType::Float32
+                             ? take_scale(graph, product)
+                             : std::nullopt;
       if (scale) factor = factor * *scale;
       if (!is_packed(graph, factor, product.inner[0])) factor = packer.pack(product, factor);
     }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/analysis.h"
+#include "ir/attention.h"
 #include "ir/bijection.h"
 #include "passes/passes.h"
 
@@ -97,23 +98,48 @@ bool pays_in_product(const Value& producer, const Value& user, double repeats) {
   return repeats <= 1 && cost(producer.body) <= kCheap && (small || narrow);
 }
 
-bool pays(const Value& producer, ValueId id, const Value& user) {
+/// A padded or joined tensor is larger than its parts, but evaluates each under a guard.
+bool is_part(const Value& user, const Expr& load) {
+  bool guarded = user.is_map() ? !user.body->has_fold : user.primitive == Primitive::Scatter;
+  user.for_each_expr([&](const Expr& expr) {
+    if (guarded) for_each_unguarded(expr, [&](const Expr& node) { guarded &= !node.same(load); });
+  });
+  return guarded;
+}
+
+/// Attention loads each query once.
+bool is_only_query(Value attention, ValueId id) {
+  attention.operands.erase(attention.operands.begin() + AttentionOperand::Query);
+  return loads_of(attention, id).empty();
+}
+
+/// Whether it finishes a norm, whose folds it is going to take in.
+bool reads_statistic(const Graph& graph, const Value& map) {
+  if (map.rank() == 0) return false;
+  Shape rows = map.sizes;
+  rows.back() = 1;
+  return std::ranges::any_of(map.sources(), [&](ValueId id) {
+    const Value& source = graph[id];
+    return source.is_map() && source.body->has_fold && !source.constant && source.sizes == rows;
+  });
+}
+
+bool pays(const Graph& graph, ValueId id, const Value& user) {
   constexpr int kTrivial = 4;
   constexpr int kMostLoads = 4;
+  const Value& producer = graph[id];
   const std::vector<Expr> loads = loads_of(user, id);
   if (count(loads) > kMostLoads) return false;
   if (producer.body->has_fold) return pays_with_folds(producer, id, user, loads);
+  const bool attends = user.primitive == Primitive::Attention;
+  if (attends && is_only_query(user, id)) return true;
   double repeats = 0;
   for (const Expr& load : loads) {
-    // A padded or joined tensor is larger than its parts, but evaluates each under a guard.
-    bool guarded = user.is_map() && !user.body->has_fold;
-    if (guarded)
-      for_each_unguarded(user.body, [&](const Expr& node) { guarded &= !node.same(load); });
     const auto elements = static_cast<double>(std::max<int64_t>(typical(producer.numel()), 1));
-    repeats = std::max(repeats, guarded ? 1 : evaluations(user, load) / elements);
+    repeats = std::max(repeats, is_part(user, load) ? 1 : evaluations(user, load) / elements);
   }
-  if (user.primitive == Primitive::Contraction || user.primitive == Primitive::Attention)
-    return pays_in_product(producer, user, repeats);
+  if (attends || user.primitive == Primitive::Contraction)
+    return !reads_statistic(graph, producer) && pays_in_product(producer, user, repeats);
   return repeats <= 1 || cost(producer.body) <= kTrivial;
 }
 
@@ -178,7 +204,7 @@ void fuse_elementwise(Graph& graph) {
 }
 
 void fuse_producers(Graph& graph) {
-  inline_where(graph, [&](ValueId id, const Value& user) { return pays(graph[id], id, user); });
+  inline_where(graph, [&](ValueId id, const Value& user) { return pays(graph, id, user); });
 }
 
 }  // namespace pumice::passes

@@ -31,6 +31,8 @@ std::optional<std::uint64_t> merge_key(const Graph& graph, const Value& product)
   std::uint64_t key =
       ir::bind(product.operands[0], product.inner[0], Index::var(graph.next_var, depth))->hash;
   key = hash_mix(hash_mix(key, depth.hash()), static_cast<int>(product.dtype));
+  const Expr& weights = product.operands[1];
+  key = hash_mix(key, weights->op == Op::Load && graph[weights->value].coding ? 1 : 0);
   for (const int axis : product.layout.order) {
     key =
         hash_mix(hash_mix(key, axis), axis == product.columns[0] ? 0 : product.sizes[axis].hash());

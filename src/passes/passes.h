@@ -1,8 +1,9 @@
-// The passes that do not depend on the sizes of a call. Each leaves the graph compact.
+// The passes. Each leaves the graph compact.
 #pragma once
 
 #include "base/capabilities.h"
 #include "ir/graph.h"
+#include "passes/encode.h"
 
 namespace pumice::passes {
 
@@ -12,16 +13,36 @@ struct Settings {
   bool textures = false;
   bool fuse = true;
   bool constants = true;  ///< may be false only if no value is Stored
+  int weight_bits = 0;    ///< 8 or 4 to quantize weights
 };
 
-/// Runs them all, in this order, and verifies the graph after each if PUMICE_VERIFY is set.
+/// Runs those that do not depend on the sizes of a call, in this order.
 void optimize(ir::Graph& graph, const Settings& settings);
+
+/// Prints the graph if PUMICE_DEBUG asks for it, and verifies it if PUMICE_VERIFY is set.
+void inspect(const ir::Graph& graph, std::string_view after);
+
+/// Lets scatters into state write to its own memory, where nothing needs the old contents.
+void update_in_place(ir::Graph& graph);
 
 /// Folds copies, views and fills into their readers.
 void inline_views(ir::Graph& graph);
 
 /// Finds the values that can be computed once, at load.
 void mark_constants(ir::Graph& graph);
+
+struct Quantized {
+  ir::ValueId weight;
+  ir::Coding coding;
+  Encoded encoded;
+};
+
+/// Adds codes and scales for the weights of linear layers and embeddings, and for all that are
+/// coded in their file. With 0 `bits`, only for those. It leaves the graph's other values alone.
+std::vector<Quantized> add_encoders(ir::Graph& graph, int bits);
+
+/// Has the readers of those weights load from a matrix that decodes them.
+void quantize_weights(ir::Graph& graph, int bits);
 
 /// Joins chains of elementwise work.
 void fuse_elementwise(ir::Graph& graph);
@@ -31,6 +52,12 @@ void fuse_epilogues(ir::Graph& graph);
 
 /// Finds a product, a softmax and a product that together are attention.
 void recognise_attention(ir::Graph& graph);
+
+/// Makes the query heads that share their keys rows of one attention.
+void group_queries(ir::Graph& graph);
+
+/// Finds the key from which on a causal mask hides all, even if that depends on data.
+void limit_keys(ir::Graph& graph);
 
 /// Joins the products of one input with several weights.
 void merge_products(ir::Graph& graph);
@@ -48,11 +75,19 @@ void choose_layouts(ir::Graph& graph);
 /// Stores weights and activations as float16.
 void store_as_half(ir::Graph& graph);
 
+/// Moves the decoding of quantized weights into the loads of their readers.
+void decode_in_kernels(ir::Graph& graph);
+
 /// Puts activations and weights into textures where the device and their kernels allow.
 void use_textures(ir::Graph& graph, const Capabilities& caps);
 
 /// Makes a copy, at load, of each weight whose bytes in the file are not what kernels want.
 void repack_weights(ir::Graph& graph);
+
+/// Follows optimize(), for one size class: fixes sizes of 1, splits attention, and fuses around
+/// products of one row. Returns the new ids by old id, as Graph::compact() does.
+std::vector<ir::ValueId> specialize(ir::Graph& graph, std::span<const ir::Range> symbols,
+                                    const Settings& settings);
 
 /// Whether the value's kernel writes whole texels along its innermost axis.
 bool writes_texels(const ir::Value& value);

@@ -128,7 +128,12 @@ void store_as_half(Graph& graph) {
     half[id] = value.primitive == Primitive::Stored
                    ? is_matrix(value)
                    : follows || value.primitive == Primitive::Contraction;
-    half[id] = half[id] && is_float(value.dtype);
+    half[id] = (half[id] || value.coding) && is_float(value.dtype);
+    // A cache is as precise as what is written to it.
+    if (half[id] && value.dtype == DType::Float32 && value.primitive == Primitive::Scatter &&
+        value.function == nullptr && graph[*value.overwrites].state &&
+        !is_overwritten(graph, id, users[id]))
+      value.stored = graph[*value.overwrites].stored = DType::Float16;
     if (!half[id] || value.dtype != DType::Float32 || value.overwrites) continue;
     if (is_overwritten(graph, id, users[id]) || goes_to_user(graph, users[id])) continue;
     if (value.constant ? only_at_load(graph, users[id]) : value.pinned) continue;

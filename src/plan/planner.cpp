@@ -110,7 +110,9 @@ class Planner {
     std::vector<int> lead(graph_.size());
     std::ranges::stable_partition(work_, [&](ValueId id) {
       const auto old = graph_[id].overwrites;
-      return !old || !(graph_[*old].state || graph_[*old].primitive == Primitive::Input);
+      // A scatter has readers, which must come after it.
+      return !old || graph_[id].primitive == Primitive::Scatter ||
+             !(graph_[*old].state || graph_[*old].primitive == Primitive::Input);
     });
     const auto users = graph_.users();
     for (auto id = work_.rbegin(); id != work_.rend(); ++id) {

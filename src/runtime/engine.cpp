@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "passes/passes.h"
 
 namespace pumice::runtime {
 namespace {
@@ -14,6 +13,10 @@ constexpr std::size_t kMostRecordings = 32;
 
 }  // namespace
 
+int bits_of(Weights weights) {
+  return weights == Weights::Unchanged ? 0 : (weights == Weights::Int8 ? 8 : 4);
+}
+
 Engine::Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
     : gpu_(gpu),
       model_(std::move(model)),
@@ -22,10 +25,14 @@ Engine::Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
   settings_.half_products = options.precision == Precision::Fp16;
   const bool textures = options.storage == Storage::Texture ||
                         (options.storage == Storage::Auto && gpu_.caps().prefers_textures);
+  passes_ = {.caps = gpu_.caps(),
+             .half_storage = settings_.half_products,
+             .textures = textures,
+             .fuse = environment("PUMICE_NO_FUSION").empty(),
+             .weight_bits = bits_of(options.weights)};
   {
     const Timed timed("optimizing");
-    passes::optimize(model_.graph, {gpu_.caps(), settings_.half_products, textures,
-                                    environment("PUMICE_NO_FUSION").empty()});
+    passes::optimize(model_.graph, passes_);
   }
   weights_ = load_weights(gpu_, model_.graph, settings_);
   shaders_compiled_ = weights_.shaders_compiled;
@@ -34,9 +41,19 @@ Engine::Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
   if (model_.graph.symbols.empty()) {
     recording_for({});
   } else {
-    plan::plan_calls(model_.graph, weights_.places, size_class(model_, example_symbols(model_)),
-                     settings_);
+    plan_for(size_class(model_, example_symbols(model_)));
   }
+}
+
+plan::Plan Engine::plan_for(std::span<const ir::Range> ranges) const {
+  ir::Graph graph = model_.graph;
+  const std::vector<ir::ValueId> renamed = passes::specialize(graph, ranges, passes_);
+  plan::Weights weights = weights_.places;
+  weights.places.assign(graph.size(), {});
+  for (ir::ValueId id = 0; id < count(renamed); ++id) {
+    if (renamed[id] >= 0) weights.places[renamed[id]] = weights_.places.places[id];
+  }
+  return plan::plan_calls(graph, weights, ranges, settings_);
 }
 
 Executable& Engine::executable_for(const Symbols& symbols) {
@@ -46,8 +63,7 @@ Executable& Engine::executable_for(const Symbols& symbols) {
   std::unique_ptr<Executable>& executable = executables_[key];
   if (!executable) {
     const Timed timed("planning");
-    executable = std::make_unique<Executable>(
-        gpu_, plan::plan_calls(model_.graph, weights_.places, ranges, settings_));
+    executable = std::make_unique<Executable>(gpu_, plan_for(ranges));
     shaders_compiled_ += executable->shaders_compiled();
   }
   return *executable;
@@ -104,7 +120,7 @@ std::shared_ptr<CallStatus> Engine::take_status(gpu::Commands& commands,
   return status;
 }
 
-Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap) {
+Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap, int skipped) {
   const Symbols symbols = symbols_of(arguments);
   const std::scoped_lock lock(mutex_);
   const Recording& recording = recording_for(symbols);
@@ -112,7 +128,7 @@ Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap) {
 
   Call call{.sizes = recording.sizes};
   const gpu::CommandsPtr take_out = gpu_.stream().record();
-  for (int i = 0; i < count(executable.plan().outputs); ++i) {
+  for (int i = 0; i < count(executable.plan().outputs) - skipped; ++i) {
     const int extra = i - count(model_.outputs);
     gpu::Slice target = extra < 0 ? gpu::Slice{.bytes = recording.bytes[i]}
                                   : arguments[model_.mutated_inputs[extra]].data;

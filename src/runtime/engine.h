@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "passes/passes.h"
 #include "runtime/executable.h"
 #include "runtime/status.h"
 #include "runtime/weights.h"
@@ -26,6 +27,9 @@ struct Call {
   std::shared_ptr<CallStatus> status;
 };
 
+/// 8 or 4, or 0 if weights stay as they are.
+int bits_of(Weights weights);
+
 /// Runs one graph: it holds the weights, a plan for each size class and recordings for the latest
 /// shapes. Threads may share it.
 class Engine {
@@ -36,8 +40,8 @@ class Engine {
   const ops::Lowered& model() const { return model_; }
 
   /// Outputs arrive in `heap`. If that is the device's, inputs that the model changes are written
-  /// back.
-  Call call(std::span<const Argument> arguments, gpu::Heap heap);
+  /// back. The last `skipped` outputs are not taken out.
+  Call call(std::span<const Argument> arguments, gpu::Heap heap, int skipped = 0);
 
   std::vector<DispatchTime> profile(std::span<const Argument> arguments, int repeats);
 
@@ -57,6 +61,7 @@ class Engine {
     std::vector<int64_t> bytes;
   };
 
+  plan::Plan plan_for(std::span<const ir::Range> ranges) const;
   Executable& executable_for(const Symbols& symbols);
   const Recording& recording_for(const Symbols& symbols);
   Executable& latest();
@@ -66,6 +71,7 @@ class Engine {
 
   gpu::Gpu& gpu_;
   ops::Lowered model_;
+  passes::Settings passes_;
   plan::Settings settings_;
   LoadedWeights weights_;
   Messages errors_;

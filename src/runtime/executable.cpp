@@ -199,6 +199,7 @@ void Executable::run_once() const {
       const int64_t bytes = std::min(std::ssize(step.upload->data) - done, kStagingBytes - staged);
       gpu::write(*staging, staged, step.upload->data.data() + done, bytes);
       commands->copy({staging, staged, bytes}, memory_[place.region].resource, place.offset + done);
+      release_pages(step.upload->part(done, bytes));
       done += bytes;
       staged = round_up(staged + bytes, 16);
     }

@@ -6,11 +6,36 @@
 
 namespace pumice::runtime {
 
+namespace {
+
+void check_room(const gpu::Gpu& gpu, const ir::Graph& graph, const plan::Weights& weights) {
+  double total = 0;
+  double state = 0;
+  for (const Region& region : weights.regions) total += static_cast<double>(region.bytes);
+  for (ir::ValueId id = 0; id < graph.size(); ++id)
+    state += graph[id].state ? static_cast<double>(weights.places[id].bytes) : 0;
+  const auto room = static_cast<double>(gpu.info().memory_bytes);
+  if (total <= room) return;
+  constexpr double kMegabyte = 1e6;
+  fail(
+      "the model does not fit: it needs {:.0f} MB for weights and {:.0f} MB for caches and other "
+      "state, and {} has {:.0f} MB",
+      (total - state) / kMegabyte, state / kMegabyte, gpu.info().name, room / kMegabyte);
+}
+
+}  // namespace
+
 LoadedWeights load_weights(gpu::Gpu& gpu, ir::Graph& graph, const plan::Settings& settings) {
   const Timed timed("loading the weights");
   LoadedWeights weights{plan::place_weights(graph, gpu.caps())};
-  for (const Region& region : weights.places.regions)
-    weights.memory.push_back(allocate(gpu, region));
+  check_room(gpu, graph, weights.places);
+  int64_t total = 0;
+  for (const Region& region : weights.places.regions) total += region.bytes;
+  for (const Region& region : weights.places.regions) {
+    weights.memory.push_back(with_context(
+        [&] { return fmt::format("the model's weights and state take {} bytes", total); },
+        [&] { return allocate(gpu, region); }));
+  }
 
   CallStatus status(gpu, std::make_shared<const std::vector<std::string>>(graph.errors));
   plan::Weights with_status = weights.places;

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <pumice/program.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace pumice {
+
+using TokenIds = std::vector<std::int64_t>;
+
+/// How the next token is chosen, and when to stop.
+struct Generation {
+  float temperature = 0;   ///< with 0 it is the likeliest token, and the next three do not matter
+  std::int64_t top_k = 0;  ///< only this many of the likeliest are drawn from; 0 for all
+  float top_p = 1;         ///< of those, only the fewest that are together this likely
+  std::optional<std::uint64_t> seed;  ///< without it, each generation differs
+  std::optional<TokenIds> stop_ids;   ///< without it, the model's own
+  /// Called before each wait for the GPU. If it throws, the stream can go on later or be dropped.
+  std::function<void()> poll;
+};
+
+/// The tokens of one generation. The GPU works ahead of the reader by a token.
+class PUMICE_API TokenStream {
+ public:
+  /// Nothing once the stream has given a stop id, all that was asked for, or filled max_length().
+  std::optional<std::int64_t> next();
+
+  struct Impl;
+
+ private:
+  friend struct Access;
+  explicit TokenStream(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<Impl> impl_;
+};
+
+/// A decoder with its weights and its cache of keys and values on a GPU. Copies refer to the same
+/// model. Threads and streams may share it, but take turns with the one cache.
+class PUMICE_API LanguageModel {
+ public:
+  /// Loads a folder from save(), here or in Python. It keeps the precision and the weights that it
+  /// was saved with, unless `options` asks for less.
+  static LanguageModel load(const std::filesystem::path& folder, const Options& options = {});
+
+  /// Writes the graph and the weights, quantized if they are. Other files in the folder stay.
+  void save(const std::filesystem::path& folder) const;
+
+  /// Checks the arguments; the work starts with the stream's first next(). What the prompt has in
+  /// common with the tokens in the cache is not computed again.
+  TokenStream generate(TokenIds prompt, std::int64_t max_new_tokens,
+                       Generation generation = {}) const;
+
+  /// The float32 scores of all tokens for the place after `prompt`.
+  Array logits(const TokenIds& prompt, const std::function<void()>& poll = {}) const;
+
+  /// Forgets the tokens in the cache.
+  void reset() const;
+
+  std::int64_t max_length() const;
+  std::int64_t vocabulary_size() const;
+  const TokenIds& stop_ids() const;
+  std::int64_t cache_bytes() const;
+  /// How many tokens have gone through the model since it was loaded.
+  std::int64_t tokens_computed() const;
+  const Device& device() const;
+
+  /// For the step that ran last. The cache counts among the weights.
+  Stats stats() const;
+  /// That step's dispatches, as text for people.
+  std::string describe() const;
+  /// The median GPU time of each dispatch in a greedy step of `tokens` tokens at `position`. The
+  /// cache forgets what it has from there on.
+  std::vector<DispatchTime> profile(std::int64_t position, std::int64_t tokens = 1) const;
+
+  struct Impl;
+
+ private:
+  friend struct Access;
+  explicit LanguageModel(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace pumice

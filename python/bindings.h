@@ -1,0 +1,31 @@
+// What the files of pumice._core share.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <pumice/pumice.h>
+
+#include <map>
+#include <string>
+
+namespace pumice::python {
+
+namespace nb = nanobind;
+
+using HostOutput = nb::ndarray<nb::numpy>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using Settings = std::map<std::string, std::string>;
+
+template <typename Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+/// bfloat16 is held as uint16.
+HostOutput to_numpy(Array array);
+Options options_from(const Settings& settings);
+
+void bind_language_model(nb::module_& m);
+
+}  // namespace pumice::python

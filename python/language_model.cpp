@@ -1,0 +1,57 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+
+namespace pumice::python {
+namespace {
+
+/// Lets Ctrl-C end a long prompt between two of its chunks.
+void check_signals() {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+}  // namespace
+
+void bind_language_model(nb::module_& m) {
+  nb::class_<TokenStream>(m, "TokenStream").def("next", &TokenStream::next, WithoutGil());
+  nb::class_<LanguageModel>(m, "LanguageModel")
+      .def_static(
+          "load",
+          [](const std::filesystem::path& folder, const Settings& settings) {
+            return LanguageModel::load(folder, options_from(settings));
+          },
+          WithoutGil())
+      .def("save", &LanguageModel::save, WithoutGil())
+      .def(
+          "generate",
+          [](const LanguageModel& model, TokenIds prompt, std::int64_t max_new_tokens,
+             float temperature, std::int64_t top_k, float top_p, std::optional<std::uint64_t> seed,
+             std::optional<TokenIds> stop_ids) {
+            return model.generate(
+                std::move(prompt), max_new_tokens,
+                {temperature, top_k, top_p, seed, std::move(stop_ids), check_signals});
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("logits",
+           [](const LanguageModel& model, const TokenIds& prompt) {
+             return to_numpy(without_gil([&] { return model.logits(prompt, check_signals); }));
+           })
+      .def("reset", &LanguageModel::reset, WithoutGil())
+      .def("stats", &LanguageModel::stats, WithoutGil())
+      .def("describe", &LanguageModel::describe, WithoutGil())
+      .def("profile", &LanguageModel::profile, WithoutGil())
+      .def("tokens_computed", &LanguageModel::tokens_computed, WithoutGil())
+      .def("memory", [](const LanguageModel& model) { return model.device().memory().reserved; })
+      .def_prop_ro("max_length", &LanguageModel::max_length)
+      .def_prop_ro("vocabulary_size", &LanguageModel::vocabulary_size)
+      .def_prop_ro("stop_ids", &LanguageModel::stop_ids)
+      .def_prop_ro("cache_bytes", &LanguageModel::cache_bytes)
+      .def_prop_ro("device", [](const LanguageModel& model) { return model.device().info(); });
+}
+
+}  // namespace pumice::python

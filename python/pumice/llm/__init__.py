@@ -1,0 +1,8 @@
+"""Language models from `transformers`, with the whole generation loop on the GPU.
+
+Loading a saved folder needs neither PyTorch nor `transformers`.
+"""
+
+from ._model import LanguageModel
+
+__all__ = ["LanguageModel"]

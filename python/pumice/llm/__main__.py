@@ -1,0 +1,109 @@
+"""Chats with a language model in the terminal. /clear forgets the conversation, Ctrl-C stops a
+reply, and Ctrl-D leaves."""
+
+import argparse
+import contextlib
+import re
+import sys
+
+from .._core import Error
+from .._progress import Progress
+from ._chat import Chat
+from ._model import LanguageModel, is_saved
+
+# A model's text must not steer the terminal.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m pumice.llm", description=__doc__)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a name on the Hugging Face Hub, a checkpoint or a saved folder")
+    add("--device", help="an index or part of a name; by default the best GPU")
+    add("--precision", choices=["native", "fp16"])
+    add("--weights", choices=["none", "int8", "int4"])
+    add("--max-length", type=int, help="of the whole conversation, in tokens; by default 2048")
+    add("--max-new-tokens", type=int, default=512, help="of one reply")
+    add("--temperature", type=float, default=0.0, help="by default 0: always the likeliest token")
+    add("--top-k", type=int)
+    add("--top-p", type=float)
+    add("--seed", type=int)
+    add("--system", help="a system message")
+    add("--save", metavar="FOLDER", help="also save the model, to load it quickly next time")
+    arguments = parser.parse_args()
+    if arguments.max_length is not None and is_saved(arguments.model):
+        parser.error("a saved model keeps the --max-length that it was saved with")
+    return arguments
+
+
+def _load(arguments: argparse.Namespace) -> LanguageModel:
+    options = {name: getattr(arguments, name) for name in ("device", "precision", "weights")}
+    if arguments.max_length is not None:
+        options["max_length"] = arguments.max_length
+    with Progress() as progress:
+        if is_saved(arguments.model):
+            progress("moving the weights to the GPU")
+            model = LanguageModel.load(arguments.model, **options)
+        else:
+            model = LanguageModel.from_pretrained(arguments.model, progress=progress, **options)
+        progress("reading the tokenizer")
+        if model.tokenizer is None:
+            raise Error(f"{arguments.model} has no tokenizer")
+        if arguments.save:
+            progress("saving")
+            model.save(arguments.save)
+        progress("compiling shaders")
+        list(model.generate([0], 1, arguments.temperature, top_k=arguments.top_k, top_p=arguments.top_p))
+    megabytes = model.stats.weight_bytes / 1e6
+    print(f"{megabytes:.0f} MB on {model.device.name}, for {model.max_length} tokens", file=sys.stderr)
+    return model
+
+
+def _answer(chat: Chat, message: str) -> None:
+    try:
+        for piece in chat.reply(message):
+            print(_CONTROLS.sub("", piece), end="", flush=True)
+        note = str(chat.pace)
+    except KeyboardInterrupt:
+        note = f"stopped; {chat.pace}"
+    print(flush=True)
+    print(f"[{note}]", file=sys.stderr)
+
+
+def _converse(chat: Chat) -> int:
+    interactive = sys.stdin.isatty()
+    if interactive:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401  It gives input() editing and a history.
+    status = 0
+    while True:
+        try:
+            message = input("> " if interactive else "").strip()
+        except EOFError:
+            return status
+        try:
+            if message == "/clear":
+                chat.clear()
+            elif message:
+                _answer(chat, message)
+        except Error as error:
+            print(f"pumice: {error}. /clear starts a new conversation", file=sys.stderr)
+            status = 0 if interactive else 1
+
+
+def main() -> int:
+    arguments = _arguments()
+    names = ("max_new_tokens", "temperature", "top_k", "top_p", "seed")
+    try:
+        generation = {name: getattr(arguments, name) for name in names}
+        return _converse(Chat(_load(arguments), arguments.system, **generation))
+    except Error as error:
+        print(f"pumice: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

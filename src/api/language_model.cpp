@@ -1,0 +1,157 @@
+#include "api/language_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "base/log.h"
+
+namespace pumice {
+
+struct TokenStream::Impl {
+  LanguageModel model;
+  TokenIds tokens;
+  std::size_t end;  ///< the most tokens that there will be
+  ops::StepHeader settings;
+  TokenIds stop_ids;
+  std::function<void()> poll;
+};
+
+namespace {
+
+/// The saved options, or those of the caller where they take less memory.
+Options merged(formats::ModelFolder& folder, Options given) {
+  if (given.precision == Precision::Fp16) folder.precision = "fp16";
+  const Weights saved = Options().set("weights", folder.weights).weights;
+  if (saved != Weights::Unchanged && given.weights != Weights::Unchanged && given.weights != saved)
+    fail("its weights are {} already, and cannot be quantized again", folder.weights);
+  if (given.weights != Weights::Unchanged)
+    folder.weights = fmt::format("int{}", runtime::bits_of(given.weights));
+  return given.set("precision", folder.precision).set("weights", folder.weights);
+}
+
+ops::Decoder lowered(const formats::ModelFolder& folder) {
+  const Timed timed("reading and lowering");
+  return ops::lower_decoder(folder.model());
+}
+
+void check_ids(const LanguageModel& model, const TokenIds& ids, std::string_view what) {
+  const std::int64_t size = model.vocabulary_size();
+  const auto bad = std::ranges::find_if(ids, [&](std::int64_t id) { return id < 0 || id >= size; });
+  if (bad == ids.end()) return;
+  fail("{} has the id {} at position {}, but the vocabulary has {} tokens, from 0 to {}", what,
+       *bad, bad - ids.begin(), size, size - 1);
+}
+
+void check_prompt(const LanguageModel& model, const TokenIds& prompt, int room) {
+  if (prompt.empty()) fail("the prompt has no tokens");
+  if (std::ssize(prompt) + room > model.max_length()) {
+    fail("the prompt has {} tokens, and max_length is {}{}", prompt.size(), model.max_length(),
+         std::ssize(prompt) == model.max_length() ? ", which leaves no room for another" : "");
+  }
+  check_ids(model, prompt, "the prompt");
+}
+
+ops::StepHeader header_for(const Generation& generation, std::int64_t vocabulary) {
+  if (!(generation.temperature >= 0) || std::isinf(generation.temperature))
+    fail("temperature is {}, but must be 0 or more, and finite", generation.temperature);
+  if (generation.top_k < 0) fail("top_k is {}, but must be 0 or more", generation.top_k);
+  if (!(generation.top_p >= 0 && generation.top_p <= 1))
+    fail("top_p is {}, but must be from 0 to 1", generation.top_p);
+  // GPUs take the least floats for zero.
+  if (!std::isnormal(generation.temperature)) return {};
+  const std::uint64_t seed = generation.seed ? *generation.seed : std::random_device{}();
+  const std::uint64_t mixed = std::mt19937_64(seed)();
+  return {.temperature = generation.temperature,
+          .top_k = static_cast<std::int32_t>(generation.top_k < vocabulary ? generation.top_k : 0),
+          .top_p = generation.top_p,
+          .key = static_cast<std::uint32_t>(mixed),
+          .counter = static_cast<std::uint32_t>(mixed >> 32U)};
+}
+
+/// Gives `work` the decoder to itself.
+template <typename Work>
+auto in_turn(LanguageModel::Impl& model, const Work& work) {
+  const std::scoped_lock lock(model.mutex);
+  if (std::exchange(model.busy, true)) fail("the model cannot be run from within its own poll");
+  const std::unique_ptr<bool, void (*)(bool*)> done(&model.busy, [](bool* busy) { *busy = false; });
+  return work(model.decoder);
+}
+
+}  // namespace
+
+LanguageModel::Impl::Impl(formats::ModelFolder saved, const Options& given)
+    : folder(std::move(saved)),
+      options(merged(folder, given)),
+      device(Device::open(options.device)),
+      decoder(gpu_of(device), lowered(folder), options) {}
+
+LanguageModel LanguageModel::load(const std::filesystem::path& folder, const Options& options) {
+  return with_context(
+      [&] { return folder.string(); },
+      [&] {
+        return LanguageModel(std::make_shared<Impl>(formats::ModelFolder::read(folder), options));
+      });
+}
+
+TokenStream LanguageModel::generate(TokenIds prompt, std::int64_t max_new_tokens,
+                                    Generation generation) const {
+  if (max_new_tokens < 0) fail("max_new_tokens is {}, but must be 0 or more", max_new_tokens);
+  check_prompt(*this, prompt, max_new_tokens > 0 ? 1 : 0);
+  if (generation.stop_ids) check_ids(*this, *generation.stop_ids, "stop_ids");
+  const std::size_t end =
+      prompt.size() + std::min(max_new_tokens, max_length() - std::ssize(prompt));
+  return Access::wrap<TokenStream>(std::make_shared<TokenStream::Impl>(
+      TokenStream::Impl{*this, std::move(prompt), end, header_for(generation, vocabulary_size()),
+                        generation.stop_ids.value_or(stop_ids()), std::move(generation.poll)}));
+}
+
+std::optional<std::int64_t> TokenStream::next() {
+  Impl& stream = *impl_;
+  return in_turn(
+      Access::impl(stream.model), [&](runtime::Decoder& decoder) -> std::optional<std::int64_t> {
+        if (stream.tokens.size() == stream.end) return {};
+        const std::int64_t token = decoder.next(stream.tokens, stream.settings,
+                                                stream.tokens.size() + 1 < stream.end, stream.poll);
+        stream.tokens.push_back(token);
+        if (std::ranges::count(stream.stop_ids, token) != 0) stream.end = stream.tokens.size();
+        return token;
+      });
+}
+
+Array LanguageModel::logits(const TokenIds& prompt, const std::function<void()>& poll) const {
+  check_prompt(*this, prompt, 0);
+  return in_turn(*impl_, [&](runtime::Decoder& decoder) { return decoder.logits(prompt, poll); });
+}
+
+void LanguageModel::reset() const {
+  in_turn(*impl_, [](runtime::Decoder& decoder) { decoder.truncate(0); });
+}
+
+std::vector<DispatchTime> LanguageModel::profile(std::int64_t position, std::int64_t tokens) const {
+  return in_turn(*impl_,
+                 [&](runtime::Decoder& decoder) { return decoder.profile(position, tokens); });
+}
+
+std::int64_t LanguageModel::max_length() const { return impl_->decoder.model().max_length; }
+std::int64_t LanguageModel::vocabulary_size() const { return impl_->decoder.model().vocabulary; }
+const TokenIds& LanguageModel::stop_ids() const { return impl_->folder.stop_ids; }
+const Device& LanguageModel::device() const { return impl_->device; }
+Stats LanguageModel::stats() const { return impl_->decoder.engine().stats(); }
+std::string LanguageModel::describe() const {
+  return plan::to_string(impl_->decoder.engine().latest_plan());
+}
+
+std::int64_t LanguageModel::cache_bytes() const {
+  std::int64_t bytes = 0;
+  for (const ir::Value& value : impl_->decoder.engine().model().graph.values)
+    bytes += value.state ? (value.numel() * item_size(value.stored)).value() : 0;
+  return bytes;
+}
+
+std::int64_t LanguageModel::tokens_computed() const {
+  const std::scoped_lock lock(impl_->mutex);
+  return impl_->decoder.tokens_computed();
+}
+
+}  // namespace pumice

@@ -1,0 +1,31 @@
+// The folder of a saved language model. docs/llm.md specifies it.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ir/model.h"
+
+namespace pumice::formats {
+
+struct ModelFolder {
+  Bytes archive;
+  /// As Options::set() takes them.
+  std::string precision;
+  std::string weights;
+  std::vector<std::int64_t> stop_ids;
+  std::map<std::string, ir::Coding> codings;  ///< by member of the archive
+
+  static ModelFolder read(const std::filesystem::path& folder);
+
+  ir::Model model() const;
+
+  /// `replacement` gives the bytes for a member of the archive, or nothing if it stays as it is.
+  void write(const std::filesystem::path& folder,
+             const std::function<std::optional<Bytes>(const std::string&)>& replacement) const;
+};
+
+}  // namespace pumice::formats

@@ -1,0 +1,141 @@
+// Less work on keys: query heads that share theirs, and masks that hide all from some key on.
+#include <algorithm>
+
+#include "ir/analysis.h"
+#include "ir/attention.h"
+#include "passes/inlining.h"
+#include "passes/passes.h"
+
+namespace pumice::passes {
+
+using namespace ir;  // NOLINT(*-using-namespace)
+using Operand = AttentionOperand;
+
+namespace {
+
+/// `attention` with an axis cut into groups of neighbours, if those have the same keys and values.
+/// The position within the group becomes a new last axis.
+std::optional<Value> grouped(Value attention, int axis, int64_t group) {
+  const int within = attention.rank();
+  attention.sizes[axis] = attention.sizes[axis] / group;
+  attention.sizes.emplace_back(group);
+  Coords at = axes_of(attention.sizes);
+  at[axis] = at[axis] * group + at[within];
+  at.pop_back();
+  attention.transform_exprs([&](const Expr& expr) { return ir::at(expr, at); });
+  if (uses_var(attention.operands[Operand::Key], within) ||
+      uses_var(attention.operands[Operand::Value], within))
+    return {};
+  attention.rows.push_back(within);
+  std::vector<int>& order = attention.layout.order;
+  order.insert(std::ranges::find(order, axis) + 1, within);
+  return attention;
+}
+
+/// The lowest float16, or less: a softmax gives it no weight beside any real score.
+bool hides(const Expr& score) {
+  constexpr double kLowestHalf = -65504;
+  return score->op == Op::Constant && score->real <= kLowestHalf;
+}
+
+/// A condition without which the score is hidden.
+Expr condition_of(const Expr& score) {
+  if (score->op == Op::Cast && is_float(score->args[0]->dtype)) return condition_of(score->args[0]);
+  if (score->op == Op::Where && hides(score->args[2])) return score->args[0];
+  if (score->op == Op::Where && hides(score->args[1])) return ~score->args[0];
+  if (score->op == Op::Call && score->function == &fn::add)
+    return condition_of(score->args[0]) & condition_of(score->args[1]);
+  return boolean(true);
+}
+
+/// An integer that `key` does not exceed where `condition` is as `holds` says.
+Expr last_key(const Expr& condition, const Index& key, bool holds = true) {
+  if (condition->op != Op::Call) return {};
+  const Function* function = condition->function;
+  if (function == &fn::bit_not) return last_key(condition->args[0], key, !holds);
+  if (function == (holds ? &fn::bit_and : &fn::bit_or)) {
+    const Expr first = last_key(condition->args[0], key, holds);
+    return first ? first : last_key(condition->args[1], key, holds);
+  }
+  if (function != &fn::le && function != &fn::lt) return {};
+  const Expr& bound = condition->args[holds ? 1 : 0];
+  if (!is_integer(bound->dtype) || uses_var(bound, key.as_atom()->id) ||
+      !condition->args[holds ? 0 : 1].same(from_index(key, bound->dtype)))
+    return {};
+  return (function == &fn::le) == holds ? bound : bound - 1;
+}
+
+/// `score` with the Maps that it reads put in, as far as those are cheap.
+Expr with_masks_inlined(const Graph& graph, Expr score) {
+  constexpr int kMostCost = 60;
+  for (Expr before; !before || !before.same(score);) {
+    before = score;
+    score = rewrite(score, [&](const Expr& node) -> std::optional<Expr> {
+      if (node->op != Op::Load || std::ranges::none_of(node->indices, &Index::varies)) return {};
+      const Value& source = graph[node->value];
+      if (!source.is_map() || source.pinned || source.body->has_fold) return {};
+      return at(source.body, node->indices);
+    });
+    if (cost(score) > kMostCost) return before;
+  }
+  return score;
+}
+
+}  // namespace
+
+void group_queries(Graph& graph) {
+  std::vector<Expr> elements(graph.size());
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    Value& value = graph[id];
+    inline_loads(value,
+                 [&](ValueId source) { return elements[source] ? &elements[source] : nullptr; });
+    if (value.primitive != Primitive::Attention) continue;
+    // The heads of keys are repeated if their coordinates have a quotient.
+    std::optional<Atom> quotient;
+    for_each_node(value.operands[Operand::Key], [&](const Expr& node) {
+      for (const Index& index : node->indices) {
+        for_each_atom(index, [&](const Atom& atom) {
+          const Atom* var = atom.a.as_atom();
+          if (atom.kind == Atom::Kind::FloorDiv && atom.b.is_constant() && var != nullptr &&
+              var->kind == Atom::Kind::Var && var->id < value.rank() &&
+              var->a.multiple_of(atom.b.offset()))
+            quotient = atom;
+        });
+      }
+    });
+    if (!quotient) continue;
+    const int axis = quotient->a.as_atom()->id;
+    auto regrouped = grouped(value, axis, quotient->b.offset());
+    if (!regrouped) continue;
+    Coords at = axes_of(value.sizes);
+    at.push_back(at[axis] % quotient->b);
+    at[axis] = at[axis] / quotient->b;
+    elements[id] = load(id, value.dtype, at);
+    value = *std::move(regrouped);
+  }
+}
+
+void limit_keys(Graph& graph) {
+  for (Value& value : graph.values) {
+    if (value.primitive != Primitive::Attention) continue;
+    const Index& key = value.inner[0];
+    const Index& keys = key.as_atom()->a;
+    const Expr score = with_masks_inlined(graph, value.operands[Operand::Score]);
+    const Expr condition = condition_of(score);
+    const Expr last = last_key(condition, key);
+    if (!last || uses_var(condition, value.inner[1].as_atom()->id)) continue;
+    // A row that is all hidden by finite numbers gives all keys the same weight, so the limit holds
+    // only if the last key before it is seen.
+    const Expr seen = (last >= 0) & (last < from_index(keys, last->dtype)) &
+                      ir::bind(condition, key, to_index(last, keys));
+    bool needs_product = false;
+    for_each_node(seen, [&](const Expr& node) { needs_product |= node->op == Op::Result; });
+    if (needs_product) continue;
+    Expr& limit = value.operands[Operand::KeyLimit];
+    limit = where(seen, minimum(cast(last, DType::Int32) + 1, limit), limit);
+    value.operands[Operand::Score] = score;
+  }
+  graph.compact();
+}
+
+}  // namespace pumice::passes

@@ -1,0 +1,69 @@
+// Lowering copies a tensor before each scatter into it, and copies the result back if the tensor is
+// state. A cache of keys and values cannot afford either.
+#include <algorithm>
+
+#include "passes/passes.h"
+
+namespace pumice::passes {
+
+using namespace ir;  // NOLINT(*-using-namespace)
+
+namespace {
+
+/// The value that `value` is a plain copy of.
+std::optional<ValueId> original_of(const Graph& graph, const Value& value) {
+  if (!value.is_map() || value.state) return {};
+  const bool rounds = value.body->op == Op::Cast && value.body->target == value.dtype;
+  const Expr& core = rounds ? value.body->args[0] : value.body;
+  if (core->op != Op::Load) return {};
+  const Value& source = graph[core->value];
+  const bool same = source.dtype == value.dtype && source.sizes == value.sizes &&
+                    core->indices == axes_of(value.sizes);
+  return same ? std::optional(core->value) : std::nullopt;
+}
+
+/// The copies and scatters that lead from some state to its update, the last first. Nothing else
+/// may read a version that a scatter then changes.
+std::vector<ValueId> versions_before(const Graph& graph, ValueId update,
+                                     const std::vector<std::vector<ValueId>>& users) {
+  const ValueId state = graph[update].overwrites.value();
+  std::vector<ValueId> versions;
+  bool changes = false;
+  for (ValueId id = update; id != state;) {
+    const Value& value = graph[id];
+    const bool scatters = value.primitive == Primitive::Scatter;
+    const auto before = scatters ? value.overwrites : original_of(graph, value);
+    changes |= scatters;
+    const std::size_t readers =
+        before == state ? 2 : 1;  // The update counts as one of the state's.
+    if (!before || (changes && users[*before].size() != readers)) return {};
+    versions.push_back(id);
+    id = *before;
+  }
+  return changes ? versions : std::vector<ValueId>{};
+}
+
+}  // namespace
+
+void update_in_place(Graph& graph) {
+  const auto users = graph.users();
+  for (ValueId& update : graph.updates) {
+    if (!graph[update].overwrites || !graph[*graph[update].overwrites].state) continue;
+    const std::vector<ValueId> versions = versions_before(graph, update, users);
+    if (versions.empty()) continue;
+    ValueId latest = *graph[update].overwrites;
+    for (auto id = versions.rbegin(); id != versions.rend(); ++id) {
+      Value& value = graph[*id];
+      if (value.primitive == Primitive::Scatter) {
+        value.overwrites = std::exchange(latest, *id);
+      } else {
+        value.body = graph.element(latest);
+        value.pinned = false;
+      }
+    }
+    update = latest;
+  }
+  graph.compact();
+}
+
+}  // namespace pumice::passes
