@@ -12,9 +12,9 @@ from scipy.optimize import least_squares
 
 Floats = NDArray[np.floating[Any]]
 
-# The columns: nine of the problem, ten of the tiling, uses, time, error, and then the terms.
-KERNEL, TIME, ERROR, TERMS = 9, 20, 21, 22
-KERNELS = 4
+# The columns: twelve of the problem, ten of the tiling, uses, time, error, and then the terms.
+KERNEL, TIME, ERROR, TERMS = 12, 23, 24, 25
+KERNELS = 5
 
 
 def fit(terms: Floats, kernel: NDArray[np.int_], problem: NDArray[np.int_], time: Floats) -> Floats:
@@ -58,7 +58,7 @@ def main() -> None:
     groups = [problem == i for i in range(problem.max() + 1)]
     losses = [time[group][predicted[group].argmin()] / time[group].min() for group in groups]
     print(f"chosen over best: mean {np.mean(losses):.3f}, worst {max(losses):.2f}", file=sys.stderr)
-    print("// Written by bench/fit_tilings.py.")
+    print("// Fitted with bench/fit_tilings.py.")
     for row in weights:
         print("{" + ", ".join(f"{weight:.3g}" if weight > 1e-6 else "0" for weight in row) + "},")
 

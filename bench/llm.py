@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import transformers
 
+import pumice
 from pumice.llm import LanguageModel
 
 from . import llama_cpp, timing
@@ -22,6 +23,7 @@ from . import llama_cpp, timing
 RUNS = {"prefill": (0, 512, 0), "decode": (0, 0, 128), "decode at 4096": (4096, 0, 128)}
 FORMATS = {"fp16": (None, "F16"), "int8": ("int8", "Q8_0"), "int4": ("int4", "Q4_0")}
 MAX_LENGTH = 4352
+_CHECKED = list(range(1, 601))
 
 
 def llama(layers: int) -> Any:
@@ -65,14 +67,14 @@ def rate(lm: LanguageModel, context: int, prompt: int, generated: int, **samplin
     return _median(decode if generated else prefill)
 
 
-def _error(lm: LanguageModel, model: Any) -> float:
+def _expected_logits(model: Any) -> Any:
+    return model(torch.tensor([_CHECKED], device=model.device)).logits[0, -2:].float().cpu()
+
+
+def _error(lm: LanguageModel, expected: Any) -> float:
     """Of the logits after prefill and after decode, from those of the unquantized model."""
-    ids = list(range(1, 601))
-    errors = []
-    for length in (599, 600):
-        expected = model(torch.tensor([ids[:length]], device=model.device)).logits[0, -1].float().cpu()
-        errors.append(float((torch.from_numpy(lm.logits(ids[:length])) - expected).norm() / expected.norm()))
-    return max(errors)
+    actual = torch.stack([torch.from_numpy(lm.logits(ids)) for ids in (_CHECKED[:-1], _CHECKED)])
+    return float((actual - expected).norm() / expected.norm())
 
 
 def show_profile(lm: LanguageModel, position: int, tokens: int) -> None:
@@ -85,15 +87,19 @@ def show_profile(lm: LanguageModel, position: int, tokens: int) -> None:
 
 def contest(model: Any, name: str, peer: str | None, profile: bool) -> LanguageModel:
     weights, kind = FORMATS[name]
+    expected = _expected_logits(model)
+    before = timing.used_bytes()
     start = time.perf_counter()
     lm = LanguageModel(model, MAX_LENGTH, weights=weights)
-    print(f"{name}: loaded in {time.perf_counter() - start:.1f} s, error {_error(lm, model):.1e}")
-    ours = {run: rate(lm, *sizes) for run, sizes in RUNS.items()}
-    held, needed = lm._core.memory(), lm.stats.weight_bytes
     print(
-        f"  {lm.stats.dispatches} dispatches; {held / 1e6:.0f} MB held for {needed / 1e6:.0f} MB "
-        f"of weights and cache ({held / needed:.3f}); clock {timing.sm_clock_mhz()} MHz"
+        f"{name}: loaded in {time.perf_counter() - start:.1f} s, error {_error(lm, expected):.1e}"
     )
+    ours = {run: rate(lm, *sizes) for run, sizes in RUNS.items()}
+    needed, after = lm.stats.weight_bytes, timing.used_bytes()
+    print(f"  {lm.stats.dispatches} dispatches a token; weights and cache {needed / 1e6:.0f} MB")
+    if before is not None and after is not None:
+        held, clock = after - before, timing.sm_clock_mhz()
+        print(f"  the driver counts {held / 1e6:.0f} MB ({held / needed:.3f}x); {clock} MHz")
     theirs = llama_cpp.rates(peer, model.config, kind, RUNS) if peer else {}
     for run, value in ours.items():
         beside = f"  {kind} {theirs[run]:8.0f}  {value / theirs[run]:.2f}x" if theirs else ""
@@ -114,6 +120,8 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
     timing.hold_full_clock()
+    opened = pumice.asarray(0)  # What the device itself takes is not the model's.
+    print(opened.device)
     model = llama(arguments.layers)
     for name in arguments.formats:
         contest(model, name, arguments.llama_bench, arguments.profile)

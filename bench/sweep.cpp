@@ -3,6 +3,7 @@
 //
 //   pumice_sweep MODEL.pt2 SECONDS [OPTION VALUE]...
 //
+// With the option `tokens`, the model is the folder of a language model, in steps of that many.
 // Each round gives every product another tiling, drawn with a bias toward those that the present
 // model likes, and checks the outputs against those of the default tilings.
 #include <fmt/ranges.h>
@@ -14,6 +15,7 @@
 #include <map>
 #include <random>
 
+#include "api/language_model.h"
 #include "api/program.h"
 
 namespace {
@@ -22,31 +24,52 @@ using namespace pumice;  // NOLINT(*-using-namespace)
 using kernels::Problem;
 using kernels::Tiling;
 
+/// What is swept.
+struct Subject {
+  runtime::Engine& engine;
+  Capabilities caps;
+  std::function<Array()> run;
+  std::function<std::vector<DispatchTime>()> profile;
+};
+
+Subject load_program(const char* path, const Options& options) {
+  const Program program = Program::load(path, options);
+  std::mt19937 random(0);
+  std::normal_distribution<float> normal;
+  std::vector<Array> inputs;
+  for (const TensorInfo& info : program.inputs()) {
+    const Array& input = inputs.emplace_back(info.dtype, info.sizes);
+    std::ranges::fill(input.bytes(), std::byte{0});
+    if (info.dtype == DType::Float32)
+      std::ranges::generate(input.as<float>(), [&] { return normal(random); });
+  }
+  return {std::get<runtime::Engine>(Access::impl(program).runner), gpu_of(program.device()).caps(),
+          [=] { return program.run(inputs).at(0); }, [=] { return program.profile(inputs, 7); }};
+}
+
+Subject load_language_model(const char* folder, const Options& options, int tokens) {
+  const LanguageModel model = LanguageModel::load(folder, options);
+  const auto run = [=] {
+    model.reset();
+    return model.logits(TokenIds(tokens, 1));
+  };
+  return {Access::impl(model).decoder.engine(), gpu_of(model.device()).caps(), run,
+          [=] { return model.profile(tokens == 1 ? model.max_length() / 8 : 0, tokens); }};
+}
+
 class Sweep {
  public:
-  Sweep(const char* path, const Options& options)
-      : program_(Program::load(path, options)),
-        engine_(std::get<runtime::Engine>(Access::impl(program_).runner)),
-        caps_(gpu_of(program_.device()).caps()) {
-    std::normal_distribution<float> normal;
-    for (const TensorInfo& info : program_.inputs()) {
-      const Array& input = inputs_.emplace_back(info.dtype, info.sizes);
-      std::ranges::fill(input.bytes(), std::byte{0});
-      if (info.dtype == DType::Float32)
-        std::ranges::generate(input.as<float>(), [&] { return normal(random_); });
-    }
-    expected_ = program_.run(inputs_);
-  }
+  explicit Sweep(Subject subject) : subject_(std::move(subject)), expected_(subject_.run()) {}
 
   void round() {
     std::map<Problem, Tiling> chosen;
-    engine_.retile([&](const Problem& problem, const Capabilities&) {
+    subject_.engine.retile([&](const Problem& problem, const Capabilities&) {
       if (!chosen.contains(problem)) chosen[problem] = draw(problem);
       return chosen[problem];
     });
-    const double error = departure(program_.run(inputs_));
-    const std::vector<DispatchTime> times = program_.profile(inputs_, 7);
-    const plan::Plan plan = engine_.latest_plan();
+    const double error = departure(subject_.run());
+    const std::vector<DispatchTime> times = subject_.profile();
+    const plan::Plan plan = subject_.engine.latest_plan();
     std::map<Problem, std::pair<double, int>> totals;
     for (int i = 0; i < count(times); ++i) {
       if (!plan.steps[i].problem) continue;
@@ -62,7 +85,7 @@ class Sweep {
       fmt::print("{},{},{},{},{},{},{},{},{},{},", kernels::family_of(t), t.threads, t.m, t.n, t.k,
                  t.part_m, t.part_n, t.slices, t.stages, t.splits);
       fmt::print("{},{:.2f},{:.1e},{:.5g}\n", total.second, total.first / total.second, error,
-                 fmt::join(kernels::cost_terms(p, t, caps_), ","));
+                 fmt::join(kernels::cost_terms(p, t, subject_.caps), ","));
     }
   }
 
@@ -71,24 +94,25 @@ class Sweep {
   Tiling draw(const Problem& problem) {
     auto [entry, added] = untried_.try_emplace(problem);
     std::vector<Tiling>& left = entry->second;
-    if (left.empty()) left = kernels::candidates(problem, caps_);
+    if (left.empty()) left = kernels::candidates(problem, subject_.caps);
     std::normal_distribution<double> noise(0, added ? 1e-9 : 0.2);
     std::vector<double> scores;
     for (const Tiling& tiling : left)
-      scores.push_back(std::log(kernels::estimate(problem, tiling, caps_)) + noise(random_));
+      scores.push_back(std::log(kernels::estimate(problem, tiling, subject_.caps)) +
+                       noise(random_));
     const auto best = left.begin() + (std::ranges::min_element(scores) - scores.begin());
     const Tiling tiling = *best;
     left.erase(best);
     return tiling;
   }
 
-  /// The largest difference in the first output, over its largest element.
-  double departure(const std::vector<Array>& outputs) const {
-    if (outputs.at(0).dtype() != DType::Float32) return 0;
+  /// The largest difference, over the largest element.
+  double departure(const Array& output) const {
+    if (output.dtype() != DType::Float32) return 0;
     double difference = 0;
     double largest = 0;
-    const auto actual = outputs[0].as<float>();
-    for (std::size_t i = 0; const float value : expected_[0].as<float>()) {
+    const auto actual = output.as<float>();
+    for (std::size_t i = 0; const float value : expected_.as<float>()) {
       const double apart = std::abs(actual[i++] - value);
       difference = std::isnan(apart) ? HUGE_VAL : std::max(difference, apart);
       largest = std::max<double>(largest, std::abs(value));
@@ -96,12 +120,9 @@ class Sweep {
     return difference / largest;
   }
 
-  Program program_;
-  runtime::Engine& engine_;
-  Capabilities caps_;
+  Subject subject_;
+  Array expected_;
   std::mt19937 random_{std::random_device{}()};
-  std::vector<Array> inputs_;
-  std::vector<Array> expected_;
   std::map<Problem, std::vector<Tiling>> untried_;
 };
 
@@ -114,8 +135,16 @@ int main(int argc, char** argv) {
   }
   try {
     Options options;
-    for (int i = 3; i < argc; i += 2) options.set(argv[i], argv[i + 1]);
-    Sweep sweep(argv[1], options);
+    int tokens = 0;
+    for (int i = 3; i < argc; i += 2) {
+      if (std::string_view(argv[i]) == "tokens") {
+        tokens = std::stoi(argv[i + 1]);
+      } else {
+        options.set(argv[i], argv[i + 1]);
+      }
+    }
+    Sweep sweep(tokens > 0 ? load_language_model(argv[1], options, tokens)
+                           : load_program(argv[1], options));
     const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(std::stoi(argv[2]));
     while (std::chrono::steady_clock::now() < end) sweep.round();
   } catch (const std::exception& error) {

@@ -18,18 +18,27 @@ def hold_full_clock() -> None:
         torch.cuda.synchronize()
 
 
-def sm_clock_mhz() -> int | None:
-    """That of the first NVIDIA card, if there is one and nvidia-ml-py is installed."""
+def _ask_nvidia(question: Callable[[Any, Any], int]) -> int | None:
+    """Asks the first NVIDIA card, if there is one and nvidia-ml-py is installed."""
     try:
         import pynvml
     except ImportError:
         return None
     try:
         pynvml.nvmlInit()
-        card = pynvml.nvmlDeviceGetHandleByIndex(0)
-        return int(pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM))
+        return int(question(pynvml, pynvml.nvmlDeviceGetHandleByIndex(0)))
     except pynvml.NVMLError:
         return None
+
+
+def sm_clock_mhz() -> int | None:
+    return _ask_nvidia(lambda nvml, card: nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_SM))
+
+
+def used_bytes() -> int | None:
+    """The card's memory that all processes hold, as the driver counts it."""
+    torch.cuda.empty_cache()
+    return _ask_nvidia(lambda nvml, card: nvml.nvmlDeviceGetMemoryInfo(card).used)
 
 
 def _milliseconds(call: Callable[[], Any], seconds: float, least_calls: int) -> list[float]:

@@ -46,7 +46,6 @@ void bind_language_model(nb::module_& m) {
       .def("describe", &LanguageModel::describe, WithoutGil())
       .def("profile", &LanguageModel::profile, WithoutGil())
       .def("tokens_computed", &LanguageModel::tokens_computed, WithoutGil())
-      .def("memory", [](const LanguageModel& model) { return model.device().memory().reserved; })
       .def_prop_ro("max_length", &LanguageModel::max_length)
       .def_prop_ro("vocabulary_size", &LanguageModel::vocabulary_size)
       .def_prop_ro("stop_ids", &LanguageModel::stop_ids)

@@ -10,6 +10,8 @@ from . import _core
 from ._program import Program, load
 from ._size_arithmetic import make_saveable
 
+_SOURCE_NOTES = {"stack_trace", "from_node", "source_fn_stack", "torch_fn"}
+
 
 def import_torch() -> Any:
     try:
@@ -108,12 +110,15 @@ def export(
     save_exported(exported, path)
 
 
-def save_exported(exported: Any, path: str | os.PathLike[str], keep_examples: bool = True) -> None:
+def save_exported(exported: Any, path: str | os.PathLike[str], bare: bool = False) -> None:
+    """A `bare` file has no example inputs, and nothing about the source code or its paths."""
     import torch
 
     exported = _decomposed(exported)
-    if not keep_examples:
+    if bare:
         exported.example_inputs = None
+        for node in (node for graph in _graphs(exported) for node in graph.nodes):
+            node.meta = {key: node.meta[key] for key in node.meta.keys() - _SOURCE_NOTES}
     for graph in _graphs(exported):
         make_saveable(graph)
     _name_result_types()

@@ -84,7 +84,9 @@ LanguageModel::Impl::Impl(formats::ModelFolder saved, const Options& given)
     : folder(std::move(saved)),
       options(merged(folder, given)),
       device(Device::open(options.device)),
-      decoder(gpu_of(device), lowered(folder), options) {}
+      decoder(gpu_of(device), lowered(folder), options) {
+  device.trim();  // The staging memory of the weights.
+}
 
 LanguageModel LanguageModel::load(const std::filesystem::path& folder, const Options& options) {
   return with_context(

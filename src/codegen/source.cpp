@@ -98,7 +98,7 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
   std::string& glsl = dispatch.shader.glsl;
   glsl += declarations(dispatch) + glsl_file("math.glsl");
   // These files are parsed only by shaders that call a function with the file's name as a prefix.
-  for (const char* library : {"libm", "libm64", "philox"}) {
+  for (const char* library : {"libm", "libm64", "philox", "nibbles"}) {
     if (hooks_.find(fmt::format("{}_", library)) == std::string::npos) continue;
     glsl += glsl_file(fmt::format("{}.glsl", library));
   }

@@ -16,8 +16,13 @@ struct AttentionOperand {
     EmptyRow,  ///< the result where every score is minus infinity
     KeyLimit,  ///< every key from this one on is known to be masked
     /// If it is there, the number of parts that the keys are dealt into. They lie along the last
-    /// axis, and kStatistics more columns follow the results: the log of the part's sum of weights.
+    /// axis, and kStatistics more columns follow the results: the part's highest score, and
+    /// its sum of weights.
     Splits,
+    /// If these are there, they stand in for the key and the value at one position.
+    NewKey,
+    NewValue,
+    NewPosition,
   };
 };
 

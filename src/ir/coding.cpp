@@ -57,4 +57,23 @@ int coded_bits(const Expr& expr) {
   return bits;
 }
 
+std::optional<CodedRun> as_coded_run(std::span<const Expr> elements) {
+  CodedRun run{.bits = coded_bits(elements[0])};
+  if (run.bits == 0) return {};
+  const int per_word = 32 / run.bits;
+  for (int i = 0; i < count(elements); ++i) {
+    const Expr& element = elements[i];
+    if (element->function != &fn::mul || element->args[0]->function != &fn::sub) return {};
+    const Expr& code = run.codes.emplace_back(element->args[0]->args[0]);
+    if (code->function != (run.bits == 4 ? &kNibble : &kByte) || !code->args[1].is(i % per_word))
+      return {};
+    if (i % per_word == 0) run.words.push_back(code->args[0]);
+    if (i == 0) run.zero = element->args[0]->args[1];
+    if (i == 0) run.step = element->args[1];
+    if (!code->args[0].same(run.words.back()) || !element.same((code - run.zero) * run.step))
+      return {};
+  }
+  return run;
+}
+
 }  // namespace pumice::ir

@@ -19,6 +19,8 @@ struct Coding {
   bool transposed = false;  ///< the weight's own elements lie as [depth, rows]
 
   int per_word() const { return 32 / bits; }
+  /// Neighbours lie in the two halves of a word, so that they can be decoded as a pair.
+  int shift_of(int i) const { return i / 2 * bits + i % 2 * 16; }
   Shape code_sizes() const { return {rows, round_up(depth, kGroup) / per_word()}; }
   Shape scale_sizes() const { return {rows, bits == 4 ? ceil_div(depth, kGroup) : 1}; }
   DType scale_dtype() const { return bits == 4 ? DType::Int16 : DType::Float32; }
@@ -38,5 +40,17 @@ struct Coding {
 
 /// 8 or 4 if `expr` decodes weights, and else 0.
 int coded_bits(const Expr& expr);
+
+/// Whole words of weights that share a scale.
+struct CodedRun {
+  int bits;
+  std::vector<Expr> words;
+  std::vector<Expr> codes;  ///< as floats
+  Expr zero;
+  Expr step;
+};
+
+/// Takes `elements` apart, if they are such weights in their order.
+std::optional<CodedRun> as_coded_run(std::span<const Expr> elements);
 
 }  // namespace pumice::ir

@@ -1,11 +1,13 @@
-// The tiles and hooks of attention.glsl.
+// The tiles and hooks of attention.glsl and attention_few.glsl.
 #include "kernels/attention.h"
 
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
+#include "ir/analysis.h"
 #include "ir/attention.h"
 #include "kernels/hooks.h"
 
@@ -26,6 +28,13 @@ struct Tile {
   int threads() const { return rows * team; }
 };
 
+bool is_half(const codegen::Shader& shader) {
+  const auto load = ir::dominant_load(shader.graph(), shader.value().operands[Operand::Value]);
+  const bool split = count(shader.value().operands) > Operand::Splits;
+  return (split && load ? shader.graph()[(*load)->value].dtype : shader.value().dtype) ==
+         DType::Float16;
+}
+
 class Attention {
  public:
   Attention(codegen::Shader& shader, bool half_allowed)
@@ -38,15 +47,16 @@ class Attention {
         splits_(count(value_.operands) > Operand::Splits ? value_.operands[Operand::Splits]->integer
                                                          : 1),
         width_(value_.sizes[column_].value() - (splits_ > 1 ? ir::kStatistics : 0)),
-        matrices_(caps_.has_matrix() && caps_.matrix.n % 8 == 0 &&
-                  (half_allowed || value_.dtype == DType::Float16)) {
+        halves_(half_allowed || is_half(shader)),
+        matrices_(halves_ && caps_.has_matrix() && caps_.matrix.n % 8 == 0) {
     for (const int axis : value_.layout.order) {
       if (axis != column_)
         (std::ranges::count(value_.rows, axis) != 0 ? row_axes_ : batch_axes_).push_back(axis);
     }
     rows_ = ir::product(ir::pick(value_.sizes, row_axes_));
     batch_ = ir::product(ir::pick(value_.sizes, batch_axes_));
-    std::optional<Tile> tile = choose_tile();
+    std::optional<Tile> tile = choose_few();
+    if (!tile) tile = choose_tile();
     if (!tile && std::exchange(matrices_, false)) tile = choose_tile();
     if (!tile) unsupported("heads of {} do not fit this device's shared memory", depth_);
     tile_ = *tile;
@@ -58,7 +68,14 @@ class Attention {
     define_load("query", Operand::Query);
     define_load("key", Operand::Key);
     define_load("value", Operand::Value);
-    define_score();
+    if (count(value_.operands) > Operand::NewPosition) {
+      shader_.define("FORWARDS", 1);
+      define_load("new_key", Operand::NewKey);
+      define_load("new_value", Operand::NewValue);
+      Hook position(shader_, "int new_position()");
+      position.finish(position.value(value_.operands[Operand::NewPosition]));
+    }
+    lanes_ != 0 ? define_one_score() : define_score();
     Hook limit(shader_, "int key_limit(int batch, int row)");
     limit.finish(limit.value(ir::at(value_.operands[Operand::KeyLimit], coords_in(limit, "row"))));
     Hook split(shader_, "int split_of(int batch)");
@@ -75,20 +92,21 @@ class Attention {
     const codegen::Target& target = shader_.target();
     const double flops = 2.0 * static_cast<double>(target.bound(batch_ / splits_ * rows_)) *
                          static_cast<double>(target.bound(keys_) * (depth_ + width_));
-    const std::string label =
-        fmt::format("attention {} of {}x{}x{}, {} {}x{} t{}{}", batch_ / splits_, rows_, keys_,
-                    depth_, matrices_ ? "khr" : "portable", tile_.rows, tile_.keys, tile_.threads(),
-                    splits_ > 1 ? fmt::format(" splits {}", splits_) : "");
-    codegen::Dispatch dispatch = std::move(shader_).finish("attention", tile_.threads(),
-                                                           batch_ * ceil_div(rows_, tile_.rows));
+    const std::string label = fmt::format(
+        "attention {} of {}x{}x{}, {} {}x{} t{}{}", batch_ / splits_, rows_, keys_, depth_,
+        lanes_ != 0 ? "few" : (matrices_ ? "khr" : "portable"), tile_.rows, tile_.keys,
+        tile_.threads(), splits_ > 1 ? fmt::format(" splits {}", splits_) : "");
+    codegen::Dispatch dispatch =
+        std::move(shader_).finish(lanes_ != 0 ? "attention_few" : "attention", tile_.threads(),
+                                  batch_ * ceil_div(rows_, tile_.rows));
     dispatch.label = label;
     dispatch.flops = flops;
     return dispatch;
   }
 
  private:
-  int pack() const { return matrices_ ? 8 : 4; }
-  int64_t padded(int64_t size) const { return round_up(size, matrices_ ? 16 : 4); }
+  int pack() const { return matrices_ || (lanes_ != 0 && halves_) ? 8 : 4; }
+  int64_t padded(int64_t size) const { return round_up(size, matrices_ ? 16 : pack()); }
 
   /// The arrays of attention.glsl, in bytes.
   int64_t shared_bytes(const Tile& tile) const {
@@ -98,14 +116,30 @@ class Attention {
            8LL * tile.threads();
   }
 
+  std::optional<Tile> choose_few() {
+    constexpr int kMostRows = 8;
+    constexpr int kMostPacks = 4;  // that a thread has of keys at once
+    const int64_t rows = shader_.target().bound(rows_);
+    if (caps_.subgroup == 0 || rows > kMostRows || rows < 1) return {};
+    const auto packs = static_cast<unsigned>(ceil_div(std::max(depth_, width_), halves_ ? 8 : 4));
+    const int lanes = std::min(static_cast<int>(std::bit_ceil(packs)), caps_.subgroup);
+    const auto own = static_cast<int>(ceil_div(packs, lanes));
+    const int most = caps_.compiles_slowly ? 128 : std::min(caps_.invocations, 512);
+    const int team = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(most / rows))),
+                              8 * caps_.subgroup);
+    const int64_t shared = rows * (team / caps_.subgroup) * (own * lanes * 32 + 16);
+    if (own > kMostPacks || team < caps_.subgroup || shared > caps_.shared_bytes) return {};
+    lanes_ = lanes;
+    matrices_ = false;
+    return Tile{static_cast<int>(rows), team / lanes * (kMostPacks / own), team};
+  }
+
   std::optional<Tile> choose_tile() const {
     const codegen::Target& target = shader_.target();
     // From the most reuse to the least. Tall tiles must still fill the GPU, and wide ones have
     // keys.
-    std::vector<Tile> tiles = {{64, 64, 4}, {32, 64, 8}, {16, 128, 16}, {16, 64, 8},
-                               {16, 32, 4}, {16, 16, 2}, {4, 8, 1}};
-    if (!matrices_ && !caps_.compiles_slowly && target.bound(rows_) <= 8)
-      tiles.insert(tiles.begin(), {{8, 128, 16}, {8, 64, 8}});
+    const std::vector<Tile> tiles = {{64, 64, 4}, {32, 64, 8}, {16, 128, 16}, {16, 64, 8},
+                                     {16, 32, 4}, {16, 16, 2}, {4, 8, 1}};
     const auto suits = [&](const Tile& tile) {
       const bool fills = tile.rows <= 16 ||
                          target.bound(batch_ * ceil_div(rows_, tile.rows)) >= caps_.multiprocessors;
@@ -126,8 +160,15 @@ class Attention {
     shader_.define("WIDTH", padded(width_));
     shader_.define("RESULT_QUADS", ceil_div(width_, 4));
     shader_.define("TILE_M", tile_.rows);
-    shader_.define("TILE_N", tile_.keys);
     shader_.define("SPLITS", splits_);
+    if (lanes_ != 0) {
+      shader_.define("PACK_SIZE", pack());
+      shader_.define("ROW_THREADS", tile_.team);
+      shader_.define("LANES", lanes_);
+      shader_.define("TURNS", tile_.keys * lanes_ / tile_.team);
+      return;
+    }
+    shader_.define("TILE_N", tile_.keys);
     shader_.define("TEAM", tile_.team);
     shader_.define("TEAM_STRIDE", 1);
     shader_.define("MATRICES", matrices_ ? 1 : 0);
@@ -150,8 +191,9 @@ class Attention {
   void define_load(std::string_view name, int operand) {
     Hook hook(shader_, fmt::format("uvec4 load_{}(int batch, int line, int pack)", name));
     ir::Coords at = coords_in(hook, operand == Operand::Query ? "line" : nullptr);
-    const Index key = hook.variable("line", padded_keys());
-    const int64_t size = operand == Operand::Value ? width_ : depth_;
+    const Index key = hook.variable("line", keys_);
+    const int64_t size =
+        operand == Operand::Value || operand == Operand::NewValue ? width_ : depth_;
     const Index first = hook.variable("pack", padded(size) / pack()) * pack();
     std::vector<Expr> elements;
     for (int i = 0; i < pack(); ++i) {
@@ -159,11 +201,18 @@ class Attention {
       const Expr element =
           ir::bind(ir::bind(ir::at(value_.operands[operand], at), value_.inner[0], key),
                    value_.inner[1], first + i);
-      const Expr present = ir::less(first + i, size) &
-                           (operand == Operand::Query ? ir::boolean(true) : ir::less(key, keys_));
-      elements.push_back(guard(present, element, ir::constant(0, DType::Float32)));
+      elements.push_back(
+          guard(ir::less(first + i, size), element, ir::constant(0, DType::Float32)));
     }
     hook.finish(pack_elements(hook, elements));
+  }
+
+  void define_one_score() {
+    Hook hook(shader_, "float score(int batch, int row, int key, float product)");
+    const Expr score =
+        ir::replace(ir::at(value_.operands[Operand::Score], coords_in(hook, "row")),
+                    ir::result(DType::Float32), hook.named("product", DType::Float32));
+    hook.finish(hook.value(ir::bind(score, value_.inner[0], hook.variable("key", keys_))));
   }
 
   void define_score() {
@@ -189,7 +238,9 @@ class Attention {
   int64_t depth_;
   int64_t splits_;
   int64_t width_;
+  bool halves_;
   bool matrices_;
+  int lanes_ = 0;  ///< that share a key, in attention_few.glsl
   std::vector<int> row_axes_;
   std::vector<int> batch_axes_;
   Index rows_;

@@ -4,14 +4,15 @@
 //
 //   uvec4 load_query(int batch, int row, int pack)     16-byte packs, zero beyond the head size
 //   uvec4 load_key(int batch, int key, int pack)
-//   uvec4 load_value(int batch, int key, int pack)     zero beyond the last key too
+//   uvec4 load_value(int batch, int key, int pack)
 //   vec4 score(int batch, int row, int quad, vec4 products)   scaled and masked, for four keys
 //   int key_limit(int batch, int row)                  all keys from here on are masked
 //   int split_of(int batch)                            which of SPLITS workgroups this one is
+//   load_new_key, load_new_value, int new_position()   with FORWARDS, for a position not yet stored
 //   void store(int batch, int row, int quad, vec4 results)
 //
-// Workgroups that share queries take the tiles of keys in turn. After its results each stores the
-// logarithm of its sum of weights, and nothing else if it had no keys.
+// Workgroups that share queries take the tiles of keys in turn. After its results each stores its
+// highest score and its sum of weights, and only those if it had no keys.
 
 #include "team.glsl"
 
@@ -31,6 +32,12 @@
 #define OVER_WIDTH [[dont_unroll]]
 #else
 #define OVER_WIDTH [[unroll]]
+#endif
+#ifdef FORWARDS
+#define LATEST(load, stored, packs) \
+  (first + LINE(packs) == new_position() ? load(batch, 0, PACK(packs)) : stored)
+#else
+#define LATEST(load, stored, packs) stored
 #endif
 #define MINUS_INFINITY uintBitsToFloat(0xff800000u)
 
@@ -139,15 +146,18 @@ void main() {
   bool stores = first_row + TEAM_INDEX < ROWS;
   int start = split_of(batch) * TILE_N;
   if (SPLITS > 1 && start >= end) {
-    if (stores && MEMBER == 0) store(batch, row, RESULT_QUADS, vec4(MINUS_INFINITY));
+    if (stores && MEMBER == 0) store(batch, row, RESULT_QUADS, vec4(MINUS_INFINITY, 0, 0, 0));
     return;
   }
 
   // Keys and values wait in registers while those before them are used.
   uvec4 keys[LOADS(TILE_N, DEPTH_PACKS)];
   uvec4 values[LOADS(TILE_N, WIDTH_PACKS)];
-#define FETCH_KEYS(first) FOR_LOADS(TILE_N, DEPTH_PACKS) keys[i] = load_key(batch, first + LINE(DEPTH_PACKS), PACK(DEPTH_PACKS))
-#define FETCH_VALUES(first) FOR_LOADS(TILE_N, WIDTH_PACKS) values[i] = load_value(batch, first + LINE(WIDTH_PACKS), PACK(WIDTH_PACKS))
+  // What lies beyond the end may be left over from other tokens, and need not be finite.
+#define FETCH(held, load, packs, first) \
+  FOR_LOADS(TILE_N, packs) held[i] = first + LINE(packs) < end ? load(batch, first + LINE(packs), PACK(packs)) : uvec4(0)
+#define FETCH_KEYS(first) FETCH(keys, load_key, DEPTH_PACKS, first)
+#define FETCH_VALUES(first) FETCH(values, load_value, WIDTH_PACKS, first)
   FETCH_KEYS(start);
   FETCH_VALUES(start);
   FOR_LOADS(TILE_M, DEPTH_PACKS) {
@@ -161,12 +171,16 @@ void main() {
 
   for (int first = start; first < end; first += SPLITS * TILE_N) {
     int next = first + SPLITS * TILE_N;
-    FOR_LOADS(TILE_N, DEPTH_PACKS) lines[KEY_LINE(LINE(DEPTH_PACKS)) * PITCH + PACK(DEPTH_PACKS)] = keys[i];
+    FOR_LOADS(TILE_N, DEPTH_PACKS) {
+      lines[KEY_LINE(LINE(DEPTH_PACKS)) * PITCH + PACK(DEPTH_PACKS)] = LATEST(load_new_key, keys[i], DEPTH_PACKS);
+    }
     barrier();
     if (next < end) FETCH_KEYS(next);
     vec4 scores[2 * RUNS];
     multiply_keys(scores);
-    FOR_LOADS(TILE_N, WIDTH_PACKS) lines[LINE(WIDTH_PACKS) * PITCH + PACK(WIDTH_PACKS)] = values[i];
+    FOR_LOADS(TILE_N, WIDTH_PACKS) {
+      lines[LINE(WIDTH_PACKS) * PITCH + PACK(WIDTH_PACKS)] = LATEST(load_new_value, values[i], WIDTH_PACKS);
+    }
     if (next < end) FETCH_VALUES(next);
 
     float top = highest;
@@ -193,7 +207,7 @@ void main() {
 
   total = team_sum(total);
   if (SPLITS > 1 && stores && MEMBER == 0) {
-    store(batch, row, RESULT_QUADS, vec4(total == 0.0 ? MINUS_INFINITY : highest + log(total)));
+    store(batch, row, RESULT_QUADS, vec4(highest, total, 0, 0));
   }
   OVER_WIDTH for (int i = 0; i < QUADS; ++i) {
     int quad = MEMBER + i * TEAM;

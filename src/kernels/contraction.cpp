@@ -108,8 +108,7 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allow
   const Index batch = Index::var(graph_.next_var + 2, batch_);
   const auto is_half = [&](const Expr& factor) {
     const auto load = ir::dominant_load(graph_, factor);
-    return (load && graph_[(*load)->value].dtype == DType::Float16) ||
-           (value_.dtype == DType::Float16 && ir::coded_bits(factor) != 0);
+    return load && graph_[(*load)->value].dtype == DType::Float16;
   };
   const auto is_plain = [&](int side) {
     // Drivers work out the offsets within a matrix in 32 bits.
@@ -118,18 +117,22 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allow
     const ir::Value& tensor = graph_[matrix->value];
     return bound(tensor.numel() * item_size(tensor.stored)) <= 1LL << 31;
   };
+  // Quantized weights have no precision of their own.
+  const int coded_bits = std::max(ir::coded_bits(factors_[0]), ir::coded_bits(factors_[1]));
+  const auto halves = std::ranges::count_if(factors_, is_half);
+  const bool half = coded_bits != 0 ? halves > 0 || value_.dtype == DType::Float16 : halves == 2;
   return {.batch = bound(batch_),
           .m = bound(lines_[0]),
           .n = bound(lines_[1]),
           .k = bound(k_),
-          .half = half_allowed || (is_half(factors_[0]) && is_half(factors_[1])),
+          .half = half_allowed || half,
           .plain_a = is_plain(0),
           .plain_b = is_plain(1),
           .plain_c = is_plain(2),
           .vector_a = loads_vectors(0),
           .vector_b = loads_vectors(1),
           .to_texture = value_.layout.is_texture(),
-          .coded_bits = std::max(ir::coded_bits(factors_[0]), ir::coded_bits(factors_[1])),
+          .coded_bits = coded_bits,
           .prologue = value_.operands[0]->has_fold,
           .paired = value_.operands.size() > 2};
 }

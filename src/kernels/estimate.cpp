@@ -13,7 +13,7 @@ namespace {
 
 using Kernel = Tiling::Kernel;
 
-constexpr std::size_t kTerms = 24;
+constexpr std::size_t kTerms = 28;
 
 /// By family_of(), in microseconds.
 constexpr std::array<std::array<double, kTerms>, 5> kWeights = {{
@@ -28,14 +28,14 @@ std::vector<double> one_row_terms(const Problem& p, const Tiling& t, const Capab
   const double pack = real(t.k / t.slices);
   const double columns = t.part_n * (p.paired ? 2 : 1);
   const double threads = t.threads;
-  const double registers = 24 + pack + 5 * columns * t.stages + columns;
+  const double registers = 24 + (t.halves ? pack / 2 : pack) + 5 * columns * t.stages + columns;
   const double resident =
       std::max(1.0, std::floor(std::min(65536 / (registers * threads), 2048 / threads)));
   const double load = std::ceil(groups / caps.multiprocessors);
   const double waves = std::ceil(load / resident);
   const double all = load * threads / 1e3;  // thousands of threads on a multiprocessor
   const double products = steps * columns * pack;
-  const double decoded = p.coded_bits != 0 ? products : 0;
+  const double decoded = p.coded_bits != 0 && !t.halves ? products : 0;
   const double prologue = p.prologue ? real(p.k) : 0;
   const bool vectors = p.m == 1 ? p.vector_b : p.vector_a;
   // A team that is too narrow takes only a part of each cache line.
@@ -57,7 +57,10 @@ std::vector<double> one_row_terms(const Problem& p, const Tiling& t, const Capab
                             all * steps * columns * scattered,
                             load * prologue / 1e3,
                             load,
-                            waves * t.slices / 1e2};
+                            waves * t.slices / 1e2,
+                            t.halves ? all * products / 1e2 : 0,
+                            columns * t.stages * (pack / 8),  // code that must be fetched
+                            prologue / threads / 1e1};
   terms.resize(kTerms);
   return terms;
 }
@@ -119,7 +122,11 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
           t.stages * (staged + 3 * scalar + indexed) / threads,  // code that must be fetched
           t.splits > 1 ? 1.0 : 0.0,
           (t.splits > 1 ? t.splits : 0) * results / 1e3,
-          real(p.batch * (p.m + p.n) * p.k) / caps.multiprocessors / 1e4};
+          real(p.batch * (p.m + p.n) * p.k) / caps.multiprocessors / 1e4,
+          work * std::max(0.0, registers - 0.75 * 65536 / threads) / 100,  // spills
+          t.k / pack < 8 ? work * (a + b) / 1e3 : 0,                       // parts of cache lines
+          p.coded_bits != 0 ? work * b / 1e3 : 0,
+          p.coded_bits != 0 ? chain * b / threads : 0};
 }
 
 int family_of(const Tiling& tiling) {

@@ -6,10 +6,14 @@
 
 namespace pumice::kernels {
 
+void use_float16(codegen::Shader& shader) {
+  shader.require_extension("GL_EXT_shader_explicit_arithmetic_types_float16");
+}
+
 void use_matrices(codegen::Shader& shader) {
   shader.require_extension("GL_KHR_cooperative_matrix");
   shader.require_extension("GL_KHR_memory_scope_semantics");
-  shader.require_extension("GL_EXT_shader_explicit_arithmetic_types_float16");
+  use_float16(shader);
   shader.define("MATRIX_M", shader.caps().matrix.m);
   shader.define("MATRIX_N", shader.caps().matrix.n);
   shader.define("MATRIX_K", shader.caps().matrix.k);

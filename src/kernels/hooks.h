@@ -9,6 +9,8 @@
 
 namespace pumice::kernels {
 
+void use_float16(codegen::Shader& shader);
+
 /// Enables cooperative matrices and defines MATRIX_M, MATRIX_N and MATRIX_K.
 void use_matrices(codegen::Shader& shader);
 

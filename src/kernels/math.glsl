@@ -69,11 +69,11 @@ double nan_max(double a, double b) { return a > b || is_nan(a) ? a : b; }
 #endif
 
 
-// The i-th field of `bits` in a word. It is laid into the significand of a power of two, which is
-// then taken away: converting an integer would run at a fraction of that rate.
+// The i-th code of a word, as Coding::shift_of() places it. It is laid into the significand of a
+// power of two, which is then taken away: converting an integer would run at a fraction of that rate.
 float code_at(int word, int i, int bits) {
-  int first = i * bits;
-  uint power = uint(150 - (first & 15)) << 23;
-  uint field = uint(word) >> (first & 16) & ((1u << bits) - 1u) << (first & 15);
+  int first = (i >> 1) * bits;
+  uint power = uint(150 - first) << 23;
+  uint field = uint(word) >> (i & 1) * 16 & ((1u << bits) - 1u) << first;
   return difference(uintBitsToFloat(field | power), uintBitsToFloat(power));
 }

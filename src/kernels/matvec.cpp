@@ -18,32 +18,26 @@ namespace {
 
 using Exprs = std::vector<Expr>;
 
-/// If all of `terms` apply `function` to one and the same second operand, leaves them with their
-/// first operands and returns the second.
-Expr take_common(Exprs& terms, const ir::Function& function) {
-  const Expr first = terms[0];
-  const auto alike = [&](const Expr& term) {
-    return term->op == ir::Op::Call && term->function == &function &&
-           term->args[1].same(first->args[1]);
-  };
-  if (!std::ranges::all_of(terms, alike)) return {};
-  for (Expr& term : terms) term = Expr(term->args[0]);
-  return first->args[1];
-}
-
 /// The scale and the zero point of quantized weights are applied once, to the sum.
-Expr dot(const Exprs& a, Exprs b) {
-  const bool coded = ir::coded_bits(b[0]) != 0;
-  const Expr step = coded ? take_common(b, ir::fn::mul) : Expr();
-  const Expr zero = coded ? take_common(b, ir::fn::sub) : Expr();
+Expr dot(const Exprs& a, const Exprs& weights) {
+  const auto run = ir::as_coded_run(weights);
+  const Exprs& b = run ? run->codes : weights;
   Expr sum = a[0] * b[0];
   Expr total = a[0];
   for (int i = 1; i < count(a); ++i) {
     sum = sum + a[i] * b[i];
     total = total + a[i];
   }
-  if (zero) sum = sum + total * -zero;
-  return step ? sum * step : sum;
+  return run ? (sum + total * -run->zero) * run->step : sum;
+}
+
+std::string dot_in_halves(Hook& hook, int row, const ir::CodedRun& run) {
+  const std::string zero = hook.value(run.zero);
+  std::string sums = "f16vec2(0)";
+  for (int i = 0; i < count(run.words); ++i)
+    sums = fmt::format("nibbles_dot({}, {}, a[{}][{}], {})", hook.value(run.words[i]), zero, row, i,
+                       sums);
+  return fmt::format("nibbles_total({}, {})", sums, hook.value(run.step));
 }
 
 class Matvec {
@@ -56,6 +50,14 @@ class Matvec {
         pack_(tiling.k / tiling.slices),
         packs_(ceil_div(matrices_.k(), pack_)) {
     if (problem_.n < problem_.m) matrices_.transpose();
+    const Index pack = Index::var(shader.graph().next_var, packs_);
+    const Index column = Index::var(shader.graph().next_var + 1, matrices_.lines(1));
+    halves_ = tiling.halves;
+    for (int side = 1; side <= last_side(); ++side) {
+      const auto run = halves_ ? ir::as_coded_run(elements(side, 0, column, pack)) : std::nullopt;
+      halves_ = run && run->bits == 4;
+    }
+    if (halves_) use_float16(shader);
   }
 
   Dispatch generate() {
@@ -63,7 +65,7 @@ class Matvec {
     shader_.define("M", shader_.uniform(matrices_.lines(0)));
     shader_.define("N", shader_.uniform(matrices_.lines(1)));
     shader_.define("PACKS", shader_.uniform(packs_));
-    shader_.define("PACK_QUADS", pack_ / 4);
+    shader_.define("VECTORS", pack_ / per_vector());
     shader_.define("TILE_M", tiling_.m);
     shader_.define("LANES", tiling_.slices);
     shader_.define("COLUMNS", tiling_.part_n);
@@ -87,17 +89,28 @@ class Matvec {
     return guard(ir::less(k, matrices_.k()), element, ir::constant(0, DType::Float32));
   }
 
-  static std::string quad(Hook& hook, std::span<const Expr> elements) {
-    std::vector<std::string> values;
-    for (const Expr& element : elements.first(4)) values.push_back(hook.value(element));
-    return fmt::format("vec4({})", fmt::join(values, ", "));
+  int last_side() const { return problem_.paired ? 2 : 1; }
+  /// The elements of A in 16 bytes.
+  int per_vector() const { return halves_ ? 8 : 4; }
+
+  Exprs elements(int side, const Index& batch, const Index& line, const Index& pack) const {
+    Exprs all;
+    for (int i = 0; i < pack_; ++i) {
+      const Index k = pack * pack_ + i;
+      all.push_back(within_depth(k, matrices_.factor(side, batch, line, k)));
+    }
+    return all;
+  }
+
+  std::string vector_at(Hook& hook, const Exprs& elements, int first) const {
+    return pack_elements(hook, {elements.begin() + first, elements.begin() + first + per_vector()});
   }
 
   void define_prepare() {
     Hook hook(shader_, "void prepare(int member)");
     const Index& depth = matrices_.value().inner[0];
     Team team(shader_, hook, tiling_.threads,
-              matrices_.k().value() >= 8LL * tiling_.threads ? 8 : 4);
+              matrices_.k().value() >= 8LL * tiling_.threads ? 8 : per_vector());
     const Expr vector = team.with_folds_done(
         matrices_.factor(0, 0, 0, depth),
         [&](const Expr& fold) { return !ir::uses_var(fold, depth.as_atom()->id); });
@@ -106,9 +119,9 @@ class Matvec {
       for (const Index& k : positions)
         elements.push_back(within_depth(k, ir::bind(vector, depth, k)));
       if (!valid.is(1)) hook.open(fmt::format("if ({})", hook.value(valid)));
-      for (int i = 0; i < count(elements); i += 4) {
-        const std::string values = quad(hook, std::span(elements).subspan(i));
-        hook.line(fmt::format("STAGED({}) = {};", hook.index(positions[i] / 4), values));
+      for (int i = 0; i < count(elements); i += per_vector()) {
+        const std::string words = vector_at(hook, elements, i);
+        hook.line(fmt::format("STAGED({}) = {};", hook.index(positions[i] / per_vector()), words));
       }
       if (!valid.is(1)) hook.close();
     });
@@ -119,12 +132,9 @@ class Matvec {
     Hook hook(shader_, "void load_a(int batch, const int row, int pack)");
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index row = hook.variable("min(row, M - 1)", matrices_.lines(0));
-    const Index first = hook.variable("pack", packs_) * pack_;
-    Exprs elements;
-    for (int i = 0; i < pack_; ++i)
-      elements.push_back(within_depth(first + i, matrices_.factor(0, batch, row, first + i)));
-    for (int i = 0; i < pack_; i += 4)
-      hook.line(fmt::format("a[row][{}] = {};", i / 4, quad(hook, std::span(elements).subspan(i))));
+    const Exprs a = elements(0, batch, row, hook.variable("pack", packs_));
+    for (int i = 0; i < pack_; i += per_vector())
+      hook.line(fmt::format("a[row][{}] = {};", i / per_vector(), vector_at(hook, a, i)));
     hook.finish();
   }
 
@@ -135,17 +145,18 @@ class Matvec {
     hook.hold_loads();
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index column = hook.variable("column", matrices_.lines(1));
-    const Index first = hook.variable("pack", packs_) * pack_;
+    const Index pack = hook.variable("pack", packs_);
     for (int row = 0; row < tiling_.m; ++row) {
       Exprs a;
-      for (int i = 0; i < pack_; ++i)
-        a.push_back(hook.named(fmt::format("a[{}][{}][{}]", row, i / 4, i % 4), DType::Float32));
+      for (int i = 0; i < pack_; ++i) {
+        a.push_back(hook.named(fmt::format("uintBitsToFloat(a[{}][{}][{}])", row, i / 4, i % 4),
+                               DType::Float32));
+      }
       std::vector<std::string> sums;
-      for (int side = 1; side <= (problem_.paired ? 2 : 1); ++side) {
-        Exprs b;
-        for (int i = 0; i < pack_; ++i)
-          b.push_back(within_depth(first + i, matrices_.factor(side, batch, column, first + i)));
-        sums.push_back(hook.value(dot(a, b)));
+      for (int side = 1; side <= last_side(); ++side) {
+        const Exprs b = elements(side, batch, column, pack);
+        sums.push_back(halves_ ? dot_in_halves(hook, row, ir::as_coded_run(b).value())
+                               : hook.value(dot(a, b)));
       }
       hook.line(fmt::format("if (!early) sums[{}] += SUM({});", row, fmt::join(sums, ", ")));
     }
@@ -180,6 +191,7 @@ class Matvec {
   Problem problem_;
   int pack_;  ///< elements along the depth that a thread takes at once
   Index packs_;
+  bool halves_ = false;
 };
 
 }  // namespace

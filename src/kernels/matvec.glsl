@@ -2,18 +2,19 @@
 // SUM for each row and column: a float, or a vec2 if there is a second B.
 //
 //   void prepare(int member)    with STAGED_A, all threads compute the row of A into `staged`
-//   void load_a(int batch, int row, int pack)       otherwise, PACK_QUADS vec4 of it into a[row]
+//   void load_a(int batch, int row, int pack)       otherwise, VECTORS uvec4 of it into a[row]
 //   void multiply(int batch, int column, int pack, bool early, uvec4 held[HELD], SUM sums[TILE_M])
 //   void store_c(int batch, int row, int column, SUM sum, bool early, uvec4 held[HELD_C])
 //
 // An early call only loads, into `held`.
 #include "team.glsl"
 
-vec4 a[TILE_M][PACK_QUADS];
+// Floats, or halves beside 4-bit weights.
+uvec4 a[TILE_M][VECTORS];
 #if STAGED_A
 // Neighbouring lanes read neighbouring vectors, and the spare one spreads the writes over the banks.
-shared vec4 staged[PACK_QUADS * (PACKS + 1)];
-#define STAGED(quad) staged[umod(quad, PACK_QUADS) * (PACKS + 1) + udiv(quad, PACK_QUADS)]
+shared uvec4 staged[VECTORS * (PACKS + 1)];
+#define STAGED(vector) staged[umod(vector, VECTORS) * (PACKS + 1) + udiv(vector, VECTORS)]
 #endif
 
 #pragma hooks
@@ -63,7 +64,7 @@ void main() {
       int pack = first + s * LANES + lane;
       if (EXISTS(pack)) {
 #if STAGED_A
-        [[unroll]] for (int q = 0; q < PACK_QUADS; ++q) a[0][q] = staged[q * (PACKS + 1) + pack];
+        [[unroll]] for (int q = 0; q < VECTORS; ++q) a[0][q] = staged[q * (PACKS + 1) + pack];
 #else
         FOR_ROWS load_a(batch, r, pack);
 #endif

@@ -107,7 +107,14 @@ class Product {
       elements.push_back(guard(ir::less(k, matrices_.k()), matrices_.factor(side, batch, line, k),
                                ir::constant(0, DType::Float32)));
     }
-    hook.finish(pack_elements(hook, elements));
+    const auto run = ir::as_coded_run(elements);
+    if (run && run->bits == 4 && pack_ == 8) {
+      const std::array parts{hook.value(run->words[0]), hook.value(run->zero),
+                             hook.value(run->step)};
+      hook.finish(fmt::format("nibbles_decode({})", fmt::join(parts, ", ")));
+    } else {
+      hook.finish(pack_elements(hook, elements));
+    }
     if (holds) shader_.define("HELD_B", hook.held());
   }
 

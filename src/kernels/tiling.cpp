@@ -35,6 +35,7 @@ void add_matvecs(const Problem& problem, const Capabilities& caps, int threads,
   // With one row, a thread takes 16 bytes of quantized weights at once.
   const int pack = rows == 1 && problem.coded_bits != 0 ? kPackBytes * 8 / problem.coded_bits : 8;
   const int64_t packs = ceil_div(problem.k, pack);
+  const bool halves = problem.half && caps.float16 && problem.coded_bits == 4;
   const int sums = problem.paired ? 2 : 1;
   const int most_loads = caps.compiles_slowly ? sums : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
   const int64_t staged = problem.prologue ? 4 * (pack * (packs + 1) + 2 * threads) : 0;
@@ -46,7 +47,8 @@ void add_matvecs(const Problem& problem, const Capabilities& caps, int threads,
         continue;
       for (const int stages : tile_sizes(1, 4, ceil_div(packs, team))) {
         if (own * stages * sums <= most_loads)
-          found.push_back({Kernel::Matvec, threads, rows, n, pack * team, 0, own, team, stages});
+          found.push_back(
+              {Kernel::Matvec, threads, rows, n, pack * team, 0, own, team, stages, 1, halves});
       }
     }
   }

@@ -52,6 +52,8 @@ struct Tiling {
   int stages = 1;
   /// Workgroups that share the depth. A second dispatch adds up their results.
   int splits = 1;
+  /// A Matvec may multiply 4-bit weights in float16, and widen only the sum of each group.
+  bool halves = false;
 
   std::string describe() const;
 };

@@ -159,7 +159,7 @@ class Encoder {
       const Index k = at[1] * coding_.per_word() + i;
       const Expr scale = coding_.scale_at(scales, {at[0], k});
       word =
-          word + cast(code(weight_at(at[0], k), scale), DType::Int32) * (1 << (i * coding_.bits));
+          word + cast(code(weight_at(at[0], k), scale), DType::Int32) * (1 << coding_.shift_of(i));
     }
     return word;
   }

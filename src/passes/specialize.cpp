@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "ir/analysis.h"
-#include "ir/attention.h"
+#include "passes/few_queries.h"
 #include "passes/inlining.h"
 #include "passes/passes.h"
 
@@ -12,9 +12,6 @@ namespace pumice::passes {
 using namespace ir;  // NOLINT(*-using-namespace)
 
 namespace {
-
-/// Also the longest fold that a product repeats for each element of its vector.
-constexpr int64_t kMostSplits = 16;
 
 /// Puts in the symbols that are 0 or 1 throughout the class. It leaves the graph alone if a tensor
 /// would be empty or a template would lose its loop.
@@ -46,72 +43,6 @@ bool fix_symbols(Graph& graph, std::span<const Range> symbols) {
   }
   graph.values = std::move(values);
   return true;
-}
-
-/// Lets several workgroups share the keys of each query. The attention becomes a Map that joins
-/// their results.
-void split_keys(Graph& graph, ValueId id, int64_t splits) {
-  Value parts = graph[id];
-  const int column = parts.columns[0];
-  const Coords axes = axes_of(parts.sizes);
-  const Index width = parts.sizes[column];
-  const Expr empty_row = parts.operands[AttentionOperand::EmptyRow];
-  parts.sizes[column] = width + kStatistics;
-  parts.body = result(DType::Float32);
-  parts.transform_exprs([&](const Expr& expr) { return at(expr, axes_of(parts.sizes)); });
-  parts.operands.push_back(integer_constant(splits, DType::Int32));
-  std::vector<int>& order = parts.layout.order;
-  std::erase(order, column);
-  order.insert(order.begin(), parts.rank());
-  order.push_back(column);
-  parts.sizes.emplace_back(splits);
-  parts.dtype = DType::Float32;
-  parts.pinned = false;
-  const ValueId parts_id = graph.add(std::move(parts));
-
-  const auto over_parts = [&](const Function& function, const Expr& initial, const auto& element) {
-    Coords at = axes;
-    at.push_back(graph.new_var(splits));
-    const Expr value = load(parts_id, DType::Float32, at);
-    at[column] = width;
-    return fold(function, at.back(), element(load(parts_id, DType::Float32, at), value), initial);
-  };
-  const Expr never = lowest(DType::Float32);
-  const Expr zero = constant(0, DType::Float32);
-  const Expr top = over_parts(fn::max, never, [](const Expr& log, const Expr&) { return log; });
-  const auto weight = [&](const Expr& log) { return call(fn::exp, {log - top}); };
-  const Expr total =
-      over_parts(fn::add, zero, [&](const Expr& log, const Expr&) { return weight(log); });
-  // A part without keys has written nothing but its statistics.
-  const Expr sum = over_parts(fn::add, zero, [&](const Expr& log, const Expr& value) {
-    return weight(log) * guard(~equal(log, never), value, zero);
-  });
-  Value& merge = graph[id];
-  merge.primitive = Primitive::Map;
-  merge.body = replace(merge.body, result(DType::Float32),
-                       where(equal(top, never), empty_row, sum * (1 / total)));
-  merge.operands.clear();
-  merge.inner.clear();
-}
-
-bool split_attention(Graph& graph, std::span<const Range> symbols, const Capabilities& caps) {
-  constexpr int64_t kLeastRows = 16;
-  constexpr int64_t kLeastKeys = 128;
-  const int size = graph.size();
-  for (ValueId id = 0; id < size; ++id) {
-    const Value& value = graph[id];
-    if (value.primitive != Primitive::Attention || value.constant) continue;
-    const Index& width = value.sizes[value.columns[0]];
-    const int64_t rows = upper_bound(product(pick(value.sizes, value.rows)), symbols);
-    if (rows <= 0 || !width.multiple_of(kStatistics)) continue;
-    const int64_t batch = upper_bound(value.numel() / width, symbols) / rows;
-    const int64_t groups = std::max<int64_t>(batch * ceil_div(rows, kLeastRows), 1);
-    const int64_t splits =
-        std::min({kMostSplits, caps.multiprocessors / groups,
-                  upper_bound(value.inner[0].as_atom()->a, symbols) / kLeastKeys});
-    if (splits > 1) split_keys(graph, id, splits);
-  }
-  return graph.size() > size;
 }
 
 bool is_matvec(const Value& value) {
@@ -202,6 +133,7 @@ std::vector<ValueId> specialize(Graph& graph, std::span<const Range> symbols,
   after("fix_symbols", fix_symbols(graph, symbols));
   after("split_attention", split_attention(graph, symbols, settings.caps));
   if (!settings.fuse) return renamed;
+  after("forward_new_keys", forward_new_keys(graph));
   after("pair_products", pair_products(graph));
   after("add_prologues", add_prologues(graph, settings.caps));
   return renamed;

@@ -108,13 +108,12 @@ class Planner {
   /// pair of barriers, and nothing is held for longer than it must be.
   void schedule_late() {
     std::vector<int> lead(graph_.size());
+    const auto users = graph_.users();
     std::ranges::stable_partition(work_, [&](ValueId id) {
       const auto old = graph_[id].overwrites;
-      // A scatter has readers, which must come after it.
-      return !old || graph_[id].primitive == Primitive::Scatter ||
+      return !old || !users[id].empty() ||
              !(graph_[*old].state || graph_[*old].primitive == Primitive::Input);
     });
-    const auto users = graph_.users();
     for (auto id = work_.rbegin(); id != work_.rend(); ++id) {
       std::vector<ValueId> before = graph_[*id].sources();
       if (const auto old = graph_[*id].overwrites)

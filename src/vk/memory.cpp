@@ -69,7 +69,10 @@ auto Memory::with_relief(const Make& make) {
 }
 
 ResourcePtr Memory::allocate(const Region& region) {
-  return with_relief([&] { return create_resource(core_, region, Heap::Device); });
+  // Weights and arenas are few and large, and would leave much of a shared block unused.
+  constexpr int64_t kLarge = 4 << 20;
+  const bool alone = !region.is_image() && region.bytes >= kLarge;
+  return with_relief([&] { return create_resource(core_, region, Heap::Device, alone); });
 }
 
 ResourcePtr Memory::pooled(Region region, Heap heap) {

@@ -51,7 +51,8 @@ struct Resource : std::enable_shared_from_this<Resource> {
   bool laid_out = false;
 };
 
-ResourcePtr create_resource(Core& core, const Region& region, Heap heap);
+/// `alone` gives it a device allocation of its own.
+ResourcePtr create_resource(Core& core, const Region& region, Heap heap, bool alone = false);
 /// A buffer or image that is yet to be bound.
 ResourcePtr create_unbound(Core& core, const Region& region);
 Requirements requirements_of(const Resource& resource);

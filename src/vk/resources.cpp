@@ -80,11 +80,12 @@ void create_view(Resource& image, vk::Format format) {
   });
 }
 
-ResourcePtr create_resource(Core& core, const Region& region, Heap heap) {
+ResourcePtr create_resource(Core& core, const Region& region, Heap heap, bool alone) {
   check_size(core, region.bytes);
   auto made = std::make_shared<Resource>(core, region);
   made->heap = heap;
-  const VmaAllocationCreateInfo where = memory_in(heap);
+  VmaAllocationCreateInfo where = memory_in(heap);
+  if (alone) where.flags |= VMA_ALLOCATION_CREATE_DEDICATED_MEMORY_BIT;
   const VkResult result = region.is_image()
                               ? vmaCreateImage(core.allocator, image_info(region), &where,
                                                &made->image, &made->allocation, nullptr)

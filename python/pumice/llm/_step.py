@@ -86,7 +86,9 @@ def _rehearse(model: Any) -> dict[int, Any]:
 
     for start, end in ((0, 3), (3, 5), (5, 6)):
         position = torch.tensor(start, device=model.device)
-        stepped = _last_logits(model, ids[:, start:end], position, _RowCache(rows_of, position, length))
+        stepped = _last_logits(
+            model, ids[:, start:end], position, _RowCache(rows_of, position, length)
+        )
     whole = model(input_ids=ids, use_cache=False, return_dict=True).logits[0, -1].float()
     allowed = 1e-3 if model.dtype == torch.float32 else 0.1
     if not caches or (stepped - whole).norm() > allowed * whole.norm():
@@ -153,4 +155,4 @@ def export_step(model: Any, max_length: int, path: Path) -> None:
             (ids, position, examples),
             dynamic_shapes=({1: tokens}, None, [None] * len(examples)),
         )
-    save_exported(exported, path, keep_examples=False)
+    save_exported(exported, path, bare=True)

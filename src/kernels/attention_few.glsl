@@ -1,0 +1,123 @@
+// Attention for a few queries, as when a language model makes one token. ROW_THREADS threads have
+// each query. Teams of LANES among them take a key each, and keep a softmax of their own until the
+// end; so nothing waits for a barrier on the way. The hooks are those of attention.glsl, but for
+//
+//   float score(int batch, int row, int key, float product)
+#pragma hooks
+
+#define MINUS_INFINITY uintBitsToFloat(0xff800000u)
+#define TEAMS (ROW_THREADS / LANES)
+#define TILE_N (TEAMS * TURNS)
+#define ROW_SUBGROUPS (ROW_THREADS / SUBGROUP)
+#define QUADS (PACK_SIZE / 4)
+#define OWN_PACKS ceil_div(max(DEPTH, WIDTH) / PACK_SIZE, LANES)
+
+#if PACK_SIZE == 8
+#define QUAD(pack, q) vec4(unpackHalf2x16(pack[2 * q]), unpackHalf2x16(pack[2 * q + 1]))
+#else
+#define QUAD(pack, q) uintBitsToFloat(pack)
+#endif
+
+#define FOR_TURNS [[unroll]] for (int t = 0; t < TURNS; ++t)
+#define FOR_PACKS [[unroll]] for (int p = 0; p < OWN_PACKS; ++p)
+#define FOR_QUADS FOR_PACKS [[unroll]] for (int q = 0; q < QUADS; ++q)
+#define PACK (lane + p * LANES)
+#define KEY(first) (first + t * TEAMS + team)
+#define FETCH(packs, load, size, first)                                        \
+  FOR_TURNS FOR_PACKS packs[t][p] = KEY(first) < end && PACK < size / PACK_SIZE \
+                                        ? load(batch, KEY(first), PACK) : uvec4(0)
+
+shared vec2 statistics[TILE_M][ROW_SUBGROUPS];
+shared vec4 sums[TILE_M][ROW_SUBGROUPS][OWN_PACKS * LANES * QUADS];
+
+// While all is masked the scores are measured from zero, since infinity less itself is NaN.
+float weight_of(float score, float top) { return exp(difference(score, top == MINUS_INFINITY ? 0.0 : top)); }
+
+void main() {
+  if (SPARE_GROUP) return;
+  int batch = GROUP;
+  int slot = udiv(THREAD, ROW_THREADS);
+  int row = min(slot, ROWS - 1);
+  int member = umod(THREAD, ROW_THREADS);
+  int team = udiv(member, LANES);
+  int lane = umod(member, LANES);
+
+  uvec4 query[OWN_PACKS];
+  FOR_PACKS query[p] = PACK < DEPTH / PACK_SIZE ? load_query(batch, row, PACK) : uvec4(0);
+  int end = min(key_limit(batch, row), KEYS);
+  int start = split_of(batch) * TILE_N;
+  uvec4 keys[TURNS][OWN_PACKS];
+  uvec4 values[TURNS][OWN_PACKS];
+  FETCH(keys, load_key, DEPTH, start);
+  FETCH(values, load_value, WIDTH, start);
+
+#ifdef FORWARDS
+  int fresh = new_position();
+  uvec4 new_key[OWN_PACKS];
+  uvec4 new_value[OWN_PACKS];
+  FOR_PACKS new_key[p] = PACK < DEPTH / PACK_SIZE ? load_new_key(batch, 0, PACK) : uvec4(0);
+  FOR_PACKS new_value[p] = PACK < WIDTH / PACK_SIZE ? load_new_value(batch, 0, PACK) : uvec4(0);
+#define UPDATE(packs, new_packs) \
+  if (KEY(first) == fresh && fresh < end) FOR_PACKS packs[t][p] = new_packs[p]
+#else
+#define UPDATE(packs, new_packs)
+#endif
+
+  float highest = MINUS_INFINITY;
+  float total = 0.0;
+  vec4 results[OWN_PACKS][QUADS];
+  FOR_QUADS results[p][q] = vec4(0);
+  for (int first = start; first < end; first += SPLITS * TILE_N) {
+    float scores[TURNS];
+    float top = highest;
+    FOR_TURNS {
+      UPDATE(keys, new_key);
+      float product = 0.0;
+      FOR_QUADS product += dot(QUAD(query[p], q), QUAD(keys[t][p], q));
+      [[unroll]] for (int apart = 1; apart < LANES; apart *= 2) product += subgroupShuffleXor(product, apart);
+      scores[t] = KEY(first) < end ? score(batch, row, KEY(first), product) : MINUS_INFINITY;
+      top = max(top, scores[t]);
+    }
+    FETCH(keys, load_key, DEPTH, first + SPLITS * TILE_N);
+    float fade = weight_of(highest, top);
+    highest = top;
+    total *= fade;
+    FOR_QUADS results[p][q] *= fade;
+    FOR_TURNS {
+      float weight = weight_of(scores[t], top);
+      total += weight;
+      UPDATE(values, new_value);
+      FOR_QUADS results[p][q] += weight * QUAD(values[t][p], q);
+    }
+    FETCH(values, load_value, WIDTH, first + SPLITS * TILE_N);
+  }
+
+  // The teams of a subgroup join their results, and then the subgroups of a row.
+  float top = highest;
+  [[unroll]] for (int apart = LANES; apart < SUBGROUP; apart *= 2) top = max(top, subgroupShuffleXor(top, apart));
+  float fade = weight_of(highest, top);
+  total *= fade;
+  FOR_QUADS results[p][q] *= fade;
+  [[unroll]] for (int apart = LANES; apart < SUBGROUP; apart *= 2) {
+    total += subgroupShuffleXor(total, apart);
+    FOR_QUADS results[p][q] += subgroupShuffleXor(results[p][q], apart);
+  }
+  if (umod(member, SUBGROUP) < LANES) {
+    FOR_QUADS sums[slot][udiv(member, SUBGROUP)][PACK * QUADS + q] = results[p][q];
+    if (lane == 0) statistics[slot][udiv(member, SUBGROUP)] = vec2(top, total);
+  }
+  barrier();
+  if (slot >= ROWS) return;
+  for (int quad = member; quad < RESULT_QUADS; quad += ROW_THREADS) {
+    [[unroll]] for (int s = 0; s < ROW_SUBGROUPS; ++s) top = max(top, statistics[slot][s].x);
+    total = 0.0;
+    vec4 sum = vec4(0);
+    [[unroll]] for (int s = 0; s < ROW_SUBGROUPS; ++s) {
+      float weight = weight_of(statistics[slot][s].x, top);
+      total += weight * statistics[slot][s].y;
+      sum += weight * sums[slot][s][quad];
+    }
+    store(batch, row, quad, total == 0.0 ? vec4(empty_row()) : sum / total);
+    if (SPLITS > 1 && quad == 0) store(batch, row, RESULT_QUADS, vec4(top, total, 0, 0));
+  }
+}

@@ -1,0 +1,114 @@
+"""Saved language models, and the chat in the terminal."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tokenizers
+import transformers
+from decoders import decoder, greedy
+
+import pumice
+from pumice.llm import LanguageModel
+from pumice.llm._chat import pieces
+
+STORED = Path(__file__).parents[1] / "data" / "llm-format-1"
+TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>"
+
+
+def byte_tokenizer():
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    core = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = tokenizers.decoders.ByteLevel()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, chat_template=TEMPLATE)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("llama", {"precision": "fp16"}),
+        ("llama", {"weights": "int8"}),
+        ("gpt2", {"weights": "int4"}),
+    ],
+)
+def test_a_saved_model_gives_the_same_bits(tmp_path, kind, options):
+    model = decoder(kind, num_hidden_layers=1, tie_word_embeddings=True, vocab_size=4000)
+    lm = LanguageModel(model, max_length=32, **options)
+    folder = tmp_path / "ein Modell" / "模型"
+    lm.save(folder)
+    loaded = LanguageModel.load(folder)
+    loaded.save(folder)
+    expected = lm.logits([7])
+    for other in (loaded, LanguageModel.load(folder)):
+        assert np.array_equal(other.logits([7]), expected)
+        assert (other.stats.weight_bytes, other.stop_ids) == (lm.stats.weight_bytes, lm.stop_ids)
+    if "weights" in options:
+        assert (folder / "model.pumice").stat().st_size < lm.stats.weight_bytes + 200_000
+
+
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_format_1_loads_without_pytorch(weights):
+    script = (
+        "import sys; sys.modules['torch'] = sys.modules['transformers'] = None\n"
+        "from pumice.llm import LanguageModel\n"
+        "print(list(LanguageModel.load(sys.argv[1]).generate([7], 12, stop_ids=())))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, STORED / weights], text=True)
+    assert json.loads(output) == json.loads((STORED / "tokens.json").read_text())[weights]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("pumice.json", None, "not a saved language model"),
+        ("model.pumice", None, "model.pumice: cannot read"),
+        ("model.pumice", lambda data: data[:-100], "cut off"),
+        ("pumice.json", lambda data: data[:20], "pumice.json: the file is damaged"),
+        ("pumice.json", lambda data: data.replace(b'version": 1', b'version": 2'), "version 2"),
+    ],
+)
+def test_damaged_folders_are_refused(tmp_path, name, change, message):
+    file = shutil.copytree(STORED / "int4", tmp_path / "copy") / name
+    file.write_bytes(change(file.read_bytes())) if change else file.unlink()
+    with pytest.raises(pumice.Error, match=message):
+        LanguageModel.load(file.parent)
+
+
+def test_quantized_weights_are_not_quantized_again():
+    with pytest.raises(pumice.Error, match="int4 already"):
+        LanguageModel.load(STORED / "int4", weights="int8")
+
+
+def test_characters_of_several_tokens_come_whole():
+    tokenizer = byte_tokenizer()
+    text = list(pieces(tokenizer, tokenizer.encode("é"), tokenizer.encode("a 模🙂")))
+    assert text == ["a", " ", "模", "🙂", ""]
+
+
+def test_the_chat_follows_the_template_and_remembers(tmp_path):
+    model, tokenizer = decoder(num_hidden_layers=1, vocab_size=256), byte_tokenizer()
+    # Only letters get a score, so that a reply is text.
+    letters = tokenizer.encode("abcdefghijklmnopqrstuvwxyz")
+    model.lm_head.weight.data[[i for i in range(256) if i not in letters]] = 0
+    model.save_pretrained(tmp_path / "checkpoint")
+    tokenizer.save_pretrained(tmp_path / "checkpoint")
+    first = tokenizer.decode(greedy(model, tokenizer.encode("<user>Hi<assistant>"), 5))
+    so_far = f"<user>Hi<assistant>{first}<user>More<assistant>"
+    second = tokenizer.decode(greedy(model, tokenizer.encode(so_far), 5))
+
+    def chat(*arguments, text):
+        command = [sys.executable, "-m", "pumice.llm", *arguments, "--max-new-tokens", "5"]
+        return subprocess.run(command, input=text, capture_output=True, text=True, cwd=tmp_path)
+
+    done = chat("checkpoint", "--max-length", "64", "--save", "saved", text="Hi\nMore\n")
+    assert (done.returncode, done.stdout) == (0, f"{first}\n{second}\n")
+    assert "exporting..." in done.stderr
+    assert "tokens/s; 22 new prompt tokens" in done.stderr
+    done = chat("saved", text="x" * 100 + "\nHi\n/clear\nHi\n")
+    assert (done.returncode, done.stdout) == (1, f"{first}\n{first}\n")
+    assert "117 tokens, and max_length is 64" in done.stderr

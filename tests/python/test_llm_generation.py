@@ -1,0 +1,156 @@
+"""The generation loop: its cache, stopping, sampling and bad input."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from decoders import decoder, greedy, prompt
+
+import pumice
+from pumice.llm import LanguageModel
+
+
+@pytest.fixture(scope="module")
+def model():
+    return decoder(num_hidden_layers=1, vocab_size=1100)
+
+
+@pytest.fixture(scope="module")
+def lm(model):
+    return LanguageModel(model, max_length=128)
+
+
+def tokens(lm, ids, count, **settings):
+    return list(lm.generate(ids, count, stop_ids=(), **settings))
+
+
+def test_earlier_turns_are_not_computed_again(lm, model):
+    turn = prompt(13) + tokens(lm, prompt(13), 10) + prompt(3, seed=1)
+    before = lm.tokens_computed
+    assert tokens(lm, turn, 5) == greedy(model, turn, 5)
+    assert lm.tokens_computed - before == (1 + 3) + (5 - 1)
+    edited = turn[:10] + prompt(4, seed=2)
+    assert tokens(lm, edited, 5) == greedy(model, edited, 5)
+
+
+def test_it_stops_at_a_stop_id_and_at_max_length(lm, model):
+    expected = greedy(model, prompt(13), 8)
+    assert list(lm.generate(prompt(13), 8, stop_ids=[expected[3]])) == expected[:4]
+    assert lm.stop_ids == [2]
+    assert tokens(lm, prompt(13), 0) == []
+    assert tokens(lm, prompt(125), 50) == greedy(model, prompt(125), 3)
+
+
+def test_streams_and_threads_take_turns(lm, model):
+    prompts = [prompt(13, seed) for seed in range(3)]
+    expected = [greedy(model, ids, 6) for ids in prompts]
+    streams = [lm.generate(ids, 6, stop_ids=()) for ids in prompts]
+    assert list(zip(*streams, strict=True)) == list(zip(*expected, strict=True))
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda ids: tokens(lm, ids, 6), prompts)) == expected
+
+
+def test_ids_may_be_arrays_and_batches_of_one(lm):
+    expected = tokens(lm, prompt(13), 3)
+    for ids in (np.array(prompt(13), np.int32), torch.tensor([prompt(13)]), tuple(prompt(13))):
+        assert tokens(lm, ids, 3) == expected
+
+
+def test_an_interrupt_leaves_the_model_usable(lm, model):
+    expected = greedy(model, prompt(13), 100)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+    def generate_for_ever(seconds):
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        while True:
+            tokens(lm, prompt(13), 100)
+
+    try:
+        for seconds in (0.001, 0.01, 0.05):
+            with pytest.raises(KeyboardInterrupt):
+                generate_for_ever(seconds)
+            assert tokens(lm, prompt(13) + expected[:20], 4) == expected[20:24]
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_a_seed_fixes_the_tokens(lm):
+    first, again, other = (tokens(lm, [7], 20, temperature=1.0, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+    assert tokens(lm, [7], 20, temperature=1.0) != tokens(lm, [7], 20, temperature=1.0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"top_k": 1}, {"top_p": 0.0}, {"top_k": 1, "temperature": 1e6}, {"temperature": 1e-30}],
+)
+def test_sampling_that_leaves_no_choice_is_greedy(lm, settings):
+    assert tokens(lm, [7], 8, **({"temperature": 1.0} | settings)) == tokens(lm, [7], 8)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "top_p"), [(0.3, 0, 1.0), (2.0, 6, 1.0), (0.5, 0, 0.5), (1.5, 20, 0.4)]
+)
+def test_draws_follow_the_distribution_of_transformers(lm, temperature, top_k, top_p):
+    draws = 400
+    scores = torch.from_numpy(lm.logits([7]))[None] / temperature
+    scores = transformers.TopKLogitsWarper(top_k or 1100)(None, scores)
+    expected = transformers.TopPLogitsWarper(top_p)(None, scores).softmax(1)[0] * draws
+    settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    drawn = [tokens(lm, [7], 1, seed=seed, **settings)[0] for seed in range(draws)]
+    counts = torch.bincount(torch.tensor(drawn), minlength=1100)
+    assert (expected > 10).sum() > 2
+    assert counts[expected == 0].sum() == 0
+    assert counts[expected > 10].min() > 0
+    assert ((counts - expected).abs() < 4 * expected.sqrt() + 2).all()
+
+
+@pytest.mark.parametrize(
+    ("ids", "settings", "message"),
+    [
+        ([1] * 129, {}, "129 tokens, and max_length is 128"),
+        ([1] * 128, {}, "no room"),
+        ([5, 1100], {}, "id 1100 at position 1, but the vocabulary has 1100"),
+        ([-1], {}, "id -1"),
+        ([2**70], {}, "does not fit"),
+        ([], {}, "no tokens"),
+        ("hello", {}, "expected token ids"),
+        ([1.5], {}, "must be an integer"),
+        ([[1], [2]], {}, "must be an integer"),
+        ([1], {"temperature": float("nan")}, "temperature is nan"),
+        ([1], {"top_p": 1.5}, "top_p is 1.5"),
+        ([1], {"top_k": -2}, "top_k is -2"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(lm, ids, settings, message):
+    with pytest.raises(pumice.Error, match=message):
+        lm.generate(ids, 4, **settings)
+
+
+def test_logits_that_are_nan_are_an_error():
+    model = decoder(num_hidden_layers=1, vocab_size=1100)
+    model.get_input_embeddings().weight.data[9] = torch.nan
+    lm = LanguageModel(model, max_length=128)
+    with pytest.raises(pumice.Error, match="logits are NaN"):
+        tokens(lm, [*prompt(12), 9], 3)
+    assert tokens(lm, [7], 20) == greedy(model, [7], 20)
+    assert tokens(lm, prompt(4), 3) == greedy(model, prompt(4), 3)
+
+
+def test_a_model_that_does_not_fit_is_refused_with_the_figures():
+    layers = pumice.devices()[0].memory_bytes // 10**9 + 1
+    model = decoder(num_hidden_layers=layers, hidden_size=16, intermediate_size=16)
+    with pytest.raises(pumice.Error, match=r"does not fit: .* \d+ MB for caches .* has \d+ MB"):
+        LanguageModel(model, max_length=10**9 // 256)
+    with pytest.raises(pumice.Error, match="would have 64000000000 elements"):
+        LanguageModel(model, max_length=10**9)
+
+
+def test_models_of_other_kinds_are_refused():
+    with pytest.raises(pumice.UnsupportedError, match="not a decoder"):
+        LanguageModel(decoder().model)
+    with pytest.raises(pumice.UnsupportedError, match="cannot run as a decoder"):
+        LanguageModel(decoder("mamba", "eager", state_size=4))
