@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.20)
 project(pumice_examples LANGUAGES CXX)
 
 find_package(pumice REQUIRED)
-foreach(name top_score tensors own_operator)
+foreach(name top_score tensors own_operator generate)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE pumice::pumice)
 endforeach()

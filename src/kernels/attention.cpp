@@ -127,7 +127,8 @@ class Attention {
     const int most = caps_.compiles_slowly ? 128 : std::min(caps_.invocations, 512);
     const int team = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(most / rows))),
                               8 * caps_.subgroup);
-    const int64_t shared = rows * (team / caps_.subgroup) * (own * lanes * 32 + 16);
+    const int64_t shared =
+        rows * (team / caps_.subgroup) * (own * lanes * 32 + 16) + (rows + 2) * own * lanes * 16;
     if (own > kMostPacks || team < caps_.subgroup || shared > caps_.shared_bytes) return {};
     lanes_ = lanes;
     matrices_ = false;

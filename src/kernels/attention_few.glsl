@@ -1,6 +1,6 @@
 // Attention for a few queries, as when a language model makes one token. ROW_THREADS threads have
 // each query. Teams of LANES among them take a key each, and keep a softmax of their own until the
-// end; so nothing waits for a barrier on the way. The hooks are those of attention.glsl, but for
+// end; so the loop has no barrier. The hooks are those of attention.glsl, but for
 //
 //   float score(int batch, int row, int key, float product)
 #pragma hooks
@@ -27,6 +27,7 @@
   FOR_TURNS FOR_PACKS packs[t][p] = KEY(first) < end && PACK < size / PACK_SIZE \
                                         ? load(batch, KEY(first), PACK) : uvec4(0)
 
+shared uvec4 lines[TILE_M + 2][OWN_PACKS * LANES];
 shared vec2 statistics[TILE_M][ROW_SUBGROUPS];
 shared vec4 sums[TILE_M][ROW_SUBGROUPS][OWN_PACKS * LANES * QUADS];
 
@@ -42,26 +43,34 @@ void main() {
   int team = udiv(member, LANES);
   int lane = umod(member, LANES);
 
-  uvec4 query[OWN_PACKS];
-  FOR_PACKS query[p] = PACK < DEPTH / PACK_SIZE ? load_query(batch, row, PACK) : uvec4(0);
   int end = min(key_limit(batch, row), KEYS);
   int start = split_of(batch) * TILE_N;
+#ifdef FORWARDS
+  int fresh = new_position();
+#define UPDATE(packs, line) if (KEY(first) == fresh && fresh < end) FOR_PACKS packs[t][p] = lines[line][PACK]
+#else
+#define UPDATE(packs, line)
+#endif
   uvec4 keys[TURNS][OWN_PACKS];
   uvec4 values[TURNS][OWN_PACKS];
   FETCH(keys, load_key, DEPTH, start);
   FETCH(values, load_value, WIDTH, start);
 
+  // While those are on their way, a subgroup each computes the queries, the new key and the new value.
+  for (int line = udiv(THREAD, SUBGROUP); line < TILE_M + 2; line += THREADS / SUBGROUP) {
+    for (int pack = umod(THREAD, SUBGROUP); pack < OWN_PACKS * LANES; pack += SUBGROUP) {
+      uvec4 elements = uvec4(0);
+      if (line < TILE_M && pack < DEPTH / PACK_SIZE) elements = load_query(batch, min(line, ROWS - 1), pack);
 #ifdef FORWARDS
-  int fresh = new_position();
-  uvec4 new_key[OWN_PACKS];
-  uvec4 new_value[OWN_PACKS];
-  FOR_PACKS new_key[p] = PACK < DEPTH / PACK_SIZE ? load_new_key(batch, 0, PACK) : uvec4(0);
-  FOR_PACKS new_value[p] = PACK < WIDTH / PACK_SIZE ? load_new_value(batch, 0, PACK) : uvec4(0);
-#define UPDATE(packs, new_packs) \
-  if (KEY(first) == fresh && fresh < end) FOR_PACKS packs[t][p] = new_packs[p]
-#else
-#define UPDATE(packs, new_packs)
+      if (line == TILE_M && pack < DEPTH / PACK_SIZE) elements = load_new_key(batch, 0, pack);
+      if (line > TILE_M && pack < WIDTH / PACK_SIZE) elements = load_new_value(batch, 0, pack);
 #endif
+      lines[line][pack] = elements;
+    }
+  }
+  barrier();
+  uvec4 query[OWN_PACKS];
+  FOR_PACKS query[p] = lines[slot][PACK];
 
   float highest = MINUS_INFINITY;
   float total = 0.0;
@@ -71,7 +80,7 @@ void main() {
     float scores[TURNS];
     float top = highest;
     FOR_TURNS {
-      UPDATE(keys, new_key);
+      UPDATE(keys, TILE_M);
       float product = 0.0;
       FOR_QUADS product += dot(QUAD(query[p], q), QUAD(keys[t][p], q));
       [[unroll]] for (int apart = 1; apart < LANES; apart *= 2) product += subgroupShuffleXor(product, apart);
@@ -86,7 +95,7 @@ void main() {
     FOR_TURNS {
       float weight = weight_of(scores[t], top);
       total += weight;
-      UPDATE(values, new_value);
+      UPDATE(values, TILE_M + 1);
       FOR_QUADS results[p][q] += weight * QUAD(values[t][p], q);
     }
     FETCH(values, load_value, WIDTH, first + SPLITS * TILE_N);

@@ -99,9 +99,13 @@ std::optional<Forwarded> forwarded(const Graph& graph, const Expr& read, const I
                            !uses_var(at[i], key.as_atom()->id));
   }
   if (!whole) return {};
+  // The scatter still makes its checks.
+  const Expr valid = rewrite(scatter.operands[1], [](const Expr& node) {
+    return node->op == Op::Check ? std::optional(node->args[0]) : std::nullopt;
+  });
   return Forwarded{load(*scatter.overwrites, scatter.dtype, read->indices),
                    cast(ir::bind(scatter.operands[0], var, flatten(at, slice)), scatter.stored),
-                   position, scatter.operands[1]};
+                   position, valid};
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 """The examples, built against the installed CMake package."""
 
+import json
 import os
 import shutil
 import sys
@@ -10,6 +11,7 @@ import pytest
 import torch
 from checks import assert_same
 from test_cli import PACKAGE, execute
+from test_llm_folders import STORED
 from torch import nn
 
 import pumice
@@ -44,6 +46,11 @@ def test_the_examples_build_and_run(tmp_path):
         "quantized: 0 0 4 -4 4 -8",
         "kernel: 0 1 -2 0 -4 5",
         "graph: 0 17 23 0",
+    ]
+
+    stored = json.loads((STORED / "tokens.json").read_text())["int4"]
+    assert execute(tmp_path / "generate", STORED / "int4", "12", "7").stdout.split() == [
+        str(token) for token in stored
     ]
 
     pixels = torch.randint(256, (10, 14, 4), dtype=torch.uint8)

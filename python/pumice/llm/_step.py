@@ -75,7 +75,7 @@ class _Step(torch.nn.Module):
 
 
 def _rehearse(model: Any) -> dict[int, Any]:
-    """Runs a few tokens in steps, checks them against the model's own way, and returns the caches."""
+    """Checks a few tokens in steps against the model's own way, and returns the caches."""
     length = 8
     size = model.get_input_embeddings().num_embeddings
     ids = (torch.arange(1, 7, device=model.device) * 37 % size)[None]
