@@ -1,5 +1,6 @@
 // pumice._core: the public C++ interface, thinly. What is particular to Python is in Python.
 #include "bindings.h"
+#include "storages.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -29,13 +30,6 @@ std::vector<Array> borrow_all(const std::vector<HostInput>& inputs) {
   std::vector<Array> arrays;
   for (const HostInput& input : inputs) arrays.push_back(borrow(input));
   return arrays;
-}
-
-nb::dlpack::dtype_code code_of(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  if (dtype == DType::Bool) return Code::Bool;
-  if (dtype == DType::UInt8 || dtype == DType::BFloat16) return Code::UInt;
-  return dtype >= DType::Float16 ? Code::Float : Code::Int;
 }
 
 void bind_records(nb::module_& m) {
@@ -104,24 +98,6 @@ void bind_tensor(nb::module_& m) {
   });
 }
 
-struct NamedDType {
-  explicit NamedDType(std::string_view name) : dtype(dtype_from_name(name)) {}
-  DType dtype;
-};
-
-Argument to_argument(nb::handle object) {
-  if (object.is_none()) return {};
-  if (nb::isinstance<nb::bool_>(object)) return nb::cast<bool>(object);
-  if (nb::isinstance<nb::int_>(object)) return nb::cast<std::int64_t>(object);
-  if (nb::isinstance<nb::float_>(object)) return nb::cast<double>(object);
-  if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
-  if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
-  if (nb::isinstance<NamedDType>(object)) return nb::cast<NamedDType>(object).dtype;
-  Arguments list;
-  for (const nb::handle entry : object) list.push_back(to_argument(entry));
-  return list;
-}
-
 /// The package does not offer these. They let tests set C++'s eager operators beside PyTorch's.
 void bind_eager(nb::module_& m) {
   using Numbers = std::pair<std::uint8_t, std::uint8_t>;
@@ -129,13 +105,10 @@ void bind_eager(nb::module_& m) {
     return Layout{static_cast<Backing>(numbers.first % 3),
                   static_cast<Packing>(numbers.second % 3)};
   };
-  nb::class_<NamedDType>(m, "DType").def(nb::init<std::string_view>());
   m.def("to_layout",
         [](const Tensor& tensor, Numbers layout) { return tensor.to(kLayout(layout)); });
   m.def("call", [](const std::string& name, const nb::list& args, const nb::dict& kwargs) {
-    Arguments arguments = to_argument(args).list();
-    for (const auto& [key, value] : kwargs)
-      arguments.push_back(named(nb::cast<std::string>(key), to_argument(value)));
+    const Arguments arguments = to_arguments(args, kwargs);
     return without_gil([&] { return call(name, arguments); });
   });
 }
@@ -170,14 +143,27 @@ void bind_program(nb::module_& m) {
 
 }  // namespace
 
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = dtype >= DType::Float16 ? Code::Float : Code::Int;
+  if (dtype == DType::Bool) code = Code::Bool;
+  if (dtype == DType::UInt8) code = Code::UInt;
+  if (dtype == DType::BFloat16) code = Code::Bfloat;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(item_size(dtype) * 8), 1};
+}
+
+nb::object to_exception(const Error& error) {
+  const bool refusal = dynamic_cast<const UnsupportedError*>(&error) != nullptr;
+  return nb::module_::import_("pumice._core").attr(refusal ? "UnsupportedError" : "Error")(error.what());
+}
+
 HostOutput to_numpy(Array array) {
   auto owned = std::make_unique<Array>(std::move(array));
   const Array& held = *owned;
   const nb::capsule owner(owned.release(),
                           [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
   const std::vector<std::size_t> sizes(held.sizes().begin(), held.sizes().end());
-  const nb::dlpack::dtype dtype{static_cast<std::uint8_t>(code_of(held.dtype())),
-                                static_cast<std::uint8_t>(item_size(held.dtype()) * 8), 1};
+  const auto dtype = held.dtype() == DType::BFloat16 ? nb::dtype<std::uint16_t>() : dlpack_type(held.dtype());
   return {held.bytes().data(), sizes.size(), sizes.data(), owner, nullptr, dtype};
 }
 
@@ -200,6 +186,9 @@ NB_MODULE(_core, m) {
   bind_eager(m);
   bind_program(m);
   bind_language_model(m);
+  bind_graphs(m);
+  bind_storages(m);
+  bind_kernels(m);
   m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");
   m.def("synchronize", &synchronize, WithoutGil(),
         "Waits for all queued work, and raises if a call failed unseen.");

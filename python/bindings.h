@@ -26,6 +26,15 @@ auto without_gil(const Work& work) {
 HostOutput to_numpy(Array array);
 Options options_from(const Settings& settings);
 
+nb::dlpack::dtype dlpack_type(DType dtype);
+nb::object to_exception(const Error& error);
+
+/// For None, numbers, strings and PyTorch's enumerations, and nothing for all else.
+std::optional<Argument> plain_argument(nb::handle object);
+Arguments to_arguments(const nb::list& args, const nb::dict& kwargs);
+
+void bind_graphs(nb::module_& m);
+void bind_kernels(nb::module_& m);
 void bind_language_model(nb::module_& m);
 
 }  // namespace pumice::python

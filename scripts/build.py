@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 from .environment import BUILD, PACKAGE, PREFIX, PYTHON, ROOT, WORK, variables
@@ -33,6 +34,18 @@ def build_with_tsan(target: str) -> Path:
     return folder / target
 
 
+def _write_metadata() -> None:
+    """torch.compile finds its back ends by the entry points of installed packages."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    folder = PACKAGE.parent / "pumice-0.dist-info"
+    folder.mkdir(exist_ok=True)
+    (folder / "METADATA").write_text("Metadata-Version: 2.1\nName: pumice\nVersion: 0\n")
+    lines = []
+    for group, entries in project["entry-points"].items():
+        lines += [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
+    (folder / "entry_points.txt").write_text("\n".join(lines) + "\n")
+
+
 def build(*targets: str) -> None:
     if not (BUILD / "build.ninja").exists():
         print("dev: building; the first time takes a few minutes", file=sys.stderr)
@@ -40,6 +53,7 @@ def build(*targets: str) -> None:
     jobs = str(os.cpu_count() or 1)
     _quietly("ninja", "-C", BUILD, "-j", jobs, "-k", "0", "pumice_cli", "_core", *targets)
     _quietly("cmake", "--install", BUILD, "--prefix", PACKAGE)
+    _write_metadata()
     # Links, so that a change to a Python file needs no build.
     for link in PACKAGE.iterdir():
         if link.is_symlink() and not link.exists():

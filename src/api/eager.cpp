@@ -1,5 +1,6 @@
 // What each eager call does. This is the path whose host time counts.
 #include "api/eager.h"
+#include "api/strided.h"
 
 #include <algorithm>
 #include <bit>
@@ -80,6 +81,11 @@ void Operands::add(const Tensor& tensor) {
                   byte(quantization == nullptr ? 0 : (quantization->axis ? 2 : 1)),
                   byte(quantization == nullptr ? 0 : quantization->axis.value_or(0))});
   key_.append(reinterpret_cast<const char*>(type.sizes.data()), std::span(type.sizes).size_bytes());
+  note(impl.view ? count(impl.view->sizes) : -1);
+  if (!impl.view) return;
+  note(impl.view->offset);
+  for (int axis = 0; axis < count(impl.view->sizes); ++axis)
+    note(std::array{impl.view->sizes[axis], impl.view->strides[axis]});
 }
 
 Region reach_of(const Tensor::Impl& tensor) {
@@ -101,6 +107,7 @@ std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands
     runtime::Symbols& symbols = operands.symbols_;
     symbols[0] = std::bit_cast<std::int32_t>(owner.seed);
     symbols[1] = std::bit_cast<std::int32_t>(owner.draws.fetch_add(1, std::memory_order_relaxed));
+    if (const auto& draw = current_draw()) std::ranges::copy(*draw, symbols.begin());
     std::vector<gpu::Slice> regions;
     regions.reserve(compiled.executable->plan().regions.size());
     for (const gpu::ResourcePtr& weights : compiled.weights) regions.push_back({weights});

@@ -15,6 +15,15 @@ namespace {
 constexpr ir::Range kAnyWord{std::numeric_limits<std::int32_t>::min(),
                              std::numeric_limits<std::int32_t>::max()};
 
+ops::Tensor viewed(const ops::Tensor& memory, const Tensor::Impl::View& view) {
+  return memory.view({view.sizes.begin(), view.sizes.end()}, [&](const ir::Coords& at) {
+    if (!view.order.empty()) return ir::pick(at, view.order);
+    ir::Index position = view.offset;
+    for (int axis = 0; axis < count(at); ++axis) position = position + at[axis] * view.strides[axis];
+    return ir::Coords{position};
+  });
+}
+
 class Compiler {
  public:
   /// With `staged`, all operands are plain and nothing is given as a symbol.
@@ -67,6 +76,7 @@ class Compiler {
       // Moving 8 bytes needs no feature.
       const DType dtype = request_.raw && type.dtype == DType::Float64 ? DType::Int64 : type.dtype;
       integers_.push_back(ops::from_stored(add_port(assembly_, type, dtype), type.packed()));
+      if (operand(i).view) integers_.back() = viewed(integers_.back(), *operand(i).view);
       regions_.push_back(reach_of(operand(i)));
     }
     operands_ = integers_;

@@ -67,6 +67,15 @@ struct Tensor::Impl {
   api::QuantizedPtr quantized = {};
   runtime::Statuses statuses = {};  ///< of the calls that it comes from
 
+  /// What eager operators see of a tensor from strided(), whose `type` is that of its memory.
+  struct View {
+    Sizes sizes;
+    Sizes strides;
+    std::int64_t offset = 0;
+    std::vector<int> order = {};  ///< the axes of the memory, if it has no gaps; or else it has one
+  };
+  std::shared_ptr<const View> view = {};
+
   /// Throws if there is none.
   const gpu::Slice& bound_memory() const;
   /// Whether its bytes can be copied as they are to and from the host or a program.

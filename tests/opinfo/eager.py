@@ -48,12 +48,7 @@ class OnGpu(TorchDispatchMode):  # type: ignore[misc]
             return pumice.asarray(value)
         if isinstance(value, complex):
             raise pumice.UnsupportedError("the number is complex")
-        name = str(value).removeprefix("torch.")
-        if isinstance(value, torch.dtype):
-            return _core.DType(name)
-        return (
-            name if isinstance(value, (torch.device, torch.layout, torch.memory_format)) else value
-        )
+        return value
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -1,0 +1,188 @@
+"""torch.compile(backend="pumice"). Weights are inputs of each call, so none is ever stale."""
+
+import collections
+import functools
+import operator
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from . import _core, _fx, _host
+from ._program import settings_from
+
+aten = torch.ops.aten
+
+_MOST_PROGRAMS = 16  # of one graph
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    extra = [aten.native_batch_norm, aten._native_batch_norm_legit, aten.reflection_pad2d_backward, aten.upsample_nearest2d_backward]
+    table = dict(core_aten_decompositions()) | get_decompositions(extra)
+    return {op: function for op, function in table.items() if not _fx.is_supported(op)}
+
+
+def _on_vulkan(tensor: Any) -> bool:
+    return bool(tensor.device.type == "vulkan")
+
+
+def _upload(tensor: Any, settings: dict[str, str]) -> _core.Tensor:
+    if _on_vulkan(tensor):
+        return _core.from_torch(tensor)
+    return _host.asarray(tensor, settings.get("device"))
+
+
+def _fetch(result: _core.Tensor, traced: Any) -> Any:
+    if _on_vulkan(traced):
+        return _core.to_torch(result)
+    return torch.from_numpy(result.numpy()).to(traced.device, traced.dtype)
+
+
+def _is_view(node: Any) -> bool:
+    if node.target is operator.getitem:
+        return _is_view(node.args[0])
+    return bool(getattr(node.target, "is_view", False))
+
+
+class _Compiled:
+    """One forward or backward graph.
+
+    Autograd expects outputs to alias as they were traced. So the program computes only those that
+    own their memory, and PyTorch makes the views of them, and the numbers.
+    """
+
+    _boxed_call = True
+
+    def __init__(self, module: Any, settings: dict[str, str]) -> None:
+        self._module = module
+        self._settings = settings
+        nodes = list(module.graph.nodes)
+        self._inputs = [node for node in nodes if node.op in ("placeholder", "get_attr")]
+        self._constants = [operator.attrgetter(n.target)(module) for n in nodes if n.op == "get_attr"]
+        self._computed: list[Any] = []
+        self._finish = self._views_and_numbers(nodes[-1])
+        self._axes = [_fx.inverse(_fx.memory_order(node.meta["val"])) for node in self._computed]
+        self._programs: collections.OrderedDict[Any, Any] = collections.OrderedDict()
+        self._fixed = False
+        self._eager = not self._computed
+
+    def _views_and_numbers(self, output: Any) -> Any:
+        graph = torch.fx.Graph()
+        given, results = graph.placeholder("given"), graph.placeholder("results")
+
+        @functools.cache
+        def copy(node: Any) -> Any:
+            if node in self._inputs:
+                return graph.call_function(operator.getitem, (given, self._inputs.index(node)))
+            if _is_view(node) or not torch.is_tensor(node.meta.get("val")):
+                torch.fx.node.map_arg((node.args, node.kwargs), copy)
+                return graph.node_copy(node, copy)
+            self._computed.append(node)
+            return graph.call_function(operator.getitem, (results, len(self._computed) - 1))
+
+        graph.output(torch.fx.node.map_arg(output.args[0], copy))
+        return torch.fx.GraphModule({}, graph).forward
+
+    def _translate(self, args: Sequence[Any], orders: Sequence[Any]) -> tuple[Any, _core.Program]:
+        try:
+            translation = _fx.Translation(self._module, self._computed, args, orders, self._fixed)
+            return translation, translation.compile(self._settings)
+        except (_fx.NeedsFixedSizesError, _core.Error):
+            if self._fixed:
+                raise
+        self._fixed = True
+        return self._translate(args, orders)
+
+    def _key(self, args: Sequence[Any], orders: Sequence[Any]) -> Any:
+        sizes = [getattr(value, "shape", value) for value in args] if self._fixed else []
+        return tuple(orders), tuple(sizes)
+
+    def _program(self, args: Sequence[Any], orders: Sequence[Any]) -> Any:
+        found = self._programs.get(self._key(args, orders))
+        if found is None:
+            found = self._translate(args, orders)
+            self._programs[self._key(args, orders)] = found
+            if len(self._programs) > _MOST_PROGRAMS:
+                self._programs.popitem(last=False)
+        return found
+
+    def _give_up(self, error: Exception, args: Sequence[Any]) -> None:
+        on_gpu = any(torch.is_tensor(value) and _on_vulkan(value) for value in args)
+        if not on_gpu and os.environ.get("PUMICE_STRICT", "0") not in ("", "0"):
+            raise error
+        warnings.warn(f"a graph runs in PyTorch, operator by operator: {error}", stacklevel=2)
+        self._eager = True
+
+    def __call__(self, args: list[Any]) -> Any:
+        try:
+            return self._run(args)
+        except _core.Error as error:
+            if errors := sys.modules.get("pumice.torch._errors"):
+                errors.check_memory(error)
+            raise
+        finally:
+            args.clear()
+
+    def _run(self, given: list[Any]) -> Any:
+        if self._eager:
+            return self._module(*given)
+        args = [*given, *self._constants]
+        orders = [_order_of(value) for value in args]
+        try:
+            translation, program = self._program(args, orders)
+        except _core.UnsupportedError as error:
+            self._give_up(error, args)
+            return self._module(*given)
+        tensors = [
+            value if value.is_contiguous() else value.permute(order)
+            for value, order in zip(args, orders, strict=True)
+            if order is not None
+        ]
+        tensors += [torch.empty(args[i], 0, dtype=torch.uint8, device="cpu") for i in translation.lengths]
+        if translation.draws:
+            generator = torch.vulkan.default_generator if any(map(_on_vulkan, tensors)) else None
+            tensors.append(torch.randint(2**31 - 1, (2,), generator=generator, dtype=torch.int32, device="cpu"))
+        outputs = program.run([_upload(tensor, self._settings) for tensor in tensors])
+        results = [
+            _arranged(_fetch(output, node.meta["val"]), axes)
+            for output, node, axes in zip(outputs, self._computed, self._axes, strict=True)
+        ]
+        return self._finish(args, results)
+
+
+@functools.cache
+def _row_major(rank: int) -> tuple[int, ...]:
+    return tuple(range(rank))
+
+
+def _order_of(value: Any) -> tuple[int, ...] | None:
+    if not isinstance(value, torch.Tensor):
+        return None
+    return _row_major(value.dim()) if value.is_contiguous() else tuple(_fx.memory_order(value))
+
+
+def _arranged(result: Any, axes: list[int]) -> Any:
+    return result if tuple(axes) == _row_major(len(axes)) else result.permute(axes).detach()
+
+
+def backend(module: Any, example_inputs: Sequence[Any], options: dict[str, Any] | None = None, mode: Any = None) -> Callable[..., Any]:
+    """`options` are those of `pumice.load`."""
+    settings = settings_from(options or {})
+    _core.check_options(settings)
+    if settings.get("weights", "none") != "none":
+        raise _core.UnsupportedError("weights= needs weights that are fixed; use pumice.compile")
+
+    def compiler(graph: Any, _: Any) -> _Compiled:
+        return _Compiled(graph, settings)
+
+    trace = aot_autograd(fw_compiler=compiler, bw_compiler=compiler, decompositions=_decompositions())
+    # The CPU's own kernels for attention have no decomposition.
+    with sdpa_kernel(SDPBackend.MATH):
+        return trace(module, example_inputs)  # type: ignore[no-any-return]

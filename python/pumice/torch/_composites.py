@@ -1,0 +1,96 @@
+"""Operators in terms of others, where PyTorch has no decomposition."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._core import Kernel, UnsupportedError
+from ._private import is_traced
+from ._random import seeded
+
+aten = torch.ops.aten
+
+
+def attention(fused: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """One kernel, unless autograd or a tracer must see the steps."""
+    tensors = [x for x in (*args, *kwargs.values()) if torch.is_tensor(x)]
+    if any(map(is_traced, tensors)) or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+        return aten.scaled_dot_product_attention.default.decompose(*args, **kwargs)
+    return fused(*args, **kwargs)
+
+
+def _unavailable(error: Exception | None, *_: Any, **__: Any) -> Any:
+    raise error or UnsupportedError("the bounds of random integers must be below 2^63")
+
+
+_draw = seeded(Kernel("aten.randint.low", "T", -1, _unavailable))
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return bool(a.shape == b.shape and (a == b).all())
+
+
+def _random(tensor: Any, low: int = 0, high: int | None = None, **options: Any) -> Any:
+    if high is None:
+        exact = 2 / torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else None
+        high = int(exact) + 1 if exact else 2 if tensor.dtype == torch.bool else min(torch.iinfo(tensor.dtype).max + 1, 2**63 - 1)
+    return tensor.copy_(_draw(low, high, tensor.shape, dtype=torch.int64, **options))
+
+
+def _unscale(gradients: list[Any], found_inf: Any, inverse_scale: Any) -> None:
+    for gradient in gradients:
+        found_inf.masked_fill_(~gradient.isfinite().all(), 1)
+        gradient.mul_(inverse_scale.reshape(()))
+
+
+def _update_scale(
+    scale: Any, successes: Any, found_inf: Any, growth: float, backoff: float, interval: int
+) -> Any:
+    failed = found_inf.reshape(()) != 0
+    grows = ~failed & (successes + 1 == interval)
+    grown = torch.where(grows & (scale * growth).isfinite(), scale * growth, scale)
+    successes.copy_(torch.where(failed | grows, 0, successes + 1))
+    return scale.copy_(torch.where(failed, scale * backoff, grown))
+
+
+def _assert(condition: Any, message: str = "an assertion failed") -> None:
+    if not condition:
+        raise RuntimeError(message)
+
+
+def _linear_gradient(forward: Any) -> Callable[..., Any]:
+    """The gradient of a linear operator along each axis is its matrix there, transposed."""
+
+    def backward(gradient: Any, output_size: list[int], input_size: list[int], *rest: Any) -> Any:
+        axes = len(output_size)
+        flags = [value for value in rest if isinstance(value, bool)]
+        scales = [*rest[len(flags) :], *[None] * axes][:axes]
+        for axis, (old, new) in enumerate(zip(input_size[2:], output_size, strict=True)):
+            units = torch.eye(old, dtype=gradient.dtype, device=gradient.device)
+            units = units.reshape(1, old, *[old if i == axis else 1 for i in range(axes)])
+            size = [new if i == axis else 1 for i in range(axes)]
+            own = [scales[i] if i == axis else None for i in range(axes)]
+            matrix = forward(units, size, *flags, *own).reshape(old, new)
+            gradient = (gradient.movedim(axis + 2, -1) @ matrix.T).movedim(-1, axis + 2)
+        return gradient.contiguous()
+
+    return backward
+
+
+_RESAMPLINGS = [
+    *(f"{kind}{n}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for n in (1, 2, 3)),
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
+    *("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"),
+]
+
+COMPOSITES: dict[Any, Callable[..., Any]] = {
+    aten.equal.default: _equal,
+    aten.random_.default: _random,
+    aten.random_.to: lambda tensor, high, **options: _random(tensor, 0, high, **options),
+    getattr(aten.random_, "from"): _random,
+    aten._assert_async.default: _assert,
+    aten._assert_async.msg: _assert,
+    aten._amp_foreach_non_finite_check_and_unscale_.default: _unscale,
+    aten._amp_update_scale_.default: _update_scale,
+} | {getattr(aten, f"{name}_backward").default: _linear_gradient(getattr(aten, name).default) for name in _RESAMPLINGS}

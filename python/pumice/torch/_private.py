@@ -1,0 +1,105 @@
+"""All that the device needs of PyTorch beyond its public interface."""
+
+import atexit
+import contextlib
+import functools
+import operator
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch._decomp
+import torch._refs.nn.functional
+import torch._refs.special
+
+from .. import _core
+
+NAME = "vulkan"
+KEY = "PrivateUse1"
+
+
+def _need(path: str) -> Any:
+    try:
+        return operator.attrgetter(path)(torch)
+    except AttributeError:
+        raise _core.UnsupportedError(
+            f"the device {NAME} needs torch.{path}, which torch {torch.__version__} lacks; "
+            "it was tested with torch 2.11 to 2.14"
+        ) from None
+
+
+_accelerators = _need("_C._acc")
+_has_kernel = _need("_C._dispatch_has_kernel_for_dispatch_key")
+_key_set = _need("_C.DispatchKeySet")
+_keys = _need("_C.DispatchKey")
+_CPU = _key_set(_keys.CPU)
+_wrappers = (_need("_is_functional_tensor"), _need("_C._functorch.is_functorch_wrapped_tensor"))
+
+operator_names = _need("_C._dispatch_get_all_op_names")
+set_conj = _need("_C._set_conj")
+set_neg = _need("_C._set_neg")
+tree_map = _need("utils._pytree.tree_map")
+tree_leaves = _need("utils._pytree.tree_leaves")
+decompositions = _need("_decomp.decomposition_table")
+without_autocast = functools.partial(_need("_C._ExcludeDispatchKeyGuard"), _key_set(_keys.AutocastPrivateUse1))
+storage_base = _need("_C.StorageBase")
+
+# Kernels last as long as their library does.
+_aten = torch.library.Library("aten", "IMPL")
+_everything = torch.library.Library("_", "IMPL")
+
+
+def implement(op: Any, kernel: Callable[..., Any], key: str = KEY) -> None:
+    _aten.impl(op, kernel, key)
+
+
+def implement_the_rest(kernel: Callable[..., Any], key: str = KEY) -> None:
+    _everything.fallback(kernel, key)
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
+def is_composite(op: Any) -> bool:
+    """Whether PyTorch takes it apart before autograd sees it."""
+    return bool(_has_kernel(op.name(), "CompositeImplicitAutograd"))
+
+
+def is_traced(tensor: Any) -> bool:
+    """Whether it stands in for another, as under torch.compile or vmap."""
+    return type(tensor) not in (torch.Tensor, torch.nn.Parameter) or any(test(tensor) for test in _wrappers)
+
+
+def cpu_kernel(op: Any) -> Callable[..., Any]:
+    """For the operators that touch only sizes and strides."""
+    return functools.partial(op._handle.redispatch_boxed, _CPU)
+
+
+def bare_tensor(dtype: Any) -> Any:
+    """A tensor on the device that has no memory."""
+    return _accelerators.create_empty_tensor((0,), dtype)
+
+
+def register_device(module: ModuleType) -> None:
+    if _need("_C._get_privateuse1_backend_name")() != "privateuseone":
+        raise _core.Error("PyTorch has room for one more device, and another package has taken it")
+    hooks = dict.fromkeys(
+        ("has_primary_context", "is_built", "is_available"), staticmethod(_core.constant_function(True))
+    )
+    kind = staticmethod(_core.constant_function(_need("_C._autograd.DeviceType.PrivateUse1")))
+    torch.utils.rename_privateuse1_backend(NAME)
+    _need("_register_device_module")(NAME, module)
+    _accelerators.register_python_privateuseone_hook(type("Hooks", (_accelerators.PrivateUse1Hooks,), hooks)())
+    _accelerators.register_python_privateuseone_device_guard(
+        type("Guard", (_accelerators.DeviceGuard,), {"type_": kind})()
+    )
+    _core.connect(torch, _need("_C._from_dlpack"), torch.device(NAME, 0))
+    atexit.register(_finish)
+
+
+def _finish() -> None:
+    """A driver may be unloaded before queued work has ended."""
+    with contextlib.suppress(_core.Error):
+        _core.synchronize()

@@ -1,0 +1,115 @@
+"""`torch.vulkan`, which follows `torch.cuda`. There is one device, and PUMICE_DEVICE chooses it."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .. import _core
+
+# Each random operator takes the key of its numbers from here.
+default_generator = torch.Generator()
+default_generator.manual_seed(torch.initial_seed())
+
+
+def check_device(device: Any) -> None:
+    index = device if isinstance(device, int) or device is None else torch.device(device).index
+    if index not in (None, -1, 0):
+        raise _core.Error(f"there is no vulkan:{index}; set PUMICE_DEVICE to choose the one device")
+
+
+def device_count() -> int:
+    try:
+        return min(len(_core.devices()), 1)
+    except _core.Error:
+        return 0
+
+
+def is_available() -> bool:
+    return device_count() > 0
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def current_device() -> int:
+    return 0
+
+
+set_device = check_device
+
+
+@contextlib.contextmanager
+def device(device: Any) -> Iterator[None]:
+    check_device(device)
+    yield
+
+
+def get_device_properties(device: Any = None) -> _core.DeviceInfo:
+    check_device(device)
+    return _core.torch_device_info()
+
+
+def get_device_name(device: Any = None) -> str:
+    return get_device_properties(device).name
+
+
+def synchronize(device: Any = None) -> None:
+    """Waits for all queued work, and raises if some of it has failed."""
+    check_device(device)
+    _core.synchronize()
+
+
+def memory_allocated(device: Any = None) -> int:
+    """The bytes that tensors take."""
+    return _core.torch_memory(False)[0]
+
+
+def max_memory_allocated(device: Any = None) -> int:
+    return _core.torch_memory(False)[1]
+
+
+def reset_peak_memory_stats(device: Any = None) -> None:
+    _core.torch_memory(True)
+
+
+def memory_reserved(device: Any = None) -> int:
+    """The bytes taken from the driver: for tensors, the cache, compiled graphs and staging."""
+    return _core.torch_memory(False)[2]
+
+
+def empty_cache() -> None:
+    _core.trim()
+
+
+def manual_seed(seed: int) -> None:
+    default_generator.manual_seed(seed)
+
+
+manual_seed_all = manual_seed
+
+
+def initial_seed() -> int:
+    return int(default_generator.initial_seed())
+
+
+def get_rng_state(device: Any = None) -> Any:
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Any, device: Any = None) -> None:
+    default_generator.set_state(new_state.cpu())
+
+
+def get_amp_supported_dtype() -> list[Any]:
+    return [torch.float16, torch.bfloat16]
+
+
+def is_bf16_supported() -> bool:
+    return True
+
+
+def _is_in_bad_fork() -> bool:
+    return False

@@ -1,0 +1,211 @@
+#include "storages.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+
+#include "api/strided.h"
+
+namespace pumice::python {
+namespace {
+
+constexpr unsigned kOffsetBits = 38;
+constexpr int kDTypes = static_cast<int>(DType::Float64) + 1;
+
+/// DLPack's DLManagedTensor, and what it points to.
+struct Managed {
+  nb::dlpack::dltensor tensor;
+  void* context = nullptr;
+  void (*deleter)(Managed*) = nullptr;
+  std::size_t slot = 0;
+  Sizes sizes;
+  Sizes strides;
+};
+
+/// It is never destroyed, since tensors may be freed while the process exits.
+struct State {
+  std::mutex mutex;  ///< PyTorch frees tensors without the GIL
+  std::vector<std::optional<Tensor>> slots{1};
+  std::vector<std::size_t> free_slots;
+  std::int64_t allocated = 0;
+  std::int64_t peak = 0;
+
+  std::optional<Device> device;
+  nb::object tensor_type;
+  nb::object from_dlpack;
+  nb::object torch_device;
+  std::array<nb::object, kDTypes> dtypes;
+  nb::object data_ptr{interned("data_ptr")};
+  nb::object shape{interned("shape")};
+  nb::object stride{interned("stride")};
+  nb::object dtype{interned("dtype")};
+  nb::object device_name{interned("device")};
+
+  static nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+};
+
+State& state() {
+  static auto* const one = new State;
+  return *one;
+}
+
+void release(Managed* managed) {
+  const std::unique_ptr<Managed> owned(managed);
+  State& all = state();
+  const std::scoped_lock lock(all.mutex);
+  all.allocated -= api::capacity_of(*all.slots[managed->slot]);
+  all.slots[managed->slot].reset();
+  all.free_slots.push_back(managed->slot);
+}
+
+Sizes row_major_strides(const Sizes& sizes) {
+  Sizes strides(sizes.size());
+  std::int64_t stride = 1;
+  for (auto i = std::ssize(sizes) - 1; i >= 0; --i) {
+    strides[i] = stride;
+    stride *= std::max<std::int64_t>(sizes[i], 1);
+  }
+  return strides;
+}
+
+nb::object wrap(const Tensor& memory, DType dtype, const Sizes& sizes, Sizes strides) {
+  constexpr int kExtensionDevice = 12;  // PyTorch takes it for PrivateUse1.
+  State& all = state();
+  auto managed = std::make_unique<Managed>();
+  managed->deleter = release;
+  managed->sizes = sizes;
+  managed->strides = std::move(strides);
+  {
+    const std::scoped_lock lock(all.mutex);
+    if (all.free_slots.empty()) {
+      all.free_slots.push_back(all.slots.size());
+      all.slots.emplace_back();
+    }
+    managed->slot = all.free_slots.back();
+    all.free_slots.pop_back();
+    all.slots[managed->slot] = memory;
+    all.allocated += api::capacity_of(memory);
+    all.peak = std::max(all.peak, all.allocated);
+  }
+  nb::dlpack::dltensor& tensor = managed->tensor;
+  tensor.data = std::bit_cast<void*>(managed->slot << kOffsetBits);
+  tensor.device = {kExtensionDevice, 0};
+  tensor.ndim = static_cast<std::int32_t>(sizes.size());
+  tensor.dtype = dlpack_type(dtype);
+  tensor.shape = managed->sizes.data();
+  tensor.strides = managed->strides.data();
+  // PyTorch renames a capsule when it takes over what is in it.
+  const auto unless_taken = [](PyObject* capsule) {
+    if (PyCapsule_IsValid(capsule, "dltensor") != 0)
+      release(static_cast<Managed*>(PyCapsule_GetPointer(capsule, "dltensor")));
+  };
+  return all.from_dlpack(nb::steal(PyCapsule_New(managed.release(), "dltensor", unless_taken)));
+}
+
+/// The buffer at an address, and the offset into it.
+std::pair<Tensor, std::int64_t> locate(std::uint64_t address) {
+  State& all = state();
+  const std::scoped_lock lock(all.mutex);
+  const std::size_t slot = address >> kOffsetBits;
+  if (slot >= all.slots.size() || !all.slots[slot]) throw Error("a tensor on vulkan has no memory");
+  return {*all.slots[slot], static_cast<std::int64_t>(address - (slot << kOffsetBits))};
+}
+
+Sizes integers(const nb::object& tuple) {
+  Sizes values(PyTuple_Size(tuple.ptr()));
+  for (Py_ssize_t i = 0; i < std::ssize(values); ++i)
+    values[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple.ptr(), i));
+  return values;
+}
+
+void connect(const nb::module_& torch, const nb::object& from_dlpack, const nb::object& device) {
+  State& all = state();
+  all.tensor_type = torch.attr("Tensor");
+  all.from_dlpack = from_dlpack;
+  all.torch_device = device;
+  for (int i = 0; i < kDTypes; ++i)
+    all.dtypes.at(i) = torch.attr(std::string(dtype_name(static_cast<DType>(i))).c_str());
+}
+
+}  // namespace
+
+const Device& torch_device() {
+  std::optional<Device>& device = state().device;
+  if (!device) device = Device::open();
+  return *device;
+}
+
+bool is_torch_tensor(nb::handle object) {
+  const nb::object& type = state().tensor_type;
+  return type.is_valid() && PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+}
+
+std::optional<DType> dtype_of(nb::handle dtype) {
+  for (int i = 0; i < kDTypes; ++i) {
+    if (state().dtypes.at(i).is(dtype)) return static_cast<DType>(i);
+  }
+  return {};
+}
+
+std::optional<Tensor> operand_of(nb::handle tensor) {
+  const State& all = state();
+  const auto dtype = dtype_of(tensor.attr(all.dtype));
+  if (!dtype || !nb::object(tensor.attr(all.device_name)).equal(all.torch_device)) return {};
+  Sizes sizes = integers(tensor.attr(all.shape));
+  if (std::ranges::count(sizes, 0) != 0) return Tensor::empty(*dtype, sizes, {}, torch_device());
+  const auto [memory, offset] = locate(nb::cast<std::uint64_t>(tensor.attr(all.data_ptr)()));
+  return api::strided(memory, offset, *dtype, std::move(sizes), integers(tensor.attr(all.stride)()));
+}
+
+nb::object to_torch(const Tensor& tensor) { return wrap(tensor, tensor.dtype(), tensor.sizes(), row_major_strides(tensor.sizes())); }
+
+void bind_storages(nb::module_& m) {
+  m.def("connect", connect);
+  m.def("torch_device_info", [] { return torch_device().info(); });
+  m.def("allocate", [](nb::handle dtype, const Sizes& sizes, const Sizes& strides, std::int64_t bytes) {
+    if (bytes >> kOffsetBits != 0) throw Error("cannot allocate " + std::to_string(bytes) + " bytes");
+    return wrap(api::allocate_bytes(torch_device(), bytes), dtype_of(dtype).value(), sizes, strides);
+  });
+  m.def(
+      "write_bytes",
+      [](std::uint64_t address, std::uintptr_t host, std::size_t bytes) {
+        const auto [memory, offset] = locate(address);
+        api::write_bytes(memory, offset, {std::bit_cast<const std::byte*>(host), bytes});
+      },
+      WithoutGil());
+  m.def(
+      "read_bytes",
+      [](std::uint64_t address, std::uintptr_t host, std::size_t bytes) {
+        const auto [memory, offset] = locate(address);
+        api::read_bytes(memory, offset, {std::bit_cast<std::byte*>(host), bytes});
+      },
+      WithoutGil());
+  m.def("to_torch", to_torch);
+  m.def("from_torch", [](nb::handle tensor) {
+    const Tensor operand = operand_of(tensor).value();
+    return api::is_row_major(operand) ? operand : call("clone", {operand})[0];
+  });
+  m.def("torch_memory", [](bool resets_peak) {
+    State& all = state();
+    const std::int64_t reserved = all.device ? all.device->memory().reserved : 0;
+    const std::scoped_lock lock(all.mutex);
+    if (resets_peak) all.peak = all.allocated;
+    return Sizes{all.allocated, all.peak, reserved};
+  });
+  m.def("trim", [] {
+    if (const auto device = state().device) {
+      without_gil([&] { device->synchronize(); });
+      device->trim();
+    }
+  });
+  // C++ asks for this while an exception is on its way out of a backward pass, and a Python function
+  // could not be called then.
+  m.def("constant_function", [](nb::handle value) {
+    static PyMethodDef definition{"constant",
+                                  [](PyObject* self, PyObject*) { return Py_NewRef(self); }, METH_VARARGS, nullptr};
+    return nb::steal(PyCFunction_New(&definition, value.ptr()));
+  });
+}
+
+}  // namespace pumice::python

@@ -1,0 +1,95 @@
+#include "api/strided.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "api/graph.h"
+#include "api/impl.h"
+#include "runtime/transfer.h"
+
+namespace pumice::api {
+namespace {
+
+thread_local std::optional<Draw> thread_draw;  // NOLINT(*-non-const-global-variables)
+
+gpu::Slice part_of(const Tensor& memory, std::int64_t offset, std::int64_t bytes) {
+  const gpu::Slice& whole = Access::impl(memory).memory;
+  if (offset < 0 || bytes > whole.bytes - offset) {
+    fail("a tensor takes the bytes from {} to {} of a storage that has {}", offset, offset + bytes, whole.bytes);
+  }
+  return {whole.resource, whole.offset + offset, bytes};
+}
+
+/// Whether the elements follow each other without gaps when the axes go in this order.
+bool is_dense(const Sizes& sizes, const Sizes& strides, std::span<const int> order) {
+  std::int64_t next = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if (sizes[*axis] != 1 && strides[*axis] != next) return false;
+    next *= sizes[*axis];
+  }
+  return true;
+}
+
+}  // namespace
+
+Tensor allocate_bytes(const Device& device, std::int64_t bytes) {
+  gpu::Gpu& gpu = gpu_of(device);
+  return make_tensor(device, {DType::UInt8, {0}, {}, gpu.caps()}, gpu.memory().pooled(bytes, gpu::Heap::Device));
+}
+
+std::int64_t capacity_of(const Tensor& memory) { return Access::impl(memory).memory.bytes; }
+
+void write_bytes(const Tensor& memory, std::int64_t offset, std::span<const std::byte> from) {
+  runtime::upload(gpu_of(memory.device()), from, part_of(memory, offset, std::ssize(from)));
+}
+
+void read_bytes(const Tensor& memory, std::int64_t offset, std::span<std::byte> to) {
+  runtime::download(gpu_of(memory.device()), part_of(memory, offset, std::ssize(to)), to);
+  memory.device().synchronize();
+}
+
+Tensor strided(const Tensor& memory, std::int64_t offset, DType dtype, Sizes sizes, const Sizes& strides) {
+  const Device& device = memory.device();
+  const Capabilities& caps = gpu_of(device).caps();
+  const int rank = count(sizes);
+  if (rank > ir::kMaxRank) unsupported("a tensor has {} dimensions, and the limit is {}", rank, ir::kMaxRank);
+  const auto width = static_cast<std::int64_t>(item_size(dtype));
+  const bool empty = std::ranges::count(sizes, 0) != 0;
+  // A binding starts at a multiple of the alignment, and the elements before the first are skipped.
+  const std::int64_t start = empty ? 0 : offset - offset % std::max<std::int64_t>(caps.binding_alignment, 16);
+  const std::int64_t skipped = empty ? 0 : (offset - start) / width;
+  std::array<int, ir::kMaxRank> axes{};
+  const std::span order = std::span(axes).first(rank);
+  std::iota(order.begin(), order.end(), 0);
+
+  std::shared_ptr<Tensor::Impl::View> view;
+  if (!empty && (skipped != 0 || !is_dense(sizes, strides, order))) {
+    view = std::make_shared<Tensor::Impl::View>(std::exchange(sizes, {}), strides, skipped);
+    std::ranges::stable_sort(order, std::greater{}, [&](int axis) { return strides[axis]; });
+    if (skipped == 0 && is_dense(view->sizes, strides, order)) {
+      view->order.assign(order.begin(), order.end());
+      for (const int axis : order) sizes.push_back(view->sizes[axis]);
+    } else {
+      sizes = {skipped + 1};
+      for (const int axis : order) sizes[0] += (view->sizes[axis] - 1) * strides[axis];
+    }
+  }
+  TensorType type(dtype, std::move(sizes), {}, caps);
+  gpu::Slice slice = part_of(memory, start, type.region.bytes);
+  return make_tensor({.device = device, .type = std::move(type), .memory = std::move(slice), .view = std::move(view)});
+}
+
+bool is_row_major(const Tensor& tensor) { return !Access::impl(tensor).view; }
+bool is_same(const Tensor& a, const Tensor& b) { return Access::pointer(a) == Access::pointer(b); }
+
+void draw_from(std::optional<Draw> draw) { thread_draw = draw; }
+const std::optional<Draw>& current_draw() { return thread_draw; }
+
+void draw_from(const Graph& graph, const Value& words) {
+  const auto word = [&](int i) {
+    return ir::to_index(tensor_in(graph, words).at({i}), std::numeric_limits<std::int32_t>::max());
+  };
+  Access::impl(graph).builder().generator = {word(0), word(1)};
+}
+
+}  // namespace pumice::api
