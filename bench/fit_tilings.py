@@ -12,8 +12,8 @@ from scipy.optimize import least_squares
 
 Floats = NDArray[np.floating[Any]]
 
-# The columns: twelve of the problem, ten of the tiling, uses, time, error, and then the terms.
-KERNEL, TIME, ERROR, TERMS = 12, 23, 24, 25
+# The columns: fourteen of the problem, ten of the tiling, uses, time, error, and then the terms.
+KERNEL, TIME, ERROR, TERMS = 14, 25, 26, 27
 KERNELS = 5
 
 

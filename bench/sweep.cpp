@@ -81,7 +81,8 @@ class Sweep {
       const Tiling& t = chosen.at(p);
       fmt::print("{},{},{},{},{:d},{:d},{:d},{:d},{:d},", p.batch, p.m, p.n, p.k, p.half, p.plain_a,
                  p.plain_b, p.vector_a, p.vector_b);
-      fmt::print("{},{:d},{:d},", p.coded_bits, p.prologue, p.paired);
+      fmt::print("{},{:d},{:d},{:d},{:d},", p.coded_bits, p.prologue, p.paired, p.across_a,
+                 p.across_b);
       fmt::print("{},{},{},{},{},{},{},{},{},{},", kernels::family_of(t), t.threads, t.m, t.n, t.k,
                  t.part_m, t.part_n, t.slices, t.stages, t.splits);
       fmt::print("{},{:.2f},{:.1e},{:.5g}\n", total.second, total.first / total.second, error,

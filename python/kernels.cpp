@@ -79,7 +79,8 @@ struct TorchKernel {
     return returns == "list" ? nb::object(outputs) : nb::tuple(outputs);
   }
 
-  bool run(Converter& convert, const nb::args& args, const nb::kwargs& kwargs, std::vector<Tensor>& results) const {
+  bool run(Converter& convert, const nb::args& args, const nb::kwargs& kwargs,
+           std::vector<Tensor>& results) const {
     Arguments arguments;
     arguments.reserve(args.size() + kwargs.size());
     for (const nb::handle object : args) {
@@ -97,13 +98,33 @@ struct TorchKernel {
   }
 };
 
+/// A method that gives a constant, and has the pending exception set aside for as long as it lives.
+/// PyTorch's device guard calls Python even while an exception leaves a backward pass.
+struct ConstantMethod {
+  nb::object value;
+  std::unique_ptr<nb::error_scope> aside;
+};
+
+PyObject* get_constant_method(PyObject* value, PyObject* /*instance*/) {
+  auto aside = std::make_unique<nb::error_scope>();
+  return nb::cast(ConstantMethod{nb::borrow(value), std::move(aside)}).release().ptr();
+}
+
 }  // namespace
 
 void bind_kernels(nb::module_& m) {
   nb::class_<TorchKernel>(m, "Kernel")
       .def(nb::init<std::string, std::string, int, nb::object>())
       .def("__call__", &TorchKernel::operator());
-  m.def("draw_from", [](std::int32_t key, std::int32_t counter) { api::draw_from(api::Draw{key, counter}); });
+  nb::class_<ConstantMethod>(m, "ConstantMethod")
+      .def("__call__", [](const ConstantMethod& method, const nb::args&) { return method.value; });
+  // For property().
+  m.def("constant_getter", [](nb::handle value) {
+    static PyMethodDef definition{"get", get_constant_method, METH_O, nullptr};
+    return nb::steal(PyCFunction_New(&definition, value.ptr()));
+  });
+  m.def("draw_from",
+        [](std::int32_t key, std::int32_t counter) { api::draw_from(api::Draw{key, counter}); });
   m.def("stop_drawing", [] { api::draw_from(std::nullopt); });
 }
 

@@ -42,7 +42,9 @@ struct State {
   nb::object dtype{interned("dtype")};
   nb::object device_name{interned("device")};
 
-  static nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+  static nb::object interned(const char* text) {
+    return nb::steal(PyUnicode_InternFromString(text));
+  }
 };
 
 State& state() {
@@ -138,7 +140,8 @@ const Device& torch_device() {
 
 bool is_torch_tensor(nb::handle object) {
   const nb::object& type = state().tensor_type;
-  return type.is_valid() && PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+  return type.is_valid() &&
+         PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
 }
 
 std::optional<DType> dtype_of(nb::handle dtype) {
@@ -155,18 +158,24 @@ std::optional<Tensor> operand_of(nb::handle tensor) {
   Sizes sizes = integers(tensor.attr(all.shape));
   if (std::ranges::count(sizes, 0) != 0) return Tensor::empty(*dtype, sizes, {}, torch_device());
   const auto [memory, offset] = locate(nb::cast<std::uint64_t>(tensor.attr(all.data_ptr)()));
-  return api::strided(memory, offset, *dtype, std::move(sizes), integers(tensor.attr(all.stride)()));
+  return api::strided(memory, offset, *dtype, std::move(sizes),
+                      integers(tensor.attr(all.stride)()));
 }
 
-nb::object to_torch(const Tensor& tensor) { return wrap(tensor, tensor.dtype(), tensor.sizes(), row_major_strides(tensor.sizes())); }
+nb::object to_torch(const Tensor& tensor) {
+  return wrap(tensor, tensor.dtype(), tensor.sizes(), row_major_strides(tensor.sizes()));
+}
 
 void bind_storages(nb::module_& m) {
   m.def("connect", connect);
   m.def("torch_device_info", [] { return torch_device().info(); });
-  m.def("allocate", [](nb::handle dtype, const Sizes& sizes, const Sizes& strides, std::int64_t bytes) {
-    if (bytes >> kOffsetBits != 0) throw Error("cannot allocate " + std::to_string(bytes) + " bytes");
-    return wrap(api::allocate_bytes(torch_device(), bytes), dtype_of(dtype).value(), sizes, strides);
-  });
+  m.def("allocate",
+        [](nb::handle dtype, const Sizes& sizes, const Sizes& strides, std::int64_t bytes) {
+          if (bytes >> kOffsetBits != 0)
+            throw Error("cannot allocate " + std::to_string(bytes) + " bytes");
+          return wrap(api::allocate_bytes(torch_device(), bytes), dtype_of(dtype).value(), sizes,
+                      strides);
+        });
   m.def(
       "write_bytes",
       [](std::uint64_t address, std::uintptr_t host, std::size_t bytes) {
@@ -198,13 +207,6 @@ void bind_storages(nb::module_& m) {
       without_gil([&] { device->synchronize(); });
       device->trim();
     }
-  });
-  // C++ asks for this while an exception is on its way out of a backward pass, and a Python function
-  // could not be called then.
-  m.def("constant_function", [](nb::handle value) {
-    static PyMethodDef definition{"constant",
-                                  [](PyObject* self, PyObject*) { return Py_NewRef(self); }, METH_VARARGS, nullptr};
-    return nb::steal(PyCFunction_New(&definition, value.ptr()));
   });
 }
 

@@ -61,14 +61,10 @@ def test(arguments: list[str]) -> None:
     }
     if not arguments:
         _call(BUILD / "pumice_tests", "--gtest_brief=1", **checked)
-    _call(
-        PYTHON,
-        "-m",
-        "pytest",
-        "-q",
-        *(arguments or ["-n", "auto", "--maxprocesses", "8"]),
-        **checked,
-    )
+    # The PyTorch device changes its process for good, so its tests run apart.
+    parallel = ["-n", "auto", "--maxprocesses", "8"]
+    for own in [arguments] if arguments else [parallel, [*parallel, "tests/torch_device"]]:
+        _call(PYTHON, "-m", "pytest", "-q", *own, **checked)
 
 
 def models(arguments: list[str]) -> None:

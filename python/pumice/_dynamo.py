@@ -24,7 +24,12 @@ _MOST_PROGRAMS = 16  # of one graph
 
 @functools.cache
 def _decompositions() -> dict[Any, Any]:
-    extra = [aten.native_batch_norm, aten._native_batch_norm_legit, aten.reflection_pad2d_backward, aten.upsample_nearest2d_backward]
+    extra = [
+        aten.native_batch_norm,
+        aten._native_batch_norm_legit,
+        aten.reflection_pad2d_backward,
+        aten.upsample_nearest2d_backward,
+    ]
     table = dict(core_aten_decompositions()) | get_decompositions(extra)
     return {op: function for op, function in table.items() if not _fx.is_supported(op)}
 
@@ -51,6 +56,27 @@ def _is_view(node: Any) -> bool:
     return bool(getattr(node.target, "is_view", False))
 
 
+def _better_channels_last(nodes: list[Any]) -> set[Any]:
+    """The images whose strides no user relies on: gradients, and what is saved for them."""
+    targets = {node.target for node in nodes}
+    outputs = nodes[-1].args[0]
+    if aten.convolution_backward.default in targets:
+        hidden = set(outputs)
+    elif aten.convolution.default in targets:
+        roles = zip(outputs, nodes[-1].meta.get("desc") or [None] * len(outputs), strict=True)
+        hidden = set(outputs) - {
+            node for node, role in roles if "SavedFor" not in type(role).__name__
+        }
+    else:
+        return set()
+    traced = {node: node.meta.get("val") for node in hidden if isinstance(node, torch.fx.Node)}
+    return {
+        node
+        for node, value in traced.items()
+        if torch.is_tensor(value) and value.dim() == 4 and not any(map(_is_view, node.users))
+    }
+
+
 class _Compiled:
     """One forward or backward graph.
 
@@ -58,17 +84,23 @@ class _Compiled:
     own their memory, and PyTorch makes the views of them, and the numbers.
     """
 
-    _boxed_call = True
-
     def __init__(self, module: Any, settings: dict[str, str]) -> None:
+        self._boxed_call = True  # It takes one list.
         self._module = module
         self._settings = settings
         nodes = list(module.graph.nodes)
         self._inputs = [node for node in nodes if node.op in ("placeholder", "get_attr")]
-        self._constants = [operator.attrgetter(n.target)(module) for n in nodes if n.op == "get_attr"]
+        self._constants = [
+            operator.attrgetter(n.target)(module) for n in nodes if n.op == "get_attr"
+        ]
         self._computed: list[Any] = []
         self._finish = self._views_and_numbers(nodes[-1])
-        self._axes = [_fx.inverse(_fx.memory_order(node.meta["val"])) for node in self._computed]
+        last = _better_channels_last(nodes)
+        self._orders = {
+            node: [0, 2, 3, 1] if node in last else _fx.memory_order(node.meta["val"])
+            for node in self._computed
+        }
+        self._axes = [_fx.inverse(order) for order in self._orders.values()]
         self._programs: collections.OrderedDict[Any, Any] = collections.OrderedDict()
         self._fixed = False
         self._eager = not self._computed
@@ -92,7 +124,7 @@ class _Compiled:
 
     def _translate(self, args: Sequence[Any], orders: Sequence[Any]) -> tuple[Any, _core.Program]:
         try:
-            translation = _fx.Translation(self._module, self._computed, args, orders, self._fixed)
+            translation = _fx.Translation(self._module, self._orders, args, orders, self._fixed)
             return translation, translation.compile(self._settings)
         except (_fx.NeedsFixedSizesError, _core.Error):
             if self._fixed:
@@ -145,10 +177,14 @@ class _Compiled:
             for value, order in zip(args, orders, strict=True)
             if order is not None
         ]
-        tensors += [torch.empty(args[i], 0, dtype=torch.uint8, device="cpu") for i in translation.lengths]
+        tensors += [
+            torch.empty(args[i], 0, dtype=torch.uint8, device="cpu") for i in translation.lengths
+        ]
         if translation.draws:
             generator = torch.vulkan.default_generator if any(map(_on_vulkan, tensors)) else None
-            tensors.append(torch.randint(2**31 - 1, (2,), generator=generator, dtype=torch.int32, device="cpu"))
+            tensors.append(
+                torch.randint(2**31 - 1, (2,), generator=generator, dtype=torch.int32, device="cpu")
+            )
         outputs = program.run([_upload(tensor, self._settings) for tensor in tensors])
         results = [
             _arranged(_fetch(output, node.meta["val"]), axes)
@@ -172,7 +208,12 @@ def _arranged(result: Any, axes: list[int]) -> Any:
     return result if tuple(axes) == _row_major(len(axes)) else result.permute(axes).detach()
 
 
-def backend(module: Any, example_inputs: Sequence[Any], options: dict[str, Any] | None = None, mode: Any = None) -> Callable[..., Any]:
+def backend(
+    module: Any,
+    example_inputs: Sequence[Any],
+    options: dict[str, Any] | None = None,
+    mode: Any = None,
+) -> Callable[..., Any]:
     """`options` are those of `pumice.load`."""
     settings = settings_from(options or {})
     _core.check_options(settings)
@@ -182,7 +223,9 @@ def backend(module: Any, example_inputs: Sequence[Any], options: dict[str, Any] 
     def compiler(graph: Any, _: Any) -> _Compiled:
         return _Compiled(graph, settings)
 
-    trace = aot_autograd(fw_compiler=compiler, bw_compiler=compiler, decompositions=_decompositions())
+    trace = aot_autograd(
+        fw_compiler=compiler, bw_compiler=compiler, decompositions=_decompositions()
+    )
     # The CPU's own kernels for attention have no decomposition.
     with sdpa_kernel(SDPBackend.MATH):
         return trace(module, example_inputs)  # type: ignore[no-any-return]

@@ -33,7 +33,9 @@ def _expression(number: Any) -> Any:
 
 def memory_order(tensor: Any) -> list[int]:
     """The axes from outermost to innermost, for the sizes that were traced."""
-    steps = [step.node.hint or 0 if isinstance(step, _SYMBOLIC) else step for step in tensor.stride()]
+    steps = [
+        step.node.hint or 0 if isinstance(step, _SYMBOLIC) else step for step in tensor.stride()
+    ]
     if 0 in steps:
         return list(range(tensor.dim()))
     return sorted(range(tensor.dim()), key=lambda axis: -steps[axis])
@@ -44,15 +46,20 @@ def inverse(order: Sequence[int]) -> list[int]:
 
 
 class Translation:
-    """The program takes the tensors among the arguments with their axes in the order of memory. Then
-    come empty tensors, whose lengths are those of `self.lengths`, and the words for random numbers
-    if `self.draws`. It returns `outputs`, with their axes in the order of memory too.
+    """The program takes the tensors among the arguments, each with its axes as in `orders`. Then
+    come empty tensors whose lengths are the arguments at `self.lengths`, and the words for random
+    numbers if `self.draws`. It returns the nodes of `outputs`, with their axes in the order there.
 
     With `fixed`, it is only for the sizes and numbers of `args`.
     """
 
     def __init__(
-        self, module: Any, outputs: Sequence[Any], args: Sequence[Any], orders: Sequence[Any], fixed: bool
+        self,
+        module: Any,
+        outputs: dict[Any, list[int]],
+        args: Sequence[Any],
+        orders: Sequence[Any],
+        fixed: bool,
     ) -> None:
         self._graph = _core.Graph()
         self._fixed = fixed
@@ -74,8 +81,8 @@ class Translation:
         for node in nodes:
             if node.op == "call_function":
                 self._values[node] = self._call(node)
-        for node in outputs:
-            self._graph.output(self._permuted(self._values[node], memory_order(node.meta["val"])))
+        for node, order in outputs.items():
+            self._graph.output(self._permuted(self._values[node], order))
 
     def compile(self, settings: dict[str, str]) -> _core.Program:
         return self._graph.compile(settings)
@@ -83,12 +90,18 @@ class Translation:
     def _find_symbols(self, inputs: Sequence[Any]) -> None:
         def add(number: Any) -> bool:
             symbol = _expression(number)
-            if not isinstance(number, torch.SymInt) or not symbol.is_Symbol or symbol in self._symbols:
+            if (
+                not isinstance(number, torch.SymInt)
+                or not symbol.is_Symbol
+                or symbol in self._symbols
+            ):
                 return False
             bounds = number.node.shape_env.var_to_range[symbol]
             if bounds.lower < 0:
                 raise NeedsFixedSizesError
-            self._symbols[symbol] = self._graph.dimension(int(bounds.lower), int(min(bounds.upper, _MOST)))
+            self._symbols[symbol] = self._graph.dimension(
+                int(bounds.lower), int(min(bounds.upper, _MOST))
+            )
             return True
 
         traced = [node.meta.get("val") for node in inputs]
@@ -129,7 +142,9 @@ class Translation:
         if not torch.is_tensor(value):
             return self._number(traced)
         sizes = [self._size(_expression(traced.shape[axis])) for axis in order]
-        return self._permuted(self._graph.input(node.name, dtype_name(value.dtype), sizes), inverse(order))
+        return self._permuted(
+            self._graph.input(node.name, dtype_name(value.dtype), sizes), inverse(order)
+        )
 
     def _call(self, node: Any) -> Any:
         traced = node.meta.get("val")
@@ -146,13 +161,15 @@ class Translation:
         wanted = list(traced) if isinstance(traced, (list, tuple)) else [traced]
         remaining = iter(results)
         values = [
-            self._conformed(next(remaining), one) if one is not None or len(results) == len(wanted) else None
+            self._conformed(next(remaining), one)
+            if one is not None or len(results) == len(wanted)
+            else None
             for one in wanted
         ]
         return values if isinstance(traced, (list, tuple)) else values[0]
 
     def _conformed(self, value: _core.Value, traced: Any) -> Any:
-        """Devices differ in the dtype of statistics, and PyTorch's default dtype may have been set."""
+        """Devices differ in the dtype of statistics, and the default dtype may have been set."""
         if traced is None or value.dtype == dtype_name(traced.dtype):
             return value
         return self._graph.call("aten._to_copy.default", [value], {"dtype": traced.dtype})[0]

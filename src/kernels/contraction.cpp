@@ -101,6 +101,19 @@ bool Contraction::loads_vectors(int side) const {
          graph_.address(*load).multiple_of(4);
 }
 
+bool Contraction::loads_vectors_across(int side) const {
+  constexpr int kPack = 8;
+  if (loads_vectors(side) || !lines_.at(side).multiple_of(kPack)) return false;
+  const Index first = Index::var(graph_.next_var, lines_.at(side) / kPack) * kPack;
+  const auto address = [&](int i) {
+    const Expr element =
+        factor(side, Index::var(graph_.next_var + 2, batch_), first + i, value_.inner[0]);
+    const auto load = ir::dominant_load(graph_, element);
+    return load && !graph_[(*load)->value].layout.is_texture() ? graph_.address(*load) : 0;
+  };
+  return address(0).multiple_of(4) && address(kPack - 1) == address(0) + (kPack - 1);
+}
+
 Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allowed) const {
   const auto bound = [&](const Index& size) {
     return std::max<int64_t>(ir::upper_bound(size, symbols), 1);
@@ -131,6 +144,8 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allow
           .plain_c = is_plain(2),
           .vector_a = loads_vectors(0),
           .vector_b = loads_vectors(1),
+          .across_a = loads_vectors_across(0),
+          .across_b = loads_vectors_across(1),
           .to_texture = value_.layout.is_texture(),
           .coded_bits = coded_bits,
           .prologue = value_.operands[0]->has_fold,

@@ -38,6 +38,7 @@ class Contraction {
   /// Whether neighbouring threads should load a factor along the depth, not across the lines.
   bool along_depth(int side) const;
   bool loads_vectors(int side) const;
+  bool loads_vectors_across(int side) const;
 
   /// `half_allowed` says whether float32 factors may be rounded to float16.
   Problem problem(std::span<const ir::Range> symbols, bool half_allowed) const;

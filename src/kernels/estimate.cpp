@@ -83,7 +83,8 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
   const double area = t.m * t.n;
   const double products = area * t.k / 1e3;
   const double shared_reads = t.part_m > 0 ? products / t.part_m + products / t.part_n : 0;
-  const double scalar = (p.vector_a ? 0 : a) + (p.vector_b ? 0 : b);
+  const double scalar =
+      (p.vector_a || staging.across_a ? 0 : a) + (p.vector_b || staging.across_b ? 0 : b);
   const double indexed = (p.plain_a || !p.half ? 0 : a) + (p.plain_b || !p.half ? 0 : b);
   const double staged = (staging.a ? a : 0) + (staging.b ? b : 0);
 

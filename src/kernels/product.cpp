@@ -66,7 +66,13 @@ class Product {
       shader_.define(fmt::format("{}_STAGED", kUpper.at(side)), staged ? 1 : 0);
       shader_.define(fmt::format("{}_ALONG_DEPTH", kUpper.at(side)),
                      matrices_.along_depth(side) ? "true" : "false");
-      staged ? define_load(side) : define_plain(side);
+      const bool across = side == 0 ? staging.across_a : staging.across_b;
+      shader_.define(fmt::format("{}_ACROSS", kUpper.at(side)), across ? 1 : 0);
+      if (across) {
+        define_load_across(side);
+      } else {
+        staged ? define_load(side) : define_plain(side);
+      }
     }
     define_store(staging.sums && can_hold_loads());
     if (tiling_.kernel == Kernel::Portable) return;
@@ -116,6 +122,20 @@ class Product {
       hook.finish(pack_elements(hook, elements));
     }
     if (holds) shader_.define("HELD_B", hook.held());
+  }
+
+  void define_load_across(int side) {
+    Hook hook(shader_, fmt::format("uvec4 load_{}(int batch, int pack, int k)", kLower.at(side)));
+    const Index batch = hook.variable("batch", matrices_.batch());
+    const Index first = hook.variable("pack", matrices_.lines(side) / pack_) * pack_;
+    const Index k = hook.variable("k", ceil_div(matrices_.k(), tiling_.k) * tiling_.k);
+    std::vector<Expr> elements;
+    for (int i = 0; i < pack_; ++i) {
+      elements.push_back(guard(ir::less(k, matrices_.k()),
+                               matrices_.factor(side, batch, first + i, k),
+                               ir::constant(0, DType::Float32)));
+    }
+    hook.finish(pack_elements(hook, elements));
   }
 
   void define_plain(int side) {

@@ -24,12 +24,22 @@ void multiply(int step) {
     int pack = (slice + i * SLICES) * (MATRIX_K / PACK_SIZE);
     MatrixB b[ACROSS];
     [[unroll]] for (int c = 0; c < ACROSS; ++c) {
+#if B_ACROSS
+      coopMatLoad(b[c], tile, B_START + pack * PACK_SIZE * ACROSS_PITCH(TILE_N) + udiv(own_column + c * MATRIX_N, PACK_SIZE),
+                  ACROSS_PITCH(TILE_N), gl_CooperativeMatrixLayoutRowMajor);
+#else
       coopMatLoad(b[c], tile, B_START + (own_column + c * MATRIX_N) * PITCH + pack, PITCH,
                   gl_CooperativeMatrixLayoutColumnMajor);
+#endif
     }
     [[unroll]] for (int r = 0; r < DOWN; ++r) {
       MatrixA a;
+#if A_ACROSS
+      coopMatLoad(a, tile, pack * PACK_SIZE * ACROSS_PITCH(TILE_M) + udiv(own_row + r * MATRIX_M, PACK_SIZE),
+                  ACROSS_PITCH(TILE_M), gl_CooperativeMatrixLayoutColumnMajor);
+#else
       coopMatLoad(a, tile, (own_row + r * MATRIX_M) * PITCH + pack, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+#endif
       [[unroll]] for (int c = 0; c < ACROSS; ++c) sums[r][c] = coopMatMulAdd(a, b[c], sums[r][c]);
     }
   }

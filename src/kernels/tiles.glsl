@@ -6,7 +6,8 @@
 //   void store_c(int batch, int row, int quad, vec4 sums)   four columns; checks the bounds
 //
 // With HELD, store_c also takes `bool early` and `held`. The early call only loads, into `held`.
-// With HELD_B, so does load_b.
+// With HELD_B, so does load_b. With A_ACROSS or B_ACROSS, that factor has its lines innermost, and its
+// hook takes `int batch, int pack, int k`.
 
 #define TILE_PACKS (TILE_K / PACK_SIZE)
 #define STEPS ceil_div(PACKS, TILE_PACKS)
@@ -15,7 +16,8 @@
 // One spare pack in each row spreads the rows over the banks of shared memory.
 #define PITCH (TILE_PACKS + 1)
 #define SUMS_PITCH (QUADS + 1)
-#define B_START (A_STAGED * TILE_M * PITCH)
+#define ACROSS_PITCH(lines) (lines / PACK_SIZE + 1)
+#define B_START (A_ACROSS == 1 ? TILE_K * ACROSS_PITCH(TILE_M) : A_STAGED * TILE_M * PITCH)
 
 // The factors' tiles, and afterwards the sums.
 shared uvec4 tile[SHARED_PACKS];
@@ -43,6 +45,13 @@ ivec2 share(int i, int lines, bool along_depth) {
   return along_depth ? ivec2(udiv(n, TILE_PACKS), umod(n, TILE_PACKS)) : ivec2(umod(n, lines), udiv(n, lines));
 }
 
+#define ACROSS_PACK(lines) umod(THREAD + i * THREADS, lines / PACK_SIZE)
+#define ACROSS_K(lines) udiv(THREAD + i * THREADS, lines / PACK_SIZE)
+#define FETCH_ACROSS(next, load, lines, first, all) \
+  FOR_LOADS(lines) next[stage][i] = load(batch, min(udiv(first, PACK_SIZE) + ACROSS_PACK(lines), udiv(all, PACK_SIZE) - 1), step * TILE_K + ACROSS_K(lines))
+#define STASH_ACROSS(next, lines, start) \
+  FOR_LOADS(lines) tile[start + ACROSS_K(lines) * ACROSS_PITCH(lines) + ACROSS_PACK(lines)] = next[stage][i]
+
 #define LOADS(lines) ceil_div(lines * TILE_PACKS, THREADS)
 #define FOR_LOADS(lines)                                \
   [[unroll]] for (int i = 0; i < LOADS(lines); ++i)     \
@@ -62,13 +71,17 @@ uvec4 next_b[STAGES][LOADS(TILE_N)];
 
 // Lines beyond the edge repeat the last one; their sums are never stored.
 void fetch(const int stage, int step) {
-#if A_STAGED
+#if A_ACROSS
+  FETCH_ACROSS(next_a, load_a, TILE_M, first_row, M);
+#elif A_STAGED
   FOR_LOADS(TILE_M) {
     ivec2 at = share(i, TILE_M, A_ALONG_DEPTH);
     next_a[stage][i] = load_a(batch, min(first_row + at.x, M - 1), step * TILE_PACKS + at.y);
   }
 #endif
-#if B_STAGED
+#if B_ACROSS
+  FETCH_ACROSS(next_b, load_b, TILE_N, first_column, N);
+#elif B_STAGED
   FOR_LOADS(TILE_N) {
     ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
     FETCH_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
@@ -77,13 +90,17 @@ void fetch(const int stage, int step) {
 }
 
 void stash(const int stage, int step) {
-#if A_STAGED
+#if A_ACROSS
+  STASH_ACROSS(next_a, TILE_M, 0);
+#elif A_STAGED
   FOR_LOADS(TILE_M) {
     ivec2 at = share(i, TILE_M, A_ALONG_DEPTH);
     tile[at.x * PITCH + at.y] = next_a[stage][i];
   }
 #endif
-#if B_STAGED
+#if B_ACROSS
+  STASH_ACROSS(next_b, TILE_N, B_START);
+#elif B_STAGED
   FOR_LOADS(TILE_N) {
     ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
     tile[B_START + B_LINE(at.x) * PITCH + at.y] =

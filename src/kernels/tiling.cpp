@@ -159,7 +159,13 @@ Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilit
   const bool loads_itself = tiling.kernel == Kernel::Nv && tiling.splits == 1;
   Staging staging{.a = !(loads_itself && problem.plain_a), .b = !(loads_itself && problem.plain_b)};
   const int pitch = tiling.k / (tiling.kernel == Kernel::Portable ? 4 : 8) + 1;
-  const int factors = ((staging.a ? tiling.m : 0) + (staging.b ? tiling.n : 0)) * pitch;
+  staging.across_a = tiling.kernel == Kernel::Khr && problem.across_a;
+  staging.across_b = tiling.kernel == Kernel::Khr && problem.across_b;
+  const auto packs = [&](int lines, bool across) {
+    return across ? tiling.k * (lines / 8 + 1) : lines * pitch;
+  };
+  const int factors = (staging.a ? packs(tiling.m, staging.across_a) : 0) +
+                      (staging.b ? packs(tiling.n, staging.across_b) : 0);
   int sums = tiling.slices * tiling.m * (tiling.n / 4 + 1);
   staging.sums =
       tiling.kernel == Kernel::Portable ? tiling.slices > 1 : sums <= shared_packs(tiling, caps);
@@ -182,8 +188,8 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
     if (thin) add_matvecs(problem, caps, threads, found);
     if (thin && thin_side <= 2) continue;
     constexpr int64_t kLeastSplitDepth = 256;
-    for (const int splits : {1, 2, 4, 8, 16}) {
-      if (splits > 1 && problem.k < splits * kLeastSplitDepth) break;
+    for (const int splits : {1, 2, 4, 8, 16, 32, 64, 128}) {
+      if (splits > 1 && problem.k < splits * kLeastSplitDepth * (splits > 16 ? 4 : 1)) break;
       for (const Kernel kernel : kernels)
         add_tiles(problem, caps, {.kernel = kernel, .threads = threads, .splits = splits}, found);
     }

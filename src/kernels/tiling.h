@@ -24,6 +24,9 @@ struct Problem {
   /// Whether the factors can be loaded as vectors along the depth.
   bool vector_a = false;
   bool vector_b = false;
+  /// If not, whether they can across it, as in the gradient of a weight.
+  bool across_a = false;
+  bool across_b = false;
   bool to_texture = false;
   int coded_bits = 0;  ///< of a factor that is quantized
   // These two occur only with one row.
@@ -62,6 +65,8 @@ struct Tiling {
 struct Staging {
   bool a = true;
   bool b = true;
+  bool across_a = false;  ///< it lies there with its lines innermost
+  bool across_b = false;
   bool sums = true;  ///< the whole tile of sums passes through it
   int packs = 0;     ///< its size, in units of 16 bytes
 };

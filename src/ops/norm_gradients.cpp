@@ -1,6 +1,7 @@
 // The gradients of the norms and of softmax.
 #include "ops/families.h"
 #include "ops/norm.h"
+#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
@@ -36,31 +37,32 @@ List norm_backward(const Call& c, const Norm& norm, const Statistics& statistics
     return (x.at(at) - norm.statistic(statistics.mean, at)) *
            norm.statistic(statistics.inverse_deviation, at);
   };
+  std::vector<int> others = axis_range(0, x.rank());
+  for (const int axis : norm.parameter_axes) std::erase(others, axis);
+  const auto total = [&](const ElementAt& element) {
+    Reduction over(c.builder(), x.sizes(), others, true);
+    return over.finish(dtype, over.sum(dtype, element));
+  };
+  const Tensor of_weight = total([&](const Coords& at) { return gradient(at) * normalized(at); });
+  const Tensor of_bias = total(gradient);
   const Tensor of_input = c.builder().map(x.sizes(), x.dtype(), [&](const Coords& at) {
     const Expr scale = norm.statistic(statistics.inverse_deviation, at);
     if (!statistics.from_input) return weighted(at) * scale;
     const Expr length = ir::from_index(ir::product(ir::pick(x.sizes(), norm.axes)), dtype);
+    if (others == norm.axes) {
+      // In a batch norm, the sums are those that the parameters get.
+      const Expr gain = c.has("weight") ? scale * norm.parameter(c.tensor("weight"), at) : scale;
+      const Expr sums = of_bias.broadcast_at(at) + normalized(at) * of_weight.broadcast_at(at);
+      return (gradient(at) - sums / length) * gain;
+    }
     const Expr shift = sum_along(x, norm.axes, at, weighted);
     const Expr slope =
         sum_along(x, norm.axes, at, [&](const Coords& p) { return weighted(p) * normalized(p); });
     return (weighted(at) - (shift + normalized(at) * slope) / length) * scale;
   });
-  const auto of_parameter = [&](const ElementAt& element) {
-    Shape kept(x.rank(), 1);
-    std::vector<int> others = axis_range(0, x.rank());
-    for (const int axis : norm.parameter_axes) {
-      kept[axis] = x.size(axis);
-      std::erase(others, axis);
-    }
-    const DType stored = c.has("weight") ? c.tensor("weight").dtype() : x.dtype();
-    return reshape(
-        c.builder().map(kept, stored,
-                        [&](const Coords& at) { return sum_along(x, others, at, element); }),
-        sizes);
-  };
-  List results{reshape(of_input, c.self().sizes()),
-               of_parameter([&](const Coords& at) { return gradient(at) * normalized(at); }),
-               of_parameter(gradient)};
+  const DType stored = c.has("weight") ? c.tensor("weight").dtype() : x.dtype();
+  List results{reshape(of_input, c.self().sizes()), convert(reshape(of_weight, sizes), stored),
+               convert(reshape(of_bias, sizes), stored)};
   const std::vector<int64_t> wanted = c.integers("output_mask", count(results));
   for (int i = 0; i < count(results); ++i) {
     if (wanted[i] == 0) results[i] = {};

@@ -4,6 +4,7 @@
 
 #include "ops/families.h"
 #include "ops/norm.h"
+#include "ops/reduction.h"
 #include "ops/views.h"
 
 namespace pumice::ops {
@@ -71,49 +72,89 @@ Tensor by_running_statistics(const Call& c) {
   });
 }
 
+/// The mean and the variance, with size 1 along the norm's axes.
+struct Statistics {
+  Tensor mean;
+  Tensor variance;
+
+  explicit Statistics(const Norm& norm) {
+    const DType dtype = compute_type(norm.x.dtype());
+    const auto average = [&](const ElementAt& element) {
+      Reduction over(norm.x.builder(), norm.x.sizes(), norm.axes, true);
+      return over.finish(dtype, over.mean(dtype, element));
+    };
+    mean = average(elements_of(norm.x));
+    variance = average([&](const Coords& at) {
+      const Expr apart = norm.x.at(at) - mean.broadcast_at(at);
+      return apart * apart;
+    });
+  }
+};
+
 /// The running mean and variance, moved toward those of this call, averaged over its instances.
-std::pair<Tensor, Tensor> moved_statistics(const Call& c, const Norm& norm) {
-  const DType dtype = compute_type(norm.x.dtype());
-  const auto moved = [&](const char* name, const std::function<Expr(const Fiber&)>& formula) {
+std::pair<Tensor, Tensor> moved_statistics(const Call& c, const Norm& norm, const Statistics& now) {
+  const DType dtype = now.mean.dtype();
+  const auto moved = [&](const char* name, const Tensor& all, const Expr& factor) {
     const Tensor running = c.tensor(name);
     require_sizes(running, {norm.x.size(1)}, name);
-    const Tensor all = reduce(norm.x, norm.axes, true, dtype, formula);
     const double momentum = c.real("momentum");
     return c.builder().map(running.sizes(), dtype, [&](const Coords& at) {
-      const Expr now = Fiber(all, {0}, replaced(Coords(all.rank()), 1, at[0])).mean();
-      return ir::cast(running.at(at), dtype) * (1 - momentum) + now * momentum;
+      const Expr own = Fiber(all, {0}, replaced(Coords(all.rank()), 1, at[0])).mean() * factor;
+      return ir::cast(running.at(at), dtype) * (1 - momentum) + own * momentum;
     });
   };
-  return {moved("running_mean", [](const Fiber& fiber) { return fiber.mean(); }),
-          moved("running_var", [&](const Fiber& fiber) {
-            const Expr length = ir::from_index(fiber.length(), dtype);
-            return Moments(fiber).variance * length / (length - 1);
-          })};
+  const Expr length = ir::from_index(ir::product(ir::pick(norm.x.sizes(), norm.axes)), dtype);
+  return {moved("running_mean", now.mean, ir::constant(1, dtype)),
+          moved("running_var", now.variance, length / (length - 1))};
 }
 
-void update_statistics(const Call& c, const Norm& norm) {
+void update_statistics(const Call& c, const Norm& norm, const Statistics& now) {
   if (!c.has("running_mean")) return;
-  const auto [mean, variance] = moved_statistics(c, norm);
+  const auto [mean, variance] = moved_statistics(c, norm, now);
   c.tensor("running_mean").assign(mean);
   c.tensor("running_var").assign(variance);
 }
 
-List batch_norm(const Call& c, bool training) {
-  if (training) return with_statistics(c, Norm::batch(c.self()), {c.self().size(1)});
-  const Tensor none = zeros(c.builder(), {0}, c.self().dtype());
-  return {by_running_statistics(c), none, none};
+/// A batch has few channels and each is long, so its statistics are dispatches of their own.
+List by_batch_statistics(const Call& c, const Norm& norm, const Statistics& now) {
+  const Tensor inverse = c.builder().map(now.mean.sizes(), now.mean.dtype(), [&](const Coords& at) {
+    return ir::call(fn::rsqrt, {now.variance.at(at) + c.real("eps")});
+  });
+  const auto saved = [&](const Tensor& statistic) {
+    const DType dtype = c.has("weight") ? c.tensor("weight").dtype() : norm.x.dtype();
+    return convert(reshape(statistic, {norm.x.size(1)}), dtype);
+  };
+  return {affine(c, norm,
+                 [&](const Coords& at) {
+                   return (norm.x.at(at) - now.mean.broadcast_at(at)) * inverse.broadcast_at(at);
+                 }),
+          saved(now.mean), saved(inverse)};
 }
 
-List updating_batch_norm(const Call& c) {
-  if (c.flag("training")) update_statistics(c, Norm::batch(c.self()));
-  return batch_norm(c, c.flag("training"));
+List batch_norm(const Call& c, bool training) {
+  if (!training) {
+    const Tensor none = zeros(c.builder(), {0}, c.self().dtype());
+    return {by_running_statistics(c), none, none};
+  }
+  const Norm norm = Norm::batch(c.self());
+  const Statistics now(norm);
+  update_statistics(c, norm, now);
+  return by_batch_statistics(c, norm, now);
 }
+
+List updating_batch_norm(const Call& c) { return batch_norm(c, c.flag("training")); }
 
 List functional_batch_norm(const Call& c) {
-  List results = batch_norm(c, c.flag("training"));
-  const auto [mean, variance] = c.flag("training") ? moved_statistics(c, Norm::batch(c.self()))
-                                                   : std::pair(clone(c.tensor("running_mean")),
-                                                               clone(c.tensor("running_var")));
+  if (!c.flag("training")) {
+    List results = batch_norm(c, false);
+    results.insert(results.end(),
+                   {clone(c.tensor("running_mean")), clone(c.tensor("running_var"))});
+    return results;
+  }
+  const Norm norm = Norm::batch(c.self());
+  const Statistics now(norm);
+  List results = by_batch_statistics(c, norm, now);
+  const auto [mean, variance] = moved_statistics(c, norm, now);
   results.insert(results.end(), {mean, variance});
   return results;
 }
@@ -121,7 +162,7 @@ List functional_batch_norm(const Call& c) {
 Tensor instance_norm(const Call& c) {
   if (!c.flag("use_input_stats")) return by_running_statistics(c);
   const Norm norm = Norm::instance(c.self());
-  update_statistics(c, norm);
+  update_statistics(c, norm, Statistics(norm));
   return standardize(c, norm);
 }
 

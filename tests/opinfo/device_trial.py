@@ -43,7 +43,7 @@ def run(case, tensors, device):
     if case.op.name == "tensor_split":  # It wants its positions on the CPU.
         moved[1:] = tensors[1:]
     kwargs = {k: on_device(v) if k == "device" else v for k, v in case.kwargs.items()}
-    if not tensors:
+    if not tensors and case.op.name != "broadcast_shapes":
         kwargs.setdefault("device", "vulkan")
     return Case(case.op, case.number, case.args, kwargs)(moved), moved
 
@@ -74,17 +74,23 @@ def wrong_forward(case):
 def gradients(case, process, device, dtype=None):
     leaves = filter(is_tensor, pytree.tree_leaves((case.args, case.kwargs)))
     tensors = [
-        (tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor).requires_grad_(leaf.requires_grad)
+        (tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor).requires_grad_(
+            leaf.requires_grad
+        )
         for tensor, leaf in zip(case.tensors(), leaves, strict=True)
     ]
-    results, inputs = run(Case(followed_by(case.op, process), case.number, case.args, case.kwargs), tensors, device)
+    results, inputs = run(
+        Case(followed_by(case.op, process), case.number, case.args, case.kwargs), tensors, device
+    )
     results = [result for result in results if is_tensor(result) and result.requires_grad]
     inputs = [tensor for tensor in inputs if tensor.requires_grad]
     generator = torch.Generator().manual_seed(0)
     weights = [torch.randn(r.shape, generator=generator).to(r.device, r.dtype) for r in results]
     if not results or not inputs:
         return []
-    return [on_host(g) for g in torch.autograd.grad(results, inputs, weights, materialize_grads=True)]
+    return [
+        on_host(g) for g in torch.autograd.grad(results, inputs, weights, materialize_grads=True)
+    ]
 
 
 def followed_by(op, process):
@@ -142,7 +148,11 @@ def run_entry(op, limit, report):
     checks = ((c, lambda c=c: wrong_forward(c)) for c, _ in samples(op, limit, False))
     status, why = verdict(checks, report)
     result = {"status": status, "why": why}
-    if status == "strict" and op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu"):
+    if (
+        status == "strict"
+        and op.supports_autograd
+        and torch.float32 in op.supported_backward_dtypes("cpu")
+    ):
         checks = (
             (c, lambda c=c, s=s: wrong_backward(c, s.output_process_fn_grad))
             for c, s in samples(op, limit, True)

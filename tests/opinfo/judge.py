@@ -83,6 +83,8 @@ def wrong_values(
             if got != want:
                 return f"result {index} is {got}, not {want}"
             continue
+        if want.is_complex():
+            got, want = (torch.view_as_real(x.resolve_conj()) for x in (got, want))
         good = got == want
         if want.is_floating_point():
             rtol, atol = tolerances(case.op, dtype, want.dtype)

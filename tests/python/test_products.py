@@ -118,3 +118,8 @@ def test_weights_beyond_the_storage_range():
     table = nn.Embedding(50257, 768)
     assert table.weight.nbytes > 1 << 27
     check(table, torch.tensor([[0, 50256, 31000]]))
+
+
+@pytest.mark.parametrize(("rows", "columns", "depth"), [(24, 40, 19), (72, 17, 300), (9, 136, 64)])
+def test_factors_that_lie_across_the_depth(caps, rows, columns, depth):
+    check(lambda a, b: a.T @ b, torch.randn(depth, rows).half(), torch.randn(depth, columns).half())

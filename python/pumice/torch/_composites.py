@@ -15,7 +15,9 @@ aten = torch.ops.aten
 def attention(fused: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """One kernel, unless autograd or a tracer must see the steps."""
     tensors = [x for x in (*args, *kwargs.values()) if torch.is_tensor(x)]
-    if any(map(is_traced, tensors)) or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+    if any(map(is_traced, tensors)) or (
+        torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    ):
         return aten.scaled_dot_product_attention.default.decompose(*args, **kwargs)
     return fused(*args, **kwargs)
 
@@ -34,8 +36,29 @@ def _equal(a: Any, b: Any) -> bool:
 def _random(tensor: Any, low: int = 0, high: int | None = None, **options: Any) -> Any:
     if high is None:
         exact = 2 / torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else None
-        high = int(exact) + 1 if exact else 2 if tensor.dtype == torch.bool else min(torch.iinfo(tensor.dtype).max + 1, 2**63 - 1)
+        high = (
+            int(exact) + 1
+            if exact
+            else 2
+            if tensor.dtype == torch.bool
+            else min(torch.iinfo(tensor.dtype).max + 1, 2**63 - 1)
+        )
     return tensor.copy_(_draw(low, high, tensor.shape, dtype=torch.int64, **options))
+
+
+def _shrink_backward(gradient: Any, x: Any, threshold: float) -> Any:
+    return gradient.masked_fill(x.abs() <= threshold, 0)
+
+
+def _replication_backward(gradient: Any, x: Any, padding: list[int]) -> Any:
+    for axis, before in zip(range(-1, -4, -1), padding[::2], strict=False):
+        sources = torch.arange(-before, gradient.shape[axis] - before, device=x.device)
+        size = list(gradient.shape)
+        size[axis] = x.shape[axis]
+        gradient = gradient.new_zeros(size).index_add(
+            axis, sources.clamp(0, size[axis] - 1), gradient
+        )
+    return gradient
 
 
 def _unscale(gradients: list[Any], found_inf: Any, inverse_scale: Any) -> None:
@@ -86,6 +109,12 @@ _RESAMPLINGS = [
 
 COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten.equal.default: _equal,
+    aten.replication_pad1d_backward.default: _replication_backward,
+    aten.replication_pad2d_backward.default: _replication_backward,
+    aten.replication_pad3d_backward.default: _replication_backward,
+    aten.hardshrink_backward.default: _shrink_backward,
+    aten.softshrink_backward.default: _shrink_backward,
+    aten._efficientzerotensor.default: torch.zeros,
     aten.random_.default: _random,
     aten.random_.to: lambda tensor, high, **options: _random(tensor, 0, high, **options),
     getattr(aten.random_, "from"): _random,
@@ -93,4 +122,7 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten._assert_async.msg: _assert,
     aten._amp_foreach_non_finite_check_and_unscale_.default: _unscale,
     aten._amp_update_scale_.default: _update_scale,
-} | {getattr(aten, f"{name}_backward").default: _linear_gradient(getattr(aten, name).default) for name in _RESAMPLINGS}
+} | {
+    getattr(aten, f"{name}_backward").default: _linear_gradient(getattr(aten, name).default)
+    for name in _RESAMPLINGS
+}

@@ -3,7 +3,7 @@
 import functools
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -35,7 +35,9 @@ def _name(op: Any) -> str:
 
 def _writes_self(op: Any) -> bool:
     first = schema_of(op).arguments[:1]
-    return bool(first and first[0].alias_info and first[0].alias_info.is_write and not first[0].is_out)
+    return bool(
+        first and first[0].alias_info and first[0].alias_info.is_write and not first[0].is_out
+    )
 
 
 def _outs(op: Any) -> list[str]:
@@ -70,7 +72,10 @@ def _on_device(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[st
 
     names = (argument.name for argument in schema_of(op).arguments)
     return (
-        [tree_map(functools.partial(moved, name), value) for name, value in zip(names, args, strict=False)],
+        [
+            tree_map(functools.partial(moved, name), value)
+            for name, value in zip(names, args, strict=False)
+        ],
         {name: tree_map(functools.partial(moved, name), value) for name, value in kwargs.items()},
     )
 
@@ -86,12 +91,16 @@ def _core_kernel(op: Any) -> Kernel:
         elif any(torch.is_tensor(x) and x.device.type != NAME for x in tree_leaves((args, kwargs))):
             args, kwargs = _on_device(op, args, kwargs)
             return kernel(*args, **kwargs)
-        return run_on_cpu(op, args, kwargs, error or "an argument is complex or of another rare type")
+        return run_on_cpu(
+            op, args, kwargs, error or "an argument is complex or of another rare type"
+        )
 
     returns = "".join(_KINDS[str(result.type)] for result in schema.returns)
     names = [argument.name for argument in schema.arguments]
     mask = names.index("output_mask") if "output_mask" in names else -1
-    kernel = _core.Kernel(str(op), "self" if _writes_self(op) and returns == "T" else returns, mask, otherwise)
+    kernel = _core.Kernel(
+        str(op), "self" if _writes_self(op) and returns == "T" else returns, mask, otherwise
+    )
     return seeded(kernel) if torch.Tag.nondeterministic_seeded in op.tags else kernel
 
 
@@ -112,11 +121,11 @@ def _decomposed(op: Any, decomposition: Kernel) -> Kernel:
     return run
 
 
-def _plain_form(op: Any) -> Any:
-    """The operator that returns what `op` writes to its arguments."""
+def _plain_forms(op: Any) -> Iterator[Any]:
+    """The operators that return what `op` writes to its arguments."""
 
     def signature(one: Any) -> list[tuple[str, str]]:
-        options = ("dtype", "layout", "device", "pin_memory")
+        options = ("dtype", "layout", "device", "pin_memory", "generator")
         kept = [a for a in schema_of(one).arguments if not a.is_out and a.name not in options]
         return [(a.name, str(a.type)) for a in kept]
 
@@ -124,15 +133,18 @@ def _plain_form(op: Any) -> Any:
     for overload in packet.overloads() if packet and op.namespace == "aten" else ():
         other = getattr(packet, overload)
         if not schema_of(other).is_mutable and signature(other) == signature(op):
-            return other
-    return None
+            yield other
 
 
 def _write(target: Any, result: Any, resizes: bool) -> Any:
     if not torch.can_cast(result.dtype, target.dtype):
-        raise _core.Error(f"result type {result.dtype} can't be cast to the output type {target.dtype}")
+        raise _core.Error(
+            f"result type {result.dtype} can't be cast to the output type {target.dtype}"
+        )
     if target.device.type != NAME:
-        raise _core.Error(f"Expected all tensors to be on the same device, but one is on {target.device}")
+        raise _core.Error(
+            f"Expected all tensors to be on the same device, but one is on {target.device}"
+        )
     if not resizes and target.shape != result.shape:
         raise _core.Error(f"the output has the shape {target.shape}, but the result {result.shape}")
     return target.resize_(result.shape).copy_(result)
@@ -147,7 +159,11 @@ def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
 
     def to_out(*args: Any, **kwargs: Any) -> Any:
         targets = [kwargs.pop(name) for name in outs]
-        if "dtype" in names and kwargs.get("dtype") is None and (len(args) < 2 or not isinstance(args[-1], torch.dtype)):
+        if (
+            "dtype" in names
+            and kwargs.get("dtype") is None
+            and (len(args) < 2 or not isinstance(args[-1], torch.dtype))
+        ):
             kwargs["dtype"] = targets[0].dtype
         if "device" in names:
             kwargs["device"] = targets[0].device
@@ -164,9 +180,9 @@ def _own_kernel(op: Any) -> Kernel | None:
         return _core_kernel(op)
     if op in COMPOSITES:
         return COMPOSITES[op]
-    plain = _plain_form(op) if _outs(op) or _writes_self(op) else None
-    if plain is not None and (kernel := _own_kernel(plain)) is not None:
-        return _writing_form(op, plain, kernel)
+    for plain in _plain_forms(op) if _outs(op) or _writes_self(op) else ():
+        if (kernel := _own_kernel(plain)) is not None:
+            return _writing_form(op, plain, kernel)
     decomposition = _private.decompositions.get(op)
     return _decomposed(op, decomposition) if decomposition and not _outs(op) else None
 
@@ -186,7 +202,7 @@ def register() -> None:
     for full in _private.operator_names():
         namespace, _, rest = full.partition("::")
         name, _, overload = rest.partition(".")
-        if namespace != "aten" or name.removesuffix("_") not in known and name not in known:
+        if namespace != "aten" or (name.removesuffix("_") not in known and name not in known):
             continue
         op = getattr(getattr(aten, name), overload or "default")
         if _is_defined(op) and _takes_tensors(op) and not _private.is_composite(op):
@@ -194,4 +210,8 @@ def register() -> None:
     for op, kernel in COMPOSITES.items():
         _private.implement(op, kernel)
     fused = _core_kernel(aten.scaled_dot_product_attention.default)
-    _private.implement(aten.scaled_dot_product_attention.default, functools.partial(attention, fused), "AutogradPrivateUse1")
+    _private.implement(
+        aten.scaled_dot_product_attention.default,
+        functools.partial(attention, fused),
+        "AutogradPrivateUse1",
+    )

@@ -42,7 +42,12 @@ def _new_storage(size: int) -> Any:
 
 
 def empty_strided(
-    size: Sequence[int], stride: Sequence[int], dtype: Any = None, layout: Any = None, device: Any = None, **_: Any
+    size: Sequence[int],
+    stride: Sequence[int],
+    dtype: Any = None,
+    layout: Any = None,
+    device: Any = None,
+    **_: Any,
 ) -> Any:
     if device is not None and device.index:
         check_device(device)
@@ -101,11 +106,19 @@ def to_host(tensor: Any) -> Any:
 
 
 def _copy_through_host(target: Any, source: Any) -> None:
-    source = source if source.is_cpu else to_host(source) if source.device.type == NAME else source.cpu()
-    alike = (source.dtype, source.shape, source.stride()) == (target.dtype, target.shape, target.stride())
+    source = (
+        source if source.is_cpu else to_host(source) if source.device.type == NAME else source.cpu()
+    )
+    alike = (source.dtype, source.shape, source.stride()) == (
+        target.dtype,
+        target.shape,
+        target.stride(),
+    )
     if _has_gaps(target) or not (alike and _is_plain(source) and _is_plain(target)):
         source = _host_twin(target, reads=_has_gaps(target)).copy_(source)
-    _core.write_bytes(target.data_ptr(), source.data_ptr(), _span(target.shape, target.stride()) * target.itemsize)
+    _core.write_bytes(
+        target.data_ptr(), source.data_ptr(), _span(target.shape, target.stride()) * target.itemsize
+    )
 
 
 def _copy_otherwise(error: _core.Error | None, target: Any, source: Any) -> Any:
@@ -122,8 +135,12 @@ _copy_on_device = _core.Kernel("aten.copy_.default", "self", -1, _copy_otherwise
 def _copy_from(source: Any, target: Any, non_blocking: bool = False) -> Any:
     if target.device.type != NAME:
         return target.copy_(to_host(source))
-    if not target.is_contiguous() and any(n > 1 and step == 0 for n, step in zip(target.shape, target.stride(), strict=True)):
-        raise _core.Error("more than one element of the written-to tensor refers to a single memory location")
+    if not target.is_contiguous() and any(
+        n > 1 and step == 0 for n, step in zip(target.shape, target.stride(), strict=True)
+    ):
+        raise _core.Error(
+            "more than one element of the written-to tensor refers to a single memory location"
+        )
     if target.numel() == 0:
         return target
     if not (_is_plain(source) and _is_plain(target)):
@@ -136,7 +153,11 @@ def _copy_from(source: Any, target: Any, non_blocking: bool = False) -> Any:
 
 
 def _to_copy_slowly(
-    error: _core.Error | None, tensor: Any, non_blocking: bool = False, pin_memory: Any = None, **options: Any
+    error: _core.Error | None,
+    tensor: Any,
+    non_blocking: bool = False,
+    pin_memory: Any = None,
+    **options: Any,
 ) -> Any:
     return torch.empty_like(tensor, **options).copy_(tensor)
 
@@ -174,6 +195,9 @@ def register() -> None:
     implement(aten.resize_.default, _resize)
     implement(aten.set_.default, lambda tensor: _set(tensor, _new_storage(0), 0, [0], [1]))
     implement(aten._copy_from.default, _copy_from)
+    # These keys would resolve a lazy conjugation by a copy, and so come here again.
+    for key in ("Conjugate", "Negative"):
+        implement(aten._copy_from.default, torch.library.fallthrough_kernel, key)
     implement(aten._to_copy.default, _to_copy)
     implement(aten._local_scalar_dense.default, lambda tensor: to_host(tensor).item())
     implement(aten.record_stream.default, lambda tensor, stream: None)
@@ -181,7 +205,11 @@ def register() -> None:
         implement(op, _private.cpu_kernel(op))
     # Module.to keeps its parameters, and so their ties, only if this says yes.
     for key in ("PrivateUse1", "AutogradPrivateUse1"):
-        implement(aten._has_compatible_shallow_copy_type.default, lambda a, b: not (a.is_meta or b.is_meta), key)
+        implement(
+            aten._has_compatible_shallow_copy_type.default,
+            lambda a, b: not (a.is_meta or b.is_meta),
+            key,
+        )
     # Pinning goes to the accelerator, which this device now is. Its uploads need none.
     implement(aten._pin_memory.default, lambda tensor, device=None: tensor.clone(), "CPU")
     torch.UntypedStorage.__new__ = staticmethod(_storage_or_ours)

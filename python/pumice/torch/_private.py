@@ -42,7 +42,9 @@ set_neg = _need("_C._set_neg")
 tree_map = _need("utils._pytree.tree_map")
 tree_leaves = _need("utils._pytree.tree_leaves")
 decompositions = _need("_decomp.decomposition_table")
-without_autocast = functools.partial(_need("_C._ExcludeDispatchKeyGuard"), _key_set(_keys.AutocastPrivateUse1))
+without_autocast = functools.partial(
+    _need("_C._ExcludeDispatchKeyGuard"), _key_set(_keys.AutocastPrivateUse1)
+)
 storage_base = _need("_C.StorageBase")
 
 # Kernels last as long as their library does.
@@ -69,7 +71,9 @@ def is_composite(op: Any) -> bool:
 
 def is_traced(tensor: Any) -> bool:
     """Whether it stands in for another, as under torch.compile or vmap."""
-    return type(tensor) not in (torch.Tensor, torch.nn.Parameter) or any(test(tensor) for test in _wrappers)
+    return type(tensor) not in (torch.Tensor, torch.nn.Parameter) or any(
+        test(tensor) for test in _wrappers
+    )
 
 
 def cpu_kernel(op: Any) -> Callable[..., Any]:
@@ -86,12 +90,14 @@ def register_device(module: ModuleType) -> None:
     if _need("_C._get_privateuse1_backend_name")() != "privateuseone":
         raise _core.Error("PyTorch has room for one more device, and another package has taken it")
     hooks = dict.fromkeys(
-        ("has_primary_context", "is_built", "is_available"), staticmethod(_core.constant_function(True))
+        ("has_primary_context", "is_built", "is_available"), property(_core.constant_getter(True))
     )
-    kind = staticmethod(_core.constant_function(_need("_C._autograd.DeviceType.PrivateUse1")))
+    kind = property(_core.constant_getter(_need("_C._autograd.DeviceType.PrivateUse1")))
     torch.utils.rename_privateuse1_backend(NAME)
     _need("_register_device_module")(NAME, module)
-    _accelerators.register_python_privateuseone_hook(type("Hooks", (_accelerators.PrivateUse1Hooks,), hooks)())
+    _accelerators.register_python_privateuseone_hook(
+        type("Hooks", (_accelerators.PrivateUse1Hooks,), hooks)()
+    )
     _accelerators.register_python_privateuseone_device_guard(
         type("Guard", (_accelerators.DeviceGuard,), {"type_": kind})()
     )
