@@ -1,6 +1,5 @@
 // pumice._core: the public C++ interface, thinly. What is particular to Python is in Python.
 #include "bindings.h"
-#include "storages.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -10,6 +9,8 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+
+#include "storages.h"
 
 namespace pumice::python {
 namespace {
@@ -131,6 +132,11 @@ void bind_program(nb::module_& m) {
                outputs.push_back(to_numpy(array));
              return outputs;
            })
+      .def("profile",
+           [](const Program& program, const std::vector<HostInput>& inputs) {
+             const std::vector<Array> arrays = borrow_all(inputs);
+             return without_gil([&] { return program.profile(arrays); });
+           })
       .def("upload", [](const Program& program,
                         const HostInput& input) { return Tensor(borrow(input), program.device()); })
       .def("stats", &Program::stats, WithoutGil())
@@ -154,7 +160,8 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
 
 nb::object to_exception(const Error& error) {
   const bool refusal = dynamic_cast<const UnsupportedError*>(&error) != nullptr;
-  return nb::module_::import_("pumice._core").attr(refusal ? "UnsupportedError" : "Error")(error.what());
+  return nb::module_::import_("pumice._core")
+      .attr(refusal ? "UnsupportedError" : "Error")(error.what());
 }
 
 HostOutput to_numpy(Array array) {
@@ -163,7 +170,8 @@ HostOutput to_numpy(Array array) {
   const nb::capsule owner(owned.release(),
                           [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
   const std::vector<std::size_t> sizes(held.sizes().begin(), held.sizes().end());
-  const auto dtype = held.dtype() == DType::BFloat16 ? nb::dtype<std::uint16_t>() : dlpack_type(held.dtype());
+  const auto dtype =
+      held.dtype() == DType::BFloat16 ? nb::dtype<std::uint16_t>() : dlpack_type(held.dtype());
   return {held.bytes().data(), sizes.size(), sizes.data(), owner, nullptr, dtype};
 }
 

@@ -2,6 +2,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <chrono>
+
 #include "api/strided.h"
 #include "storages.h"
 
@@ -46,6 +48,16 @@ class Converter {
 
   std::vector<std::pair<nb::handle, Tensor>> operands_;
 };
+
+/// Python is slow enough that the GPU would otherwise start late on a batch, and end late.
+void keep_the_gpu_busy() {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kLongestHeld{300};
+  static Clock::time_point flushed;  // The GIL guards it.
+  if (Clock::now() - flushed < kLongestHeld) return;
+  torch_device().flush();
+  flushed = Clock::now();
+}
 
 struct TorchKernel {
   std::string target;
@@ -94,6 +106,7 @@ struct TorchKernel {
       arguments.push_back(named(nb::cast<std::string>(name), *std::move(argument)));
     }
     results = call(target, arguments, {.device = torch_device()});
+    keep_the_gpu_busy();
     return true;
   }
 };

@@ -25,7 +25,12 @@ TensorType::TensorType(DType element, Sizes shape, Layout storage, const Capabil
     : dtype(element), sizes(std::move(shape)), layout(storage), region{.texel = texel_for(dtype)} {
   if (count(sizes) > ir::kMaxRank)
     unsupported("a tensor has {} dimensions, and the limit is {}", sizes.size(), ir::kMaxRank);
-  dense_bytes(dtype, sizes);
+  const int64_t bytes = dense_bytes(dtype, sizes);
+  // The usual case comes with every operand of an eager call, so it does without symbolic sizes.
+  if (layout == Layout{} && bytes <= std::min<int64_t>(caps.allocation_bytes, 1 << 30)) {
+    region = {round_up(std::max<int64_t>(bytes, 1), 16)};
+    return;
+  }
   const ir::Packed stored = packed();
   region = ir::region_for(stored.layout(), dtype, stored.stored_sizes(this->shape()), {}, caps);
 }

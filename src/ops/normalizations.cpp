@@ -60,15 +60,22 @@ Tensor by_running_statistics(const Call& c) {
     require_sizes(c.tensor(name), channels, name);
     return ir::cast(c.tensor(name).at(at), dtype);
   };
-  const Tensor scale = c.builder().map(channels, dtype, [&](const Coords& at) {
+  // For statistics that come with the call, that would take two more dispatches.
+  const bool given = c.has("running_var") && !c.tensor("running_var").is_number() &&
+                     c.builder().graph()[c.tensor("running_var").storage_value()].primitive ==
+                         ir::Primitive::Input;
+  const auto by_channel = [&](const ElementAt& element) {
+    return given ? element : elements_of(c.builder().map(channels, dtype, element));
+  };
+  const ElementAt scale = by_channel([&](const Coords& at) {
     return entry("weight", at, 1) *
            ir::call(fn::rsqrt, {entry("running_var", at, 1) + c.real("eps")});
   });
-  const Tensor shift = c.builder().map(channels, dtype, [&](const Coords& at) {
-    return entry("bias", at, 0) - entry("running_mean", at, 0) * scale.at(at);
+  const ElementAt shift = by_channel([&](const Coords& at) {
+    return entry("bias", at, 0) - entry("running_mean", at, 0) * scale(at);
   });
   return c.builder().map(x.sizes(), x.dtype(), [&](const Coords& at) {
-    return x.at(at) * scale.at({at[1]}) + shift.at({at[1]});
+    return x.at(at) * scale({at[1]}) + shift({at[1]});
   });
 }
 

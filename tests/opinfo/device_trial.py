@@ -116,7 +116,7 @@ def wrong_backward(case, process):
         exact = gradients(case, process, "cpu", torch.float64)[index]
         own_error = (want - exact).abs().nan_to_num(0, 0, 0).max().item()
         if not torch.allclose(got.to(exact.dtype), exact, 0, slack + own_error, equal_nan=True):
-            return f"gradient {index} is off by {(got - want).abs().max():.3g}, in {want.abs().max():.3g}"
+            return f"gradient {index} is off by {(got - want).abs().max():.3g}"
     return None
 
 

@@ -64,7 +64,9 @@ def losses(model, device, prepare=lambda model: model):
 
 
 @pytest.mark.filterwarnings("error:a graph runs")
-@pytest.mark.parametrize(("device", "compiles"), [("vulkan", False), ("vulkan", True), ("cpu", True)])
+@pytest.mark.parametrize(
+    ("device", "compiles"), [("vulkan", False), ("vulkan", True), ("cpu", True)]
+)
 def test_a_small_gpt_follows_the_cpu(device, compiles):
     model = Gpt()
     expected = losses(model, "cpu")
@@ -81,7 +83,9 @@ def test_gradients_and_statistics_of_a_cnn(compiles):
     model(x).square().sum().backward()
     (compiled(moved) if compiles else moved)(x.vulkan()).square().sum().backward()
     for name, weight in moved.named_parameters():
-        torch.testing.assert_close(weight.grad.cpu(), model.get_parameter(name).grad, atol=2e-5, rtol=1e-4)
+        torch.testing.assert_close(
+            weight.grad.cpu(), model.get_parameter(name).grad, atol=2e-5, rtol=1e-4
+        )
     assert_same([buffer.cpu() for buffer in moved.buffers()], list(model.buffers()))
 
 
@@ -198,3 +202,17 @@ def test_a_graph_with_an_unknown_operator_runs_eagerly(monkeypatch):
     x = torch.randn(8)
     with pytest.warns(UserWarning, match="i0|a graph runs"):
         assert_same(compiled(lambda x: (x + 1).i0())(x.vulkan()).cpu(), (x + 1).i0())
+
+
+def test_transforms_and_inference_mode_see_through_whole_operators():
+    layer, x = nn.Sequential(nn.Linear(4, 3), nn.LayerNorm(3)), torch.randn(2, 4)
+    moved = copy.deepcopy(layer).vulkan()
+    with torch.no_grad():
+        expected = torch.func.jvp(layer, (x,), (x * 2,))
+        assert_same(
+            [y.cpu() for y in torch.func.jvp(moved, (x.vulkan(),), (x.vulkan() * 2,))],
+            expected,
+            1e-4,
+        )
+    with torch.inference_mode():
+        assert_same(moved(x.vulkan()).cpu(), expected[0])

@@ -6,20 +6,9 @@ from typing import Any
 import torch
 
 from .._core import Kernel, UnsupportedError
-from ._private import is_traced
 from ._random import seeded
 
 aten = torch.ops.aten
-
-
-def attention(fused: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """One kernel, unless autograd or a tracer must see the steps."""
-    tensors = [x for x in (*args, *kwargs.values()) if torch.is_tensor(x)]
-    if any(map(is_traced, tensors)) or (
-        torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
-    ):
-        return aten.scaled_dot_product_attention.default.decompose(*args, **kwargs)
-    return fused(*args, **kwargs)
 
 
 def _unavailable(error: Exception | None, *_: Any, **__: Any) -> Any:

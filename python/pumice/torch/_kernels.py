@@ -10,7 +10,7 @@ import torch
 
 from .. import _core
 from . import _private
-from ._composites import COMPOSITES, attention
+from ._composites import COMPOSITES
 from ._errors import check_memory
 from ._fallback import run_on_cpu
 from ._private import NAME, schema_of, tree_leaves, tree_map
@@ -25,6 +25,8 @@ _ABOUT_MEMORY = re.compile(
     r"|_unsafe_view|unsafe_.*|_reshape_alias.*|_local_scalar_dense|sym_.*|_assert_.*"
 )
 _KINDS = {"Tensor": "T", "List[Tensor]": "list"}
+# PyTorch would take these apart, into more dispatches or with results that nobody reads.
+_WHOLE = ("batch_norm", "layer_norm", "linear", "max_pool2d", "scaled_dot_product_attention")
 _POSITIONS = ("indices", "index")
 _decomposing = threading.local()
 
@@ -192,6 +194,20 @@ def _any_operator(op: Any, *args: Any, **kwargs: Any) -> Any:
     return run_on_cpu(op, args, kwargs) if kernel is None else kernel(*args, **kwargs)
 
 
+def _whole_unless_watched(op: Any) -> Kernel:
+    def otherwise(_: _core.Error | None, *args: Any, **kwargs: Any) -> Any:
+        return op.decompose(*args, **kwargs)
+
+    whole = _core.Kernel(str(op), "T", -1, otherwise)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        # The fifth argument of attention is its dropout, which must follow the seed.
+        draws = op is aten.scaled_dot_product_attention.default and any(args[4:5])
+        return (op.decompose if draws or _private.is_watched(args) else whole)(*args, **kwargs)
+
+    return run
+
+
 def _takes_tensors(op: Any) -> bool:
     return any("Tensor" in str(argument.type) for argument in schema_of(op).arguments)
 
@@ -209,9 +225,6 @@ def register() -> None:
             _private.implement(op, _core_kernel(op))
     for op, kernel in COMPOSITES.items():
         _private.implement(op, kernel)
-    fused = _core_kernel(aten.scaled_dot_product_attention.default)
-    _private.implement(
-        aten.scaled_dot_product_attention.default,
-        functools.partial(attention, fused),
-        "AutogradPrivateUse1",
-    )
+    for op in (getattr(aten, name).default for name in _WHOLE):
+        for key in ("AutogradPrivateUse1", "PrivateUse1"):
+            _private.implement(op, _whole_unless_watched(op), key)

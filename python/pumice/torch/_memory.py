@@ -174,6 +174,10 @@ def _to_copy(tensor: Any, **options: Any) -> Any:
     return _to_copy_slowly(None, tensor, **options)
 
 
+def _clone(tensor: Any, memory_format: Any = None) -> Any:
+    return _to_copy(tensor, memory_format=memory_format)
+
+
 def _storage_or_ours(kind: type, *args: Any, device: Any = None, **options: Any) -> Any:
     """PyTorch would ask for an allocator in C++."""
     if device is None or torch.device(device).type != NAME:
@@ -199,6 +203,7 @@ def register() -> None:
     for key in ("Conjugate", "Negative"):
         implement(aten._copy_from.default, torch.library.fallthrough_kernel, key)
     implement(aten._to_copy.default, _to_copy)
+    implement(aten.clone.default, _clone)
     implement(aten._local_scalar_dense.default, lambda tensor: to_host(tensor).item())
     implement(aten.record_stream.default, lambda tensor, stream: None)
     for op in _VIEWS:

@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
@@ -34,7 +34,11 @@ _has_kernel = _need("_C._dispatch_has_kernel_for_dispatch_key")
 _key_set = _need("_C.DispatchKeySet")
 _keys = _need("_C.DispatchKey")
 _CPU = _key_set(_keys.CPU)
-_wrappers = (_need("_is_functional_tensor"), _need("_C._functorch.is_functorch_wrapped_tensor"))
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_is_functional = _need("_is_functional_tensor")
+_modes = _need("_C._len_torch_dispatch_stack")
+_transforms = _need("_C._are_functorch_transforms_active")
+_forward_ad = _need("autograd.forward_ad")
 
 operator_names = _need("_C._dispatch_get_all_op_names")
 set_conj = _need("_C._set_conj")
@@ -69,11 +73,17 @@ def is_composite(op: Any) -> bool:
     return bool(_has_kernel(op.name(), "CompositeImplicitAutograd"))
 
 
-def is_traced(tensor: Any) -> bool:
-    """Whether it stands in for another, as under torch.compile or vmap."""
-    return type(tensor) not in (torch.Tensor, torch.nn.Parameter) or any(
-        test(tensor) for test in _wrappers
-    )
+def is_watched(arguments: Iterable[Any]) -> bool:
+    """Whether autograd, a tracer or a transform such as vmap must see the steps of an operator."""
+    if _modes() or _transforms() or _forward_ad._current_level >= 0:
+        return True
+    records = torch.is_grad_enabled()
+    for x in arguments:
+        if isinstance(x, torch.Tensor) and (
+            type(x) not in _PLAIN or (records and x.requires_grad) or _is_functional(x)
+        ):
+            return True
+    return False
 
 
 def cpu_kernel(op: Any) -> Callable[..., Any]:
