@@ -19,9 +19,18 @@ ops::Tensor viewed(const ops::Tensor& memory, const Tensor::Impl::View& view) {
   return memory.view({view.sizes.begin(), view.sizes.end()}, [&](const ir::Coords& at) {
     if (!view.order.empty()) return ir::pick(at, view.order);
     ir::Index position = view.offset;
-    for (int axis = 0; axis < count(at); ++axis) position = position + at[axis] * view.strides[axis];
+    for (int axis = 0; axis < count(at); ++axis)
+      position = position + at[axis] * view.strides[axis];
     return ir::Coords{position};
   });
+}
+
+void refuse_repeats(const Tensor::Impl::View& written) {
+  for (int axis = 0; axis < count(written.sizes); ++axis) {
+    if (written.sizes[axis] > 1 && written.strides[axis] == 0)
+      fail(
+          "several elements of the tensor that is written to share their memory; clone() it first");
+  }
 }
 
 class Compiler {
@@ -47,6 +56,7 @@ class Compiler {
     for (int i = 0; i < count(operands_); ++i) {
       if (operands_[i].storage_value() == before[i]) continue;
       compiled_.mutated.push_back(i);
+      if (operand(i).view) refuse_repeats(*operand(i).view);
       if (const auto& own = affines_[i])
         integers_[i].assign(ops::quantize(operands_[i], *own, integers_[i].dtype()));
     }

@@ -49,7 +49,12 @@ def test_factories(make):
 def test_copies_keep_strides_and_values(dtype):
     x = (torch.rand(2, 3, 4, 5) * 99).to(dtype).contiguous(memory_format=torch.channels_last)
     moved = x.to("vulkan", non_blocking=True)
-    assert moved.stride() == moved.clone().stride() == moved.to("cpu", non_blocking=True).stride() == x.stride()
+    assert (
+        moved.stride()
+        == moved.clone().stride()
+        == moved.to("cpu", non_blocking=True).stride()
+        == x.stride()
+    )
     moved[1, :, 1::2] = x[0, :, ::2]
     x[1, :, 1::2] = x[0, :, ::2]
     assert torch.equal(moved.cpu(), x)
@@ -59,7 +64,12 @@ def test_copies_keep_strides_and_values(dtype):
 def test_printing_and_numbers():
     x = torch.tensor([1.5, -2.0], device="vulkan")
     assert str(x) == "tensor([ 1.5000, -2.0000], device='vulkan:0')"
-    assert (x[1].item(), x.tolist(), bool(x.any()), torch.equal(x, x + 0)) == (-2, [1.5, -2], True, True)
+    assert (x[1].item(), x.tolist(), bool(x.any()), torch.equal(x, x + 0)) == (
+        -2,
+        [1.5, -2],
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,7 +118,9 @@ def test_tied_weights_deepcopy_and_files():
 
 def test_seeding():
     def draw():
-        return torch.cat([torch.randn(9, device="vulkan"), torch.dropout(torch.ones(9).vulkan(), 0.5, True)]).cpu()
+        return torch.cat(
+            [torch.randn(9, device="vulkan"), torch.dropout(torch.ones(9).vulkan(), 0.5, True)]
+        ).cpu()
 
     torch.manual_seed(3)
     first, state, second = draw(), torch.vulkan.get_rng_state(), draw()
@@ -118,8 +130,15 @@ def test_seeding():
     assert torch.equal(draw(), first)
     torch.vulkan.set_rng_state(state)
     assert torch.equal(draw(), second)
-    own = [torch.rand(4, device="vulkan", generator=torch.Generator().manual_seed(1)) for _ in "ab"]
+    own = [
+        torch.rand(4, device="vulkan", generator=torch.Generator(device).manual_seed(1))
+        for device in ("cpu", "vulkan")
+    ]
     assert torch.equal(*own)
+    generator = copy.deepcopy(torch.Generator("vulkan").manual_seed(1))
+    assert isinstance(generator, torch.Generator)
+    assert generator.device.type == "vulkan"
+    assert torch.equal(torch.rand(4, device="vulkan", generator=generator), own[0])
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -164,6 +183,8 @@ def test_errors_are_exceptions():
         x + torch.ones(4, device="vulkan")
     with pytest.raises(RuntimeError, match="cannot be cast"):
         x.long().add_(0.5)
+    with pytest.raises(RuntimeError, match="share their memory"):
+        x.detach()[:1].expand(3).add_(1)
     with pytest.raises(RuntimeError, match="no vulkan:1"):
         x.to("vulkan:1")
     with pytest.raises(RuntimeError, match="out of range"):

@@ -216,3 +216,29 @@ def test_transforms_and_inference_mode_see_through_whole_operators():
         )
     with torch.inference_mode():
         assert_same(moved(x.vulkan()).cpu(), expected[0])
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(kind):
+    model, x = kind(4, 4), torch.randn(3, 2, 4)
+    moved = copy.deepcopy(model).vulkan()
+    for one, given in ((model, x), (moved, x.vulkan())):
+        one(given)[0].square().sum().backward()
+    assert_same([w.grad.cpu() for w in moved.parameters()], [w.grad for w in model.parameters()])
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+@pytest.mark.parametrize("extras", [False, True])
+def test_fused_optimizers(kind, extras):
+    start, found = torch.randn(5), []
+    for device in ("cpu", "vulkan"):
+        weight = nn.Parameter(start.to(device, copy=True))
+        optimizer = kind(
+            [weight], 0.1, weight_decay=0.1, amsgrad=extras, maximize=extras, fused=True
+        )
+        for _ in range(3):
+            optimizer.zero_grad()
+            weight.square().sum().backward()
+            optimizer.step()
+        found.append(weight.detach().cpu())
+    assert_same(*found)

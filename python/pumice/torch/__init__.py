@@ -1,8 +1,9 @@
 """Importing this registers the device "vulkan" with PyTorch, for the life of the process."""
 
-from . import _autocast, _kernels, _memory, _private, vulkan
+from . import _autocast, _kernels, _memory, _patches, _private, vulkan
 
 _private.register_device(vulkan)
 _memory.register()
 _kernels.register()
 _autocast.register()
+_patches.register()

@@ -66,6 +66,64 @@ def _update_scale(
     return scale.copy_(torch.where(failed, scale * backoff, grown))
 
 
+def _adam_step(decoupled: bool) -> Callable[..., None]:
+    def step(
+        *lists: list[Any],
+        lr: Any,
+        beta1: float,
+        beta2: float,
+        weight_decay: float,
+        eps: float,
+        amsgrad: bool,
+        maximize: bool,
+        grad_scale: Any = None,
+        found_inf: Any = None,
+    ) -> None:
+        if found_inf is not None and found_inf.item():
+            return
+        weights, gradients, means, squares, peaks, counts = lists
+        for i, weight in enumerate(weights):
+            gradient = gradients[i] if grad_scale is None else gradients[i].div_(grad_scale)
+            gradient = -gradient if maximize else gradient
+            if decoupled:
+                weight.mul_(1 - lr * weight_decay)
+            elif weight_decay:
+                gradient = gradient.add(weight, alpha=weight_decay)
+            means[i].lerp_(gradient, 1 - beta1)
+            square = squares[i].lerp_(gradient * gradient, 1 - beta2)
+            if amsgrad:
+                square = peaks[i].clamp_min_(square)
+            spread = (square / (1 - beta2 ** counts[i])).sqrt_().add_(eps)
+            weight.addcdiv_(means[i] * (lr / (beta1 ** counts[i] - 1)), spread)
+
+    return step
+
+
+def _with_bias(gates: Any, bias: Any) -> Any:
+    return gates if bias is None else gates + bias
+
+
+def _lstm_cell(x: Any, hidden: Any, cell: Any, x_bias: Any = None, hidden_bias: Any = None) -> Any:
+    enter, forget, new, leave = (_with_bias(x, x_bias) + _with_bias(hidden, hidden_bias)).chunk(
+        4, 1
+    )
+    cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+    return leave.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+
+
+def _gru_cell(x: Any, hidden: Any, state: Any, x_bias: Any = None, hidden_bias: Any = None) -> Any:
+    ours, theirs = _with_bias(x, x_bias).chunk(3, 1), _with_bias(hidden, hidden_bias).chunk(3, 1)
+    new = (ours[2] + (ours[0] + theirs[0]).sigmoid() * theirs[2]).tanh()
+    return new + (ours[1] + theirs[1]).sigmoid() * (state - new), state.new_empty(0)
+
+
+# Autograd follows the steps of these, so they need no workspace and no backward operator.
+DIFFERENTIATED: dict[Any, Callable[..., Any]] = {
+    aten._thnn_fused_lstm_cell.default: _lstm_cell,
+    aten._thnn_fused_gru_cell.default: _gru_cell,
+}
+
+
 def _assert(condition: Any, message: str = "an assertion failed") -> None:
     if not condition:
         raise RuntimeError(message)
@@ -98,6 +156,8 @@ _RESAMPLINGS = [
 
 COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten.equal.default: _equal,
+    aten._fused_adam_.default: _adam_step(decoupled=False),
+    aten._fused_adamw_.default: _adam_step(decoupled=True),
     aten.replication_pad1d_backward.default: _replication_backward,
     aten.replication_pad2d_backward.default: _replication_backward,
     aten.replication_pad3d_backward.default: _replication_backward,

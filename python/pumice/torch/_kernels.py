@@ -10,7 +10,7 @@ import torch
 
 from .. import _core
 from . import _private
-from ._composites import COMPOSITES
+from ._composites import COMPOSITES, DIFFERENTIATED
 from ._errors import check_memory
 from ._fallback import run_on_cpu
 from ._private import NAME, schema_of, tree_leaves, tree_map
@@ -225,6 +225,7 @@ def register() -> None:
             _private.implement(op, _core_kernel(op))
     for op, kernel in COMPOSITES.items():
         _private.implement(op, kernel)
-    for op in (getattr(aten, name).default for name in _WHOLE):
+    wholes = [getattr(aten, name).default for name in _WHOLE]
+    for op, kernel in (DIFFERENTIATED | {op: _whole_unless_watched(op) for op in wholes}).items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
-            _private.implement(op, _whole_unless_watched(op), key)
+            _private.implement(op, kernel, key)

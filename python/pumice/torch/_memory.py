@@ -37,7 +37,7 @@ def _strides(size: Sequence[int], memory_format: Any = None) -> Sequence[int]:
     return [math.prod(n or 1 for n in size[axis + 1 :]) for axis in range(len(size))]
 
 
-def _new_storage(size: int) -> Any:
+def new_storage(size: int) -> Any:
     return empty_strided([size], [1], torch.uint8).untyped_storage()
 
 
@@ -56,7 +56,7 @@ def empty_strided(
     dtype = dtype or torch.get_default_dtype()
     size_in_bytes = _span(size, stride) * dtype.itemsize
     if dtype not in _DTYPES:
-        return _set(_private.bare_tensor(dtype), _new_storage(size_in_bytes), 0, size, stride)
+        return _set(_private.bare_tensor(dtype), new_storage(size_in_bytes), 0, size, stride)
     try:
         return _core.allocate(dtype, size, stride, min(size_in_bytes, 2**62))
     except _core.Error as error:
@@ -75,7 +75,7 @@ def _resize(tensor: Any, size: Sequence[int], memory_format: Any = None) -> Any:
     storage = tensor.untyped_storage()
     needed = (tensor.storage_offset() + _span(size, stride)) * tensor.itemsize
     if needed > storage.nbytes():
-        old, storage = storage, _new_storage(needed)
+        old, storage = storage, new_storage(needed)
         if old.nbytes():
             storage[: old.nbytes()].copy_(old)
     return _set(tensor, storage, tensor.storage_offset(), size, stride)
@@ -135,12 +135,6 @@ _copy_on_device = _core.Kernel("aten.copy_.default", "self", -1, _copy_otherwise
 def _copy_from(source: Any, target: Any, non_blocking: bool = False) -> Any:
     if target.device.type != NAME:
         return target.copy_(to_host(source))
-    if not target.is_contiguous() and any(
-        n > 1 and step == 0 for n, step in zip(target.shape, target.stride(), strict=True)
-    ):
-        raise _core.Error(
-            "more than one element of the written-to tensor refers to a single memory location"
-        )
     if target.numel() == 0:
         return target
     if not (_is_plain(source) and _is_plain(target)):
@@ -178,26 +172,11 @@ def _clone(tensor: Any, memory_format: Any = None) -> Any:
     return _to_copy(tensor, memory_format=memory_format)
 
 
-def _storage_or_ours(kind: type, *args: Any, device: Any = None, **options: Any) -> Any:
-    """PyTorch would ask for an allocator in C++."""
-    if device is None or torch.device(device).type != NAME:
-        given = options if device is None else options | {"device": device}
-        return _private.storage_base.__new__(kind, *args, **given)
-    if args and not isinstance(args[0], int):
-        return torch.tensor(list(args[0]), dtype=torch.uint8, device=NAME).untyped_storage()
-    return _new_storage(args[0] if args else 0)
-
-
-def _move(thing: Any, device: Any = None, **options: Any) -> Any:
-    check_device(device)
-    return thing.to(NAME, **options)
-
-
 def register() -> None:
     implement(aten.empty_strided.default, empty_strided)
     implement(aten.empty.memory_format, _empty)
     implement(aten.resize_.default, _resize)
-    implement(aten.set_.default, lambda tensor: _set(tensor, _new_storage(0), 0, [0], [1]))
+    implement(aten.set_.default, lambda tensor: _set(tensor, new_storage(0), 0, [0], [1]))
     implement(aten._copy_from.default, _copy_from)
     # These keys would resolve a lazy conjugation by a copy, and so come here again.
     for key in ("Conjugate", "Negative"):
@@ -217,7 +196,3 @@ def register() -> None:
         )
     # Pinning goes to the accelerator, which this device now is. Its uploads need none.
     implement(aten._pin_memory.default, lambda tensor, device=None: tensor.clone(), "CPU")
-    torch.UntypedStorage.__new__ = staticmethod(_storage_or_ours)
-    torch.UntypedStorage.new = lambda storage: torch.UntypedStorage(device=storage.device)
-    torch.Tensor.vulkan = torch.nn.Module.vulkan = _move
-    torch.Tensor.is_vulkan = property(lambda tensor: tensor.device.type == NAME)
