@@ -51,14 +51,18 @@ def _write(config: Any, kind: str, path: Path) -> None:
             continue
         # Speed does not depend on the values, so a few rows are repeated.
         rows = gguf.quantize(random.normal(0, 0.02, (61, shape[1])).astype(np.float32), coding)
-        writer.add_tensor(f"{name}.weight", np.resize(rows, (shape[0], rows.shape[1])), raw_dtype=coding)
+        writer.add_tensor(
+            f"{name}.weight", np.resize(rows, (shape[0], rows.shape[1])), raw_dtype=coding
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def rates(program: str, config: Any, kind: str, runs: dict[str, tuple[int, int, int]]) -> dict[str, float]:
+def rates(
+    program: str, config: Any, kind: str, runs: dict[str, tuple[int, int, int]]
+) -> dict[str, float]:
     """Tokens a second. Each run has its context, its prompt tokens and its generated tokens."""
     found = {}
     with tempfile.TemporaryDirectory() as folder:

@@ -17,7 +17,8 @@ void bind_graphs(nb::module_& m) {
       .def("__sub__", [](const Size& a, const Size& b) { return a - b; })
       .def("__mul__", [](const Size& a, const Size& b) { return a * b; })
       .def("__floordiv__", [](const Size& a, const Size& b) { return a / b; });
-  nb::class_<Value>(m, "Value").def_prop_ro("dtype", [](const Value& value) { return dtype_name(value.dtype()); })
+  nb::class_<Value>(m, "Value")
+      .def_prop_ro("dtype", [](const Value& value) { return dtype_name(value.dtype()); })
       .def_prop_ro("sizes", [](const Value& value) {
         Sizes sizes;
         for (const Size& size : value.sizes()) sizes.push_back(size.fixed().value_or(-1));
@@ -27,16 +28,21 @@ void bind_graphs(nb::module_& m) {
       .def(nb::init<>())
       .def("dimension", &Graph::dimension)
       .def("input",
-           [](const Graph& graph, std::string name, std::string_view dtype, const std::vector<Size>& sizes) {
+           [](const Graph& graph, std::string name, std::string_view dtype,
+              const std::vector<Size>& sizes) {
              return graph.input(std::move(name), dtype_from_name(dtype), sizes);
            })
-      .def("call", [](const Graph& graph, std::string_view name, const nb::list& args,
-                      const nb::dict& kwargs) { return graph.call(name, to_arguments(args, kwargs)); })
-      .def("draw_from", [](const Graph& graph, const Value& words) { api::draw_from(graph, words); })
+      .def("call",
+           [](const Graph& graph, std::string_view name, const nb::list& args,
+              const nb::dict& kwargs) { return graph.call(name, to_arguments(args, kwargs)); })
+      .def("draw_from",
+           [](const Graph& graph, const Value& words) { api::draw_from(graph, words); })
       .def("output", &Graph::output)
       .def(
           "compile",
-          [](const Graph& graph, const Settings& settings) { return graph.compile(options_from(settings)); },
+          [](const Graph& graph, const Settings& settings) {
+            return graph.compile(options_from(settings));
+          },
           WithoutGil());
 }
 

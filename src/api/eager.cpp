@@ -1,9 +1,10 @@
 // What each eager call does. This is the path whose host time counts.
 #include "api/eager.h"
-#include "api/strided.h"
 
 #include <algorithm>
 #include <bit>
+
+#include "api/strided.h"
 
 namespace pumice::api {
 namespace {

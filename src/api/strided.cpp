@@ -15,7 +15,8 @@ thread_local std::optional<Draw> thread_draw;  // NOLINT(*-non-const-global-vari
 gpu::Slice part_of(const Tensor& memory, std::int64_t offset, std::int64_t bytes) {
   const gpu::Slice& whole = Access::impl(memory).memory;
   if (offset < 0 || bytes > whole.bytes - offset) {
-    fail("a tensor takes the bytes from {} to {} of a storage that has {}", offset, offset + bytes, whole.bytes);
+    fail("a tensor takes the bytes from {} to {} of a storage that has {}", offset, offset + bytes,
+         whole.bytes);
   }
   return {whole.resource, whole.offset + offset, bytes};
 }
@@ -34,7 +35,8 @@ bool is_dense(const Sizes& sizes, const Sizes& strides, std::span<const int> ord
 
 Tensor allocate_bytes(const Device& device, std::int64_t bytes) {
   gpu::Gpu& gpu = gpu_of(device);
-  return make_tensor(device, {DType::UInt8, {0}, {}, gpu.caps()}, gpu.memory().pooled(bytes, gpu::Heap::Device));
+  return make_tensor(device, {DType::UInt8, {0}, {}, gpu.caps()},
+                     gpu.memory().pooled(bytes, gpu::Heap::Device));
 }
 
 std::int64_t capacity_of(const Tensor& memory) { return Access::impl(memory).memory.bytes; }
@@ -48,15 +50,18 @@ void read_bytes(const Tensor& memory, std::int64_t offset, std::span<std::byte> 
   memory.device().synchronize();
 }
 
-Tensor strided(const Tensor& memory, std::int64_t offset, DType dtype, Sizes sizes, const Sizes& strides) {
+Tensor strided(const Tensor& memory, std::int64_t offset, DType dtype, Sizes sizes,
+               const Sizes& strides) {
   const Device& device = memory.device();
   const Capabilities& caps = gpu_of(device).caps();
   const int rank = count(sizes);
-  if (rank > ir::kMaxRank) unsupported("a tensor has {} dimensions, and the limit is {}", rank, ir::kMaxRank);
+  if (rank > ir::kMaxRank)
+    unsupported("a tensor has {} dimensions, and the limit is {}", rank, ir::kMaxRank);
   const auto width = static_cast<std::int64_t>(item_size(dtype));
   const bool empty = std::ranges::count(sizes, 0) != 0;
   // A binding starts at a multiple of the alignment, and the elements before the first are skipped.
-  const std::int64_t start = empty ? 0 : offset - offset % std::max<std::int64_t>(caps.binding_alignment, 16);
+  const std::int64_t start =
+      empty ? 0 : offset - offset % std::max<std::int64_t>(caps.binding_alignment, 16);
   const std::int64_t skipped = empty ? 0 : (offset - start) / width;
   std::array<int, ir::kMaxRank> axes{};
   const std::span order = std::span(axes).first(rank);
@@ -76,7 +81,10 @@ Tensor strided(const Tensor& memory, std::int64_t offset, DType dtype, Sizes siz
   }
   TensorType type(dtype, std::move(sizes), {}, caps);
   gpu::Slice slice = part_of(memory, start, type.region.bytes);
-  return make_tensor({.device = device, .type = std::move(type), .memory = std::move(slice), .view = std::move(view)});
+  return make_tensor({.device = device,
+                      .type = std::move(type),
+                      .memory = std::move(slice),
+                      .view = std::move(view)});
 }
 
 bool is_row_major(const Tensor& tensor) { return !Access::impl(tensor).view; }

@@ -13,7 +13,8 @@ namespace pumice::api {
 /// A tensor that stands for its bytes, however many they are. Only the functions here may see it.
 PUMICE_API Tensor allocate_bytes(const Device& device, std::int64_t bytes);
 PUMICE_API std::int64_t capacity_of(const Tensor& memory);
-PUMICE_API void write_bytes(const Tensor& memory, std::int64_t offset, std::span<const std::byte> from);
+PUMICE_API void write_bytes(const Tensor& memory, std::int64_t offset,
+                            std::span<const std::byte> from);
 /// Waits for all work, and throws if a call has failed.
 PUMICE_API void read_bytes(const Tensor& memory, std::int64_t offset, std::span<std::byte> to);
 

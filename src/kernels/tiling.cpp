@@ -38,7 +38,7 @@ void add_matvecs(const Problem& problem, const Capabilities& caps, int threads,
   const bool halves = problem.half && caps.float16 && problem.coded_bits == 4;
   const int sums = problem.paired ? 2 : 1;
   const int most_loads = caps.compiles_slowly ? sums : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
-  const int64_t staged = problem.prologue ? 4 * (pack * (packs + 1) + 2 * threads) : 0;
+  const int64_t staged = problem.prologue ? 4 * (pack * (packs + 1) + 2LL * threads) : 0;
   for (const int team : tile_sizes(1, caps.subgroup != 0 ? threads : 32, packs)) {
     for (const int own : tile_sizes(1, rows == 1 ? 8 : 1, columns)) {
       const int n = threads / team * own;

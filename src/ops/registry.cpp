@@ -61,7 +61,9 @@ Item written_to(const Item& target, const Item& result) {
     unsupported("this in-place form is not supported");
   // unsqueeze_ and its kin change the tensor's sizes, not its elements.
   if (values->aliases(*destination)) return result;
-  const auto rank_of = [](DType dtype) { return is_float(dtype) ? 2 : (is_integer(dtype) ? 1 : 0); };
+  const auto rank_of = [](DType dtype) {
+    return is_float(dtype) ? 2 : (is_integer(dtype) ? 1 : 0);
+  };
   if (rank_of(values->dtype()) > rank_of(destination->dtype()))
     fail("the result is {}, which cannot be cast to {}", values->dtype(), destination->dtype());
   destination->assign(*values);

@@ -1,7 +1,7 @@
 """Runs OpInfo's float32 entries on the device "vulkan", forward and backward, beside the CPU.
 
-An entry is "strict" if all its samples pass without the CPU's help, and "fallback" if they pass with
-it. The exit status is 1 if a result is wrong or an entry crashes.
+An entry is "strict" if all its samples pass without the CPU's help, and "fallback" if they pass
+with it. The exit status is 1 if a result is wrong or an entry crashes.
 """
 
 import argparse
@@ -40,23 +40,31 @@ def summary(results, verbose):
         for result in results.values()
         if result["status"] == "strict" and "gradient" in result
     )
-    lines = [f"{len(results)} entries: {dict(forward)}", f"gradients of the strict: {dict(backward)}"]
+    lines = [
+        f"{len(results)} entries: {dict(forward)}",
+        f"gradients of the strict: {dict(backward)}",
+    ]
     for name, result in sorted(results.items()):
         states = (result["status"], result.get("gradient", "strict"))
         if {"wrong", "crash"} & set(states) or (verbose and set(states) != {"strict"}):
-            lines.append(f"{name}: {'/'.join(states)}: {result.get('why') or result.get('failures')}")
+            lines.append(
+                f"{name}: {'/'.join(states)}: {result.get('why') or result.get('failures')}"
+            )
     return "\n".join(lines)
 
 
 def main():
     options = parse_arguments()
     # The reference is the CPU, and CUDA would not survive a fork.
-    os.environ |= {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_NVML_BASED_CUDA_CHECK": "1", "PUMICE_STRICT": ""}
+    os.environ |= {
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        "PUMICE_STRICT": "",
+    }
     warnings.simplefilter("ignore")
     import torch
 
     from .cases import load_entries
-    from .device_trial import run_entry
 
     torch.set_num_threads(1)
     entries = load_entries()
@@ -74,11 +82,16 @@ def main():
         if not options.retry or {result["status"], result.get("gradient", "strict")} == {"strict"}
     }
     jobs = [name for name in names[: options.slice] if name not in done]
+
+    def work(name, report):
+        # NVIDIA's driver does not survive a fork, so only the workers have the device.
+        from .device_trial import run_entry
+
+        return run_entry(entries[name], options.sample, report)
+
     gc.freeze()
     start = time.monotonic()
-    for name, result in run_jobs(
-        lambda name, report: run_entry(entries[name], options.sample, report), jobs, options.jobs, 120
-    ):
+    for name, result in run_jobs(work, jobs, options.jobs, patience=120):
         results[name] = result
         options.results.write_text(json.dumps(results, indent=1))
         if time.monotonic() - start > options.deadline:

@@ -18,7 +18,11 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m pumice.llm", description=__doc__)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a name on the Hugging Face Hub, a checkpoint or a saved folder")
+    add(
+        "model",
+        metavar="MODEL",
+        help="a name on the Hugging Face Hub, a checkpoint or a saved folder",
+    )
     add("--device", help="an index or part of a name; by default the best GPU")
     add("--precision", choices=["native", "fp16"])
     add("--weights", choices=["none", "int8", "int4"])
@@ -53,9 +57,15 @@ def _load(arguments: argparse.Namespace) -> LanguageModel:
             progress("saving")
             model.save(arguments.save)
         progress("compiling shaders")
-        list(model.generate([0], 1, arguments.temperature, top_k=arguments.top_k, top_p=arguments.top_p))
+        list(
+            model.generate(
+                [0], 1, arguments.temperature, top_k=arguments.top_k, top_p=arguments.top_p
+            )
+        )
     megabytes = model.stats.weight_bytes / 1e6
-    print(f"{megabytes:.0f} MB on {model.device.name}, for {model.max_length} tokens", file=sys.stderr)
+    print(
+        f"{megabytes:.0f} MB on {model.device.name}, for {model.max_length} tokens", file=sys.stderr
+    )
     return model
 
 

@@ -13,7 +13,9 @@ def pieces(tokenizer: Any, context: list[int], tokens: Iterable[int]) -> Iterato
     may take several."""
 
     def text(ids: list[int]) -> str:
-        return str(tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+        return str(
+            tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        )
 
     shown: list[int] = context[-4:]
     waiting: list[int] = []

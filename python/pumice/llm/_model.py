@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._core import Error
+from .._core import DeviceInfo, Error, Stats
 from .._export import import_torch
 from .._program import settings_from
 
@@ -88,7 +88,9 @@ class LanguageModel:
             progress("exporting")
             export_step(model, int(max_length), Path(folder, "model.pumice"))
             saved = {"format_version": 1, "precision": "native", "weights": "none"}
-            Path(folder, "pumice.json").write_text(json.dumps(saved | {"stop_ids": _stop_ids(model)}))
+            Path(folder, "pumice.json").write_text(
+                json.dumps(saved | {"stop_ids": _stop_ids(model)})
+            )
             progress("moving the weights to the GPU")
             try:
                 self._core = _core.LanguageModel.load(folder, settings)
@@ -135,7 +137,9 @@ class LanguageModel:
                     self._tokenizer_source
                 )
             except (OSError, ValueError) as error:
-                raise Error(f"cannot load the tokenizer of {self._tokenizer_source}: {error}") from error
+                raise Error(
+                    f"cannot load the tokenizer of {self._tokenizer_source}: {error}"
+                ) from error
         return self._tokenizer
 
     @tokenizer.setter
@@ -181,7 +185,7 @@ class LanguageModel:
         return self._core.describe()
 
     @property
-    def stats(self) -> _core.Stats:
+    def stats(self) -> Stats:
         """Figures for the step that ran last. `weight_bytes` includes `cache_bytes`."""
         return self._core.stats()
 
@@ -208,7 +212,7 @@ class LanguageModel:
         return self._core.stop_ids
 
     @property
-    def device(self) -> _core.DeviceInfo:
+    def device(self) -> DeviceInfo:
         return self._core.device
 
 

@@ -8,19 +8,26 @@ import torch
 from . import _private
 from ._private import NAME
 
-_LOWER = """_convolution addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc
-    conv_transpose1d conv_transpose2d conv_transpose3d convolution einsum gru_cell linalg_multi_dot
-    linalg_vecdot linear lstm_cell matmul mm mv prelu rnn_relu_cell rnn_tanh_cell
-    scaled_dot_product_attention"""
-_FLOAT32 = """acos asin binary_cross_entropy_with_logits cdist cosh cosine_embedding_loss
-    cosine_similarity dist erfinv exp expm1 frobenius_norm group_norm hinge_embedding_loss huber_loss
-    kl_div l1_loss layer_norm log log10 log1p log2 logsumexp margin_ranking_loss mse_loss
-    multi_margin_loss multilabel_margin_loss native_layer_norm nll_loss nll_loss2d nuclear_norm pdist
-    poisson_nll_loss pow reciprocal renorm rsqrt sinh smooth_l1_loss soft_margin_loss softplus tan
-    triplet_margin_loss cumprod cumsum linalg_matrix_norm linalg_vector_norm log_softmax norm prod
-    softmax sum upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d
-    upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d"""
-_WIDEST = "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot"
+_LOWER = """
+    _convolution addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc
+    conv_transpose1d conv_transpose2d conv_transpose3d convolution einsum gru_cell
+    linalg_multi_dot linalg_vecdot linear lstm_cell matmul mm mv prelu rnn_relu_cell
+    rnn_tanh_cell scaled_dot_product_attention
+"""
+_FLOAT32 = """
+    acos asin binary_cross_entropy_with_logits cdist cosh cosine_embedding_loss
+    cosine_similarity dist erfinv exp expm1 frobenius_norm group_norm hinge_embedding_loss
+    huber_loss kl_div l1_loss layer_norm log log10 log1p log2 logsumexp margin_ranking_loss
+    mse_loss multi_margin_loss multilabel_margin_loss native_layer_norm nll_loss nll_loss2d
+    nuclear_norm pdist poisson_nll_loss pow reciprocal renorm rsqrt sinh smooth_l1_loss
+    soft_margin_loss softplus tan triplet_margin_loss cumprod cumsum linalg_matrix_norm
+    linalg_vector_norm log_softmax norm prod softmax sum upsample_nearest1d upsample_nearest2d
+    upsample_nearest3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d
+    upsample_bicubic2d
+"""
+_WIDEST = (
+    "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot"
+)
 
 
 def _is_eligible(value: Any) -> bool:

@@ -6,7 +6,9 @@ import torch
 
 from .._core import Error
 
-_NO_ROOM = re.compile(r"cannot allocate \d+ bytes|this device allocates at most|elements, and the limit")
+_NO_ROOM = re.compile(
+    r"cannot allocate \d+ bytes|this device allocates at most|elements, and the limit"
+)
 
 
 def check_memory(error: Error) -> None:

@@ -51,6 +51,10 @@ def run_on_cpu(op: Any, args: Any, kwargs: dict[str, Any], reason: object = None
     results = op(*host_args, **host_kwargs)
     for position, argument in enumerate(schema_of(op).arguments):
         # Batch norms write to their statistics without saying so.
-        if (argument.alias_info and argument.alias_info.is_write) or argument.name.startswith("running_"):
-            tree_map(write_back, args[position] if position < len(args) else kwargs.get(argument.name))
+        if (argument.alias_info and argument.alias_info.is_write) or argument.name.startswith(
+            "running_"
+        ):
+            tree_map(
+                write_back, args[position] if position < len(args) else kwargs.get(argument.name)
+            )
     return tree_map(up, results)
