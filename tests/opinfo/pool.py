@@ -1,5 +1,6 @@
 """Worker processes that may crash or hang. They are forked, to share PyTorch's slow imports."""
 
+import faulthandler
 import multiprocessing
 import time
 from collections import deque
@@ -16,6 +17,7 @@ _JOBS_PER_WORKER = 150
 
 def _serve(work: Work, pipe: Connection, parents_end: Connection) -> None:
     parents_end.close()
+    faulthandler.enable(2)
     try:
         while True:
             pipe.send((True, work(pipe.recv(), lambda partial: pipe.send((False, partial)))))

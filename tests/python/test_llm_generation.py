@@ -154,3 +154,8 @@ def test_models_of_other_kinds_are_refused():
         LanguageModel(decoder().model)
     with pytest.raises(pumice.UnsupportedError, match="cannot run as a decoder"):
         LanguageModel(decoder("mamba", "eager", state_size=4))
+    windowed = decoder(
+        "gpt_neo", "eager", attention_types=[[["global", "local"], 1]], window_size=8
+    )
+    with pytest.raises(pumice.UnsupportedError, match="other logits with a cache"):
+        LanguageModel(windowed, max_length=64)

@@ -13,6 +13,7 @@ from .._core import Error, UnsupportedError
 from .._export import save_exported
 
 _MOST_TOKENS = 512  # in one step
+_LONGEST_REHEARSAL = 2048
 _MOST_ELEMENTS = 2**31 - 1
 
 RowsOf = Callable[[int, Any], Any]
@@ -74,9 +75,10 @@ class _Step(torch.nn.Module):
         return _last_logits(self.model, ids, position.long(), cache)
 
 
-def _rehearse(model: Any) -> dict[int, Any]:
+def _rehearse(model: Any, length: int) -> dict[int, Any]:
     """Checks a few tokens in steps against the model's own way, and returns the caches."""
-    length = 8
+    # A model that takes its position from the length of the keys fails only with a long cache.
+    length = min(max(length, 8), _LONGEST_REHEARSAL)
     size = model.get_input_embeddings().num_embeddings
     ids = (torch.arange(1, 7, device=model.device) * 37 % size)[None]
     caches: dict[int, Any] = {}
@@ -145,7 +147,7 @@ def export_step(model: Any, max_length: int, path: Path) -> None:
         )
     with _for_inference(model):
         length = _reachable_length(model, max_length)
-        caches = _rehearse(model)
+        caches = _rehearse(model, length)
         ids = torch.zeros(1, 2, dtype=torch.int64, device=model.device)
         position = torch.zeros((), dtype=torch.int32, device=model.device)
         examples = [_example_cache(cache, length) for cache in caches.values()]
