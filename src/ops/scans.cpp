@@ -55,6 +55,28 @@ List running_extreme(const Call& c, const ir::Function& function) {
   return {values, convert(running(records, axis, fn::max, start), DType::Int64)};
 }
 
+/// Every step rounds at the size of its result, and the gradient takes differences of results. So
+/// those nearer to the row's maximum than to zero come from a scan that has it subtracted.
+Tensor logcumsumexp(const Call& c) {
+  const DType dtype = c.self().dtype();
+  if (!is_float(dtype)) fail("the input must have a float type, not {}", dtype);
+  const DType wide = compute_type(dtype);
+  const Tensor x = convert(c.self(), wide);
+  const auto scan = [&](const Tensor& rows) {
+    return running(rows, c.axis("dim", x), libm::logaddexp, ir::lowest(wide));
+  };
+  Reduction over(c, x);
+  const Tensor top =
+      c.builder().map(over.kept_sizes(), wide, over.extreme(fn::max, wide, elements_of(x)));
+  const Tensor plain = scan(x);
+  const Tensor shifted = scan(c.builder().map(
+      x.sizes(), wide, [&](const Coords& at) { return x.at(at) - top.broadcast_at(at); }));
+  return c.builder().map(x.sizes(), dtype, [&](const Coords& at) {
+    const Expr near = ir::call(fn::abs, {shifted.at(at)}) < ir::call(fn::abs, {plain.at(at)});
+    return where(near, shifted.at(at) + top.broadcast_at(at), plain.at(at));
+  });
+}
+
 /// `front` followed by `back` along an axis.
 Tensor appended(const Tensor& front, const Tensor& back, int axis) {
   require_rank(back, front.rank(), front.rank(), "what is prepended or appended");
@@ -100,11 +122,7 @@ void define_scans(Registry& r) {
   r.def("cumprod(self, dim, dtype=None)", accumulation(fn::mul, 1));
   r.def("cummax(self, dim)", [](const Call& c) { return running_extreme(c, fn::max); });
   r.def("cummin(self, dim)", [](const Call& c) { return running_extreme(c, fn::min); });
-  r.def("logcumsumexp(self, dim)", [](const Call& c) {
-    const Tensor x = c.self();
-    if (!is_float(x.dtype())) fail("the input must have a float type, not {}", x.dtype());
-    return running(x, c.axis("dim", x), libm::logaddexp, ir::lowest(x.dtype()));
-  });
+  r.def("logcumsumexp(self, dim)", logcumsumexp);
   r.def("diff(self, n=1, dim=-1, prepend=None, append=None)", diff);
 }
 

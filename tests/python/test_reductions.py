@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from cases import Module, load_plain
 from checks import assert_same, check
 
 import pumice
@@ -62,6 +63,15 @@ def test_statistics():
         )
 
     check(statistics, torch.randn(3, 7, 70))
+
+
+def test_logcumsumexp_rounds_once_far_from_zero():
+    x = torch.randn(4, 40) + torch.tensor([[1e4], [-1e4], [0], [0]])
+    x[2, 20], x[3, :5], x[3, 30] = 1e4, -math.inf, math.inf
+    exact = x.double().logcumsumexp(1)
+    found = load_plain(Module(lambda x: x.logcumsumexp(1)), (x,))(x)
+    # Half a unit in the last place of 1e4 is 4.9e-4.
+    torch.testing.assert_close(torch.as_tensor(found).double(), exact, rtol=0, atol=5e-4)
 
 
 def test_rank_0_and_empty_tensors():
