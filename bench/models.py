@@ -43,8 +43,8 @@ class _Encoder(torch.nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, tokens: Any) -> Any:
-        return self.model(tokens).last_hidden_state
+    def forward(self, x: Any) -> Any:
+        return self.model(x).last_hidden_state
 
 
 def _bert() -> Workload:
@@ -55,6 +55,17 @@ def _bert() -> Workload:
     return Workload(model.eval(), torch.randint(config.vocab_size, (1, 128)))
 
 
+def _whisper() -> Workload:
+    import transformers
+
+    config = transformers.WhisperConfig(
+        d_model=512, encoder_layers=6, encoder_attention_heads=8, encoder_ffn_dim=2048
+    )
+    config.decoder_layers, config.decoder_attention_heads = 0, 8
+    model = _Encoder(transformers.WhisperModel(config).encoder)
+    return Workload(model.eval(), torch.randn(1, config.num_mel_bins, 3000))
+
+
 MODELS: dict[str, Callable[[], Workload]] = {
     "resnet18": partial(_convolutional, "resnet18"),
     "resnet50": partial(_convolutional, "resnet50"),
@@ -62,5 +73,6 @@ MODELS: dict[str, Callable[[], Workload]] = {
     "efficientnet_b0": partial(_convolutional, "efficientnet_b0"),
     "bert-base": _bert,
     "vit_b_16": _vit,
+    "whisper-base": _whisper,
     "resnet50-batch32": partial(_convolutional, "resnet50", batch=32),
 }
