@@ -87,9 +87,6 @@ if(PUMICE_PYTHON)
 endif()
 
 if(PUMICE_TESTS)
-  add_executable(pumice_sweep bench/sweep.cpp)
-  target_link_libraries(pumice_sweep PRIVATE pumice_core pumice_vulkan)
-
   add_executable(pumice_eager_bench bench/eager.cpp)
   target_link_libraries(pumice_eager_bench PRIVATE pumice fmt::fmt)
 

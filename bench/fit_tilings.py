@@ -1,9 +1,11 @@
-"""Fits the cost model of src/kernels/estimate.cpp to the lines that pumice_sweep printed.
+"""Fits the cost model of src/kernels/estimate.cpp to the trials of the tuner.
 
-python -m bench.fit_tilings sweep.csv ... > src/kernels/weights.inc
+PUMICE_DEBUG=2 pumice inspect MODEL --tune 2> trials.log
+python -m bench.fit_tilings trials.log ... > src/kernels/weights.inc
 """
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,7 @@ from scipy.optimize import least_squares
 
 Floats = NDArray[np.floating[Any]]
 
-# The columns: fourteen of the problem, ten of the tiling, uses, time, error, and then the terms.
-KERNEL, TIME, ERROR, TERMS = 14, 25, 26, 27
-KERNELS = 5
+KERNELS = 6
 
 
 def fit(terms: Floats, kernel: NDArray[np.int_], problem: NDArray[np.int_], time: Floats) -> Floats:
@@ -47,11 +47,13 @@ def fit(terms: Floats, kernel: NDArray[np.int_], problem: NDArray[np.int_], time
 
 
 def main() -> None:
-    rows = np.concatenate([np.loadtxt(path, delimiter=",", ndmin=2) for path in sys.argv[1:]])
-    if rows[:, ERROR].max() > 0.05:
-        sys.exit("a tiling changed the model's outputs")
-    problem = np.unique(rows[:, :KERNEL], axis=0, return_inverse=True)[1].ravel()
-    kernel, time, terms = rows[:, KERNEL].astype(int), rows[:, TIME], rows[:, TERMS:]
+    lines = (line for path in sys.argv[1:] for line in Path(path).read_text().splitlines())
+    # The columns: a label, the problem, the tiling, the check, the time, the family and the terms.
+    rows = [line.split(";") for line in lines if line.startswith("pumice: trial;")]
+    rows = [row for row in rows if row[3] == "right"]
+    problem = np.unique([row[1] for row in rows], return_inverse=True)[1]
+    time, kernel = np.array([float(row[4]) for row in rows]), np.array([int(row[5]) for row in rows])
+    terms = np.array([row[6].split(",") for row in rows], dtype=float)
     weights = fit(terms, kernel, problem, time)
 
     predicted = (terms * weights[kernel]).sum(axis=1)

@@ -48,6 +48,7 @@ void bind_records(nb::module_& m) {
       });
   nb::class_<TensorInfo>(m, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
+      .def_ro("sizes", &TensorInfo::sizes)
       .def_ro("mutated", &TensorInfo::mutated)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return dtype_name(info.dtype); });
   nb::class_<DispatchTime>(m, "DispatchTime")

@@ -16,9 +16,9 @@ def caps(request, monkeypatch):
     import pumice
 
     monkeypatch.setenv("PUMICE_CAPS", request.param)
-    path = pumice.devices()[0].kernel_path
+    features = pumice.devices()[0].features
     monkeypatch.setenv("PUMICE_CAPS", "")
     # Where a mask hides nothing, the programs and shaders of the unmasked run serve again.
-    if request.param == "minimal" or path != pumice.devices()[0].kernel_path:
+    if request.param == "minimal" or features != pumice.devices()[0].features:
         monkeypatch.setenv("PUMICE_CAPS", request.param)
     return request.param

@@ -36,6 +36,7 @@ struct PUMICE_API Options {
   Precision precision = Precision::Native;
   Storage storage = Storage::Auto;
   Weights weights = Weights::Unchanged;
+  bool tune = false;  ///< times the tilings of each product on this GPU, and remembers the winners
 
   /// Sets an option by the name and value that the command line uses: set("precision", "fp16").
   Options& set(std::string_view name, std::string_view value);
@@ -54,7 +55,7 @@ struct TensorInfo {
 struct Stats {
   std::int64_t dispatches = 0;
   std::int64_t barriers = 0;
-  std::int64_t arena_bytes = 0;      ///< memory for inputs, outputs and everything between
+  std::int64_t arena_bytes = 0;      ///< memory for all but what stays in the caller's tensors
   std::int64_t peak_live_bytes = 0;  ///< the least that the arena could be
   std::int64_t weight_bytes = 0;
   std::int64_t shaders_compiled = 0;  ///< since loading; shaders found in a cache do not count

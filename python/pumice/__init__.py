@@ -16,12 +16,15 @@ from ._core import (
 )
 from ._export import compile, export
 from ._host import asarray
+from ._profile import Dispatch, Profile
 from ._program import Program, load
 
 __all__ = [
     "Comparison",
     "DeviceInfo",
+    "Dispatch",
     "Error",
+    "Profile",
     "Program",
     "Stats",
     "Tensor",

@@ -23,6 +23,7 @@ class DeviceInfo:
 class TensorInfo:
     name: str
     dtype: str
+    sizes: list[int]
     mutated: bool
 
 class Stats:

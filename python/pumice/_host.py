@@ -43,6 +43,10 @@ def _from_torch(tensor: Any) -> HostInput:
     return to_host(array)
 
 
+def zeros(sizes: list[int], dtype: str) -> HostInput:
+    return np.zeros(sizes, "int16" if dtype == "bfloat16" else dtype), dtype
+
+
 def to_torch(array: NDArray[Any], dtype: str) -> Any:
     torch = sys.modules["torch"]
     tensor = torch.from_numpy(array)

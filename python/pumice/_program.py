@@ -9,6 +9,7 @@ import numpy as np
 
 from . import _core, _host
 from ._core import Error, Tensor
+from ._profile import Dispatch, Profile
 from ._trees import Tree
 
 _CONSTANTS = ("constant", "float")
@@ -59,6 +60,21 @@ class Program:
     def describe(self) -> str:
         """Inputs, outputs, operators, plan and memory, as `pumice inspect` prints them."""
         return self._core.describe()
+
+    def profile(self, *args: Any, **kwargs: Any) -> Profile:
+        """The median GPU time of each dispatch for these arguments, or else for zeros.
+
+        The model runs several times, so one that keeps state moves on.
+        """
+        if args or kwargs:
+            inputs = self._flatten(args, kwargs)
+            arrays = [_host.to_host(x.numpy() if type(x) is Tensor else x) for x in inputs]
+        else:
+            arrays = [_host.zeros(info.sizes, info.dtype) for info in self._core.inputs]
+        return Profile(
+            Dispatch(one.kernel, one.source, one.microseconds, one.flops, one.bytes)
+            for one in self._core.profile(arrays)
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         plain = self._flat and not kwargs and len(args) == len(self._parameters)
@@ -137,5 +153,5 @@ def settings_from(options: dict[str, Any]) -> dict[str, str]:
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Program:
-    """Loads a .pt2 file. The options are `device`, `precision`, `weights` and `storage`."""
+    """Loads a .pt2 file. The options are `device`, `precision`, `weights`, `storage` and `tune`."""
     return Program(_core.Program.load(path, settings_from(options)))

@@ -103,7 +103,7 @@ Options& Options::set(std::string_view name, std::string_view value) {
   } else if (name == "weights") {
     weights = static_cast<Weights>(choice({"none", "int8", "int4"}));
   } else if (name == "tune") {
-    if (choice({"false", "true"}) != 0) unsupported("tuning is not available yet");
+    tune = choice({"false", "true"}) != 0;
   } else {
     fail("there is no option '{}'; the options are device, precision, storage, weights and tune",
          name);

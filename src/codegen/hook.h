@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -40,8 +41,8 @@ class Hook {
 
   std::string index(const ir::Index& index);
   std::string value(const ir::Expr& expr) { return emit(expr, ""); }
-  /// A uint holding two floats as float16. If both came from one word, it is that word.
-  std::string packed_halves(const ir::Expr& low, const ir::Expr& high);
+  /// A uint that the elements fill as `stored`. If they all came from one word, it is that word.
+  std::string packed(DType stored, std::span<const ir::Expr> elements);
 
   /// Makes stores go to another value than the shader's own.
   void store_to(ir::ValueId target) { target_ = target; }
@@ -109,8 +110,8 @@ class Hook {
   std::vector<Scope> scopes_{1};
   std::map<int, std::string> variables_;
   std::vector<std::string> named_;
-  /// For floats unpacked from a word: that word, and which half of it they were.
-  std::unordered_map<std::string, std::pair<std::string, int64_t>> halves_;
+  /// For what was unpacked from a word: that word, its type, and which of its items it was.
+  std::unordered_map<std::string, std::tuple<std::string, DType, int64_t>> unpacked_;
   int next_name_ = 0;
   bool holds_ = false;
   int held_ = 0;

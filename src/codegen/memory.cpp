@@ -47,7 +47,7 @@ std::string Hook::decode(DType stored, const std::string& word, const Index& ite
   if (stored == DType::Float16 && item.is_constant()) {
     std::string half = fmt::format("{}.{}", let("vec2", fmt::format("unpackHalf2x16({})", word)),
                                    kComponents[item.offset()]);
-    halves_[half] = {word, item.offset()};
+    unpacked_[half] = {word, stored, item.offset()};
     return half;
   }
   const int64_t bits = width_of(stored) * 8;
@@ -60,7 +60,9 @@ std::string Hook::decode(DType stored, const std::string& word, const Index& ite
   if (stored == DType::Float16) return let("float", fmt::format("unpackHalf2x16({}).x", field));
   if (stored == DType::BFloat16)
     return let("float", fmt::format("uintBitsToFloat({} << 16)", field));
-  return let(shader_.type(stored), fmt::format("{}({})", shader_.type(stored), field));
+  std::string name = let(shader_.type(stored), fmt::format("{}({})", shader_.type(stored), field));
+  if (stored == DType::Int8 && item.is_constant()) unpacked_[name] = {word, stored, item.offset()};
+  return name;
 }
 
 std::string Hook::fetch(int64_t bytes, const std::string& element, const std::string& guard) {
@@ -124,24 +126,26 @@ std::string Hook::encode(DType stored, const std::string& value) {
 }
 
 std::string Hook::pack_word(DType stored, std::span<const std::string> values) {
-  if (stored == DType::Float16) {
-    const auto low = halves_.find(values[0]);
-    const auto high = halves_.find(values[1]);
-    if (low != halves_.end() && high != halves_.end() && low->second.second == 0 &&
-        high->second == std::pair(low->second.first, int64_t{1})) {
-      return low->second.first;
+  if (const auto first = unpacked_.find(values[0]); first != unpacked_.end()) {
+    const std::string& source = std::get<0>(first->second);
+    bool whole = true;
+    for (int64_t i = 0; i < count(values); ++i) {
+      const auto found = unpacked_.find(values[i]);
+      whole &= found != unpacked_.end() && found->second == std::tuple(source, stored, i);
     }
-    return fmt::format("pack_halves({}, {})", values[0], values[1]);
+    if (whole) return source;
   }
+  if (stored == DType::Float16) return fmt::format("pack_halves({}, {})", values[0], values[1]);
   std::string word = encode(stored, values[0]);
   for (int i = 1; i < count(values); ++i)
     word += fmt::format(" | {} << {}", encode(stored, values[i]), i * width_of(stored) * 8);
   return word;
 }
 
-std::string Hook::packed_halves(const Expr& low, const Expr& high) {
-  const std::vector values{value(low), value(high)};
-  return pack_word(DType::Float16, values);
+std::string Hook::packed(DType stored, std::span<const Expr> elements) {
+  std::vector<std::string> values;
+  for (const Expr& element : elements) values.push_back(value(element));
+  return pack_word(stored, values);
 }
 
 void Hook::store_run(const Index& address, std::span<const Lane> lanes) {

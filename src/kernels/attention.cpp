@@ -1,4 +1,4 @@
-// The tiles and hooks of attention.glsl and attention_few.glsl.
+// The tiles and hooks of the attention*.glsl files.
 #include "kernels/attention.h"
 
 #include <fmt/ranges.h>
@@ -23,7 +23,7 @@ namespace {
 struct Tile {
   int rows;
   int keys;
-  int team;
+  int team;  ///< the threads for each row
 
   int threads() const { return rows * team; }
 };
@@ -56,6 +56,7 @@ class Attention {
     rows_ = ir::product(ir::pick(value_.sizes, row_axes_));
     batch_ = ir::product(ir::pick(value_.sizes, batch_axes_));
     std::optional<Tile> tile = choose_few();
+    if (!tile) tile = choose_in_registers();
     if (!tile) tile = choose_tile();
     if (!tile && std::exchange(matrices_, false)) tile = choose_tile();
     if (!tile) unsupported("heads of {} do not fit this device's shared memory", depth_);
@@ -75,7 +76,7 @@ class Attention {
       Hook position(shader_, "int new_position()");
       position.finish(position.value(value_.operands[Operand::NewPosition]));
     }
-    lanes_ != 0 ? define_one_score() : define_score();
+    lanes_ != 0 || slices_ != 0 ? define_one_score() : define_score();
     Hook limit(shader_, "int key_limit(int batch, int row)");
     limit.finish(limit.value(ir::at(value_.operands[Operand::KeyLimit], coords_in(limit, "row"))));
     Hook split(shader_, "int split_of(int batch)");
@@ -92,12 +93,13 @@ class Attention {
     const codegen::Target& target = shader_.target();
     const double flops = 2.0 * static_cast<double>(target.bound(batch_ / splits_ * rows_)) *
                          static_cast<double>(target.bound(keys_) * (depth_ + width_));
+    const std::string variant = lanes_ != 0 ? "few" : (slices_ != 0 ? "registers" : "");
     const std::string label = fmt::format(
         "attention {} of {}x{}x{}, {} {}x{} t{}{}", batch_ / splits_, rows_, keys_, depth_,
-        lanes_ != 0 ? "few" : (matrices_ ? "khr" : "portable"), tile_.rows, tile_.keys,
+        variant.empty() ? (matrices_ ? "khr" : "portable") : variant, tile_.rows, tile_.keys,
         tile_.threads(), splits_ > 1 ? fmt::format(" splits {}", splits_) : "");
     codegen::Dispatch dispatch =
-        std::move(shader_).finish(lanes_ != 0 ? "attention_few" : "attention", tile_.threads(),
+        std::move(shader_).finish(variant.empty() ? "attention" : "attention_" + variant, tile_.threads(),
                                   batch_ * ceil_div(rows_, tile_.rows));
     dispatch.label = label;
     dispatch.flops = flops;
@@ -135,6 +137,51 @@ class Attention {
     return Tile{static_cast<int>(rows), team / lanes * (kMostPacks / own), team};
   }
 
+  /// The array of attention_registers.glsl, in packs.
+  int64_t register_packs(const Tile& tile, int slices, int64_t chunk) const {
+    const int64_t pitch = padded(depth_) / 8 + 1;
+    return std::max({tile.rows * pitch, tile.keys * (pitch + padded(width_) / 8 + 1),
+                     ((caps_.matrix.n + chunk) / 4 + 1) * slices * tile.rows});
+  }
+
+  std::optional<Tile> choose_in_registers() {
+    constexpr int kLargestHead = 128;
+    constexpr int kRowsWorthOfLoads = 40;
+    const MatrixShape& unit = caps_.matrix;
+    if (!matrices_ || !caps_.matrix_reductions || unit.m != unit.n || unit.n != unit.k ||
+        count(value_.operands) > Operand::Splits || std::max(depth_, width_) > kLargestHead)
+      return {};
+    const codegen::Target& target = shader_.target();
+    const bool wide = padded(depth_) + padded(width_) > 160;
+    const int64_t keys = std::bit_ceil(static_cast<std::uint64_t>(target.bound(keys_)));
+    std::optional<Tile> best;
+    int64_t least = 0;
+    for (const int blocks : {1, 2, 4, 6, 8}) {
+      if (caps_.compiles_slowly && blocks != 2) continue;
+      const int most_keys = unit.n * (caps_.compiles_slowly || wide ? 4 : 8);
+      Tile tile{blocks * unit.m, static_cast<int>(std::clamp<int64_t>(keys, unit.n, most_keys))};
+      const int subgroups = caps_.compiles_slowly ? 4 : (wide ? 8 : 12);
+      int slices = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(subgroups / blocks))),
+                            tile.keys / unit.n);
+      // Joining slices is worth it only if they fill the GPU or have much to do.
+      const int64_t groups = target.bound(batch_ * ceil_div(rows_, tile.rows));
+      if (groups > caps_.multiprocessors && !caps_.compiles_slowly)
+        slices = std::clamp(tile.keys / (4 * unit.n), 1, slices);
+      if (slices * caps_.subgroup % unit.m != 0) continue;
+      tile.team = slices * caps_.subgroup / unit.m;
+      int64_t chunk = padded(width_);
+      const auto fits = [&] { return 16 * register_packs(tile, slices, chunk) <= caps_.shared_bytes; };
+      while (chunk > unit.n && (!fits() || padded(width_) % chunk != 0)) chunk -= unit.n;
+      const int64_t cost = ceil_div(groups, caps_.multiprocessors) * (tile.rows + kRowsWorthOfLoads);
+      if (!fits() || tile.threads() > caps_.invocations || (best && cost >= least)) continue;
+      best = tile;
+      least = cost;
+      slices_ = slices;
+      chunk_ = chunk;
+    }
+    return best;
+  }
+
   std::optional<Tile> choose_tile() const {
     const codegen::Target& target = shader_.target();
     // From the most reuse to the least. Tall tiles must still fill the GPU, and wide ones have
@@ -170,14 +217,22 @@ class Attention {
       return;
     }
     shader_.define("TILE_N", tile_.keys);
+    shader_.define("UNROLL", caps_.compiles_slowly ? "" : "[[unroll]]");
+    if (matrices_) use_matrices(shader_, caps_.matrix);
+    if (slices_ != 0) {
+      shader_.require_extension("GL_NV_cooperative_matrix2");
+      shader_.define("BATCH", shader_.uniform(batch_));
+      shader_.define("SLICES", slices_);
+      shader_.define("CHUNK", chunk_);
+      shader_.define("SHARED_PACKS", register_packs(tile_, slices_, chunk_));
+      return;
+    }
     shader_.define("TEAM", tile_.team);
     shader_.define("TEAM_STRIDE", 1);
     shader_.define("MATRICES", matrices_ ? 1 : 0);
-    shader_.define("UNROLL", caps_.compiles_slowly ? "" : "[[unroll]]");
     // Without matrices, neighbouring threads read keys eight apart, which would share a bank.
     shader_.define("KEY_LINE(key)",
                    matrices_ ? "(key)" : "(umod(key, 8) * (TILE_N / 8) + udiv(key, 8))");
-    if (matrices_) use_matrices(shader_);
   }
 
   ir::Coords coords_in(Hook& hook, const char* row) const {
@@ -242,6 +297,8 @@ class Attention {
   bool halves_;
   bool matrices_;
   int lanes_ = 0;  ///< that share a key, in attention_few.glsl
+  int slices_ = 0;  ///< of the keys, in attention_registers.glsl
+  int64_t chunk_ = 0;
   std::vector<int> row_axes_;
   std::vector<int> batch_axes_;
   Index rows_;

@@ -1,6 +1,7 @@
 #include "kernels/contraction.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/analysis.h"
 
@@ -114,7 +115,7 @@ bool Contraction::loads_vectors_across(int side) const {
   return address(0).multiple_of(4) && address(kPack - 1) == address(0) + (kPack - 1);
 }
 
-Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allowed) const {
+Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilities& caps, bool half_allowed) const {
   const auto bound = [&](const Index& size) {
     return std::max<int64_t>(ir::upper_bound(size, symbols), 1);
   };
@@ -134,22 +135,48 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, bool half_allow
   const int coded_bits = std::max(ir::coded_bits(factors_[0]), ir::coded_bits(factors_[1]));
   const auto halves = std::ranges::count_if(factors_, is_half);
   const bool half = coded_bits != 0 ? halves > 0 || value_.dtype == DType::Float16 : halves == 2;
+  // float16 holds every int8, and int32 the sum of this many products.
+  constexpr int64_t kDeepest = 1 << 17;
+  const bool bytes = value_.operands.size() == 2 && as_int8(graph_, factors_[0]) && as_int8(graph_, factors_[1]);
+  const bool integer = bytes && bound(k_) < kDeepest && (caps.integer_dot || caps.integer_matrix.m != 0);
   return {.batch = bound(batch_),
           .m = bound(lines_[0]),
           .n = bound(lines_[1]),
           .k = bound(k_),
-          .half = half_allowed || half,
+          .half = !integer && (half_allowed || half || bytes),
+          .integer = integer,
           .plain_a = is_plain(0),
           .plain_b = is_plain(1),
           .plain_c = is_plain(2),
           .vector_a = loads_vectors(0),
           .vector_b = loads_vectors(1),
-          .across_a = loads_vectors_across(0),
-          .across_b = loads_vectors_across(1),
+          .across_a = !integer && loads_vectors_across(0),
+          .across_b = !integer && loads_vectors_across(1),
           .to_texture = value_.layout.is_texture(),
           .coded_bits = coded_bits,
           .prologue = value_.operands[0]->has_fold,
           .paired = value_.operands.size() > 2};
+}
+
+std::optional<Int8Parts> as_int8(const ir::Graph& graph, const Expr& factor) {
+  const Expr zero = ir::constant(0, DType::Int32);
+  if (factor->op == ir::Op::Load && graph[factor->value].stored == DType::Int8)
+    return Int8Parts{factor, zero};
+  if (factor->op == ir::Op::Cast && (is_float(factor->target) || factor->target == DType::Int32))
+    return as_int8(graph, factor->args[0]);
+  if (factor->op == ir::Op::Constant) {
+    const double value = is_float(factor->dtype) ? factor->real : static_cast<double>(factor->integer);
+    if (value != std::clamp(std::floor(value), -128.0, 127.0)) return {};
+    return Int8Parts{zero, ir::constant(value, DType::Int32)};
+  }
+  if (factor->op != ir::Op::Guard) return {};
+  const auto yes = as_int8(graph, factor->args[1]);
+  const auto no = as_int8(graph, factor->args[2]);
+  if (!yes || !no) return {};
+  const auto choose = [&](const Expr& a, const Expr& b) {
+    return a.same(b) ? a : guard(factor->args[0], a, b);
+  };
+  return Int8Parts{choose(yes->loaded, no->loaded), choose(yes->filled, no->filled)};
 }
 
 ir::ValueId split_depth(ir::Graph& graph, ir::ValueId id, const Tiling& tiling) {

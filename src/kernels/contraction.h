@@ -41,7 +41,7 @@ class Contraction {
   bool loads_vectors_across(int side) const;
 
   /// `half_allowed` says whether float32 factors may be rounded to float16.
-  Problem problem(std::span<const ir::Range> symbols, bool half_allowed) const;
+  Problem problem(std::span<const ir::Range> symbols, const Capabilities& caps, bool half_allowed) const;
 
  private:
   const ir::Graph& graph_;
@@ -54,6 +54,14 @@ class Contraction {
   ir::Index batch_;
   ir::Index k_;
 };
+
+/// A factor that is a stored int8, or a constant of that range where a guard says so, as the sum of
+/// two integers of which one is always 0: what is loaded, and what fills in.
+struct Int8Parts {
+  ir::Expr loaded;
+  ir::Expr filled;
+};
+std::optional<Int8Parts> as_int8(const ir::Graph& graph, const ir::Expr& factor);
 
 /// Lets `tiling.splits` workgroups share the depth of a contraction. It becomes a Map that adds up
 /// the results of a new contraction, whose id is returned, and then does the epilogue.

@@ -13,10 +13,10 @@ namespace {
 
 using Kernel = Tiling::Kernel;
 
-constexpr std::size_t kTerms = 28;
+constexpr std::size_t kTerms = 31;
 
 /// By family_of(), in microseconds.
-constexpr std::array<std::array<double, kTerms>, 5> kWeights = {{
+constexpr std::array<std::array<double, kTerms>, 6> kWeights = {{
 #include "kernels/weights.inc"
 }};
 
@@ -77,11 +77,12 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
   const double steps = real(ceil_div(ceil_div(p.k, t.splits), t.k));
 
   // One step of one workgroup: 16-byte loads, and thousands of multiplications.
-  const double pack = t.kernel == Kernel::Portable ? 4 : 8;
+  const double pack = matvec ? 8 : pack_size(p, t, caps);
   const double a = (matvec ? t.m * t.n : t.m) * t.k / pack;
   const double b = t.n * t.k / pack;
   const double area = t.m * t.n;
-  const double products = area * t.k / 1e3;
+  // Integers take as long for each pack as floats do.
+  const double products = area * t.k / 1e3 * (p.integer && !matvec ? (t.kernel == Kernel::Portable ? 4 : 8) / pack : 1);
   const double shared_reads = t.part_m > 0 ? products / t.part_m + products / t.part_n : 0;
   const double scalar =
       (p.vector_a || staging.across_a ? 0 : a) + (p.vector_b || staging.across_b ? 0 : b);
@@ -89,8 +90,9 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
   const double staged = (staging.a ? a : 0) + (staging.b ? b : 0);
 
   // A multiprocessor gets `load` workgroups, and runs as many at once as its resources allow.
-  const double registers =
-      32 + (area * t.slices + 4 * (staged * t.stages + (a + b - staged))) / t.threads;
+  const double waiting = t.kernel == Kernel::Direct ? (t.part_m + t.part_n) * t.threads / 8.0 * t.stages
+                                                    : staged * t.stages + (a + b - staged);
+  const double registers = 32 + (area * t.slices + 4 * waiting) / t.threads;
   const double resident =
       std::max(1.0, std::floor(std::min({65536 / (registers * t.threads), 2048.0 / t.threads,
                                          14000.0 / staging.packs})));
@@ -127,11 +129,14 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
           work * std::max(0.0, registers - 0.75 * 65536 / threads) / 100,  // spills
           t.k / pack < 8 ? work * (a + b) / 1e3 : 0,                       // parts of cache lines
           p.coded_bits != 0 ? work * b / 1e3 : 0,
-          p.coded_bits != 0 ? chain * b / threads : 0};
+          p.coded_bits != 0 ? chain * b / threads : 0,
+          t.buffers == 1 ? chain : 0,
+          t.buffers == 1 ? work * staged / 1e3 / std::min(resident, load) : 0,
+          work * products / 1e3 / std::min(resident, load) / (threads / 128)};
 }
 
 int family_of(const Tiling& tiling) {
-  constexpr int kOneRow = 4;
+  constexpr int kOneRow = 5;
   return tiling.kernel == Kernel::Matvec && tiling.m == 1 ? kOneRow
                                                           : static_cast<int>(tiling.kernel);
 }

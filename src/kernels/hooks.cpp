@@ -10,20 +10,20 @@ void use_float16(codegen::Shader& shader) {
   shader.require_extension("GL_EXT_shader_explicit_arithmetic_types_float16");
 }
 
-void use_matrices(codegen::Shader& shader) {
+void use_matrices(codegen::Shader& shader, const MatrixShape& shape) {
   shader.require_extension("GL_KHR_cooperative_matrix");
   shader.require_extension("GL_KHR_memory_scope_semantics");
   use_float16(shader);
-  shader.define("MATRIX_M", shader.caps().matrix.m);
-  shader.define("MATRIX_N", shader.caps().matrix.n);
-  shader.define("MATRIX_K", shader.caps().matrix.k);
+  shader.define("MATRIX_M", shape.m);
+  shader.define("MATRIX_N", shape.n);
+  shader.define("MATRIX_K", shape.k);
 }
 
 std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements) {
   const bool halves = elements.size() == 8;
   std::vector<std::string> words;
   for (std::size_t i = 0; i < 4; ++i) {
-    words.push_back(halves ? hook.packed_halves(elements[2 * i], elements[2 * i + 1])
+    words.push_back(halves ? hook.packed(DType::Float16, std::span(elements).subspan(2 * i, 2))
                            : fmt::format("floatBitsToUint({})", hook.value(elements[i])));
   }
   return fmt::format("uvec4({})", fmt::join(words, ", "));

@@ -12,7 +12,7 @@ namespace pumice::kernels {
 void use_float16(codegen::Shader& shader);
 
 /// Enables cooperative matrices and defines MATRIX_M, MATRIX_N and MATRIX_K.
-void use_matrices(codegen::Shader& shader);
+void use_matrices(codegen::Shader& shader, const MatrixShape& shape);
 
 /// A uvec4 with four floats, or with eight rounded to float16.
 std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements);

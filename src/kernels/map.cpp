@@ -38,10 +38,72 @@ Dispatch finish(Shader shader, const Index& items, std::string label) {
   return dispatch;
 }
 
+/// The axis along which a large Map reads neighbours, if it writes them along another.
+std::optional<int> transposed_axis(const Shader& shader, int64_t side) {
+  constexpr int kLight = 24;
+  constexpr int64_t kBusyThreads = 256;
+  const ir::Value& value = shader.value();
+  if (value.layout.is_texture() || value.rank() < 2 || value.body->has_fold || value.constant ||
+      shader.target().generic || ir::cost(value.body) > kLight ||
+      shader.target().bound(value.numel()) < shader.caps().multiprocessors * kBusyThreads * side * side)
+    return {};
+  const auto load = ir::dominant_load(shader.graph(), value.body);
+  const int inner = value.layout.order.back();
+  if (!load || shader.graph()[(*load)->value].layout.is_texture() || !value.sizes[inner].multiple_of(side))
+    return {};
+  const Index address = shader.graph().address(*load);
+  const ir::Coords axes = ir::axes_of(value.sizes);
+  if (std::abs(ir::step_of(address, axes[inner])) < side) return {};
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    if (value.sizes[axis].multiple_of(side) && ir::step_of(address, axes[axis]) == 1) return axis;
+  }
+  return {};
+}
+
+/// Each invocation turns a square over, so that both its loads and its stores are vectors.
+/// Neighbouring invocations make up a patch of squares, which takes whole cache lines on both sides.
+Dispatch transposing_map(Shader shader, int across, int64_t side) {
+  const ir::Value& value = shader.value();
+  const int along = value.layout.order.back();
+  const auto patch_side = [&](int axis, int64_t most) {
+    while (most > 1 && shader.target().bound(value.sizes[axis]) <= most / 2 * side) most /= 2;
+    return most;
+  };
+  const ir::Shape patch{patch_side(across, 32), patch_side(along, 4)};
+  ir::Shape patches = value.sizes;
+  patches[across] = ceil_div(patches[across], patch[0] * side);
+  patches[along] = ceil_div(patches[along], patch[1] * side);
+  const Index items = ir::product(patches) * ir::product(patch);
+  Hook hook(shader, "void compute(int item)");
+  const Index item = hook.variable("item", items);
+  const ir::Coords within = ir::unflatten(item % ir::product(patch), patch);
+  ir::Coords corner = value.layout.coords_at(patches, item / ir::product(patch));
+  corner[across] = (corner[across] * patch[0] + within[0]) * side;
+  corner[along] = (corner[along] * patch[1] + within[1]) * side;
+  const ir::Expr valid =
+      ir::less(corner[across], value.sizes[across]) & ir::less(corner[along], value.sizes[along]);
+  std::vector<Lane> lanes;
+  for (int64_t i = 0; i < side * side; ++i) {
+    ir::Coords coords = corner;
+    coords[across] = coords[across] + i / side;
+    coords[along] = coords[along] + i % side;
+    lanes.push_back({coords, ir::at(value.body, coords), valid});
+  }
+  hook.store(lanes);
+  hook.finish();
+  return finish(std::move(shader), items,
+                fmt::format("map {} in squares of {}", ir::to_string(value.sizes), side));
+}
+
 }  // namespace
 
 Dispatch map(Shader shader) {
   const ir::Value& value = shader.value();
+  for (const int64_t side : {8, 4}) {
+    if (side == 8 && item_size(value.stored) > 2) continue;
+    if (const auto axis = transposed_axis(shader, side))
+      return transposing_map(std::move(shader), *axis, side);
+  }
   const int64_t width = lanes_for(shader);
   const Index items = ir::product(value.layout.padded(value.sizes)) / width;
   Hook hook(shader, "void compute(int item)");

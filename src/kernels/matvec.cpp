@@ -46,7 +46,7 @@ class Matvec {
       : shader_(shader),
         tiling_(tiling),
         matrices_(shader.graph(), shader.id()),
-        problem_(matrices_.problem(shader.target().symbols, true)),
+        problem_(matrices_.problem(shader.target().symbols, shader.caps(), true)),
         pack_(tiling.k / tiling.slices),
         packs_(ceil_div(matrices_.k(), pack_)) {
     if (problem_.n < problem_.m) matrices_.transpose();

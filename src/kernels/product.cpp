@@ -26,8 +26,8 @@ class Product {
       : shader_(shader),
         tiling_(tiling),
         matrices_(shader.graph(), shader.id()),
-        problem_(matrices_.problem(shader.target().symbols, true)),
-        pack_(tiling.kernel == Kernel::Portable ? 4 : 8) {}
+        problem_(matrices_.problem(shader.target().symbols, shader.caps(), true)),
+        pack_(pack_size(problem_, tiling, shader.caps())) {}
 
   Dispatch generate() {
     const Index& m = matrices_.lines(0);
@@ -35,12 +35,13 @@ class Product {
     shader_.define("M", shader_.uniform(m));
     shader_.define("N", shader_.uniform(n));
     shader_.define("PACKS", shader_.uniform(ceil_div(matrices_.k(), pack_)));
+    shader_.define("PACK_SIZE", pack_);
     shader_.define("TILE_M", tiling_.m);
     shader_.define("STAGES", tiling_.stages);
     if (tiling_.kernel != Kernel::Portable) shader_.use_subgroups(tiling_.threads);
     define_tiled();
 
-    constexpr std::array kFiles = {"", "product_portable", "product_khr", "product_nv"};
+    constexpr std::array kFiles = {"", "product_portable", "product_khr", "product_nv", "product_direct"};
     const Index groups = matrices_.batch() * ceil_div(m, tiling_.m) * ceil_div(n, tiling_.n);
     Dispatch dispatch = std::move(shader_).finish(
         kFiles.at(static_cast<std::size_t>(tiling_.kernel)), tiling_.threads, groups);
@@ -60,6 +61,14 @@ class Product {
     shader_.define("SLICES", tiling_.slices);
     shader_.define("BAND", kBandRows / tiling_.m);
     shader_.define("SHARED_PACKS", staging.packs);
+    // Loads without a condition are scheduled better among the many products of the largest tiles,
+    // and worse elsewhere.
+    const bool long_loop = tiling_.m * tiling_.n >= 128 * 256 && tiling_.stages * tiling_.buffers == 1 &&
+                           ceil_div(matrices_.k(), tiling_.k).range().lo >= 8;
+    shader_.define("LONG_LOOP", long_loop ? "true" : "false");
+    shader_.define("UNROLLED_PACKS", shader_.caps().compiles_slowly ? 1 : 8);
+    shader_.define("BUFFERS", tiling_.buffers);
+    shader_.define("BUFFER_PACKS", staging.buffer_packs);
     shader_.define("SUMS_STAGED", staging.sums ? 1 : 0);
     for (const int side : {0, 1}) {
       const bool staged = side == 0 ? staging.a : staging.b;
@@ -74,11 +83,18 @@ class Product {
         staged ? define_load(side) : define_plain(side);
       }
     }
-    define_store(staging.sums && can_hold_loads());
+    define_store(can_hold_loads());
+    shader_.define("INTEGERS", problem_.integer ? 1 : 0);
+    if (problem_.integer) {
+      shader_.require_extension(tiling_.kernel == Kernel::Portable
+                                    ? "GL_EXT_integer_dot_product"
+                                    : "GL_EXT_shader_explicit_arithmetic_types_int8");
+    }
     if (tiling_.kernel == Kernel::Portable) return;
 
-    use_matrices(shader_);
-    if (tiling_.kernel == Kernel::Khr) return;
+    use_matrices(shader_, matrix_for(problem_, shader_.caps()));
+    if (tiling_.kernel == Kernel::Direct) shader_.require_extension("GL_KHR_shader_subgroup_vote");
+    if (tiling_.kernel != Kernel::Nv) return;
     shader_.require_extension("GL_NV_cooperative_matrix2");
     shader_.define("K", shader_.uniform(matrices_.k()));
     if (staging.sums) return;
@@ -114,7 +130,9 @@ class Product {
                                ir::constant(0, DType::Float32)));
     }
     const auto run = ir::as_coded_run(elements);
-    if (run && run->bits == 4 && pack_ == 8) {
+    if (problem_.integer) {
+      hook.finish(pack_bytes(hook, elements));
+    } else if (run && run->bits == 4 && pack_ == 8) {
       const std::array parts{hook.value(run->words[0]), hook.value(run->zero),
                              hook.value(run->step)};
       hook.finish(fmt::format("nibbles_decode({})", fmt::join(parts, ", ")));
@@ -122,6 +140,25 @@ class Product {
       hook.finish(pack_elements(hook, elements));
     }
     if (holds) shader_.define("HELD_B", hook.held());
+  }
+
+  std::string pack_bytes(Hook& hook, std::span<const Expr> elements) const {
+    std::vector<std::string> words(4, "0u");
+    for (int word = 0; word < count(elements) / 4; ++word) {
+      std::vector<Expr> loaded;
+      std::vector<Expr> filled;
+      for (const Expr& element : elements.subspan(4L * word, 4)) {
+        const Int8Parts parts = as_int8(shader_.graph(), element).value();
+        loaded.push_back(parts.loaded);
+        filled.push_back(parts.filled);
+      }
+      const bool alike = std::ranges::all_of(filled, [&](const Expr& one) { return one.same(filled[0]); });
+      words[word] = fmt::format(
+          "{} | {}", hook.packed(DType::Int8, loaded),
+          alike ? fmt::format("uint({} & 0xff) * 0x01010101u", hook.value(filled[0]))
+                : hook.packed(DType::Int8, filled));
+    }
+    return fmt::format("uvec4({})", fmt::join(words, ", "));
   }
 
   void define_load_across(int side) {
@@ -158,10 +195,8 @@ class Product {
   }
 
   bool can_hold_loads() const {
-    constexpr int kMostQuads = 4;
     return !matrices_.value().layout.is_texture() && !shader_.caps().compiles_slowly &&
            matrices_.lines(1).multiple_of(4) &&
-           tiling_.m * tiling_.n <= 4 * kMostQuads * tiling_.threads &&
            loads_can_be_held(matrices_.value().body);
   }
 

@@ -1,18 +1,25 @@
-// A tiled product on VK_KHR_cooperative_matrix: fp16 factors, fp32 sums. Each subgroup keeps
-// PART_M x PART_N sums, in matrices of the device's own shape. With several SLICES, as many sets
+// A tiled product on VK_KHR_cooperative_matrix: fp16 factors and fp32 sums, or int8 and int32.
+// Each subgroup keeps PART_M x PART_N sums, in matrices of the device's own shape. With several SLICES, as many sets
 // of subgroups share each step's depth, which fills the GPU on small problems.
 
-#define PACK_SIZE 8
 #define B_LINE(column) (column)
 #define DOWN (PART_M / MATRIX_M)
 #define ACROSS (PART_N / MATRIX_N)
-#define MatrixA coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
-#define MatrixB coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+#if INTEGERS
+#define Factor int8_t
+#define Sum int
+#else
+#define Factor float16_t
+#define Sum float
+#endif
+#define MatrixA coopmat<Factor, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
+#define MatrixB coopmat<Factor, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
+#define Sums coopmat<Sum, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 
 #pragma hooks
 
 #include "tiles.glsl"
+#include "staging.glsl"
 
 int slice;
 int own_row;
@@ -25,20 +32,20 @@ void multiply(int step) {
     MatrixB b[ACROSS];
     [[unroll]] for (int c = 0; c < ACROSS; ++c) {
 #if B_ACROSS
-      coopMatLoad(b[c], tile, B_START + pack * PACK_SIZE * ACROSS_PITCH(TILE_N) + udiv(own_column + c * MATRIX_N, PACK_SIZE),
+      coopMatLoad(b[c], tile, B_START(step) + pack * PACK_SIZE * ACROSS_PITCH(TILE_N) + udiv(own_column + c * MATRIX_N, PACK_SIZE),
                   ACROSS_PITCH(TILE_N), gl_CooperativeMatrixLayoutRowMajor);
 #else
-      coopMatLoad(b[c], tile, B_START + (own_column + c * MATRIX_N) * PITCH + pack, PITCH,
+      coopMatLoad(b[c], tile, B_START(step) + (own_column + c * MATRIX_N) * PITCH + pack, PITCH,
                   gl_CooperativeMatrixLayoutColumnMajor);
 #endif
     }
     [[unroll]] for (int r = 0; r < DOWN; ++r) {
       MatrixA a;
 #if A_ACROSS
-      coopMatLoad(a, tile, pack * PACK_SIZE * ACROSS_PITCH(TILE_M) + udiv(own_row + r * MATRIX_M, PACK_SIZE),
+      coopMatLoad(a, tile, A_START(step) + pack * PACK_SIZE * ACROSS_PITCH(TILE_M) + udiv(own_row + r * MATRIX_M, PACK_SIZE),
                   ACROSS_PITCH(TILE_M), gl_CooperativeMatrixLayoutColumnMajor);
 #else
-      coopMatLoad(a, tile, (own_row + r * MATRIX_M) * PITCH + pack, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+      coopMatLoad(a, tile, A_START(step) + (own_row + r * MATRIX_M) * PITCH + pack, PITCH, gl_CooperativeMatrixLayoutRowMajor);
 #endif
       [[unroll]] for (int c = 0; c < ACROSS; ++c) sums[r][c] = coopMatMulAdd(a, b[c], sums[r][c]);
     }
@@ -57,7 +64,7 @@ void main() {
   own_row = umod(udiv(part, TILE_N / PART_N), TILE_M / PART_M) * PART_M;
   slice = udiv(part, TILE_N / PART_N * (TILE_M / PART_M));
 
-  FOR_SUMS sums[r][c] = Sums(0.0);
+  FOR_SUMS sums[r][c] = Sums(0);
   multiply_all();
 
   // Which lane has which element is not specified, so the sums go through shared memory.
@@ -75,15 +82,12 @@ void main() {
     [[unroll]] for (int c = 0; c < ACROSS; ++c) {
       coopMatStore(sums[r][c], tile, strip + c * (MATRIX_N / 4), strip_quads + 1, gl_CooperativeMatrixLayoutRowMajor);
     }
-    barrier();
-    [[unroll]] for (int i = 0; i < MATRIX_M * strip_quads / SUBGROUP; ++i) {
-      int n = int(gl_SubgroupInvocationID) + i * SUBGROUP;
-      int row = udiv(n, strip_quads);
-      int quad = umod(n, strip_quads);
-      store_c(batch, first_row + own_row + r * MATRIX_M + row, udiv(first_column + own_column, 4) + quad,
-              uintBitsToFloat(tile[strip + row * (strip_quads + 1) + quad]));
-    }
-    barrier();
+    subgroupBarrier();
+#define IN_STRIP(i) ivec2(udiv(gl_SubgroupInvocationID + (i) * SUBGROUP, strip_quads), umod(gl_SubgroupInvocationID + (i) * SUBGROUP, strip_quads))
+#define STRIP_PLACE(i) (IN_STRIP(i) + ivec2(own_row + r * MATRIX_M, udiv(own_column, 4)))
+#define STRIP_SUMS(i) SUMS_FROM(tile[strip + IN_STRIP(i).x * (strip_quads + 1) + IN_STRIP(i).y])
+    STORE_QUADS(MATRIX_M * strip_quads / SUBGROUP, STRIP_PLACE, STRIP_SUMS)
+    subgroupBarrier();
   }
 #endif
 }

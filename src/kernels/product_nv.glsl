@@ -5,7 +5,6 @@
 //   int a_start(int batch), b_start(...), c_start(...)           where plain matrices begin
 //   float epilogue(int batch, int row, int column, float sum)    if the sums are not staged
 
-#define PACK_SIZE 8
 #define B_LINE(column) (column)
 #define MatrixA coopmat<float16_t, gl_ScopeWorkgroup, TILE_M, TILE_K, gl_MatrixUseA>
 #define MatrixB coopmat<float16_t, gl_ScopeWorkgroup, TILE_K, TILE_N, gl_MatrixUseB>
@@ -22,6 +21,7 @@
 #pragma hooks
 
 #include "tiles.glsl"
+#include "staging.glsl"
 
 Tile(float) sums;
 
@@ -29,13 +29,13 @@ void multiply(int step) {
   MatrixA a;
   MatrixB b;
 #if A_STAGED
-  coopMatLoad(a, tile, 0, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+  coopMatLoad(a, tile, A_START(step), PITCH, gl_CooperativeMatrixLayoutRowMajor);
 #else
   coopMatLoadTensorNV(a, A_DATA, a_start(batch),
                       WINDOW(A_RAGGED, M, K, A_STRIDE, first_row, TILE_M, step * TILE_K, TILE_K));
 #endif
 #if B_STAGED
-  coopMatLoad(b, tile, B_START, PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+  coopMatLoad(b, tile, B_START(step), PITCH, gl_CooperativeMatrixLayoutColumnMajor);
 #else
   coopMatLoadTensorNV(b, B_DATA, b_start(batch),
                       WINDOW(B_RAGGED, N, K, B_STRIDE, first_column, TILE_N, step * TILE_K, TILE_K),

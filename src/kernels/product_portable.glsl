@@ -1,7 +1,6 @@
 // A tiled product for any GPU. Each thread keeps PART_M x PART_N sums in registers. With several
 // SLICES, as many sets of threads share each step's depth, which fills the GPU on small problems.
 
-#define PACK_SIZE 4
 #define DOWN (TILE_M / PART_M)
 #define ACROSS (TILE_N / PART_N)
 // A thread's columns come in fours. Interleaving them makes neighbours read different banks.
@@ -10,24 +9,40 @@
 #pragma hooks
 
 #include "tiles.glsl"
+#include "staging.glsl"
 
 int slice;
 int own_row;
 int own_quad;
-vec4 sums[PART_M][PART_N / 4];
+#if INTEGERS
+#define Quad ivec4
+#define BITS_OF(quad) uvec4(quad)
+// The products of one word of A with one of each of four columns.
+ivec4 add_products(ivec4 sums, uint a, uvec4 b) {
+  [[unroll]] for (int j = 0; j < 4; ++j) sums[j] += dotPacked4x8EXT(int(a), int(b[j]));
+  return sums;
+}
+#else
+#define Quad vec4
+#define BITS_OF(quad) floatBitsToUint(quad)
+vec4 add_products(vec4 sums, uint a, uvec4 b) { return fma(vec4(uintBitsToFloat(a)), uintBitsToFloat(b), sums); }
+#endif
+Quad sums[PART_M][PART_N / 4];
 
 void multiply(int step) {
-  for (int i = 0; i < TILE_PACKS / SLICES; ++i) {
-    int pack = slice + i * SLICES;
+  const int own_packs = TILE_PACKS / SLICES;
+  for (int first = 0; first < own_packs; first += UNROLLED_PACKS)
+  [[unroll]] for (int i = 0; i < min(own_packs, UNROLLED_PACKS); ++i) {
+    int pack = slice + (first + i) * SLICES;
     [[unroll]] for (int q = 0; q < PART_N / 4; ++q) {
-      mat4 b;
+      uvec4 b[4];
       [[unroll]] for (int j = 0; j < 4; ++j) {
-        b[j] = uintBitsToFloat(tile[B_START + (j * QUADS + own_quad + q * ACROSS) * PITCH + pack]);
+        b[j] = tile[B_START(step) + (j * QUADS + own_quad + q * ACROSS) * PITCH + pack];
       }
       [[unroll]] for (int r = 0; r < PART_M; ++r) {
-        vec4 a = uintBitsToFloat(tile[(own_row + r * DOWN) * PITCH + pack]);
+        uvec4 a = tile[A_START(step) + (own_row + r * DOWN) * PITCH + pack];
         [[unroll]] for (int k = 0; k < 4; ++k) {
-          sums[r][q] = fma(vec4(a[k]), vec4(b[0][k], b[1][k], b[2][k], b[3][k]), sums[r][q]);
+          sums[r][q] = add_products(sums[r][q], a[k], uvec4(b[0][k], b[1][k], b[2][k], b[3][k]));
         }
       }
     }
@@ -45,17 +60,17 @@ void main() {
   own_row = umod(udiv(THREAD, ACROSS), DOWN);
   slice = udiv(THREAD, ACROSS * DOWN);
 
-  FOR_SUMS sums[r][q] = vec4(0);
+  FOR_SUMS sums[r][q] = Quad(0);
   multiply_all();
 
 #if SUMS_STAGED
   FOR_SUMS {
-    tile[(slice * TILE_M + own_row + r * DOWN) * SUMS_PITCH + own_quad + q * ACROSS] = floatBitsToUint(sums[r][q]);
+    tile[(slice * TILE_M + own_row + r * DOWN) * SUMS_PITCH + own_quad + q * ACROSS] = BITS_OF(sums[r][q]);
   }
   store_staged_sums();
 #else
-  FOR_SUMS {
-    store_c(batch, first_row + own_row + r * DOWN, udiv(first_column, 4) + own_quad + q * ACROSS, sums[r][q]);
-  }
+#define OWN_PLACE(i) ivec2(own_row + udiv(i, PART_N / 4) * DOWN, own_quad + umod(i, PART_N / 4) * ACROSS)
+#define OWN_SUMS(i) vec4(sums[udiv(i, PART_N / 4)][umod(i, PART_N / 4)])
+  STORE_QUADS(PART_M * PART_N / 4, OWN_PLACE, OWN_SUMS)
 #endif
 }

@@ -1,6 +1,8 @@
 // Which tilings there are.
 #include "kernels/tiling.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -26,6 +28,14 @@ std::vector<int> tile_sizes(int least, int most, int64_t size) {
   std::vector<int> sizes{least};
   while (sizes.back() < most && sizes.back() < size) sizes.push_back(sizes.back() * 2);
   return sizes;
+}
+
+/// The counts that are not powers of two serve only to have all loads under way at once.
+std::vector<int> stage_counts(int64_t steps) {
+  std::vector<int> counts = tile_sizes(1, 4, steps);
+  if (steps == 3) counts.back() = 3;
+  if (steps == 5 || steps == 6) counts.push_back(6);
+  return counts;
 }
 
 void add_matvecs(const Problem& problem, const Capabilities& caps, int threads,
@@ -67,35 +77,36 @@ bool divide(Tiling& tiling, int workers, const MatrixShape& least) {
          tiling.k >= least.k * tiling.slices;
 }
 
-bool fits_registers(const Tiling& tiling, const Staging& staging) {
+bool fits_registers(const Tiling& tiling, const Staging& staging, int pack) {
   constexpr int kMostSums = 128;
-  constexpr int kMostPacks = 16;
+  const int most_packs = tiling.stages % 3 == 0 ? 24 : 16;
   const int lines = (staging.a ? tiling.m : 0) + (staging.b ? tiling.n : 0);
-  const int packs = tiling.stages * lines * tiling.k / (tiling.kernel == Kernel::Portable ? 4 : 8);
+  const int packs = tiling.stages * lines * tiling.k / pack;
   const int most_sums =
       tiling.kernel == Kernel::Portable || tiling.threads > 256 ? kMostSums / 2 : kMostSums;
   return tiling.m * tiling.n * tiling.slices <= most_sums * tiling.threads &&
-         packs <= kMostPacks * tiling.threads;
+         packs <= most_packs * tiling.threads;
 }
 
 /// Whether each thread does few loads and multiplications in a step.
-bool is_compact(const Tiling& tiling, const Capabilities& caps) {
+bool is_compact(const Tiling& tiling, const MatrixShape& unit, int pack) {
   const bool portable = tiling.kernel == Kernel::Portable;
-  const int packs = (tiling.m + tiling.n) * tiling.k / (portable ? 4 : 8);
+  const int packs = (tiling.m + tiling.n) * tiling.k / pack;
   const int area = tiling.part_m * tiling.part_n;
-  const MatrixShape& unit = caps.matrix;
   const bool few =
       portable ? area <= 16 : area * tiling.k <= 2 * tiling.slices * unit.m * unit.n * unit.k;
-  return few && tiling.stages == 1 && tiling.slices == 1 && packs <= 3 * tiling.threads;
+  return few && tiling.stages == 1 && tiling.buffers == 1 && tiling.slices == 1 && packs <= 3 * tiling.threads;
 }
 
 bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) {
+  const int pack = pack_size(problem, tiling, caps);
+  const MatrixShape& unit = matrix_for(problem, caps);
   if (tiling.kernel == Kernel::Portable &&
-      !divide(tiling, tiling.threads / tiling.slices, {2, 4, 4}))
+      !divide(tiling, tiling.threads / tiling.slices, {2, 4, pack}))
     return false;
   if (tiling.kernel == Kernel::Khr) {
     const int subgroups = tiling.threads / caps.subgroup;
-    if (subgroups < tiling.slices || !divide(tiling, subgroups / tiling.slices, caps.matrix))
+    if (subgroups < tiling.slices || !divide(tiling, subgroups / tiling.slices, unit))
       return false;
   }
   const Staging staging = staging_of(problem, tiling, caps);
@@ -108,26 +119,53 @@ bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) 
     if (!staging.sums && (!problem.plain_c || tiling.splits > 1)) return false;
   }
   if (tiling.slices > 1 && !staging.sums) return false;
-  if (caps.compiles_slowly && !is_compact(tiling, caps)) return false;
-  return staging.packs <= shared_packs(tiling, caps) && fits_registers(tiling, staging);
+  if (caps.compiles_slowly && !is_compact(tiling, unit, pack)) return false;
+  if (tiling.buffers > 1 && !staging.a && !staging.b) return false;
+  return staging.packs <= shared_packs(tiling, caps) && fits_registers(tiling, staging, pack);
 }
 
 void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
                std::vector<Tiling>& found) {
   const bool portable = tiling.kernel == Kernel::Portable;
   const int64_t depth = ceil_div(problem.k, tiling.splits);
+  const int pack = pack_size(problem, tiling, caps);
   const int most = portable ? 128 : 256;
   for (const int n : tile_sizes(portable ? 8 : 16, most, problem.n)) {
     // However few rows there are, some tile must have work for all threads.
     for (const int m : tile_sizes(16, most, std::max<int64_t>({problem.m, 32, 1024 / n}))) {
       const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
       if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
-      for (const int k : tile_sizes(portable ? 8 : 16, portable ? 128 : 256, depth)) {
+      for (const int k : tile_sizes(2 * pack, 32 * pack, depth)) {
         for (const int slices : {1, 2, 4, 8}) {
-          for (const int stages : tile_sizes(1, 4, ceil_div(depth, k))) {
+          for (const int stages : stage_counts(ceil_div(depth, k))) {
             tiling = {tiling.kernel, tiling.threads, m, n, k, 0, 0, slices, stages, tiling.splits};
-            if (complete(problem, tiling, caps)) found.push_back(tiling);
+            if (!complete(problem, tiling, caps)) continue;
+            found.push_back(tiling);
+            tiling.buffers = 2;
+            if (depth > k && complete(problem, tiling, caps)) found.push_back(tiling);
           }
+        }
+      }
+    }
+  }
+}
+
+void add_direct(const Problem& problem, const Capabilities& caps, Tiling tiling,
+                std::vector<Tiling>& found) {
+  const int subgroups = tiling.threads / caps.subgroup;
+  const int64_t depth = ceil_div(problem.k, tiling.splits);
+  const int most_registers = tiling.threads > 256 ? 104 : 208;
+  for (const int n : tile_sizes(16, 128, problem.n)) {
+    for (const int m : tile_sizes(16, 128, problem.m)) {
+      const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
+      if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
+      for (const int slices : tile_sizes(1, subgroups, ceil_div(depth, 32))) {
+        for (const int stages : stage_counts(ceil_div(depth, 32 * slices))) {
+          tiling = {Kernel::Direct, tiling.threads, m, n, 32 * slices, 0, 0, slices, stages, tiling.splits};
+          if (!divide(tiling, subgroups / slices, caps.matrix)) continue;
+          const int registers = (tiling.part_m * tiling.part_n + 16 * stages * (tiling.part_m + tiling.part_n)) / caps.subgroup;
+          if (registers <= most_registers && staging_of(problem, tiling, caps).packs <= shared_packs(tiling, caps))
+            found.push_back(tiling);
         }
       }
     }
@@ -139,8 +177,15 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
 std::string Problem::describe() const {
   return fmt::format("{}{}x{}x{}{}{}{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k,
                      paired ? " twice" : "",
-                     coded_bits != 0 ? fmt::format(" int{}", coded_bits) : "",
+                     coded_bits != 0 ? fmt::format(" int{}", coded_bits) : (integer ? " in integers" : ""),
                      prologue ? " with prologue" : "");
+}
+
+std::string Problem::key() const {
+  return fmt::format("{} {:d}", describe(),
+                     fmt::join({half, plain_a, plain_b, plain_c, vector_a, vector_b, across_a,
+                                across_b, to_texture},
+                               ""));
 }
 
 double Problem::flops() const {
@@ -148,40 +193,56 @@ double Problem::flops() const {
 }
 
 std::string Tiling::describe() const {
-  constexpr std::array kNames = {"matvec", "portable", "khr", "nv"};
-  return fmt::format("{} {}x{}x{} t{} slices {} stages {}{}",
+  constexpr std::array kNames = {"matvec", "portable", "khr", "nv", "direct"};
+  return fmt::format("{} {}x{}x{} t{} slices {} stages {}{}{}",
                      kNames.at(static_cast<std::size_t>(kernel)), m, n, k, threads, slices, stages,
-                     splits > 1 ? fmt::format(" splits {}", splits) : "");
+                     buffers > 1 ? " double" : "", splits > 1 ? fmt::format(" splits {}", splits) : "");
+}
+
+int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
+  const bool portable = tiling.kernel == Kernel::Portable;
+  // A matrix must start where a pack does, so shallow ones leave half of each empty.
+  if (problem.integer) return portable ? kPackBytes : std::min(kPackBytes, caps.integer_matrix.k);
+  return portable ? 4 : 8;
 }
 
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
   // The sizes here are those of tiles.glsl.
   const bool loads_itself = tiling.kernel == Kernel::Nv && tiling.splits == 1;
   Staging staging{.a = !(loads_itself && problem.plain_a), .b = !(loads_itself && problem.plain_b)};
-  const int pitch = tiling.k / (tiling.kernel == Kernel::Portable ? 4 : 8) + 1;
+  const int pitch = tiling.k / pack_size(problem, tiling, caps) + 1;
   staging.across_a = tiling.kernel == Kernel::Khr && problem.across_a;
   staging.across_b = tiling.kernel == Kernel::Khr && problem.across_b;
   const auto packs = [&](int lines, bool across) {
     return across ? tiling.k * (lines / 8 + 1) : lines * pitch;
   };
-  const int factors = (staging.a ? packs(tiling.m, staging.across_a) : 0) +
+  staging.buffer_packs = (staging.a ? packs(tiling.m, staging.across_a) : 0) +
                       (staging.b ? packs(tiling.n, staging.across_b) : 0);
   int sums = tiling.slices * tiling.m * (tiling.n / 4 + 1);
+  if (tiling.kernel == Kernel::Direct) {
+    constexpr int kScratchPitch = 5;
+    staging.packs = std::max(sums, tiling.threads / caps.subgroup * caps.matrix.m * kScratchPitch);
+    return staging;
+  }
   staging.sums =
       tiling.kernel == Kernel::Portable ? tiling.slices > 1 : sums <= shared_packs(tiling, caps);
   if (!staging.sums) {
     const bool strips = tiling.kernel == Kernel::Khr;
-    sums = strips ? tiling.threads / caps.subgroup * caps.matrix.m * (tiling.part_n / 4 + 1) : 0;
+    sums = strips ? tiling.threads / caps.subgroup * matrix_for(problem, caps).m * (tiling.part_n / 4 + 1) : 0;
   }
-  staging.packs = std::max({factors, sums, 1});
+  staging.packs = std::max({staging.buffer_packs * tiling.buffers, sums, 1});
   return staging;
 }
 
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps) {
-  std::vector<Kernel> kernels{problem.half && caps.has_matrix() ? Kernel::Khr : Kernel::Portable};
+  const bool matrices = (problem.half || problem.integer) && matrix_for(problem, caps).m != 0;
+  std::vector<Kernel> kernels{matrices ? Kernel::Khr : Kernel::Portable};
   if (problem.half && caps.workgroup_matrix) kernels.push_back(Kernel::Nv);
   const int64_t thin_side = std::min(problem.m, problem.n);
   const bool thin = thin_side <= kMostMatvecRows && !problem.to_texture;
+  // It is right wherever matrices are square, but known to be quick only on these GPUs.
+  const bool direct = problem.half && caps.workgroup_matrix && caps.matrix.m == caps.matrix.n &&
+                      problem.vector_a && problem.vector_b && problem.coded_bits == 0;
   std::vector<Tiling> found;
   for (const int threads : {128, 256, 512}) {
     if (threads > caps.invocations) break;
@@ -192,6 +253,7 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
       if (splits > 1 && problem.k < splits * kLeastSplitDepth * (splits > 16 ? 4 : 1)) break;
       for (const Kernel kernel : kernels)
         add_tiles(problem, caps, {.kernel = kernel, .threads = threads, .splits = splits}, found);
+      if (direct) add_direct(problem, caps, {.threads = threads, .splits = splits}, found);
     }
   }
   return found;

@@ -17,6 +17,7 @@ struct Problem {
   std::int64_t n = 1;
   std::int64_t k = 1;
   bool half = false;  ///< the factors may be rounded to float16
+  bool integer = false;  ///< both are int8, and the device multiplies them as such
   /// Whether each is a plain row-major matrix in a buffer: of float16, or for C of any float.
   bool plain_a = false;
   bool plain_b = false;
@@ -35,18 +36,20 @@ struct Problem {
 
   double flops() const;
   std::string describe() const;
+  /// All fields, as text.
+  std::string key() const;
   auto operator<=>(const Problem&) const = default;
 };
 
 struct Tiling {
-  enum class Kernel : std::uint8_t { Matvec, Portable, Khr, Nv };
+  enum class Kernel : std::uint8_t { Matvec, Portable, Khr, Nv, Direct };
   Kernel kernel = Kernel::Portable;
   int threads = 0;
   /// The tile of a workgroup and the depth of one step.
   int m = 0;
   int n = 0;
   int k = 0;
-  /// The part of the tile that one thread (Portable), subgroup (Khr) or team (Matvec) has.
+  /// The part of the tile that one thread (Portable), subgroup (Khr, Direct) or team (Matvec) has.
   int part_m = 0;
   int part_n = 0;
   /// Sets of threads within the workgroup that share the depth.
@@ -57,8 +60,11 @@ struct Tiling {
   int splits = 1;
   /// A Matvec may multiply 4-bit weights in float16, and widen only the sum of each group.
   bool halves = false;
+  /// Copies of the factors' tiles in shared memory. With two, a step needs only one barrier.
+  int buffers = 1;
 
   std::string describe() const;
+  bool operator==(const Tiling&) const = default;
 };
 
 /// How a tiled kernel uses shared memory.
@@ -69,8 +75,17 @@ struct Staging {
   bool across_b = false;
   bool sums = true;  ///< the whole tile of sums passes through it
   int packs = 0;     ///< its size, in units of 16 bytes
+  int buffer_packs = 0;
 };
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
+
+/// The elements of a factor that a tiled kernel loads at once.
+int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
+
+/// The shape in which the Khr kernel multiplies.
+inline const MatrixShape& matrix_for(const Problem& problem, const Capabilities& caps) {
+  return problem.integer ? caps.integer_matrix : caps.matrix;
+}
 
 /// The tilings that work on the device and are not plainly wasteful.
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps);

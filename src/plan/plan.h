@@ -39,9 +39,11 @@ struct Weights {
 };
 
 struct Plan {
-  /// The weights' regions, then the plan's own.
+  /// The weights' regions, then the plan's own, and last those of the direct ports: inputs and
+  /// outputs that each call gives memory to, which is the caller's own if that can be.
   std::vector<Region> regions;
   int shared_regions = 0;  ///< the number of the weights'
+  int direct_ports = 0;
   std::vector<Step> steps;
   std::vector<Place> inputs;
   std::vector<Place> outputs;
@@ -49,6 +51,8 @@ struct Plan {
   std::optional<Place> status;
   int64_t arena_bytes = 0;
   int64_t peak_live_bytes = 0;
+
+  bool is_port(int region) const { return region >= count(regions) - direct_ports; }
 };
 
 using ChooseTiling = std::function<kernels::Tiling(const kernels::Problem&, const Capabilities&)>;
@@ -58,6 +62,7 @@ struct Settings {
   bool half_products = false;  ///< float32 factors may be rounded to float16
   ChooseTiling choose = kernels::default_tiling;
   bool generic = false;  ///< as in codegen::Target
+  bool direct_ports = false;
 };
 
 Weights place_weights(const ir::Graph& graph, const Capabilities& caps);
@@ -72,6 +77,15 @@ Plan plan_calls(const ir::Graph& graph, const Weights& weights, std::span<const 
 /// Sets Step::barrier wherever a step touches bytes that conflict with those of the steps since
 /// the last barrier.
 void place_barriers(std::span<Step> steps);
+
+/// The inputs and outputs for which a copy would cost more than recording their steps in each call.
+/// `work` is the order of the steps.
+std::vector<ir::ValueId> choose_direct_ports(const ir::Graph& graph,
+                                             std::span<const ir::ValueId> work,
+                                             std::span<const ir::Range> symbols);
+
+/// The first of the values that overwrite one another.
+ir::ValueId memory_owner(const ir::Graph& graph, ir::ValueId id);
 
 std::string to_string(const Plan& plan);
 

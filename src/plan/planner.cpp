@@ -1,6 +1,7 @@
 // From a graph to a Plan: tilings, the order of work, memory, shaders and barriers.
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "kernels/attention.h"
 #include "kernels/contraction.h"
@@ -24,10 +25,14 @@ int64_t alignment_of(const Capabilities& caps) {
   return std::max(caps.binding_alignment, kCacheLine);
 }
 
+bool has_few_bindings(const Capabilities& caps) {
+  constexpr int kPlenty = 16;
+  return caps.storage_buffers < kPlenty;
+}
+
 /// Where kernels may have to share one binding among tensors, a buffer must fit one.
 int64_t region_limit(const Capabilities& caps) {
-  constexpr int kPlenty = 16;
-  return caps.storage_buffers < kPlenty ? std::min(caps.binding_bytes, caps.allocation_bytes)
+  return has_few_bindings(caps) ? std::min(caps.binding_bytes, caps.allocation_bytes)
                                         : caps.allocation_bytes;
 }
 
@@ -35,11 +40,6 @@ Region need_of(const Value& value, std::span<const ir::Range> symbols, const Cap
   return with_context(
       [&] { return value.origin; },
       [&] { return ir::region_for(value.layout, value.stored, value.sizes, symbols, caps); });
-}
-
-ValueId memory_owner(const Graph& graph, ValueId id) {
-  while (graph[id].overwrites) id = *graph[id].overwrites;
-  return id;
 }
 
 class Planner {
@@ -81,7 +81,7 @@ class Planner {
       if (made_at_load(graph_[id]) != setup_ || graph_[id].primitive == Primitive::Input) continue;
       if (graph_[id].primitive == Primitive::Contraction) {
         const auto problem =
-            kernels::Contraction(graph_, id).problem(symbols_, settings_.half_products && !setup_);
+            kernels::Contraction(graph_, id).problem(symbols_, settings_.caps, settings_.half_products && !setup_);
         if (!chosen.contains(problem)) chosen[problem] = settings_.choose(problem, settings_.caps);
         const kernels::Tiling& tiling = chosen[problem];
         const ValueId product = tiling.splits > 1 ? kernels::split_depth(graph_, id, tiling) : id;
@@ -132,9 +132,15 @@ class Planner {
     std::vector<Lifetime> lifetimes;
     if (!status_) lifetimes.push_back({{kStatusBytes}, 0, last_stage_});
     std::map<ValueId, int> lifetime_of;
+    std::set<ValueId> direct;
+    if (settings_.direct_ports && !setup_ && !has_few_bindings(settings_.caps)) {
+      for (const ValueId id : choose_direct_ports(graph_, work_, symbols_)) {
+        if (places_[id].region < 0) direct.insert(id);
+      }
+    }
     const auto touch = [&](ValueId id, int stage) {
       const ValueId owner = memory_owner(graph_, id);
-      if (places_[owner].region >= 0) return;
+      if (places_[owner].region >= 0 || direct.contains(owner)) return;
       const auto [entry, added] = lifetime_of.try_emplace(owner, count(lifetimes));
       if (added) lifetimes.push_back({need_of(graph_[owner], symbols_, settings_.caps), stage});
       lifetimes[entry->second].last = std::max(lifetimes[entry->second].last, stage);
@@ -154,10 +160,16 @@ class Planner {
                                        region_limit(settings_.caps), plan_.regions);
     if (!status_) status_ = packed[0];
     for (const auto& [id, lifetime] : lifetime_of) places_[id] = packed[lifetime];
-    for (const ValueId id : work_) places_[id] = places_[memory_owner(graph_, id)];
     for (const Region& region : std::span(plan_.regions).subspan(plan_.shared_regions))
       plan_.arena_bytes += region.bytes;
     plan_.peak_live_bytes = peak_bytes(lifetimes);
+    for (const ValueId id : direct) {
+      const Region region = need_of(graph_[id], symbols_, settings_.caps);
+      places_[id] = {count(plan_.regions), 0, region.bytes};
+      plan_.regions.push_back(region);
+    }
+    plan_.direct_ports = count(direct);
+    for (const ValueId id : work_) places_[id] = places_[memory_owner(graph_, id)];
   }
 
   codegen::Dispatch generate(const codegen::Target& target, ValueId id) const {
@@ -216,6 +228,11 @@ class Planner {
 };
 
 }  // namespace
+
+ValueId memory_owner(const Graph& graph, ValueId id) {
+  while (graph[id].overwrites) id = *graph[id].overwrites;
+  return id;
+}
 
 Weights place_weights(const Graph& graph, const Capabilities& caps) {
   // Buffers of moderate size are easier to find room for.

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "runtime/run.h"
+#include "runtime/tuner.h"
 
 namespace pumice::runtime {
 namespace {
-
-using Between = gpu::Commands::Between;
 
 constexpr std::size_t kMostRecordings = 32;
 
@@ -20,9 +20,11 @@ int bits_of(Weights weights) {
 Engine::Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
     : gpu_(gpu),
       model_(std::move(model)),
+      tunes_(options.tune),
       errors_(std::make_shared<const std::vector<std::string>>(model_.graph.errors)) {
   settings_.caps = gpu_.caps();
   settings_.half_products = options.precision == Precision::Fp16;
+  settings_.direct_ports = true;
   const bool textures = options.storage == Storage::Texture ||
                         (options.storage == Storage::Auto && gpu_.caps().prefers_textures);
   passes_ = {.caps = gpu_.caps(),
@@ -41,11 +43,12 @@ Engine::Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
   if (model_.graph.symbols.empty()) {
     recording_for({});
   } else {
-    plan_for(size_class(model_, example_symbols(model_)));
+    plan_for(example_symbols(model_), false);
   }
 }
 
-plan::Plan Engine::plan_for(std::span<const ir::Range> ranges) const {
+plan::Plan Engine::plan_for(const Symbols& symbols, bool tuned) const {
+  const std::vector<ir::Range> ranges = size_class(model_, symbols);
   ir::Graph graph = model_.graph;
   const std::vector<ir::ValueId> renamed = passes::specialize(graph, ranges, passes_);
   plan::Weights weights = weights_.places;
@@ -53,17 +56,18 @@ plan::Plan Engine::plan_for(std::span<const ir::Range> ranges) const {
   for (ir::ValueId id = 0; id < count(renamed); ++id) {
     if (renamed[id] >= 0) weights.places[renamed[id]] = weights_.places.places[id];
   }
-  return plan::plan_calls(graph, weights, ranges, settings_);
+  plan::Settings settings = settings_;
+  if (tuned) settings.choose = tune(gpu_, {graph, weights, weights_.memory, ranges, symbols, settings_});
+  return plan::plan_calls(graph, weights, ranges, settings);
 }
 
 Executable& Engine::executable_for(const Symbols& symbols) {
-  const std::vector<ir::Range> ranges = size_class(model_, symbols);
   Symbols key;
-  for (const ir::Range& range : ranges) key.push_back(range.hi);
+  for (const ir::Range& range : size_class(model_, symbols)) key.push_back(range.hi);
   std::unique_ptr<Executable>& executable = executables_[key];
   if (!executable) {
     const Timed timed("planning");
-    executable = std::make_unique<Executable>(gpu_, plan_for(ranges));
+    executable = std::make_unique<Executable>(gpu_, plan_for(symbols, tunes_));
     shaders_compiled_ += executable->shaders_compiled();
   }
   return *executable;
@@ -98,57 +102,29 @@ Symbols Engine::symbols_of(std::span<const Argument> arguments) const {
   return bind_symbols(model_, given);
 }
 
-gpu::CommandsPtr Engine::bring_in(const Executable& executable,
-                                  std::span<const Argument> arguments) {
-  const plan::Plan& plan = executable.plan();
-  gpu::CommandsPtr commands = gpu_.stream().record();
-  commands->barrier(Between::Work);
-  if (plan.status) commands->zero(executable.slice(*plan.status, kStatusBytes));
-  for (int i = 0; i < count(arguments); ++i) {
-    const gpu::Slice target = executable.slice(plan.inputs[i], 0);
-    commands->copy(arguments[i].data, target.resource, target.offset);
-  }
-  commands->end();
-  return commands;
-}
-
-std::shared_ptr<CallStatus> Engine::take_status(gpu::Commands& commands,
-                                                const Executable& executable) {
-  if (!executable.plan().status) return nullptr;
-  auto status = std::make_shared<CallStatus>(gpu_, errors_);
-  commands.copy(executable.slice(*executable.plan().status, kStatusBytes), status->word, 0);
-  return status;
-}
-
 Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap, int skipped) {
   const Symbols symbols = symbols_of(arguments);
   const std::scoped_lock lock(mutex_);
   const Recording& recording = recording_for(symbols);
-  const Executable& executable = *recording.executable;
+  const plan::Plan& plan = recording.executable->plan();
 
+  Run run(gpu_, *recording.executable, symbols);
+  for (int i = 0; i < count(arguments); ++i) run.bring_in(i, arguments[i].data);
   Call call{.sizes = recording.sizes};
-  const gpu::CommandsPtr take_out = gpu_.stream().record();
-  for (int i = 0; i < count(executable.plan().outputs) - skipped; ++i) {
+  for (int i = 0; i < count(plan.outputs) - skipped; ++i) {
     const int extra = i - count(model_.outputs);
     gpu::Slice target = extra < 0 ? gpu::Slice{.bytes = recording.bytes[i]}
                                   : arguments[model_.mutated_inputs[extra]].data;
     if (extra < 0 || heap != gpu::Heap::Device)
       target = {gpu_.memory().pooled(target.bytes, heap), 0, target.bytes};
-    take_out->copy(executable.slice(executable.plan().outputs[i], target.bytes), target.resource,
-                   target.offset);
+    run.take_out(plan.outputs[i], target, extra >= 0);
     call.outputs.push_back(std::move(target));
   }
-  call.status = take_status(*take_out, executable);
-  if (call.status || heap == gpu::Heap::Download) take_out->barrier(Between::Host);
-  take_out->end();
-
-  std::vector<gpu::CommandsPtr> batch{bring_in(executable, arguments)};
-  for (const gpu::CommandsPtr& part : recording.parts) {
-    batch.push_back(part);
-    if (part != recording.parts.back()) gpu_.stream().submit(std::exchange(batch, {}));
+  if (plan.status) {
+    call.status = std::make_shared<CallStatus>(gpu_, errors_);
+    run.take_out(*plan.status, {call.status->word, 0, kStatusBytes});
   }
-  batch.push_back(take_out);
-  call.ticket = gpu_.stream().submit(std::move(batch));
+  call.ticket = run.finish(recording.parts);
   if (call.status) call.status->ticket = call.ticket;
   return call;
 }
@@ -159,13 +135,12 @@ std::vector<DispatchTime> Engine::profile(std::span<const Argument> arguments, i
   const std::scoped_lock lock(mutex_);
   const Executable& executable = *recording_for(symbols).executable;
   const std::vector<plan::Step>& steps = executable.plan().steps;
-  const gpu::CommandsPtr timed = executable.record_timed(symbols);
   std::vector<std::vector<double>> samples(steps.size());
-  for (int run = 0; run <= repeats; ++run) {
-    gpu_.stream().wait(gpu_.stream().submit({bring_in(executable, arguments), timed}));
-    const std::vector<double> stamps = timed->timestamps();
-    for (int i = 0; run > 0 && i < count(steps); ++i)
-      samples[i].push_back(stamps[i + 1] - stamps[i]);
+  for (int repeat = 0; repeat <= repeats; ++repeat) {
+    Run run(gpu_, executable, symbols);
+    for (int i = 0; i < count(arguments); ++i) run.bring_in(i, arguments[i].data);
+    const std::vector<double> took = run.time();
+    for (int i = 0; repeat > 0 && i < count(steps); ++i) samples[i].push_back(took[i]);
   }
   std::vector<DispatchTime> times;
   for (int i = 0; i < count(steps); ++i) {
@@ -174,13 +149,6 @@ std::vector<DispatchTime> Engine::profile(std::span<const Argument> arguments, i
                      steps[i].dispatch.flops, traffic(steps[i])});
   }
   return times;
-}
-
-void Engine::retile(plan::ChooseTiling choose) {
-  const std::scoped_lock lock(mutex_);
-  settings_.choose = std::move(choose);
-  recordings_.clear();
-  executables_.clear();
 }
 
 Executable& Engine::latest() {

@@ -45,9 +45,6 @@ class Engine {
 
   std::vector<DispatchTime> profile(std::span<const Argument> arguments, int repeats);
 
-  /// Drops all plans, and makes later ones with another choice of tiles.
-  void retile(plan::ChooseTiling choose);
-
   Stats stats();
   /// The plan that ran last, or before any call the one for the example sizes.
   plan::Plan latest_plan();
@@ -56,23 +53,22 @@ class Engine {
   struct Recording {
     Symbols symbols;
     Executable* executable;
-    std::vector<gpu::CommandsPtr> parts;
+    std::vector<Executable::Part> parts;
     std::vector<Sizes> sizes;
     std::vector<int64_t> bytes;
   };
 
-  plan::Plan plan_for(std::span<const ir::Range> ranges) const;
+  plan::Plan plan_for(const Symbols& symbols, bool tuned) const;
   Executable& executable_for(const Symbols& symbols);
   const Recording& recording_for(const Symbols& symbols);
   Executable& latest();
   Symbols symbols_of(std::span<const Argument> arguments) const;
-  gpu::CommandsPtr bring_in(const Executable& executable, std::span<const Argument> arguments);
-  std::shared_ptr<CallStatus> take_status(gpu::Commands& commands, const Executable& executable);
 
   gpu::Gpu& gpu_;
   ops::Lowered model_;
   passes::Settings passes_;
   plan::Settings settings_;
+  bool tunes_;
   LoadedWeights weights_;
   Messages errors_;
 

@@ -1,5 +1,7 @@
 #include "runtime/executable.h"
 
+#include <algorithm>
+
 #include "base/log.h"
 
 namespace pumice::runtime {
@@ -28,14 +30,14 @@ double traffic(const plan::Step& step) {
   return bytes;
 }
 
-Executable::Executable(gpu::Gpu& gpu, plan::Plan plan)
+Executable::Executable(gpu::Gpu& gpu, plan::Plan plan, bool trial)
     : gpu_(gpu), plan_(std::move(plan)), memory_(plan_.regions.size()) {
   if (debugging(Debug::Plan)) log_line("plan:\n" + plan::to_string(plan_));
   std::vector<const ShaderSource*> sources;
   for (const plan::Step& step : plan_.steps) {
     if (!step.upload) sources.push_back(&step.dispatch.shader);
   }
-  const auto [pipelines, compiled] = gpu.pipelines().get(sources);
+  const auto [pipelines, compiled] = gpu.pipelines().get(sources, trial);
   compiled_ = compiled;
   auto next = pipelines.begin();
   for (plan::Step& step : plan_.steps) {
@@ -50,7 +52,7 @@ bool Executable::bind(std::span<const gpu::ResourcePtr> shared,
   std::vector<gpu::Slice> memory = memory_;
   std::vector<gpu::ResourcePtr> grown = arena;
   std::size_t next = 0;
-  for (int i = 0; i < count(memory); ++i) {
+  for (int i = 0; i < count(memory) - plan_.direct_ports; ++i) {
     const Region& region = plan_.regions[i];
     if (i < plan_.shared_regions) {
       memory[i] = {shared[i]};
@@ -99,8 +101,10 @@ std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu:
   for (const plan::Binding& binding : dispatch.bindings) {
     const gpu::Slice& region = regions[binding.place.region];
     const int64_t offset = region.offset + binding.place.offset;
+    // A caller's tensor may be smaller than the largest of the size class.
+    const int64_t bytes = plan_.is_port(binding.place.region) ? region.bytes : binding.place.bytes;
     launch.uses.push_back(
-        {region.resource, offset, binding.place.bytes, binding.writes, binding.address_word >= 0});
+        {region.resource, offset, bytes, binding.writes, binding.address_word >= 0});
     if (binding.address_word < 0) continue;
     const std::uint64_t address = gpu::address_of(*region.resource) + offset;
     launch.push[binding.address_word] = static_cast<std::uint32_t>(address);
@@ -109,8 +113,17 @@ std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu:
   return launch;
 }
 
-void Executable::add_step(gpu::Commands& commands, int index, const Symbols& symbols) const {
-  if (const auto launch = launch_of(index, memory_, symbols)) commands.dispatch(*launch);
+void Executable::add_step(gpu::Commands& commands, int index, std::span<const gpu::Slice> regions,
+                          const Symbols& symbols) const {
+  if (const auto launch = launch_of(index, regions, symbols)) commands.dispatch(*launch);
+}
+
+void Executable::add_steps(gpu::Commands& commands, const Part& part,
+                           std::span<const gpu::Slice> regions, const Symbols& symbols) const {
+  for (int i = part.first; i < part.end; ++i) {
+    if (plan_.steps[i].barrier) commands.barrier(Between::Shaders);
+    add_step(commands, i, regions, symbols);
+  }
 }
 
 gpu::Ticket Executable::enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const {
@@ -127,38 +140,40 @@ gpu::Ticket Executable::enqueue(std::vector<gpu::Slice> regions, const Symbols& 
   return gpu_.stream().launch(launches);
 }
 
-std::vector<gpu::CommandsPtr> Executable::record(const Symbols& symbols) const {
-  std::vector<gpu::CommandsPtr> parts{gpu_.stream().record()};
-  parts.back()->barrier(Between::Work);
-  double work = 0;
-  for (int i = 0; i < count(plan_.steps); ++i) {
-    const plan::Step& step = plan_.steps[i];
-    if (work > gpu_.caps().flops_per_submission) {
-      parts.back()->end();
-      parts.push_back(gpu_.stream().record());
-      work = 0;
-    }
-    if (step.barrier) parts.back()->barrier(Between::Shaders);
-    add_step(*parts.back(), i, symbols);
-    work += work_of(step);
+std::vector<bool> Executable::steps_of_each_call() const {
+  // A few steps between two such are recorded sooner than a command buffer of their own starts.
+  constexpr int kFewSteps = 4;
+  std::vector<bool> fresh(plan_.steps.size());
+  int last = -1;
+  for (int i = 0; i < count(fresh); ++i) {
+    if (std::ranges::none_of(plan_.steps[i].dispatch.bindings, [&](const plan::Binding& binding) {
+          return plan_.is_port(binding.place.region);
+        }))
+      continue;
+    std::fill(fresh.begin() + (i - last <= kFewSteps ? last + 1 : i), fresh.begin() + i + 1, true);
+    last = i;
   }
-  parts.back()->barrier(Between::Work);
-  parts.back()->end();
-  return parts;
+  return fresh;
 }
 
-gpu::CommandsPtr Executable::record_timed(const Symbols& symbols) const {
-  gpu::CommandsPtr commands = gpu_.stream().record();
-  commands->reserve_timestamps(count(plan_.steps) + 1);
-  commands->barrier(Between::Work);
-  commands->timestamp();
+std::vector<Executable::Part> Executable::record(const Symbols& symbols) const {
+  const std::vector<bool> fresh = steps_of_each_call();
+  std::vector<Part> parts;
+  double work = 0;
   for (int i = 0; i < count(plan_.steps); ++i) {
-    add_step(*commands, i, symbols);
-    commands->barrier(i + 1 < count(plan_.steps) ? Between::Shaders : Between::Work);
-    commands->timestamp();
+    const bool full = work > gpu_.caps().flops_per_submission;
+    if (full) parts.back().submits = true;
+    if (i == 0 || full || fresh[i] != fresh[i - 1]) parts.push_back({.first = i});
+    parts.back().end = i + 1;
+    work = (full ? 0 : work) + work_of(plan_.steps[i]);
   }
-  commands->end();
-  return commands;
+  for (Part& part : parts) {
+    if (fresh[part.first]) continue;
+    part.commands = gpu_.stream().record();
+    add_steps(*part.commands, part, memory_, symbols);
+    part.commands->end();
+  }
+  return parts;
 }
 
 void Executable::run_once() const {
@@ -189,7 +204,7 @@ void Executable::run_once() const {
     if (step.barrier) commands->barrier(Between::Work);
     work += work_of(step);
     if (!step.upload) {
-      add_step(*commands, i, {});
+      add_step(*commands, i, memory_, {});
       continue;
     }
     const plan::Place& place = step.dispatch.bindings[0].place;

@@ -12,28 +12,36 @@ namespace pumice::runtime {
 /// A plan with its pipelines and memory: all that it takes to record commands.
 class Executable {
  public:
-  /// Compiles the shaders. There is no memory until bind().
-  Executable(gpu::Gpu& gpu, plan::Plan plan);
+  /// Compiles the shaders. There is no memory until bind(). A `trial` leaves nothing in the caches.
+  Executable(gpu::Gpu& gpu, plan::Plan plan, bool trial = false);
 
   const plan::Plan& plan() const { return plan_; }
   int shaders_compiled() const { return compiled_; }
 
-  /// Gives the plan's regions memory. Its own buffers are taken from `arena`, in order, and are
+  /// Gives the regions memory, but for the direct ports. Its own buffers are taken from `arena`, in order, and are
   /// replaced there if they are too small; returns whether any was.
   bool bind(std::span<const gpu::ResourcePtr> shared, std::vector<gpu::ResourcePtr>& arena);
   /// Lets go of the buffers, but not of the images.
   void unbind();
 
-  gpu::Slice slice(const plan::Place& place, int64_t bytes) const {
-    return {memory_[place.region].resource, place.offset, bytes};
-  }
+  /// By region.
+  const std::vector<gpu::Slice>& memory() const { return memory_; }
 
-  /// The steps for one set of sizes, in parts that are to be submitted one by one so that no
-  /// watchdog fires. Each begins and ends with a barrier.
-  std::vector<gpu::CommandsPtr> record(const Symbols& symbols) const;
+  /// The steps from `first` to before `end`.
+  struct Part {
+    int first = 0;
+    int end = 0;
+    gpu::CommandsPtr commands;  ///< none if they use direct ports, so that each call records them
+    bool submits = false;       ///< a submission ends here, so that no watchdog fires
+  };
+  /// The steps for one set of sizes.
+  std::vector<Part> record(const Symbols& symbols) const;
 
-  /// The steps one after the other, with a timestamp before the first and after each.
-  gpu::CommandsPtr record_timed(const Symbols& symbols) const;
+  /// Adds a step, without its barrier.
+  void add_step(gpu::Commands& commands, int index, std::span<const gpu::Slice> regions,
+                const Symbols& symbols) const;
+  void add_steps(gpu::Commands& commands, const Part& part, std::span<const gpu::Slice> regions,
+                 const Symbols& symbols) const;
 
   /// Runs a plan that has uploads, and waits for it. Staging memory stays small.
   void run_once() const;
@@ -46,7 +54,7 @@ class Executable {
   /// Nothing if the step has no workgroups.
   std::optional<gpu::Launch> launch_of(int index, std::span<const gpu::Slice> regions,
                                        const Symbols& symbols) const;
-  void add_step(gpu::Commands& commands, int index, const Symbols& symbols) const;
+  std::vector<bool> steps_of_each_call() const;
 
   gpu::Gpu& gpu_;
   plan::Plan plan_;

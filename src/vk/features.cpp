@@ -53,7 +53,11 @@ Features enabled_features(const VkDeviceCreateInfo& info, std::uint32_t api_vers
       find<vk::PhysicalDevice16BitStorageFeatures>(chain).storageBuffer16BitAccess;
   on.v12.storageBuffer8BitAccess |=
       find<vk::PhysicalDevice8BitStorageFeatures>(chain).storageBuffer8BitAccess;
-  on.v12.shaderFloat16 |= find<vk::PhysicalDeviceShaderFloat16Int8Features>(chain).shaderFloat16;
+  const auto narrow = find<vk::PhysicalDeviceShaderFloat16Int8Features>(chain);
+  on.v12.shaderFloat16 |= narrow.shaderFloat16;
+  on.v12.shaderInt8 |= narrow.shaderInt8;
+  on.v13.shaderIntegerDotProduct |=
+      find<vk::PhysicalDeviceShaderIntegerDotProductFeatures>(chain).shaderIntegerDotProduct;
   on.v12.bufferDeviceAddress |=
       find<vk::PhysicalDeviceBufferDeviceAddressFeatures>(chain).bufferDeviceAddress;
   const auto model = find<vk::PhysicalDeviceVulkanMemoryModelFeatures>(chain);

@@ -39,6 +39,9 @@ DeviceInfo describe(const Survey& survey, int index) {
   note(caps.subgroup != 0, fmt::format("subgroups of {}", caps.subgroup));
   note(caps.has_matrix(),
        fmt::format("matrices of {}x{}x{}", caps.matrix.m, caps.matrix.n, caps.matrix.k));
+  note(caps.integer_dot, "int8 dot products");
+  note(caps.integer_matrix.m != 0, "int8 matrices");
+  note(caps.matrix_reductions, "matrix reductions");
   note(caps.workgroup_matrix, "workgroup matrices");
   note(caps.buffer_address, "buffer addresses");
   return info;

@@ -32,6 +32,8 @@ std::uint64_t memory_key(const Resource& resource);
 /// Whether it is a buffer of Pumice's own that shares its bytes with no other.
 bool is_own_buffer(const Resource& resource);
 
+Heap heap_of(const Resource& resource);
+
 /// Copies to or from a buffer on the host. The memory need not be coherent.
 void write(Resource& buffer, std::int64_t offset, const std::byte* data, std::int64_t bytes);
 void read(const Resource& buffer, std::int64_t offset, std::byte* data, std::int64_t bytes);

@@ -27,7 +27,7 @@ struct Pipelines::State {
   std::mutex mutex = {};
   std::unordered_map<std::string, std::weak_ptr<const Pipeline>> known = {};
 
-  std::vector<std::uint32_t> spirv_of(const ShaderSource& source,
+  std::vector<std::uint32_t> spirv_of(const ShaderSource& source, bool trial,
                                       std::atomic<int>& compiled) const {
     const bool modern = core.survey.caps.spirv_1_6;
     const std::string name =
@@ -40,11 +40,11 @@ struct Pipelines::State {
     ++compiled;
     auto words = with_context([&] { return "the kernel " + source.name; },
                               [&] { return compile_glsl(source, modern); });
-    write_cached(name, std::as_bytes(std::span(words)));
+    if (!trial) write_cached(name, std::as_bytes(std::span(words)));
     return words;
   }
 
-  PipelinePtr create(const ShaderSource& source, std::span<const std::uint32_t> spirv) const {
+  PipelinePtr create(const ShaderSource& source, std::span<const std::uint32_t> spirv, bool trial) const {
     constexpr auto kCompute = vk::ShaderStageFlagBits::eCompute;
     auto pipeline = std::make_shared<Pipeline>();
     pipeline->descriptors = source.descriptors;
@@ -81,7 +81,7 @@ struct Pipelines::State {
       stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroups;
     }
     pipeline->handle =
-        core.device.createComputePipeline(cache, {.stage = stage, .layout = pipeline->layout});
+        core.device.createComputePipeline(trial ? nullptr : &cache, {.stage = stage, .layout = pipeline->layout});
     core.label(*pipeline->handle, source.name);
     return pipeline;
   }
@@ -121,7 +121,7 @@ Pipelines::~Pipelines() = default;
 
 void Pipelines::save() { state_->save(true); }
 
-Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources) {
+Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources, bool trial) {
   const Timed timed("compiling shaders");
   std::vector<std::string> keys;
   std::unordered_map<std::string, PipelinePtr> found;
@@ -138,11 +138,11 @@ Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources) {
   parallel_for(count(missing), [&](int i) {
     const ShaderSource& source = *sources[missing[i]];
     if (debugging(Debug::Glsl)) log_line(source.glsl);
-    const std::vector<std::uint32_t> spirv = state_->spirv_of(source, compiled);
+    const std::vector<std::uint32_t> spirv = state_->spirv_of(source, trial, compiled);
     found.at(keys[missing[i]]) = vulkan_call("create the pipeline " + source.name,
-                                             [&] { return state_->create(source, spirv); });
+                                             [&] { return state_->create(source, spirv, trial); });
   });
-  if (!missing.empty()) state_->unsaved = true;
+  if (!missing.empty() && !trial) state_->unsaved = true;
   state_->save(false);
 
   Result result{.compiled = compiled};

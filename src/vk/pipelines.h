@@ -25,8 +25,8 @@ class Pipelines {
     std::vector<PipelinePtr> pipelines;
     int compiled = 0;  ///< how many shaders were in no cache
   };
-  /// Compiles what is missing, in parallel.
-  Result get(std::span<const ShaderSource* const> sources);
+  /// Compiles what is missing, in parallel. What is only on `trial` goes into no file.
+  Result get(std::span<const ShaderSource* const> sources, bool trial = false);
 
   /// Writes the driver's cache, if get() has put that off.
   void save();

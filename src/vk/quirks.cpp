@@ -16,7 +16,7 @@ void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId d
                   Capabilities& caps) {
   // A guess, for drivers that do not tell. It only steers the choice of tiles.
   const bool discrete = properties.deviceType == vk::PhysicalDeviceType::eDiscreteGpu;
-  caps.multiprocessors = discrete ? 32 : 8;
+  if (caps.multiprocessors == 0) caps.multiprocessors = discrete ? 32 : 8;
 
   // Windows ends a submission after two seconds, and amdgpu after a few. This is a tenth of that
   // at the speed of a slow GPU of each kind.
@@ -51,8 +51,8 @@ void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId d
   const bool old_intel = properties.vendorID == kIntel && caps.matrix.n < 16;
   const bool amd_driver = properties.vendorID == kAmd && driver != vk::DriverId::eMesaRadv;
   if (properties.vendorID == kQualcomm || old_intel || amd_driver) {
-    caps.matrix = {};
-    caps.workgroup_matrix = false;
+    caps.matrix = caps.integer_matrix = {};
+    caps.workgroup_matrix = caps.matrix_reductions = false;
   }
 }
 

@@ -173,6 +173,8 @@ bool is_own_buffer(const Resource& resource) {
   return resource.allocation != nullptr && !resource.region.is_image();
 }
 
+Heap heap_of(const Resource& resource) { return resource.heap; }
+
 void write(Resource& buffer, int64_t offset, const std::byte* data, int64_t bytes) {
   if (vmaCopyMemoryToAllocation(buffer.core.allocator, data, buffer.allocation, offset, bytes) !=
       VK_SUCCESS) {

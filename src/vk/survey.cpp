@@ -9,6 +9,7 @@
 namespace pumice::gpu {
 namespace {
 
+using Type = vk::ComponentTypeKHR;
 using Features11 = vk::PhysicalDeviceVulkan11Features;
 using Features12 = vk::PhysicalDeviceVulkan12Features;
 using Features13 = vk::PhysicalDeviceVulkan13Features;
@@ -58,8 +59,8 @@ class Surveyor {
       driver = properties<vk::PhysicalDeviceDriverProperties>();
     }
     survey.driver = fmt::format("{} {}", driver.driverName.data(), driver.driverInfo.data());
-    apply_quirks(survey.properties, driver.driverID, caps_);
     count_multiprocessors();
+    apply_quirks(survey.properties, driver.driverID, caps_);
     survey.caps = masked(caps_, environment("PUMICE_CAPS"));
     return survey;
   }
@@ -106,6 +107,10 @@ class Surveyor {
     caps_.allocation_bytes = std::min(caps_.allocation_bytes, caps_.buffer_bytes);
     caps_.float16 = v12.shaderFloat16 != 0 && v11.storageBuffer16BitAccess != 0;
     caps_.narrow_stores = v11.storageBuffer16BitAccess != 0 && v12.storageBuffer8BitAccess != 0;
+    // A software driver accelerates nothing, and still gains.
+    caps_.integer_dot = v13.shaderIntegerDotProduct != 0 &&
+                        (limits.integerDotProduct4x8BitPackedSignedAccelerated != 0 ||
+                         physical_.getProperties().deviceType == vk::PhysicalDeviceType::eCpu);
     caps_.buffer_address = v12.bufferDeviceAddress != 0;
     caps_.preserves_nan = properties<vk::PhysicalDeviceFloatControlsProperties>()
                               .shaderSignedZeroInfNanPreserveFloat32 != 0;
@@ -123,37 +128,44 @@ class Surveyor {
   }
 
   template <typename Shape>
-  static bool is_half_to_float(const Shape& shape, vk::ScopeKHR scope) {
-    using Type = vk::ComponentTypeKHR;
-    return shape.scope == scope && shape.AType == Type::eFloat16 && shape.BType == Type::eFloat16 &&
-           shape.CType == Type::eFloat32 && shape.ResultType == Type::eFloat32;
+  static bool has_types(const Shape& shape, vk::ScopeKHR scope, Type factors, Type sums) {
+    return shape.scope == scope && shape.AType == factors && shape.BType == factors &&
+           shape.CType == sums && shape.ResultType == sums && shape.saturatingAccumulation == 0;
+  }
+
+  MatrixShape largest_matrix(Type factors, Type sums, int deepest) const {
+    MatrixShape best;
+    for (const auto& shape : physical_.getCooperativeMatrixPropertiesKHR()) {
+      const MatrixShape found{limited(shape.MSize), limited(shape.NSize), limited(shape.KSize)};
+      const bool usable = found.k % 8 == 0 && found.n % 4 == 0 && found.k <= deepest &&
+                          std::max(found.m, found.n) <= 16;
+      if (has_types(shape, vk::ScopeKHR::eSubgroup, factors, sums) && usable &&
+          found.m * found.n * found.k > best.m * best.n * best.k) {
+        best = found;
+      }
+    }
+    return best;
   }
 
   void read_matrices() {
     if (features_.matrix.cooperativeMatrix == 0) return;
-    for (const auto& shape : physical_.getCooperativeMatrixPropertiesKHR()) {
-      const MatrixShape found{limited(shape.MSize), limited(shape.NSize), limited(shape.KSize)};
-      const bool usable =
-          found.k % 8 == 0 && found.n % 4 == 0 && std::max({found.m, found.n, found.k}) <= 16;
-      const MatrixShape& best = caps_.matrix;
-      if (is_half_to_float(shape, vk::ScopeKHR::eSubgroup) && usable &&
-          found.m * found.n * found.k > best.m * best.n * best.k) {
-        caps_.matrix = found;
-      }
-    }
+    caps_.matrix = largest_matrix(Type::eFloat16, Type::eFloat32, 16);
     if (!caps_.has_matrix()) return;
+    if (features_.v12.shaderInt8 != 0)
+      caps_.integer_matrix = largest_matrix(Type::eSint8, Type::eSint32, 32);
     const auto& v2 = features_.matrix2;
-    if (v2.cooperativeMatrixWorkgroupScope == 0 || v2.cooperativeMatrixFlexibleDimensions == 0 ||
-        v2.cooperativeMatrixTensorAddressing == 0 ||
-        v2.cooperativeMatrixPerElementOperations == 0 || v2.cooperativeMatrixReductions == 0 ||
-        v2.cooperativeMatrixConversions == 0) {
+    caps_.matrix_reductions = v2.cooperativeMatrixPerElementOperations != 0 &&
+                              v2.cooperativeMatrixReductions != 0 &&
+                              v2.cooperativeMatrixConversions != 0;
+    if (!caps_.matrix_reductions || v2.cooperativeMatrixWorkgroupScope == 0 ||
+        v2.cooperativeMatrixFlexibleDimensions == 0 || v2.cooperativeMatrixTensorAddressing == 0) {
       return;
     }
     // The tilings assume these granularities, or finer ones.
     const auto shapes = physical_.getCooperativeMatrixFlexibleDimensionsPropertiesNV();
     const auto offers = [&](std::uint32_t threads, std::uint32_t n) {
       return std::ranges::any_of(shapes, [&](const auto& shape) {
-        return is_half_to_float(shape, vk::ScopeKHR::eWorkgroup) &&
+        return has_types(shape, vk::ScopeKHR::eWorkgroup, Type::eFloat16, Type::eFloat32) &&
                shape.workgroupInvocations == threads && shape.MGranularity <= 32 &&
                shape.NGranularity <= n && shape.KGranularity <= 16;
       });
@@ -166,6 +178,7 @@ class Surveyor {
   }
 
   void count_multiprocessors() {
+    caps_.multiprocessors = 0;
     if (has(vk::NVShaderSmBuiltinsExtensionName)) {
       caps_.multiprocessors =
           limited(properties<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV>().shaderSMCount);
@@ -211,6 +224,7 @@ FeatureChain Survey::features() const {
   auto& v12 = chain.get<Features12>();
   v12.storageBuffer8BitAccess = flag(caps.narrow_stores);
   v12.shaderFloat16 = flag(caps.float16);
+  v12.shaderInt8 = flag(caps.integer_matrix.m != 0);
   v12.bufferDeviceAddress = flag(caps.buffer_address);
   v12.vulkanMemoryModel = flag(caps.has_matrix());
   v12.vulkanMemoryModelDeviceScope =
@@ -220,12 +234,14 @@ FeatureChain Survey::features() const {
   auto& v13 = chain.get<Features13>();
   v13.subgroupSizeControl = v13.computeFullSubgroups = flag(caps.subgroup != 0);
   v13.maintenance4 = vk::True;
+  v13.shaderIntegerDotProduct = flag(caps.integer_dot);
   chain.get<MatrixFeatures>().cooperativeMatrix = vk::True;
   auto& v2 = chain.get<Matrix2Features>();
-  v2.cooperativeMatrixWorkgroupScope = v2.cooperativeMatrixFlexibleDimensions = vk::True;
-  v2.cooperativeMatrixTensorAddressing = v2.cooperativeMatrixPerElementOperations = vk::True;
+  v2.cooperativeMatrixWorkgroupScope = v2.cooperativeMatrixFlexibleDimensions =
+      v2.cooperativeMatrixTensorAddressing = flag(caps.workgroup_matrix);
+  v2.cooperativeMatrixPerElementOperations = vk::True;
   v2.cooperativeMatrixReductions = v2.cooperativeMatrixConversions = vk::True;
-  if (!caps.workgroup_matrix) chain.unlink<Matrix2Features>();
+  if (!caps.matrix_reductions) chain.unlink<Matrix2Features>();
   if (!caps.has_matrix()) chain.unlink<MatrixFeatures>();
   if (!caps.spirv_1_6) {
     chain.unlink<Features11>();
@@ -239,7 +255,7 @@ std::vector<const char*> Survey::extensions() const {
   std::vector<const char*> names;
   if (portability_subset) names.push_back(kPortabilitySubset);
   if (caps.has_matrix()) names.push_back(vk::KHRCooperativeMatrixExtensionName);
-  if (caps.workgroup_matrix) names.push_back(vk::NVCooperativeMatrix2ExtensionName);
+  if (caps.matrix_reductions) names.push_back(vk::NVCooperativeMatrix2ExtensionName);
   return names;
 }
 

@@ -21,6 +21,7 @@ inline Capabilities desktop(int subgroup, bool workgroup_matrix) {
           .preserves_nan = true,
           .subgroup = subgroup,
           .matrix = {16, 16, 16},
+          .matrix_reductions = workgroup_matrix,
           .workgroup_matrix = workgroup_matrix,
           .workgroup_matrix_shared_bytes = 8192,
           .multiprocessors = 100};
@@ -46,14 +47,19 @@ class GraphMaker {
         ops::apply(builder_, ops::builtin_operators().find("aten." + name, {}).value(), given));
   }
 
-  /// Plans the graph for `output` in fp16.
-  plan::Plan plan(const ops::Tensor& output, const Capabilities& caps,
-                  const plan::ChooseTiling& choose = kernels::default_tiling) {
+  /// The graph for `output` in fp16.
+  ir::Graph optimized(const ops::Tensor& output, const Capabilities& caps) {
     const ir::ValueId copy = ops::clone(output).storage_value();
     ir::Graph graph = graph_;
     graph[copy].pinned = true;
     graph.outputs = {copy};
     passes::optimize(graph, {.caps = caps, .half_storage = true});
+    return graph;
+  }
+
+  plan::Plan plan(const ops::Tensor& output, const Capabilities& caps,
+                  const plan::ChooseTiling& choose = kernels::default_tiling) {
+    const ir::Graph graph = optimized(output, caps);
     return plan::plan_calls(graph, plan::place_weights(graph, caps), {}, {caps, true, choose});
   }
 

@@ -3,7 +3,7 @@
 
 #include "api/impl.h"
 #include "invented_gpus.h"
-#include "runtime/executable.h"
+#include "runtime/run.h"
 
 namespace pumice::testing {
 namespace {
@@ -19,7 +19,7 @@ void run_two_dependent_dispatches(bool with_barrier) {
   runtime::Executable executable(gpu, std::move(plan));
   std::vector<gpu::ResourcePtr> buffers;
   executable.bind({}, buffers);
-  gpu.stream().wait(gpu.stream().submit(executable.record({})));
+  gpu.stream().wait(runtime::Run(gpu, executable, {}).finish(executable.record({})));
 }
 
 TEST(Validation, IsSilentWithThePlannedBarriers) {

@@ -1,0 +1,112 @@
+// The way of A and B from memory through registers into shared memory.
+//
+// With HELD_B, load_b also takes `bool early` and `held`, as store_c does. With A_ACROSS or B_ACROSS,
+// that factor has its lines innermost, and its hook takes `int batch, int pack, int k`.
+
+// One spare pack in each row spreads the rows over the banks of shared memory.
+#define PITCH (TILE_PACKS + 1)
+#define ACROSS_PITCH(lines) (lines / PACK_SIZE + 1)
+#define A_START(step) (umod(step, BUFFERS) * BUFFER_PACKS)
+#define B_START(step) (A_START(step) + (A_ACROSS == 1 ? TILE_K * ACROSS_PITCH(TILE_M) : A_STAGED * TILE_M * PITCH))
+
+// The line and pack of a thread's i-th load. Neighbouring threads go the way that memory does.
+ivec2 share(int i, int lines, bool along_depth) {
+  int n = THREAD + i * THREADS;
+  if (!along_depth) return ivec2(umod(n, lines), udiv(n, lines));
+  int line = udiv(n, TILE_PACKS);
+#if TILE_PACKS < 8
+  // Eight neighbours store at once, and find eight different banks in lines this far apart.
+  line = (line & ~7) + umod(line, 8 / TILE_PACKS) * TILE_PACKS + udiv(line & 7, 8 / TILE_PACKS);
+#endif
+  return ivec2(line, umod(n, TILE_PACKS));
+}
+
+#define ACROSS_PACK(lines) umod(THREAD + i * THREADS, lines / PACK_SIZE)
+#define ACROSS_K(lines) udiv(THREAD + i * THREADS, lines / PACK_SIZE)
+#define FETCH_ACROSS(next, load, lines, first, all) \
+  FOR_LOADS(lines) next[stage][i] = load(batch, min(udiv(first, PACK_SIZE) + ACROSS_PACK(lines), udiv(all, PACK_SIZE) - 1), step * TILE_K + ACROSS_K(lines))
+#define STASH_ACROSS(next, lines, start) \
+  FOR_LOADS(lines) tile[start + ACROSS_K(lines) * ACROSS_PITCH(lines) + ACROSS_PACK(lines)] = next[stage][i]
+
+#define LOADS(lines) ceil_div(lines * TILE_PACKS, THREADS)
+#define FOR_LOADS(lines)                                \
+  [[unroll]] for (int i = 0; i < LOADS(lines); ++i)     \
+    if (lines * TILE_PACKS >= THREADS || THREAD < lines * TILE_PACKS)
+
+uvec4 next_a[STAGES][LOADS(TILE_M)];
+#ifdef HELD_B
+// Quantized weights wait as they are. Decoding them at once would stall until they arrive.
+uvec4 next_b[STAGES][LOADS(TILE_N)][HELD_B];
+#define FETCH_B(column, pack) load_b(batch, column, pack, true, next_b[stage][i])
+#define FETCHED_B(column, pack) load_b(batch, column, pack, false, next_b[stage][i])
+#else
+uvec4 next_b[STAGES][LOADS(TILE_N)];
+#define FETCH_B(column, pack) next_b[stage][i] = load_b(batch, column, pack)
+#define FETCHED_B(column, pack) next_b[stage][i]
+#endif
+
+// Lines beyond the edge repeat the last one; their sums are never stored.
+void fetch(const int stage, int step) {
+#if A_ACROSS
+  FETCH_ACROSS(next_a, load_a, TILE_M, first_row, M);
+#elif A_STAGED
+  FOR_LOADS(TILE_M) {
+    ivec2 at = share(i, TILE_M, A_ALONG_DEPTH);
+    next_a[stage][i] = load_a(batch, min(first_row + at.x, M - 1), step * TILE_PACKS + at.y);
+  }
+#endif
+#if B_ACROSS
+  FETCH_ACROSS(next_b, load_b, TILE_N, first_column, N);
+#elif B_STAGED
+  FOR_LOADS(TILE_N) {
+    ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
+    FETCH_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
+  }
+#endif
+}
+
+void stash(const int stage, int step) {
+#if A_ACROSS
+  STASH_ACROSS(next_a, TILE_M, A_START(step));
+#elif A_STAGED
+  FOR_LOADS(TILE_M) {
+    ivec2 at = share(i, TILE_M, A_ALONG_DEPTH);
+    tile[A_START(step) + at.x * PITCH + at.y] = next_a[stage][i];
+  }
+#endif
+#if B_ACROSS
+  STASH_ACROSS(next_b, TILE_N, B_START(step));
+#elif B_STAGED
+  FOR_LOADS(TILE_N) {
+    ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
+    tile[B_START(step) + B_LINE(at.x) * PITCH + at.y] =
+        FETCHED_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
+  }
+#endif
+}
+
+void multiply(int step);
+
+#define START(stage) \
+  if (stage < STEPS) fetch(stage, stage);
+
+// Loads that start before the barrier would hold it up.
+#define ADVANCE(stage)                                                        \
+  if ((!LONG_LOOP || STEPS % STAGES != 0) && first + stage >= STEPS) break;   \
+  if (BUFFERS == 1 && (LONG_LOOP || first + stage > 0)) barrier();            \
+  stash(stage, first + stage);                                                \
+  barrier();                                                                  \
+  if (LONG_LOOP || first + stage + STAGES < STEPS) {                          \
+    fetch(stage, min(first + stage + STAGES, STEPS - 1));                     \
+  }                                                                           \
+  multiply(first + stage);
+
+// The loads of the next STAGES steps are under way while one step is multiplied.
+void multiply_all() {
+  EACH_STAGE(START)
+  fetch_held();
+  for (int first = 0; first < STEPS; first += STAGES) {
+    EACH_STAGE(ADVANCE)
+  }
+  barrier();
+}

@@ -1,0 +1,112 @@
+#include "runtime/run.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/status.h"
+
+namespace pumice::runtime {
+
+using Between = gpu::Commands::Between;
+
+Run::Run(gpu::Gpu& gpu, const Executable& executable, Symbols symbols)
+    : gpu_(gpu), executable_(executable), symbols_(std::move(symbols)), regions_(executable.memory()) {
+  open().barrier(Between::Work);
+  if (const auto& status = executable.plan().status) {
+    open().zero(slice(*status, kStatusBytes));
+    copies_in_ = true;
+  }
+}
+
+gpu::Commands& Run::open() {
+  if (!open_) open_ = gpu_.stream().record();
+  return *open_;
+}
+
+void Run::close() {
+  if (!open_) return;
+  open_->end();
+  closed_.push_back(std::exchange(open_, nullptr));
+}
+
+bool Run::lend(const plan::Place& place, const gpu::Slice& memory) {
+  constexpr int64_t kVectorBytes = 16;
+  if (!executable_.plan().is_port(place.region) || memory.bytes == 0) return false;
+  const gpu::Resource& buffer = *memory.resource;
+  const int64_t bytes = round_up(memory.bytes, kVectorBytes);
+  const bool usable = gpu::is_own_buffer(buffer) && gpu::heap_of(buffer) == gpu::Heap::Device &&
+                      memory.offset % std::max(gpu_.caps().binding_alignment, kVectorBytes) == 0 &&
+                      memory.offset + bytes <= gpu::size_of(buffer);
+  if (usable) regions_[place.region] = {memory.resource, memory.offset, bytes};
+  return usable;
+}
+
+gpu::Slice Run::slice(const plan::Place& place, int64_t bytes) {
+  gpu::Slice& region = regions_[place.region];
+  if (!region.resource) region = {gpu_.memory().pooled(Region{place.bytes}), 0, place.bytes};
+  return {region.resource, region.offset + place.offset, bytes};
+}
+
+void Run::bring_in(int input, const gpu::Slice& data) {
+  const plan::Place& place = executable_.plan().inputs[input];
+  if (data.bytes == 0 || lend(place, data)) return;
+  const gpu::Slice target = slice(place, data.bytes);
+  open().copy(data, target.resource, target.offset);
+  copies_in_ = true;
+}
+
+void Run::take_out(const plan::Place& place, const gpu::Slice& target, bool shared) {
+  if (shared || !lend(place, target)) copies_out_.emplace_back(slice(place, target.bytes), target);
+}
+
+void Run::start_steps() {
+  const plan::Plan& plan = executable_.plan();
+  for (int i = count(regions_) - plan.direct_ports; i < count(regions_); ++i)
+    slice({i, 0, plan.regions[i].bytes}, 0);
+  if (copies_in_) open().barrier(Between::Work);
+}
+
+gpu::Ticket Run::finish(std::span<const Executable::Part> parts) {
+  start_steps();
+  for (const Executable::Part& part : parts) {
+    if (part.commands) {
+      close();
+      closed_.push_back(part.commands);
+    } else {
+      executable_.add_steps(open(), part, regions_, symbols_);
+    }
+    if (!part.submits) continue;
+    close();
+    gpu_.stream().submit(std::exchange(closed_, {}));
+  }
+  if (!copies_out_.empty()) open().barrier(Between::Work);
+  bool to_host = false;
+  for (const auto& [from, to] : copies_out_) {
+    open().copy(from, to.resource, to.offset);
+    to_host |= gpu::heap_of(*to.resource) == gpu::Heap::Download;
+  }
+  if (to_host) open().barrier(Between::Host);
+  close();
+  return gpu_.stream().submit(std::move(closed_));
+}
+
+std::vector<double> Run::time() {
+  start_steps();
+  const int steps = count(executable_.plan().steps);
+  gpu::Commands& commands = open();
+  commands.reserve_timestamps(steps + 1);
+  commands.timestamp();
+  for (int i = 0; i < steps; ++i) {
+    executable_.add_step(commands, i, regions_, symbols_);
+    commands.barrier(Between::Shaders);
+    commands.timestamp();
+  }
+  close();
+  gpu_.stream().wait(gpu_.stream().submit(closed_));
+  std::vector<double> times = commands.timestamps();
+  for (int i = 0; i < steps; ++i) times[i] = times[i + 1] - times[i];
+  times.pop_back();
+  return times;
+}
+
+}  // namespace pumice::runtime

@@ -1,0 +1,157 @@
+#include "runtime/trial.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/contraction.h"
+#include "runtime/run.h"
+
+namespace pumice::runtime {
+namespace {
+
+using ir::Expr;
+using ir::Index;
+using kernels::Problem;
+
+constexpr int64_t kSamples = 8192;
+
+/// Floats get a scramble from -1 to 1. Integers are 0, which is a valid index into anything.
+void make_up_inputs(ir::Graph& graph) {
+  for (const ir::ValueId id : std::exchange(graph.inputs, {})) {
+    ir::Value& input = graph[id];
+    const Index place = ir::flatten(ir::axes_of(input.sizes), input.sizes) % 32749;
+    const Expr scramble = ir::from_index(place * (place + 17) % 2003, DType::Float32) / 1001.0 - 1.0;
+    input.primitive = ir::Primitive::Map;
+    input.body = is_float(input.dtype) ? cast(scramble, input.dtype) : ir::constant(0, input.dtype);
+  }
+}
+
+/// Adds two outputs: elements from all over a product, and the same ones by the definition.
+void add_samples(ir::Graph& graph, ir::ValueId id, const Symbols& symbols) {
+  const ir::Value product = graph[id];
+  const int64_t elements = ir::evaluate(product.numel(), symbols);
+  int64_t stride = std::max<int64_t>(elements / kSamples, 1);
+  while (std::gcd(stride, elements) != 1) --stride;
+  const ir::Coords at = ir::unflatten(
+      elements - 1 - Index::var(0, kSamples) * stride % elements, product.sizes);
+  const auto sum_with = [&](const Expr& factor) {
+    const Index k = graph.new_var(product.inner[0].as_atom()->a);
+    return ir::fold(ir::fn::add, k, ir::bind(product.operands[0] * factor, product.inner[0], k),
+                    ir::constant(0, DType::Float32));
+  };
+  Expr plain = ir::replace(product.body, ir::result(DType::Float32), sum_with(product.operands[1]));
+  if (product.operands.size() > 2)
+    plain = ir::replace(plain, ir::second_result(), sum_with(product.operands[2]));
+  for (const Expr& element : {ir::load(id, product.dtype, at), ir::at(plain, at)}) {
+    graph.outputs.push_back(graph.add(
+        {.sizes = {kSamples}, .body = cast(element, DType::Float32), .origin = product.origin}));
+  }
+}
+
+bool agree(std::span<const float> actual, std::span<const float> plain, const Problem& problem,
+           const ir::Value& product) {
+  constexpr float kLargestHalf = 65504;
+  double largest = 0;
+  double apart = 0;
+  for (int i = 0; i < count(plain); ++i) {
+    if (!(std::abs(plain[i]) < kLargestHalf)) continue;
+    if (std::isnan(actual[i])) return false;
+    largest = std::max<double>(largest, std::abs(plain[i]));
+    apart = std::max<double>(apart, std::abs(actual[i] - plain[i]));
+  }
+  // Another order of the sum may tip the rounding to an integer.
+  const double rounding = is_float(product.stored) ? 0 : 1;
+  const bool coarse = problem.half || item_size(product.stored) < 4;
+  return largest > 0 && apart <= std::max(largest * (coarse ? 1e-2 : 1e-4), rounding);
+}
+
+}  // namespace
+
+std::map<Problem, ir::ValueId> products_of(const Subject& subject) {
+  const ir::Graph& graph = subject.graph;
+  std::map<Problem, ir::ValueId> products;
+  for (ir::ValueId id = 0; id < graph.size(); ++id) {
+    const ir::Value& value = graph[id];
+    if (value.primitive != ir::Primitive::Contraction || value.constant ||
+        graph[plan::memory_owner(graph, id)].state ||
+        ir::evaluate(value.numel(), subject.symbols) == 0)
+      continue;
+    products.emplace(
+        kernels::Contraction(graph, id).problem(subject.ranges, subject.settings.caps, subject.settings.half_products), id);
+  }
+  return products;
+}
+
+plan::ChooseTiling choose_from(Tilings tilings) {
+  return [tilings = std::move(tilings)](const Problem& problem, const Capabilities& caps) {
+    const auto found = tilings.find(problem);
+    return found == tilings.end() ? kernels::default_tiling(problem, caps) : found->second;
+  };
+}
+
+Trial::Trial(gpu::Gpu& gpu, const Subject& subject, Tilings tilings)
+    : gpu_(gpu),
+      subject_(subject),
+      tilings_(std::move(tilings)),
+      products_(products_of(subject)),
+      timed_(build(false)),
+      checked_(build(true)) {}
+
+Executable Trial::build(bool with_samples) const {
+  ir::Graph graph = subject_.graph;
+  make_up_inputs(graph);
+  if (with_samples) {
+    graph.outputs.clear();
+    for (const auto& [problem, id] : products_) add_samples(graph, id, subject_.symbols);
+  }
+  plan::Settings settings = subject_.settings;
+  settings.choose = choose_from(tilings_);
+  settings.direct_ports = false;
+  plan::Plan plan = plan::plan_calls(graph, subject_.weights, subject_.ranges, settings);
+  std::erase_if(plan.steps, [&](const plan::Step& step) {
+    return std::ranges::any_of(step.dispatch.bindings, [&](const plan::Binding& binding) {
+      return binding.writes && binding.place.region < plan.shared_regions;
+    });
+  });
+  plan::place_barriers(plan.steps);
+  return {gpu_, std::move(plan), true};
+}
+
+std::set<Problem> Trial::check(std::vector<gpu::ResourcePtr>& arena) {
+  timed_.bind(subject_.memory, arena);
+  checked_.bind(subject_.memory, arena);
+  constexpr int64_t kBytes = kSamples * sizeof(float);
+  const std::vector<plan::Place>& outputs = checked_.plan().outputs;
+  const gpu::ResourcePtr staged = gpu_.memory().pooled(count(outputs) * kBytes, gpu::Heap::Download);
+  Run run(gpu_, checked_, subject_.symbols);
+  for (int i = 0; i < count(outputs); ++i) run.take_out(outputs[i], {staged, i * kBytes, kBytes});
+  gpu_.stream().wait(run.finish(checked_.record(subject_.symbols)));
+  std::vector<float> samples(outputs.size() * kSamples);
+  gpu::read(*staged, 0, std::as_writable_bytes(std::span(samples)).data(), count(outputs) * kBytes);
+
+  std::set<Problem> right;
+  std::span<const float> rest = samples;
+  for (const auto& [problem, id] : products_) {
+    if (agree(rest.first(kSamples), rest.subspan(kSamples, kSamples), problem, subject_.graph[id]))
+      right.insert(problem);
+    rest = rest.subspan(2 * kSamples);
+  }
+  return right;
+}
+
+std::map<Problem, double> Trial::time() const {
+  const std::vector<double> took = Run(gpu_, timed_, subject_.symbols).time();
+  std::map<Problem, double> totals;
+  std::map<Problem, int> uses;
+  for (int i = 0; i < count(took); ++i) {
+    const plan::Step& step = timed_.plan().steps[i];
+    if (!step.problem) continue;
+    totals[*step.problem] += took[i];
+    uses[*step.problem] += step.dispatch.flops > 0 ? 1 : 0;
+  }
+  for (auto& [problem, total] : totals) total /= std::max(uses[problem], 1);
+  return totals;
+}
+
+}  // namespace pumice::runtime

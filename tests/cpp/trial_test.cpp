@@ -1,0 +1,81 @@
+// Tilings that a software driver is never given by default, and the tuner's check of them.
+#include "runtime/trial.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "api/impl.h"
+#include "invented_gpus.h"
+
+namespace pumice::testing {
+namespace {
+
+using kernels::Tiling;
+
+class Trials : public ::testing::Test {
+ protected:
+  Trials() {
+    GraphMaker maker;
+    graph_ = maker.optimized(
+        maker.call("linear.default", {maker.input({37, 200}), maker.input({44, 200})}), gpu_.caps());
+    weights_.places.resize(graph_.size());
+  }
+
+  /// Those with two buffers and little code.
+  std::vector<Tiling> tilings() const {
+    Capabilities caps = gpu_.caps();
+    caps.compiles_slowly = false;
+    std::vector<Tiling> all = kernels::candidates(problem(), caps);
+    std::erase_if(all, [](const Tiling& t) {
+      return t.buffers == 1 || t.stages > 2 || t.m * t.n > 1024 || t.k > 32 || t.threads > 128;
+    });
+    return all;
+  }
+
+  bool is_right(const Tiling& tiling) {
+    std::vector<gpu::ResourcePtr> arena;
+    return runtime::Trial(gpu_, subject_, {{problem(), tiling}}).check(arena).contains(problem());
+  }
+
+  plan::Settings settings_{.caps = gpu_of(Device::open()).caps()};
+
+ private:
+  kernels::Problem problem() const { return runtime::products_of(subject_).begin()->first; }
+
+  Device device_ = Device::open();
+  gpu::Gpu& gpu_ = gpu_of(device_);
+  ir::Graph graph_;
+  plan::Weights weights_;
+  runtime::Symbols symbols_;
+  runtime::Subject subject_{graph_, weights_, {}, {}, symbols_, settings_};
+};
+
+TEST_F(Trials, FindDoubleBuffersRight) {
+  std::mt19937 random(1);
+  for (const bool half : {false, true, false, true}) {
+    settings_.half_products = half;
+    const std::vector<Tiling> all = tilings();
+    const Tiling& tiling = all.at(random() % all.size());
+    EXPECT_TRUE(is_right(tiling)) << tiling.describe();
+  }
+}
+
+TEST_F(Trials, FindTheDirectKernelRight) {
+  const Capabilities& caps = settings_.caps;
+  ASSERT_TRUE(caps.has_matrix());
+  settings_.half_products = true;
+  EXPECT_TRUE(is_right({Tiling::Kernel::Direct, 4 * caps.subgroup, 32, 16, 64, 16, 16, 2, 2}));
+}
+
+TEST_F(Trials, FindOutATilingThatSkipsPartOfTheDepth) {
+  // Three slices leave one of the four packs of each step to none.
+  Tiling tiling{Tiling::Kernel::Portable, 96, 16, 16, 16, 2, 4, 3};
+  EXPECT_FALSE(is_right(tiling));
+  tiling.slices = 4;
+  tiling.threads = 128;
+  EXPECT_TRUE(is_right(tiling));
+}
+
+}  // namespace
+}  // namespace pumice::testing
