@@ -1,16 +1,16 @@
-"""Times Pumice beside the peers that are present, in float16, with random weights.
+"""Times Pumice beside the peers that are present, and sets the figures beside their targets.
 
-A time is the median wall time of one call from Python, including the wait for its result.
-"pumice" keeps its input and output on the device, as the CUDA peers do. "pumice-host" takes and
-returns NumPy arrays, as ncnn does. Pumice is timed only if its distance from PyTorch's float32
-result on the CPU is at most twice that of PyTorch's own float16.
+On a GPU everything runs unless `--parts` or `--models` say otherwise. On a software driver only the
+four small convolutional models do.
 """
 
 import argparse
 import importlib.metadata
 import json
+import os
+import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,81 +18,11 @@ import torch
 
 import pumice
 
-from . import timing
-from .models import MODELS, Workload
-from .peers import PEERS, AbsentError, Call, in_half
+from . import contest, kernels, startup, targets, timing
+from .models import CONVOLUTIONAL, MODELS
+from .peers import PEERS
 
-
-def _error(output: Any, expected: Any) -> float:
-    """The largest difference, over the largest expected value."""
-    actual = torch.as_tensor(output.numpy() if isinstance(output, pumice.Tensor) else output)
-    if actual.shape != expected.shape:
-        raise ValueError(f"the output has the shape {actual.shape}, not {expected.shape}")
-    if not actual.isfinite().all():
-        raise ValueError("the output is not finite")
-    return float((actual.cpu().float() - expected).abs().max() / expected.abs().max())
-
-
-def _our_calls(program: pumice.Program, workload: Workload) -> Iterator[tuple[str, Call]]:
-    on_host = workload.input.numpy()
-    on_device = pumice.asarray(on_host)
-
-    def resident() -> Any:
-        output = program(on_device)
-        pumice.synchronize()
-        return output
-
-    yield "pumice", resident
-    yield "pumice-host", lambda: program(on_host)
-
-
-class _Contest:
-    """All contenders on one model."""
-
-    def __init__(self, workload: Workload, seconds: float) -> None:
-        self._workload = workload
-        self._seconds = seconds
-        self._expected = workload.model(workload.input)
-        model, x = in_half(workload, "cuda" if torch.cuda.is_available() else "cpu")
-        self._half_error = _error(model(x), self._expected)
-        self.results: dict[str, Any] = {
-            "torch_float16_error": self._half_error,
-            "times": {},
-            "left_out": {},
-        }
-        print(f"  {'torch float16':16} {'':12}  error {self._half_error:.1e}")
-
-    def _time(self, name: str, call: Call, error: float) -> None:
-        figures = self.results["times"][name] = timing.measure(call, self._seconds)
-        figures["error"] = error
-        clock = f"  at {figures['sm_clock_mhz']} MHz" if figures["sm_clock_mhz"] else ""
-        print(f"  {name:16} {figures['median_ms']:9.3f} ms  error {error:.1e}{clock}", flush=True)
-
-    def _leave_out(self, name: str, reason: str) -> None:
-        self.results["left_out"][name] = reason
-        print(f"  {name:16} left out: {reason}", flush=True)
-
-    def run_pumice(self) -> None:
-        workload = self._workload
-        try:
-            program = pumice.compile(workload.model, (workload.input,), precision="fp16")
-            self.results["dispatches"] = program.stats.dispatches
-            for name, call in _our_calls(program, workload):
-                error = _error(call(), self._expected)
-                if error > 2 * self._half_error:
-                    raise ValueError(f"the error of {error:.1e} is over twice PyTorch's own")
-                self._time(name, call, error)
-        except (pumice.Error, ValueError) as failure:
-            self._leave_out("pumice", str(failure))
-
-    def run_peer(self, name: str) -> None:
-        try:
-            call = PEERS[name](self._workload)
-            self._time(name, call, _error(call(), self._expected))
-        except AbsentError as reason:
-            self._leave_out(name, str(reason))
-        except Exception as failure:  # Whatever a peer does, the other figures are still wanted.
-            self._leave_out(name, f"it failed with {failure!r}")
+_PARTS = ("models", "tuned", "no-matrix", "matmul", "khr-matrix", "streaming", "startup")
 
 
 def _versions() -> dict[str, str]:
@@ -102,7 +32,8 @@ def _versions() -> dict[str, str]:
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS)[:4])
+    parser.add_argument("--parts", nargs="+", choices=_PARTS)
+    parser.add_argument("--models", nargs="+", choices=MODELS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
     parser.add_argument(
@@ -111,13 +42,33 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def _with_caps(caps: str, seconds: float, *arguments: str) -> Any:
+    """The report of another process, since a device keeps the features that it was opened with."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "bench", "--seconds", str(seconds), "--output", folder]
+        subprocess.run([*command, *arguments], env=os.environ | {"PUMICE_CAPS": caps}, check=True)
+        return json.loads(Path(folder, "bench.json").read_text())
+
+
+def _draw(report: dict[str, Any], path: Path) -> None:
+    try:
+        from .chart import draw
+    except ImportError as error:
+        print(f"There is no chart: {error}", file=sys.stderr)
+    else:
+        draw(report, path)
+
+
 def main() -> int:
     arguments = _arguments()
     arguments.output.mkdir(parents=True, exist_ok=True)
     torch.set_grad_enabled(False)
     timing.hold_full_clock()
     device = pumice.asarray(0).device
-    print(f"{device.name}, {device.driver}, {device.kernel_path} kernels")
+    print(f"{device.name}, {device.driver}, {device.kernel_path} kernels", flush=True)
+    software, seconds = device.kind == "cpu", arguments.seconds
+    parts = arguments.parts or (["models"] if software or arguments.models else _PARTS)
+    models = arguments.models or (CONVOLUTIONAL if software else list(MODELS))
     report: dict[str, Any] = {
         "device": device.name,
         "driver": device.driver,
@@ -125,26 +76,33 @@ def main() -> int:
         "versions": _versions(),
         "models": {},
     }
-    for name in arguments.models:
-        print(name, flush=True)
-        torch.manual_seed(0)
-        contest = _Contest(MODELS[name](), arguments.seconds)
-        contest.run_pumice()
-        for peer in arguments.peers:
-            contest.run_peer(peer)
-        report["models"][name] = contest.results
+
+    def keep(**figures: Any) -> None:
+        report.update(figures)
         (arguments.output / "bench.json").write_text(json.dumps(report, indent=2) + "\n")
-    try:
-        from .chart import draw
-    except ImportError as error:
-        print(f"There is no chart: {error}", file=sys.stderr)
-    else:
-        draw(report, arguments.output / "bench.png")
+
+    for name in models if {"models", "tuned"} & set(parts) else []:
+        results = contest.run(name, arguments.peers, seconds, "tuned" in parts)
+        keep(models=report["models"] | {name: results})
+    if "no-matrix" in parts:
+        others = ["--peers", "ncnn", "--models", *CONVOLUTIONAL]
+        keep(no_matrix=_with_caps("no-matrix", seconds, *others)["models"])
+    if "matmul" in parts:
+        keep(matmul=kernels.matmul(seconds))
+    if "khr-matrix" in parts:
+        keep(khr_matmul=_with_caps("khr-matrix", seconds, "--parts", "matmul")["matmul"])
+    if "streaming" in parts:
+        keep(streaming=kernels.streaming(seconds))
+    if "startup" in parts:
+        keep(startup=startup.measure())
+    if not os.environ.get("PUMICE_CAPS"):
+        print(targets.table(report))
+    _draw(report, arguments.output / "bench.png")
     return int(any("pumice" in entry["left_out"] for entry in report["models"].values()))
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except pumice.Error as error:
+    except (pumice.Error, subprocess.CalledProcessError) as error:
         sys.exit(f"bench: {error}")

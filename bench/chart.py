@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 _LABELS = {
     "pumice": "Pumice",
+    "pumice-tuned": "Pumice, tuned",
     "pumice-host": "Pumice, with host copies",
     "ncnn": "ncnn Vulkan, with host copies",
     "cuda-eager": "PyTorch CUDA, eager",

@@ -76,3 +76,4 @@ MODELS: dict[str, Callable[[], Workload]] = {
     "whisper-base": _whisper,
     "resnet50-batch32": partial(_convolutional, "resnet50", batch=32),
 }
+CONVOLUTIONAL = list(MODELS)[:4]

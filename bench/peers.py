@@ -1,7 +1,9 @@
 """The other engines. Each makes a function that runs a model once in float16 and waits for it."""
 
 import copy
+import ctypes
 import importlib.util
+import os
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -82,6 +84,18 @@ def _inductor(workload: Workload) -> Call:
     return _Captured(torch.compile(model, dynamic=False), x)
 
 
+def _turn_off_matrices(options: Any) -> None:
+    """Python has no name for `use_cooperative_matrix`, the bool before `use_winograd23_convolution`."""
+    # A pybind11 object holds the address of its C++ object right after Python's own header.
+    address = ctypes.c_void_p.from_address(id(options) + object.__basicsize__).value or 0
+    view = (ctypes.c_uint8 * 128).from_address(address)
+    before = list(view)
+    options.use_winograd23_convolution = False
+    (changed,) = (i for i, byte in enumerate(view) if byte != before[i])
+    options.use_winograd23_convolution = True
+    view[changed - 1] = 0
+
+
 def _ncnn(workload: Workload) -> Call:
     if importlib.util.find_spec("ncnn") is None:
         raise AbsentError("ncnn is not installed")
@@ -94,6 +108,8 @@ def _ncnn(workload: Workload) -> Call:
     net = ncnn.Net()
     net.opt.use_vulkan_compute = True
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = True
+    if os.environ.get("PUMICE_CAPS") == "no-matrix":
+        _turn_off_matrices(net.opt)
     with tempfile.TemporaryDirectory() as folder:
         param, weights = Path(folder, "model.param"), Path(folder, "model.bin")
         ncnn_graph.write(workload.model, workload.input, param, weights)
