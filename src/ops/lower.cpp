@@ -117,11 +117,16 @@ class Lowering {
         static_cast<const Argument::variant&>(argument));
   }
 
-  void bind(Scope& scope, const Argument& names, const Item& item) {
+  /// With `doubtful`, a recorded type that differs is taken for PyTorch's mistake.
+  void bind(Scope& scope, const Argument& names, const Item& item, bool doubtful = false) {
     if (const auto* name = std::get_if<ir::Name>(&names)) {
       const auto type = scope.block.types.find(name->text);
       const auto* tensor = std::get_if<Tensor>(&item);
-      const bool typed = tensor != nullptr && type != scope.block.types.end();
+      bool typed = tensor != nullptr && type != scope.block.types.end();
+      if (typed && (doubtful || misrecorded_) && !recorded_.agrees(*tensor, type->second)) {
+        typed = false;
+        misrecorded_ = true;
+      }
       scope.items[name->text] = typed ? recorded_.conform(*tensor, type->second) : item;
       const auto size = scope.block.sizes.find(name->text);
       if (size != scope.block.sizes.end() && std::holds_alternative<Index>(item))
@@ -131,7 +136,7 @@ class Lowering {
       if (items.size() != several->size()) {
         fail("there are {} results, but the model expects {}", items.size(), several->size());
       }
-      for (int i = 0; i < count(items); ++i) bind(scope, (*several)[i], items[i]);
+      for (int i = 0; i < count(items); ++i) bind(scope, (*several)[i], items[i], doubtful);
     }
   }
 
@@ -248,7 +253,7 @@ class Lowering {
       const Argument names = node.outputs.size() == 1 ? node.outputs[0] : Argument(node.outputs);
       try {
         const Item result = run_node(scope, node);
-        if (!node.outputs.empty()) bind(scope, names, result);
+        if (!node.outputs.empty()) bind(scope, names, result, may_be_misrecorded(node.target));
       } catch (const UnsupportedError& error) {
         refusals_[{node.target, error.what()}].push_back(node.place());
         bind_placeholders(scope, names);
@@ -284,6 +289,7 @@ class Lowering {
   Builder& builder_ = assembly_.builder();
   Recorded recorded_;
   bool autocast_ = false;
+  bool misrecorded_ = false;  ///< a recorded type was wrong, so later ones may be too
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> refusals_;
 };
 

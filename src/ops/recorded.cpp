@@ -46,6 +46,16 @@ void Recorded::learn(const Index& recorded, const Index& actual) {
   if (atom != nullptr && is_symbol(*atom) && !meanings_[atom->id]) meanings_[atom->id] = actual;
 }
 
+bool Recorded::agrees(const Tensor& tensor, const ir::TensorType& type) const {
+  if (tensor.is_number()) return true;
+  if (tensor.dtype() != type.dtype || tensor.rank() != count(type.sizes)) return false;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const auto size = translate(type.sizes[axis]);
+    if (size && *size != tensor.size(axis)) return false;
+  }
+  return true;
+}
+
 Tensor Recorded::conform(Tensor tensor, const ir::TensorType& type) {
   if (tensor.is_number()) tensor = convert(tensor, type.dtype);
   if (tensor.dtype() != type.dtype) {
@@ -67,6 +77,13 @@ Tensor Recorded::conform(Tensor tensor, const ir::TensorType& type) {
   const auto offset = translate(type.offset);
   if (offset && strides.size() == type.strides.size()) tensor.declare({strides, *offset});
   return tensor;
+}
+
+bool may_be_misrecorded(std::string_view target) {
+  // In torch 2.9 and 2.11, an LSTM's states have an axis too many, and the positions and counts of
+  // unique elements have the dtype of the elements.
+  return target == "aten.lstm.input" || target == "aten._unique2.default" ||
+         target == "aten.unique_consecutive.default";
 }
 
 }  // namespace pumice::ops

@@ -22,11 +22,18 @@ class Recorded {
   /// Notes `actual` as the meaning of `recorded`, if that is a symbol that is not known yet.
   void learn(const Index& recorded, const Index& actual);
 
+  /// Whether a result has its type's dtype and rank, and those of its sizes that are known.
+  bool agrees(const Tensor& tensor, const ir::TensorType& type) const;
+
   /// Checks a result against its type, and takes over PyTorch's way of writing the sizes.
   Tensor conform(Tensor tensor, const ir::TensorType& type);
 
  private:
   std::vector<std::optional<Index>> meanings_;  ///< by symbol
 };
+
+/// Whether some release of PyTorch records a wrong type for this operator's results, and so for
+/// what is computed from them. It runs such a graph with the real types.
+bool may_be_misrecorded(std::string_view target);
 
 }  // namespace pumice::ops
