@@ -148,6 +148,15 @@ void bind_program(nb::module_& m) {
       .def_prop_ro("calling_convention", &Program::calling_convention);
 }
 
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object exception = to_exception(error);
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  }
+}
+
 }  // namespace
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
@@ -161,8 +170,9 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
 
 nb::object to_exception(const Error& error) {
   const bool refusal = dynamic_cast<const UnsupportedError*>(&error) != nullptr;
-  return nb::module_::import_("pumice._core")
-      .attr(refusal ? "UnsupportedError" : "Error")(error.what());
+  // Paths and names from files need not be UTF-8.
+  const nb::object text = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+  return nb::module_::import_("pumice._core").attr(refusal ? "UnsupportedError" : "Error")(text);
 }
 
 HostOutput to_numpy(Array array) {
@@ -190,6 +200,7 @@ NB_MODULE(_core, m) {
   nb::set_leak_warnings(false);
   const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
   const nb::exception<UnsupportedError> refusal(m, "UnsupportedError", error);
+  nb::register_exception_translator(translate_error);
   bind_records(m);
   bind_tensor(m);
   bind_eager(m);

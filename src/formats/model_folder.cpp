@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "formats/limits.h"
 #include "formats/pt2.h"
 #include "formats/zip.h"
 
@@ -27,7 +28,9 @@ void read_json(const char* name, const std::function<Bytes()>& read, const Use& 
   with_context([&] { return name; },
                [&] {
                  try {
-                   use(Json::parse(read().text()));
+                   const Bytes text = read();
+                   check_json(text.text());
+                   use(Json::parse(text.text()));
                  } catch (const Json::exception& error) {
                    fail("the file is damaged: {}", error.what());
                  }
@@ -69,7 +72,7 @@ ModelFolder ModelFolder::read(const std::filesystem::path& folder) {
   const Zip zip(read.archive);
   if (!zip.contains(kCodings)) return read;
   read_json(
-      kCodings, [&] { return zip.read(kCodings); },
+      kCodings, [&] { return zip.read(kCodings, kMaxJsonBytes); },
       [&](const Json& json) {
         for (const auto& [name, entry] : json.items()) read.codings[name] = coding_from(entry);
       });

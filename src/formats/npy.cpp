@@ -27,8 +27,10 @@ std::string_view field(std::string_view header, std::string_view key, char open,
 }
 
 std::vector<int64_t> parse_sizes(std::string_view text) {
+  constexpr int kMaxRank = 64;  // NumPy's
   std::vector<int64_t> sizes;
   for (std::size_t at = 0; (at = text.find_first_not_of(", L", at)) != text.npos;) {
+    if (count(sizes) == kMaxRank) unsupported("the rank is over {}, which is the limit", kMaxRank);
     const auto [end, error] = std::from_chars(text.begin() + at, text.end(), sizes.emplace_back());
     if (error != std::errc{}) fail("the .npy header has the shape ({})", text.substr(0, 80));
     at = end - text.begin();
@@ -48,6 +50,8 @@ Npy parse_npy(const Bytes& file) {
   if (length > text.size() - start) fail("the file is cut off in its header");
   const std::string_view header = text.substr(start, length);
 
+  if (field(header, "'descr'", ':', "'").find('[') != header.npos)
+    unsupported("NumPy's structured types are not supported");
   const std::string_view code = field(header, "'descr'", '\'', "'");
   const auto* known = std::ranges::find(kCodes, code.size() > 1 ? code.substr(1) : "?");
   if (known == kCodes.end()) unsupported("the NumPy type {} is not supported", code.substr(0, 20));

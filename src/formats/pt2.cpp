@@ -1,8 +1,8 @@
-// The archive around a graph: what kind of file it is, its weights and its signature.
+// The archive around a graph: its weights and its signature.
 #include "formats/pt2.h"
 
-#include <algorithm>
-
+#include "formats/foreign.h"
+#include "formats/limits.h"
 #include "formats/pt2_graph.h"
 #include "formats/zip.h"
 
@@ -10,68 +10,53 @@ namespace pumice::formats {
 namespace {
 
 constexpr int kSchemaMajor = 8;
-constexpr int kMaxJsonDepth = 256;
-constexpr std::string_view kHowToExport =
-    "Load the model in PyTorch and write it with pumice.export(model, example_args, \"model.pt2\")";
 
-[[noreturn]] void foreign(std::string_view what) { fail("{}. {}", what, kHowToExport); }
-
-void require_zip(std::string_view file) {
-  if (file.starts_with("PK")) return;
-  if (file.empty()) fail("the file is empty");
-  if (file.size() > 8 && file.substr(4, 2) == "ET") {
-    unsupported("ExecuTorch .pte files are not supported. {}", kHowToExport);
+/// The archive's one graph, which is ROOT/models/NAME.json.
+std::string find_graph(const Zip& zip) {
+  std::vector<std::string> graphs;
+  for (const std::string& name : zip.names()) {
+    const std::filesystem::path path(name);
+    // macOS adds a hidden file for each one that it zips.
+    if (path.parent_path().filename() != "models" || path.extension() != ".json" ||
+        path.filename().string().starts_with('.'))
+      continue;
+    if (path.stem() == "model") return name;
+    graphs.push_back(name);
   }
-  if (file.starts_with("version https://git-lfs")) {
-    fail("this is a Git LFS pointer, not the model; fetch it with git lfs pull");
+  if (graphs.empty()) refuse_archive(zip.names());
+  if (graphs.size() > 1) {
+    fail("the archive has {} programs; write the one to run with torch.export.save", graphs.size());
   }
-  if (file.size() > 9 && file.substr(8, 2) == "{\"") {
-    foreign("this is a safetensors file, which has weights but no graph");
-  }
-  if (file.starts_with('\x80')) foreign("this is a pickle, which Pumice never loads");
-  foreign(file.starts_with('\x08') ? "this looks like an ONNX model, not a .pt2 archive"
-                                   : "this is not a .pt2 archive");
+  return graphs[0];
 }
 
 class Archive {
  public:
   explicit Archive(const Bytes& file) : zip_(file) {
-    const auto find = [&](std::string_view ending) {
-      return std::ranges::find_if(zip_.names(), [&](const std::string& name) {
-        return name.ends_with(ending) && !name.starts_with("__MACOSX");
-      });
-    };
-    const auto has = [&](std::string_view ending) { return find(ending) != zip_.names().end(); };
-    constexpr std::string_view kGraph = "models/model.json";
-    if (has(kGraph)) {
-      root_ = find(kGraph)->substr(0, find(kGraph)->size() - kGraph.size());
-    } else if (has("serialized_exported_program.json")) {
-      fail("this .pt2 has pickled weights; export it again with torch 2.9 or later");
-    } else if (has("constants.pkl")) {
-      foreign("this is a TorchScript file");
-    } else {
-      foreign(has("data.pkl") ? "this is a torch.save checkpoint, which has no graph"
-                              : "this ZIP archive has no exported program in it");
-    }
+    const std::string graph = find_graph(zip_);
+    root_ = graph.substr(0, graph.rfind("models/"));
+    program_ = std::filesystem::path(graph).stem().string();
     if (contains("byteorder") && read("byteorder").text() == "big") {
       unsupported("the archive was written on a big-endian machine");
     }
   }
 
+  /// The name under which the program was saved.
+  const std::string& program() const { return program_; }
   std::string full_name(const std::string& name) const { return root_ + name; }
   bool contains(const std::string& name) const { return zip_.contains(root_ + name); }
   Bytes read(const std::string& name) const { return zip_.read(root_ + name); }
 
   Json json(const std::string& name) const {
-    return Json::parse(read(name).text(), [](int depth, Json::parse_event_t, Json&) {
-      if (depth > kMaxJsonDepth) fail("the model's JSON nests over {} deep", kMaxJsonDepth);
-      return true;
-    });
+    const Bytes text = zip_.read(root_ + name, kMaxJsonBytes);
+    check_json(text.text());
+    return Json::parse(text.text());
   }
 
  private:
   Zip zip_;
   std::string root_;
+  std::string program_;
 };
 
 class ModelReader {
@@ -83,8 +68,8 @@ class ModelReader {
 
   ir::Model read() && {
     model_.main = graph_.body(module_.at("graph"));
-    list_payloads("data/weights/", "model_weights_config.json");
-    list_payloads("data/constants/", "model_constants_config.json");
+    list_payloads("data/weights/", archive_.program() + "_weights_config.json");
+    list_payloads("data/constants/", archive_.program() + "_constants_config.json");
     const Json& signature = module_.at("signature");
     for (const Json& spec : signature.at("input_specs")) add_input(unpack(spec));
     for (const Json& spec : signature.at("output_specs")) add_output(unpack(spec));
@@ -195,7 +180,7 @@ ir::Model read_pt2(const Bytes& file) {
   require_zip(file.text());
   const Archive archive(file);
   try {
-    const Json program = archive.json("models/model.json");
+    const Json program = archive.json("models/" + archive.program() + ".json");
     const int major = program.at("schema_version").at("major").get<int>();
     if (major != kSchemaMajor) {
       unsupported("the export schema is version {}, and Pumice reads version {}", major,

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "formats/limits.h"
 #include "formats/size_expression.h"
 #include "ir/graph.h"
 
@@ -12,8 +13,6 @@ namespace {
 
 using ir::Argument;
 using ir::Index;
-
-constexpr int kMaxNesting = 32;
 
 DType scalar_type(int code) {
   // These are the schema's numbers, which are not those of c10::ScalarType.
@@ -111,12 +110,11 @@ ir::TensorType GraphReader::tensor_type(const Json& meta) {
   }
   ir::TensorType type{.dtype = scalar_type(meta.at("dtype").get<int>()),
                       .offset = size(meta.at("storage_offset"))};
+  const std::size_t rank = meta.at("sizes").size();
+  if (rank > ir::kMaxRank) unsupported("the rank is {}, and the limit is {}", rank, ir::kMaxRank);
+  if (meta.at("strides").size() != rank) fail("sizes and strides differ in number");
   for (const Json& entry : meta.at("sizes")) type.sizes.push_back(size(entry));
   for (const Json& entry : meta.at("strides")) type.strides.push_back(size(entry));
-  if (count(type.sizes) > ir::kMaxRank) {
-    unsupported("the rank is {}, and the limit is {}", type.sizes.size(), ir::kMaxRank);
-  }
-  if (type.strides.size() != type.sizes.size()) fail("sizes and strides differ in number");
   for (const Index& entry : type.sizes) {
     if (entry.range().hi < 0) fail("a size is {}", entry);
   }
@@ -124,7 +122,8 @@ ir::TensorType GraphReader::tensor_type(const Json& meta) {
 }
 
 Argument GraphReader::argument(const Json& json, int nesting) {
-  if (nesting > kMaxNesting) fail("the model nests over {} deep", kMaxNesting);
+  if (nesting > kMaxNesting)
+    unsupported("the model nests over {} deep, which is the limit", kMaxNesting);
   const auto [tag, value] = unpack(json);
   if (tag == "as_none") return {};
   if (tag == "as_tensor") return ir::Name{value.at("name").get<std::string>()};
@@ -185,6 +184,7 @@ ir::Node GraphReader::node(const Json& json, int nesting) {
 
 ir::Block GraphReader::body(const Json& graph, int nesting) {
   ir::Block block;
+  check_nodes(nodes_ += std::ssize(graph.at("nodes")));
   for (const auto& entry : graph.at("tensor_values").items()) {
     block.types[entry.key()] = with_context([&] { return "the tensor " + entry.key(); },
                                             [&] { return tensor_type(entry.value()); });

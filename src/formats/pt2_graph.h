@@ -38,6 +38,7 @@ class GraphReader {
   const Json& ranges_;
   ir::Model& model_;
   std::map<std::string, ir::Index, std::less<>> symbols_;
+  int64_t nodes_ = 0;
 };
 
 }  // namespace pumice::formats

@@ -12,6 +12,7 @@ using ir::Index;
 
 constexpr int kMaxNesting = 64;
 constexpr int64_t kMaxPower = 8;
+constexpr std::size_t kMaxLength = 1 << 16;
 
 Index power(const Index& base, const Index& exponent) {
   if (exponent.value() < 0 || exponent.value() > kMaxPower) {
@@ -90,7 +91,8 @@ class Parser {
 
   Index term() {
     Index value = accept("-") ? -factor() : factor();
-    while (true) {
+    for (int factors = 1;; ++factors) {
+      if (factors > kMaxNesting) fail("a size expression has over {} factors", kMaxNesting);
       const bool times = accept("*");
       if (!times && !accept("//")) return value;
       value = times ? value * factor() : value / factor();
@@ -165,6 +167,7 @@ class Parser {
 }  // namespace
 
 Index parse_size(std::string_view text, const SymbolLookup& symbol) {
+  if (text.size() > kMaxLength) fail("a size expression has over {} characters", kMaxLength);
   return Parser(text, symbol).whole();
 }
 

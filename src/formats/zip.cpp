@@ -2,29 +2,23 @@
 
 #include <miniz.h>
 
-#include <cstdlib>
+#include <algorithm>
+#include <unordered_map>
 
 #include "base/error.h"
+#include "formats/limits.h"
 
 namespace pumice::formats {
-namespace {
-
-/// Deflate cannot do better, so a larger claim is false and is refused before any allocation.
-constexpr std::uint64_t kMaxCompression = 1032;
-
-}  // namespace
 
 struct Zip::Reader {
   mz_zip_archive archive{};
+  std::unordered_map<std::string, mz_uint> indices;
 
   Reader() = default;
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
   ~Reader() { mz_zip_reader_end(&archive); }
 
-  int find(const std::string& name) {
-    return mz_zip_reader_locate_file(&archive, name.c_str(), nullptr, 0);
-  }
   const char* error() { return mz_zip_get_error_string(mz_zip_get_last_error(&archive)); }
 };
 
@@ -33,25 +27,44 @@ Zip::Zip(Bytes file) : file_(std::move(file)), reader_(std::make_unique<Reader>(
   if (mz_zip_reader_init_mem(archive, file_.data.data(), file_.data.size(), 0) == 0) {
     fail("the archive is cut off or damaged ({})", reader_->error());
   }
+  const std::uint64_t limit = max_unpacked_bytes(file_.data.size());
+  std::uint64_t room = limit;
   for (mz_uint i = 0; i < mz_zip_reader_get_num_files(archive); ++i) {
     mz_zip_archive_file_stat stat;
-    if (mz_zip_reader_file_stat(archive, i, &stat) != 0) names_.emplace_back(stat.m_filename);
+    if (mz_zip_reader_file_stat(archive, i, &stat) == 0 || stat.m_is_directory != 0) continue;
+    const std::uint64_t unpacked = stat.m_method == 0 ? 0 : stat.m_uncomp_size;
+    if (unpacked > room) {
+      unsupported(
+          "the archive unpacks to over {} bytes, which is the limit for its size; zip it again "
+          "without compression",
+          limit);
+    }
+    room -= unpacked;
+    std::string name = stat.m_filename;
+    std::ranges::replace(name, '\\', '/');  // Windows PowerShell writes these.
+    if (reader_->indices.try_emplace(name, i).second) names_.push_back(std::move(name));
   }
 }
 
 Zip::~Zip() = default;
 
-bool Zip::contains(const std::string& name) const { return reader_->find(name) >= 0; }
+bool Zip::contains(const std::string& name) const { return reader_->indices.contains(name); }
 
-Bytes Zip::read(const std::string& name) const {
-  const int index = reader_->find(name);
+Bytes Zip::read(const std::string& name, std::uint64_t max_bytes) const {
+  if (!contains(name)) fail("the archive has no member {}", name);
+  const mz_uint index = reader_->indices.at(name);
   mz_zip_archive_file_stat stat;
-  if (index < 0 || mz_zip_reader_file_stat(&reader_->archive, index, &stat) == 0) {
-    fail("the archive has no member {}", name);
+  mz_zip_reader_file_stat(&reader_->archive, index, &stat);
+  if (stat.m_is_encrypted != 0) unsupported("the member {} is encrypted", name);
+  if (stat.m_uncomp_size > max_bytes) {
+    unsupported("{} has {} bytes, and the limit is {}", name, stat.m_uncomp_size, max_bytes);
+  }
+  if (stat.m_method != 0 && stat.m_method != MZ_DEFLATED) {
+    unsupported("the member {} is compressed by another method than deflate", name);
   }
   if (stat.m_uncomp_size == 0) return {};
   if (stat.m_comp_size > file_.data.size() ||
-      stat.m_uncomp_size > stat.m_comp_size * (stat.m_method == 0 ? 1 : kMaxCompression)) {
+      (stat.m_method == 0 && stat.m_uncomp_size != stat.m_comp_size)) {
     fail("the member {} is damaged: its size is impossible", name);
   }
   if (stat.m_method == 0) {

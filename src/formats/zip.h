@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,9 +17,11 @@ class Zip {
   Zip& operator=(const Zip&) = delete;
   ~Zip();
 
+  /// Of the files, without the folders.
   const std::vector<std::string>& names() const { return names_; }
   bool contains(const std::string& name) const;
-  Bytes read(const std::string& name) const;
+  /// A member of more than `max_bytes` is refused before it is unpacked.
+  Bytes read(const std::string& name, std::uint64_t max_bytes = UINT64_MAX) const;
 
  private:
   struct Reader;

@@ -213,6 +213,7 @@ Index operator*(const Index& a, const Index& b) {
   scale(b, a.constant_);
   for (const Term& x : a.terms()) {
     for (const Term& y : b.terms()) {
+      if (x.factors.size() + y.factors.size() > 64) fail("a size expression is too large");
       Term& term = terms.emplace_back(Term{checked_mul(x.coefficient, y.coefficient), {}});
       std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors),
                          [](const AtomPtr& p, const AtomPtr& q) { return compare(p, q) < 0; });

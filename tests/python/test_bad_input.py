@@ -1,8 +1,11 @@
 """What cannot run gives a pumice.Error that names the cause."""
 
+import gzip
 import io
 import pickle
+import struct
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,10 +26,20 @@ def saved(tmp_path_factory):
     return model, path
 
 
-def checkpoint():
+def written(save, what, **options):
     file = io.BytesIO()
-    torch.save({"weight": torch.ones(2)}, file)
+    save(what, file, **options)
     return file.getvalue()
+
+
+def zipped(names, file):
+    with zipfile.ZipFile(file, "w") as archive:
+        for name in names:
+            archive.writestr(name, b"")
+
+
+def safetensors(header_bytes):
+    return struct.pack("<Q", header_bytes) + b"{}".ljust(header_bytes)
 
 
 def test_a_missing_file_or_folder(tmp_path):
@@ -38,21 +51,42 @@ def test_a_missing_file_or_folder(tmp_path):
         pumice.export(nn.ReLU(), (torch.ones(1),), tmp_path / "absent" / "model.pt2")
 
 
-FOREIGN = {
-    "empty": b"",
-    "not a .pt2": b"some text",
-    "pickle": pickle.dumps({"a": 1}),
-    "checkpoint": checkpoint(),
-    "safetensors": b'\x02\0\0\0\0\0\0\0{"a":1}',
-    "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
-}
+EXPORT = r".*write it with pumice\.export\("
+WEIGHTS = {"weight": torch.ones(2)}
+FOREIGN = [
+    ("empty", lambda: b""),
+    ("not a .pt2" + EXPORT, lambda: b"some text"),
+    ("pickle" + EXPORT, lambda: pickle.dumps({"a": 1})),
+    ("checkpoint" + EXPORT, lambda: written(torch.save, WEIGHTS)),
+    (
+        "checkpoint" + EXPORT,
+        lambda: written(torch.save, WEIGHTS, _use_new_zipfile_serialization=False),
+    ),
+    (
+        "TorchScript" + EXPORT,
+        lambda: written(torch.jit.save, torch.jit.trace(nn.Linear(2, 2), torch.ones(2))),
+    ),
+    ("ONNX" + EXPORT, lambda: b"\x08\x0a\x12\x07pytorch\x1a\x062.13.0"),
+    ("GGUF" + EXPORT, lambda: b"GGUF\3\0\0\0" + bytes(16)),
+    # The lengths of these headers read as the signatures of ONNX, pickle and ZIP.
+    *(("safetensors" + EXPORT, partial(safetensors, length)) for length in (8, 0x80, 0x4B50)),
+    (
+        "AOTInductor" + EXPORT,
+        lambda: written(zipped, ["m/archive_format", "m/data/aotinductor/model/a.wrapper.so"]),
+    ),
+    ("torch 2.9 or later", lambda: written(zipped, ["serialized_exported_program.json"])),
+    ("unpack it first", lambda: written(zipped, ["model.pt2"])),
+    ("unpack it first", lambda: gzip.compress(b"PK")),
+    ("Git LFS", lambda: b"version https://git-lfs.github.com/spec/v1\n"),
+]
 
 
-@pytest.mark.parametrize("kind", FOREIGN)
-def test_a_foreign_file(tmp_path, kind):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(("message", "contents"), FOREIGN, ids=[row[0][:9] for row in FOREIGN])
+def test_a_foreign_file(tmp_path, message, contents):
     path = tmp_path / "model.pt2"
-    path.write_bytes(FOREIGN[kind])
-    with pytest.raises(pumice.Error, match=rf"model\.pt2: .*{kind}"):
+    path.write_bytes(contents())
+    with pytest.raises(pumice.Error, match=rf"model\.pt2: .*{message}"):
         pumice.load(path)
 
 

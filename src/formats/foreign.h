@@ -1,0 +1,16 @@
+// Files that people take for a .pt2, and what to tell them.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace pumice::formats {
+
+/// Throws unless the file starts as a ZIP archive does.
+void require_zip(std::string_view file);
+
+/// For a ZIP archive that has these members and no exported program.
+[[noreturn]] void refuse_archive(std::span<const std::string> members);
+
+}  // namespace pumice::formats
