@@ -62,7 +62,8 @@ target_link_libraries(pumice PRIVATE pumice_core pumice_vulkan)
 target_compile_features(pumice PUBLIC cxx_std_20)
 target_include_directories(pumice PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 
-add_executable(pumice_cli cli/main.cpp cli/commands.cpp)
+add_executable(pumice_cli cli/main.cpp cli/commands.cpp src/base/platform.cpp)
+target_include_directories(pumice_cli PRIVATE src)
 set_target_properties(pumice_cli PROPERTIES OUTPUT_NAME pumice INSTALL_RPATH "$ORIGIN/../lib;${CMAKE_INSTALL_RPATH}")
 target_link_libraries(pumice_cli PRIVATE pumice fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
 

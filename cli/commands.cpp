@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <random>
+
+#include "base/platform.h"
+#include "progress.h"
 
 namespace pumice::cli {
 namespace {
@@ -19,7 +21,7 @@ using Json = nlohmann::ordered_json;
 Program load(const Request& request) {
   Options options;
   for (const auto& [name, value] : request.settings) options.set(name, value);
-  return Program::load(request.model, options);
+  return with_progress("loading", [&] { return Program::load(request.model, options); });
 }
 
 /// Floats from 0.5 to 1 with either sign. Integers are 0, which is a valid index into anything.
@@ -51,15 +53,29 @@ std::vector<Array> inputs_or_made_up(const Request& request, const Program& prog
   return inputs;
 }
 
+std::filesystem::path output_path(const std::filesystem::path& folder, std::size_t position) {
+  return folder / fmt::format("{}.npy", position);
+}
+
+/// If it stops halfway, no output of an earlier run is left to be taken for one of this run.
+void save_outputs(const std::vector<Array>& outputs, const std::filesystem::path& folder) {
+  std::filesystem::create_directories(folder);
+  // The first is replaced in one step.
+  for (std::size_t i = 1; i < outputs.size(); ++i) std::filesystem::remove(output_path(folder, i));
+  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i].save(output_path(folder, i));
+}
+
 /// Milliseconds of each call over `span`, sorted; at least three.
 template <typename Call>
 std::vector<double> time_calls(std::chrono::milliseconds span, const Call& call) {
   std::vector<double> times;
-  for (const auto end = Clock::now() + span; times.size() < 3 || Clock::now() < end;) {
-    const auto start = Clock::now();
-    call();
-    times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
-  }
+  with_progress("timing", [&] {
+    for (const auto end = Clock::now() + span; times.size() < 3 || Clock::now() < end;) {
+      const auto start = Clock::now();
+      call();
+      times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+    }
+  });
   std::ranges::sort(times);
   return times;
 }
@@ -85,10 +101,8 @@ void write_trace(const std::filesystem::path& path, const std::vector<DispatchTi
          {"args", {{"source", time.source}, {"flops", time.flops}, {"bytes", time.bytes}}}});
     now += time.microseconds;
   }
-  std::ofstream file(path);
-  file << dump({{"traceEvents", events}}) << '\n';
-  file.close();
-  if (!file) throw Error("cannot write " + path.string());
+  const std::string text = dump({{"traceEvents", events}}) + '\n';
+  write_file(path, {std::as_bytes(std::span(text))});
 }
 
 }  // namespace
@@ -101,16 +115,21 @@ void list_devices() {
   }
 }
 
-void inspect(const Request& request) { fmt::print("{}", load(request).describe()); }
+void inspect(const Request& request) {
+  const Program program = load(request);
+  fmt::print("{}", with_progress("planning", [&] {
+               return request.dot ? program.draw() : program.describe();
+             }));
+}
 
 void run(const Request& request) {
   const std::vector<Array> inputs = read_inputs(request);
-  const std::vector<Array> outputs = load(request).run(inputs);
-  std::filesystem::create_directories(request.output);
+  const Program program = load(request);
+  const std::vector<Array> outputs = with_progress("running", [&] { return program.run(inputs); });
+  with_progress("writing", [&] { save_outputs(outputs, request.output); });
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const std::filesystem::path path = request.output / fmt::format("{}.npy", i);
-    outputs[i].save(path);
-    fmt::print("{}: {} {}\n", path.string(), dtype_name(outputs[i].dtype()), outputs[i].sizes());
+    fmt::print("{}: {} {}\n", output_path(request.output, i).string(),
+               dtype_name(outputs[i].dtype()), outputs[i].sizes());
   }
 }
 
@@ -151,7 +170,8 @@ void profile(const Request& request) {
   const Program program = load(request);
   const std::vector<Array> inputs = inputs_or_made_up(request, program);
   const auto calls = static_cast<int>(time_calls(kWarmUp, [&] { program.run(inputs); }).size());
-  const std::vector<DispatchTime> times = program.profile(inputs, std::min(calls, 50));
+  const std::vector<DispatchTime> times =
+      with_progress("profiling", [&] { return program.profile(inputs, std::min(calls, 50)); });
   double total = 0;
   fmt::print("{:>10} {:>9} {:>7}  {:<72} source\n", "GPU us", "GFLOP/s", "GB/s", "kernel");
   for (const DispatchTime& time : times) {

@@ -14,6 +14,7 @@ struct Request {
   std::filesystem::path output;
   std::filesystem::path trace;
   bool json = false;
+  bool dot = false;
 };
 
 void list_devices();

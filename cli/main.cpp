@@ -1,4 +1,4 @@
-// The command line. It uses only the public interface.
+// The command line. It uses only the public interface, and writes files as the library does.
 #include <pumice/pumice.h>
 
 #include <CLI/CLI.hpp>
@@ -47,7 +47,8 @@ int run(int argc, char** argv) {
   app.add_subcommand("devices", "List the Vulkan devices")->callback(pumice::cli::list_devices);
   add_model_command(app, request, "inspect",
                     "Show a model's inputs, outputs, operators, plan and memory",
-                    pumice::cli::inspect);
+                    pumice::cli::inspect)
+      ->add_flag("--dot", request.dot, "draw the plan, for Graphviz");
   add_model_command(app, request, "run", "Run a model once", pumice::cli::run)
       ->add_option("--output", request.output, "a folder for 0.npy, 1.npy, ...")
       ->required();
@@ -61,6 +62,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
+  if (std::fflush(stdout) != 0) throw pumice::Error("cannot write to standard output");
   return 0;
 }
 

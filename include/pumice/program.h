@@ -95,6 +95,8 @@ class PUMICE_API Program {
 
   /// Inputs, outputs, operators, plan and memory, as text for people.
   std::string describe() const;
+  /// The plan's dispatches and the flow of data between them, in Graphviz's DOT language.
+  std::string draw() const;
 
   /// How the flat inputs and outputs nest in the Python model, as JSON. See docs/architecture.md.
   const std::string& calling_convention() const;

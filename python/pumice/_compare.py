@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _export
+from ._progress import if_slow
 
 # By the narrowest float type in use, relative to a tensor's largest element. They allow for the
 # rounding errors that build up in a deep model.
@@ -114,6 +115,7 @@ def _probe(graph_module: Any) -> tuple[Any, list[Any]]:
     return Probe(), nodes
 
 
+@if_slow("comparing")
 def compare(
     model: Any,
     args: Any,

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from . import _core
-from ._program import Program, load
+from ._program import Program, load_temporary
+from ._progress import if_slow
+from ._saving import save_whole
 from ._size_arithmetic import make_saveable
 
 _SOURCE_NOTES = {"stack_trace", "from_node", "source_fn_stack", "torch_fn"}
@@ -96,6 +98,7 @@ def _name_result_types() -> None:
             pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name] = kind
 
 
+@if_slow("exporting")
 def export(
     model: Any,
     args: Any,
@@ -112,8 +115,6 @@ def export(
 
 def save_exported(exported: Any, path: str | os.PathLike[str], bare: bool = False) -> None:
     """A `bare` file has no example inputs, and nothing about the source code or its paths."""
-    import torch
-
     exported = _decomposed(exported)
     if bare:
         exported.example_inputs = None
@@ -122,16 +123,10 @@ def save_exported(exported: Any, path: str | os.PathLike[str], bare: bool = Fals
     for graph in _graphs(exported):
         make_saveable(graph)
     _name_result_types()
-    target = Path(path)
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder) / "model.pt2"
-            torch.export.save(exported, draft)
-            draft.replace(target)
-    except OSError as error:
-        raise _core.Error(f"cannot write {target}: {error.strerror}") from None
+    save_whole(exported, Path(path))
 
 
+@if_slow("compiling")
 def compile(
     model: Any,
     args: Any,
@@ -143,4 +138,4 @@ def compile(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.pt2"
         export(model, args, path, kwargs, dynamic_shapes)
-        return load(path, **options)
+        return load_temporary(path, options)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from . import _core
+from ._progress import if_slow
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _MOST = 2**31 - 1
@@ -84,6 +85,7 @@ class Translation:
         for node, order in outputs.items():
             self._graph.output(self._permuted(self._values[node], order))
 
+    @if_slow("compiling")
     def compile(self, settings: dict[str, str]) -> _core.Program:
         return self._graph.compile(settings)
 

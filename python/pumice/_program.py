@@ -2,7 +2,9 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ import numpy as np
 from . import _core, _host
 from ._core import Error, Tensor
 from ._profile import Dispatch, Profile
+from ._progress import if_slow
+from ._source import Contents
 from ._trees import Tree
 
 _CONSTANTS = ("constant", "float")
@@ -25,10 +29,17 @@ def _is_same_constant(value: Any, fixed: Any) -> bool:
 
 
 class Program:
-    """A model on the GPU. It answers in kind: torch, NumPy or `pumice.Tensor`."""
+    """A model on the GPU. It answers in kind: torch, NumPy or `pumice.Tensor`.
 
-    def __init__(self, core: _core.Program) -> None:
+    It pickles as its source and options: the path for `load`, and the whole file for `compile`.
+    """
+
+    def __init__(
+        self, core: _core.Program, source: Path | Contents, options: dict[str, Any]
+    ) -> None:
         self._core = core
+        self._source, self._options = source, options
+        self._first_call = True
         call = json.loads(core.calling_convention)
         arguments = Tree.parse(call["in_spec"], call["namedtuples"])
         if len(arguments.children) != 2:
@@ -47,6 +58,9 @@ class Program:
             leaf["kind"] == "tensor" for leaf in self._inputs
         )
         self._only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._source, self._options)
 
     @property
     def stats(self) -> _core.Stats:
@@ -77,6 +91,10 @@ class Program:
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._first_call:  # With sizes that vary, this one compiles the shaders.
+            self._first_call = False
+            with if_slow("running for the first time"):
+                return self(*args, **kwargs)
         plain = self._flat and not kwargs and len(args) == len(self._parameters)
         inputs = list(args) if plain else self._flatten(args, kwargs)
         outputs: list[Any]
@@ -154,4 +172,22 @@ def settings_from(options: dict[str, Any]) -> dict[str, str]:
 
 def load(path: str | os.PathLike[str], **options: Any) -> Program:
     """Loads a .pt2 file. The options are `device`, `precision`, `weights`, `storage` and `tune`."""
-    return Program(_core.Program.load(path, settings_from(options)))
+    return Program(_load_core(path, options), Path(os.fsdecode(path)).absolute(), options)
+
+
+def load_temporary(path: Path, options: dict[str, Any]) -> Program:
+    return Program(_load_core(path, options), Contents.of(path), options)
+
+
+def _load_core(path: str | os.PathLike[str], options: dict[str, Any]) -> _core.Program:
+    with if_slow("loading"):
+        return _core.Program.load(path, settings_from(options))
+
+
+def _restore(source: Path | Contents, options: dict[str, Any]) -> Program:
+    if isinstance(source, Path):
+        return load(source, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.pt2")
+        path.write_bytes(source.data)
+        return load_temporary(path, options)

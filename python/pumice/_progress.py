@@ -1,9 +1,50 @@
 """What slow work is doing, on standard error."""
 
+import contextlib
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from typing import Self
+
+_PATIENCE = 2.0
+# Held by whoever has the terminal's last line, so that nested and parallel work stays quiet.
+_line = threading.Lock()
+
+
+def _on_terminal() -> bool:
+    isatty = getattr(sys.stderr, "isatty", None)  # It may be None, or a logger's stand-in.
+    return isatty is not None and isatty()
+
+
+def _show(stage: str, start: float, end: str = "") -> None:
+    seconds = time.monotonic() - start
+    print(f"\r{stage}... {seconds:.1f} s\x1b[K", end=end, file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def if_slow(stage: str) -> Iterator[None]:
+    """If the work takes over two seconds, a line on the terminal counts them until it ends."""
+    if not _on_terminal() or not _line.acquire(blocking=False):
+        yield
+        return
+    start, done = time.monotonic(), threading.Event()
+
+    def count() -> None:
+        if done.wait(_PATIENCE):
+            return
+        _show(stage, start)
+        while not done.wait(0.1):
+            _show(stage, start)
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    counter = threading.Thread(target=count, daemon=True)
+    with contextlib.ExitStack() as afterwards:
+        afterwards.callback(_line.release)
+        counter.start()
+        afterwards.callback(counter.join)
+        afterwards.callback(done.set)
+        yield
 
 
 class Progress:
@@ -14,9 +55,10 @@ class Progress:
         self._start = 0.0
         self._lock = threading.Lock()
         self._done = threading.Event()
-        self._live = sys.stderr.isatty()
+        self._live = False
 
     def __enter__(self) -> Self:
+        self._live = _on_terminal() and _line.acquire(blocking=False)
         if self._live:
             threading.Thread(target=self._tick, daemon=True).start()
         return self
@@ -24,21 +66,19 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self("")
+        if self._live:
+            _line.release()
 
     def __call__(self, stage: str) -> None:
         with self._lock:
             if self._live and self._stage:
-                self._show("\n")
+                _show(self._stage, self._start, "\n")
             self._stage, self._start = stage, time.monotonic()
             if stage and not self._live:
                 print(f"{stage}...", file=sys.stderr, flush=True)
-
-    def _show(self, end: str) -> None:
-        seconds = time.monotonic() - self._start
-        print(f"\r{self._stage}... {seconds:.1f} s\x1b[K", end=end, file=sys.stderr, flush=True)
 
     def _tick(self) -> None:
         while not self._done.wait(0.1):
             with self._lock:
                 if self._stage:
-                    self._show("")
+                    _show(self._stage, self._start)

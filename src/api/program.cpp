@@ -5,6 +5,7 @@
 #include "api/eager.h"
 #include "base/log.h"
 #include "formats/pt2.h"
+#include "plan/drawing.h"
 #include "runtime/transfer.h"
 
 namespace pumice {
@@ -81,6 +82,17 @@ runtime::Call start_call(Runner& runner, std::span<const runtime::Argument> argu
 std::string describe_plan(Runner& runner) {
   if (auto* stages = std::get_if<runtime::Stages>(&runner)) return stages->describe();
   return plan::to_string(std::get<runtime::Engine>(runner).latest_plan());
+}
+
+plan::Sketch sketch_of(runtime::Engine& engine, std::string title) {
+  const auto captions = [](const std::vector<ops::Port>& ports) {
+    std::vector<std::string> texts;
+    for (const ops::Port& port : ports)
+      texts.push_back(fmt::format("{}: {} {}", port.name, port.dtype, ir::to_string(port.sizes)));
+    return texts;
+  };
+  return {std::move(title), engine.latest_plan(), captions(engine.model().inputs),
+          captions(engine.model().outputs)};
 }
 
 }  // namespace
@@ -206,6 +218,17 @@ Stats Program::stats() const {
 }
 
 const std::string& Program::calling_convention() const { return impl_->calling_convention; }
+
+std::string Program::draw() const {
+  std::vector<plan::Sketch> sketches;
+  if (auto* stages = std::get_if<runtime::Stages>(&impl_->runner)) {
+    for (const auto& [at, engine] : stages->engines())
+      sketches.push_back(sketch_of(*engine, fmt::format("Stage {}", at)));
+  } else {
+    sketches.push_back(sketch_of(std::get<runtime::Engine>(impl_->runner), device().info().name));
+  }
+  return plan::draw(sketches);
+}
 
 std::string Program::describe() const {
   const ops::Lowered& model = impl_->model();

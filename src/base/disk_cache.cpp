@@ -1,4 +1,5 @@
-// An entry is its contents followed by their fingerprint, so a torn or damaged one is never used.
+// An entry is its contents followed by a fingerprint of them and its name, so one that is torn,
+// damaged or misplaced is never used.
 #include "base/disk_cache.h"
 
 #define XXH_INLINE_ALL
@@ -31,7 +32,11 @@ std::filesystem::path folder() {
   const std::scoped_lock lock(choice().mutex);
   const std::filesystem::path root = choice().root.value_or(
       variable.empty() ? default_cache_directory() : std::filesystem::path(variable));
-  return root.empty() ? root : root / "v1";
+  return root.empty() ? root : root / "v2";
+}
+
+std::string seal(const std::string& name, const Bytes& contents) {
+  return fingerprint(name + fingerprint(contents.text()));
 }
 
 }  // namespace
@@ -53,7 +58,7 @@ std::optional<Bytes> read_cached(const std::string& name) {
     const Bytes file = map_file(folder() / name);
     if (file.data.size() < kFingerprintLength) return {};
     Bytes contents{file.owner, file.data.first(file.data.size() - kFingerprintLength)};
-    if (!file.text().ends_with(fingerprint(contents.text()))) return {};
+    if (!file.text().ends_with(seal(name, contents))) return {};
     return contents;
   } catch (const Error&) {
     return {};
@@ -64,7 +69,7 @@ void write_cached(const std::string& name, std::span<const std::byte> contents) 
   if (folder().empty()) return;
   std::error_code error;
   std::filesystem::create_directories(folder(), error);
-  const std::string mark = fingerprint(Bytes{.data = contents}.text());
+  const std::string mark = seal(name, {.data = contents});
   try {
     write_file(folder() / name, {contents, std::as_bytes(std::span(mark))});
   } catch (const Error& failure) {

@@ -17,6 +17,27 @@ namespace {
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
+/// Has `write` make the file `path`. Where the file system can, it gets that name only once it is
+/// whole, so a process that is killed leaves nothing behind.
+void make_file(const std::filesystem::path& path,
+               const std::function<void(const std::filesystem::path&)>& write) {
+#ifdef O_TMPFILE
+  constexpr mode_t kAsUmaskAllows = 0666;
+  const std::filesystem::path folder = path.parent_path() / ".";
+  const int file = ::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kAsUmaskAllows);
+  const std::shared_ptr<void> closer(nullptr, [file](void*) {
+    if (file >= 0) ::close(file);
+  });
+  const std::string nameless = fmt::format("/proc/self/fd/{}", file);
+  if (::access(nameless.c_str(), W_OK) == 0) {
+    write(nameless);
+    if (::linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0)
+      return;
+  }
+#endif
+  write(path);
+}
+
 }  // namespace
 
 Bytes map_file(const std::filesystem::path& path) {
@@ -45,14 +66,19 @@ void release_pages(const Bytes& bytes) {
 
 void replace_file(const std::filesystem::path& path,
                   const std::function<void(const std::filesystem::path&)>& write) {
-  std::filesystem::path temporary = path;
-  temporary += fmt::format(".{:08x}.tmp", std::random_device{}());
+  std::filesystem::path temporary;
   std::error_code error;
   try {
     with_context([&] { return "cannot write " + path.string(); },
                  [&] {
-                   write(temporary);
-                   std::filesystem::rename(temporary, path, error);
+                   // A pipe, a device or a link, such as /dev/stdout, must stay what it is.
+                   if (std::filesystem::is_other(path, error)) return write(path);
+                   const auto target = std::filesystem::weakly_canonical(path, error);
+                   if (error) throw Error(error.message());
+                   temporary = target;
+                   temporary += fmt::format(".{:08x}.tmp", std::random_device{}());
+                   make_file(temporary, write);
+                   std::filesystem::rename(temporary, target, error);
                    if (error) throw Error(error.message());
                  });
   } catch (...) {

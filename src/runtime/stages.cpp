@@ -155,6 +155,14 @@ Stats Stages::stats() {
   return total;
 }
 
+std::map<int, Engine*> Stages::engines() const {
+  std::map<int, Engine*> found;
+  for (int at = 0; at < count(stages_); ++at) {
+    if (stages_[at].engine) found[at] = stages_[at].engine.get();
+  }
+  return found;
+}
+
 std::string Stages::describe() {
   std::string text;
   for (int at = 0; at < count(stages_); ++at) {

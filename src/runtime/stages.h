@@ -25,6 +25,8 @@ class Stages {
   /// Summed over all stages, each counted once.
   Stats stats();
   std::string describe();
+  /// By the number of the stage. One with no work for the GPU has none.
+  std::map<int, Engine*> engines() const;
 
  private:
   struct Stage {

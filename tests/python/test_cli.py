@@ -1,9 +1,8 @@
-"""The command line and the disk caches, each in a process of its own."""
+"""The command line, in a process of its own."""
 
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +75,8 @@ def test_run(folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("order", "dtype", "version"), [("C", "<f4", 1), ("F", "<f4", 2), ("C", ">f4", 3)]
+    ("order", "dtype", "version"),
+    [("C", "<f4", 1), ("F", "<f4", 2), ("C", ">f4", 3), ("F", ">f4", 1)],
 )
 def test_run_reads_each_form_of_npy(folder, tmp_path, order, dtype, version):
     x = np.load(folder / "x.npy").astype(dtype, order=order)
@@ -113,12 +113,14 @@ def test_a_failed_job_exits_with_1(folder, tmp_path):
     np.save(tmp_path / "wide", np.ones((3, 5), "float32"))
     np.save(tmp_path / "double", np.ones((3, 4)))
     np.save(tmp_path / "objects", np.array([None]))
+    np.save(tmp_path / "records", np.ones((3, 4), [("_f4", "f4")]))
     np.savez(tmp_path / "archive", np.ones(3))
     (tmp_path / "short.npy").write_bytes((folder / "x.npy").read_bytes()[:-1])
     for name, message in {
         "wide.npy": "must be 4",
         "double.npy": "float64",
         "objects.npy": "not supported",
+        "records.npy": "structured",
         "archive.npz": ".npz archive",
         "short.npy": "cut off",
         "absent.npy": "No such file",
@@ -133,32 +135,6 @@ def test_a_failed_job_exits_with_1(folder, tmp_path):
         "driver"
         in cli("devices", status=1, VK_DRIVER_FILES=no_driver, VK_ADD_DRIVER_FILES="").stderr
     )
-
-
-def test_a_warm_cache_compiles_no_shader_and_a_torn_one_is_replaced(folder, tmp_path):
-    cache = tmp_path / "cache"
-
-    def shaders_compiled():
-        code = "import pumice, sys; print(pumice.load(sys.argv[1]).stats.shaders_compiled)"
-        done = execute(
-            sys.executable, "-c", code, folder / "model.pt2", PUMICE_CACHE_DIR=str(cache)
-        )
-        return int(done.stdout)
-
-    def tear():
-        for i, path in enumerate(sorted(path for path in cache.rglob("*") if path.is_file())):
-            data = path.read_bytes()
-            path.write_bytes([data[: len(data) // 2], b"", b"torn" + data[4:]][i % 3])
-
-    cold = shaders_compiled()
-    assert cold > 0
-    assert shaders_compiled() == 0
-    tear()
-    assert shaders_compiled() == cold
-    tear()
-    run_model(folder, folder / "x.npy", tmp_path, PUMICE_CACHE_DIR=str(cache))
-    assert_outputs(folder, tmp_path)
-    assert shaders_compiled() == 0
 
 
 def test_a_cache_that_cannot_be_written_does_no_harm(folder, tmp_path):

@@ -13,6 +13,7 @@ from .. import _core
 from .._core import DeviceInfo, Error, Stats
 from .._export import import_torch
 from .._program import settings_from
+from .._progress import if_slow
 
 Folder = str | os.PathLike[str]
 Progress = Callable[[str], None]
@@ -73,6 +74,7 @@ class LanguageModel:
     _tokenizer: Any = None
     _tokenizer_source: Folder | None = None
 
+    @if_slow("converting the model")
     def __init__(
         self, model: Any, max_length: int = 2048, *, progress: Progress = _silently, **options: Any
     ) -> None:
@@ -114,6 +116,7 @@ class LanguageModel:
         return loaded
 
     @classmethod
+    @if_slow("loading")
     def load(cls, folder: Folder, **options: Any) -> Self:
         """Loads what `save` wrote, with the precision and the weights that it had."""
         loaded = cls.__new__(cls)
@@ -122,6 +125,7 @@ class LanguageModel:
             loaded._tokenizer_source = Path(folder).resolve()
         return loaded
 
+    @if_slow("saving")
     def save(self, folder: Folder) -> None:
         """Writes a folder for `load`, here or in C++. It has the tokenizer too, if there is one."""
         self._core.save(folder)
