@@ -34,15 +34,16 @@ std::vector<Place> pack_lifetimes(std::span<const Lifetime> lifetimes, int64_t a
   const int first_region = count(regions);
   std::vector<Place> places(lifetimes.size());
   std::vector<std::vector<int>> by_stage(stage_count(lifetimes));
+  std::vector<std::vector<int>> by_start(by_stage.size());
   for (const int i : order) {
     const auto& [need, first, last] = lifetimes[i];
     std::vector<Place> taken;
     for (int stage = first; stage <= last; ++stage) {
-      for (const int other : by_stage[stage]) {
-        if (stage == std::max(first, lifetimes[other].first)) taken.push_back(places[other]);
-      }
+      for (const int other : (stage == first ? by_stage : by_start)[stage])
+        taken.push_back(places[other]);
       by_stage[stage].push_back(i);
     }
+    by_start[first].push_back(i);
     std::ranges::sort(taken, {}, &Place::offset);
 
     const bool buffer = !need.is_image();
