@@ -57,12 +57,6 @@ Tensor read_weight(Builder& builder, const ir::TensorType& type, const ir::Stora
   return weight;
 }
 
-bool overlap(const ir::Weight& a, const ir::Weight& b) {
-  const auto [a_begin, a_end] = extent_of(a.type);
-  const auto [b_begin, b_end] = extent_of(b.type);
-  return a.storage == b.storage && a_begin < b_end && b_begin < a_end;
-}
-
 }  // namespace
 
 Weights::Weights(Builder& builder, const ir::Model& model) : builder_(builder) {
@@ -81,14 +75,33 @@ const Tensor& Weights::operator[](const ir::Weight& weight) const {
   return entries_.at(view_key(weight)).tensor;
 }
 
-void Weights::keep_changes() const {
+void Weights::refuse_changes_to_shared_memory() const {
+  std::vector<std::tuple<int, int64_t, int64_t, const Entry*>> extents;
   for (const auto& [key, entry] : entries_) {
-    if (entry.tensor.storage_value() == entry.initial) continue;
-    for (const auto& [other_key, other] : entries_) {
-      if (other_key == key || !overlap(*entry.weight, *other.weight)) continue;
-      unsupported("the model writes to {}, which shares memory with {}", entry.weight->label,
-                  other.weight->label);
+    const auto [begin, end] = extent_of(entry.weight->type);
+    if (begin < end) extents.emplace_back(entry.weight->storage, begin, end, &entry);
+  }
+  std::ranges::sort(extents);
+  const Entry* furthest = nullptr;
+  std::pair<int, int64_t> reach{-1, 0};
+  for (const auto& [storage, begin, end, entry] : extents) {
+    if (furthest != nullptr && std::pair(storage, begin) < reach &&
+        (entry->changed() || furthest->changed())) {
+      unsupported("the model writes to {}, which shares memory with {}",
+                  (entry->changed() ? entry : furthest)->weight->label,
+                  (entry->changed() ? furthest : entry)->weight->label);
     }
+    if (std::pair(storage, end) > reach) {
+      reach = {storage, end};
+      furthest = entry;
+    }
+  }
+}
+
+void Weights::keep_changes() const {
+  refuse_changes_to_shared_memory();
+  for (const auto& [key, entry] : entries_) {
+    if (!entry.changed()) continue;
     builder_.set_origin("update of " + entry.weight->label);
     keep_as_state(entry.tensor, entry.initial);
   }

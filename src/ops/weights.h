@@ -23,7 +23,12 @@ class Weights {
     Tensor tensor;
     ir::ValueId initial = 0;
     const ir::Weight* weight = nullptr;
+
+    bool changed() const { return tensor.storage_value() != initial; }
   };
+
+  void refuse_changes_to_shared_memory() const;
+
   Builder& builder_;
   std::map<std::string, Entry> entries_;
 };

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import releases
 import torch
-from checks import assert_same
+from checks import assert_same, check
 from torch import nn
 from torch.export.pt2_archive._package import package_pt2
 
@@ -122,6 +122,26 @@ def test_other_operators_must_give_the_recorded_type(members, tmp_path):
 
     with pytest.raises(pumice.Error, match=r"aten\.linear\.default.*the result"):
         pumice.load(archives.write(tmp_path / "m.pt2", archives.edited(members, edit)))
+
+
+class Overlapping(nn.Module):
+    def __init__(self, spans):
+        super().__init__()
+        memory = torch.randn(12)
+        for name, span in zip(("written", "a", "b"), spans, strict=True):
+            self.register_buffer(name, memory[slice(*span)])
+
+    def forward(self, x):
+        return self.written.add_(x).sum() + self.a.sum() + self.b.sum()
+
+
+@pytest.mark.filterwarnings("ignore:No complete tensor")
+def test_buffers_that_share_memory():
+    x = torch.ones(1)
+    check(Overlapping([(0, 4), (4, 12), (5, 8)]), x)
+    for spans in ([(6, 8), (0, 12), (1, 2)], [(0, 4), (3, 6), (8, 12)]):
+        with pytest.raises(pumice.UnsupportedError, match="written, which shares memory with a"):
+            pumice.compile(Overlapping(spans), (x,))
 
 
 def test_inputs_may_be_read_only_or_lie_anyhow(exported, members, tmp_path):
