@@ -1,4 +1,4 @@
-"""Checks formatting, and runs ruff, mypy and clang-tidy."""
+"""Checks formatting and includes, and runs ruff, mypy and clang-tidy."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .environment import BUILD, ROOT
+from .layers import wrong_includes
 
 # GCC's precompiled header means nothing to Clang.
 _PRECOMPILED = re.compile(r" -Winvalid-pch| -include \S+cmake_pch\.hxx")
@@ -69,6 +70,9 @@ def main() -> None:
     if cpp:
         mode = ["-i"] if fix else ["--dry-run", "--Werror"]
         passed["clang-format"] = _passes("clang-format", *mode, *cpp)
+        complaints = [f"{line}\n" for line in wrong_includes(ROOT, cpp)]
+        sys.stdout.writelines(complaints)
+        passed["includes"] = not complaints
         passed["clang-tidy"] = _clang_tidy(cpp)
     if failed := [tool for tool, ok in passed.items() if not ok]:
         sys.exit(f"lint: {', '.join(failed)} failed")
