@@ -6,16 +6,18 @@ import sys
 import tomllib
 from pathlib import Path
 
-from .environment import BUILD, PACKAGE, PREFIX, PYTHON, ROOT, WORK, variables
+from .environment import BUILD, PACKAGE, PREFIX, ROOT, WORK, variables
 
-CMAKE_OPTIONS = [
-    "-GNinja",
-    f"-DCMAKE_PREFIX_PATH={PREFIX}",
-    f"-DPython_EXECUTABLE={PYTHON}",
-    "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache",
-    "-DCMAKE_BUILD_TYPE=Release",
-    "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG",
-]
+
+def cmake_options(prefix: Path = PREFIX) -> list[str]:
+    return [
+        "-GNinja",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        f"-DPython_EXECUTABLE={prefix / 'bin' / 'python'}",
+        "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache",
+        "-DCMAKE_BUILD_TYPE=Release",
+        "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG",
+    ]
 
 
 def _quietly(*command: str | Path) -> None:
@@ -29,7 +31,7 @@ def build_with_tsan(target: str) -> Path:
     folder = WORK / "tsan"
     print("dev: building with ThreadSanitizer; the first time takes a few minutes", file=sys.stderr)
     options = ["-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -fsanitize=thread", "-DPUMICE_TESTS=ON"]
-    _quietly("cmake", "-S", ROOT, "-B", folder, *CMAKE_OPTIONS, *options, "-DPUMICE_PYTHON=OFF")
+    _quietly("cmake", "-S", ROOT, "-B", folder, *cmake_options(), *options, "-DPUMICE_PYTHON=OFF")
     _quietly("ninja", "-C", folder, "-j", str(os.cpu_count() or 1), target)
     return folder / target
 
@@ -49,7 +51,7 @@ def _write_metadata() -> None:
 def build(*targets: str) -> None:
     if not (BUILD / "build.ninja").exists():
         print("dev: building; the first time takes a few minutes", file=sys.stderr)
-        _quietly("cmake", "-S", ROOT, "-B", BUILD, *CMAKE_OPTIONS, "-DPUMICE_TESTS=ON")
+        _quietly("cmake", "-S", ROOT, "-B", BUILD, *cmake_options(), "-DPUMICE_TESTS=ON")
     jobs = str(os.cpu_count() or 1)
     _quietly("ninja", "-C", BUILD, "-j", jobs, "-k", "0", "pumice_cli", "_core", *targets)
     _quietly("cmake", "--install", BUILD, "--prefix", PACKAGE)

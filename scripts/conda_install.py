@@ -7,13 +7,16 @@ from pathlib import Path
 import rattler
 
 
-async def install(listing: Path, prefix: Path) -> None:
-    lines = (line.partition("#")[0].strip() for line in listing.read_text().splitlines())
-    specs = [line for line in lines if line]
+async def _install(specs: list[str], prefix: Path) -> None:
     host = rattler.VirtualPackage.detect()
     records = await rattler.solve(["conda-forge"], specs, virtual_packages=host)
     await rattler.install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
 
 
+def install(listing: list[str], prefix: Path) -> None:
+    lines = (line.partition("#")[0].strip() for line in listing)
+    asyncio.run(_install([line for line in lines if line], prefix))
+
+
 if __name__ == "__main__":
-    asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2])))
+    install(Path(sys.argv[1]).read_text().splitlines(), Path(sys.argv[2]))

@@ -20,6 +20,7 @@ PACKAGE = SITE / "pumice"
 PYTHON = PREFIX / "bin" / "python"
 CONDA_PACKAGES = ROOT / "scripts" / "conda-packages.txt"
 PIP_PACKAGES = ROOT / "scripts" / "pip-packages.txt"
+CCACHE_SETTINGS = {"CCACHE_BASEDIR": str(ROOT), "CCACHE_SLOPPINESS": "pch_defines,time_macros"}
 
 
 @contextlib.contextmanager
@@ -87,9 +88,7 @@ def variables() -> dict[str, str]:
     _prepend(result, "VK_ADD_LAYER_PATH", PREFIX / "share" / "vulkan" / "explicit_layer.d")
     _prepend(result, "VK_ADD_DRIVER_FILES", lavapipe())
     result.setdefault("CCACHE_DIR", str(WORK / "ccache"))
-    result.setdefault("CCACHE_BASEDIR", str(ROOT))
-    result.setdefault("CCACHE_SLOPPINESS", "pch_defines,time_macros")
-    return result
+    return CCACHE_SETTINGS | result
 
 
 def lavapipe() -> Path:

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import environment
-from .build import CMAKE_OPTIONS, build, build_with_tsan
-from .environment import BUILD, PYTHON, ROOT, WORK
+from .build import build, build_with_tsan
+from .environment import BUILD, PREFIX, PYTHON, ROOT, WORK
+from .wheel import build_self_contained
 
 Job = Callable[[list[str]], None]
 
@@ -77,6 +78,12 @@ def models(arguments: list[str]) -> None:
     _call(PYTHON, "-m", "pytest", "-q", "tests/models", *arguments, PUMICE_VALIDATE="1")
 
 
+def extended(arguments: list[str]) -> None:
+    """test the wheel, the snippets in the docs, Ray and a huge file; arguments go to pytest"""
+    _prepare()
+    _call(PYTHON, "-m", "pytest", "-q", "tests/extended", *arguments)
+
+
 def tsan(_: list[str]) -> None:
     """run the test of threads under ThreadSanitizer"""
     _prepare()
@@ -93,29 +100,23 @@ def wheel(_: list[str]) -> None:
     """build a self-contained wheel in dist/"""
     _prepare()
     # The options are the same and the folder is as deep as BUILD, so ccache has the objects.
-    settings = [f"-Cbuild-dir={WORK / 'wheel'}"]
-    settings += [f"-Ccmake.args={option}" for option in CMAKE_OPTIONS]
-    compiler = os.environ.get("CXX", "c++")  # CMake's choice; scikit-build-core's is Python's
-    with tempfile.TemporaryDirectory() as raw:
-        settings += ["--no-build-isolation", "--no-deps", "--no-index"]
-        _call(PYTHON, "-m", "pip", "wheel", "--quiet", *settings, "-w", raw, ROOT, CXX=compiler)
-        _call(PYTHON, "-m", "auditwheel", "repair", "-w", ROOT / "dist", *Path(raw).glob("*.whl"))
+    print(build_self_contained(PREFIX, WORK / "wheel", ROOT / "dist", environment.variables(), {}))
 
 
 def lint(arguments: list[str]) -> None:
-    """check formatting, clang-tidy, ruff and mypy; --fix reformats"""
+    """check formatting, includes, clang-tidy, ruff and mypy; --fix reformats"""
     _prepare()
     _call(PYTHON, "-m", "scripts.lint", *arguments)
 
 
 def main() -> None:
     jobs: dict[str, Job] = {
-        job.__name__: job for job in (demo, test, models, tsan, lint, bench, wheel, run)
+        job.__name__: job for job in (demo, test, models, extended, tsan, lint, bench, wheel, run)
     }
     parser = argparse.ArgumentParser(
         prog="./dev",
         description="Sets up what is missing, builds, and then does a job.",
-        epilog="\n".join(f"{name:6} {job.__doc__}" for name, job in jobs.items()),
+        epilog="\n".join(f"{name:8} {job.__doc__}" for name, job in jobs.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("job", choices=jobs)
