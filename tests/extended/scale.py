@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,8 @@ TOOL = Path(pumice._core.__file__).parent / "bin" / "pumice"
 _MEASURE = """
 import os, sys
 output = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=output), 0)
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=output)
+_, status, usage = os.wait4(child, 0)
 print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 """
 
@@ -113,7 +113,7 @@ def loads(name: str, path: Path) -> Iterator[str]:
         if nodes < 20_000:
             measure(path)  # The shaders go into the cache.
         status, cost, errors = measure(path)
-        if status != 0 or "PUMICE_DEBUG" in os.environ:
+        if status != 0:
             print(errors, file=sys.stderr)
         yield cost if status == 0 else f"status {status}"
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,9 @@ def assert_outputs(folder, output, tolerance=1e-5):
 
 
 def test_devices_and_version():
-    assert f"0: {pumice.devices()[0].name}" in cli("devices").stdout
+    device, text = pumice.devices()[0], cli("devices").stdout
+    for part in (f"0: {device.name}", f"kernels: {device.kernel_path}", *device.features):
+        assert part in text
     assert cli("--version").stdout.strip() == pumice.__version__
 
 
@@ -130,11 +133,20 @@ def test_a_failed_job_exits_with_1(folder, tmp_path):
         assert not done.stdout
     assert not (tmp_path / "out").exists()
     assert "absent.pt2" in cli("inspect", tmp_path / "absent.pt2", status=1).stderr
-    no_driver = str(tmp_path / "absent.json")
-    assert (
-        "driver"
-        in cli("devices", status=1, VK_DRIVER_FILES=no_driver, VK_ADD_DRIVER_FILES="").stderr
-    )
+
+
+@pytest.mark.parametrize("missing", ["loader", "driver"])
+def test_without_vulkan_the_import_works_and_the_first_use_says_what_to_install(tmp_path, missing):
+    variables = {"VK_DRIVER_FILES": str(tmp_path / "absent.json"), "VK_ADD_DRIVER_FILES": ""}
+    if missing == "loader":
+        variables = {"LD_LIBRARY_PATH": str(tmp_path)}
+        for name in ("libvulkan.so", "libvulkan.so.1"):
+            (tmp_path / name).touch()  # The search for a library ends at one that is damaged.
+    code = "import pumice; print('imported'); pumice.asarray([1.0])"
+    in_python = execute(sys.executable, "-c", code, status=1, **variables)
+    assert in_python.stdout == "imported\n"
+    for done in (in_python, cli("devices", status=1, **variables)):
+        assert f"there is no Vulkan {missing}. Install" in done.stderr
 
 
 def test_a_cache_that_cannot_be_written_does_no_harm(folder, tmp_path):

@@ -1,0 +1,146 @@
+"""Runs the code in the documentation. Some of it downloads models."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from snippets import ROOT, snippets
+from test_cli import execute
+from test_llm_folders import STORED
+from torch import nn
+
+import pumice
+
+# CONTRIBUTING.md quotes the sources, which the other tests run.
+QUOTES = [s for s in snippets() if s.page == "CONTRIBUTING.md" and s.language != "sh"]
+
+
+def written_in(*languages):
+    return [s for s in snippets() if s.language in languages and s not in QUOTES]
+
+
+def test_every_snippet_is_of_a_kind_that_is_run():
+    others = set(snippets()) - {*QUOTES, *written_in("python", "cpp", "cmake", "sh")}
+    assert {s.language for s in others} <= {"text"}, others
+
+
+@pytest.mark.parametrize("snippet", QUOTES, ids=str)
+def test_a_quotation_is_in_the_sources(snippet):
+    paths = [path for folder in ("src", "tests") for path in ROOT.glob(f"{folder}/*/*.*")]
+    wanted = " ".join(snippet.code.split())
+    assert any(wanted in " ".join(path.read_text().split()) for path in paths if path.is_file())
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_a_model(tmp_path, monkeypatch):
+    """A small model stands in for those that the snippets take to be there."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PUMICE_VALIDATE", "1")
+    x, rows = torch.randn(2, 8), torch.export.Dim("rows", min=1, max=32)
+    pumice.export(nn.Linear(8, 3), (x,), "model.pt2", dynamic_shapes=({0: rows},))
+    np.save("x.npy", x.numpy())
+
+
+# By page, what must hold after its snippets have run one after another.
+PYTHON_RESULTS = {
+    "README.md": "assert (scores - model.cpu()(x)).abs().max() < 0.02 * scores.abs().max()",
+    "usage.md": "assert result.ok and torch.equal(copy(x), program(x))",
+    "pytorch.md": "x = torch.ones(8, device='vulkan'); assert (fast(x) - model(x)).abs().max() < 0.01",
+    "llm.md": "assert len(list(lm.generate(ids, 2))) == 2",
+}
+
+
+@pytest.mark.parametrize("page", sorted({s.page for s in written_in("python")}))
+def test_python(page, tmp_path):
+    code = [s.code for s in written_in("python") if s.page == page]
+    (tmp_path / "page.py").write_text("\n".join([*code, PYTHON_RESULTS.get(page, "")]))
+    execute(sys.executable, "page.py")
+
+
+CPP_START = """
+#include <pumice/pumice.h>
+#include <algorithm>
+#include <cassert>
+using namespace pumice;
+Array ones(Sizes sizes) {
+  const Array array(DType::Float32, sizes);
+  std::ranges::fill(array.as<float>(), 1.0F);
+  return array;
+}
+float first(const Tensor& tensor) { return tensor.read().as<float>()[0]; }
+"""
+# By heading, what the snippet takes as given, and what must hold after it.
+CPP_CONTEXTS = {
+    "Programs": ("", "scores.size() == 6"),
+    "Tensors": (
+        "const Array array = ones({1, 3, 4, 4}); const Device device = Device::open();",
+        "first(plain) == 1 && back.sizes() == array.sizes()",
+    ),
+    "Eager operators": (
+        "const Tensor x(ones({2, 4})), weight(ones({8, 4})), bias(ones({8}));",
+        "first(top[0]) == 1.125F && z.sizes()[1] == 8",
+    ),
+    "Quantized tensors": (
+        "const Tensor x(ones({1, 2, 4, 4})), weight(ones({2, 2, 1, 1}));"
+        "const std::vector<float> scales{0.5F, 0.25F}; const std::vector<int> zero_points{0, 1};",
+        "first(real) == 2",
+    ),
+    "Graphs": (
+        "const Tensor weight(ones({10, 784}));",
+        "first(program.run({Tensor(ones({3, 784}))})[0]) == 784",
+    ),
+    "Your own operators": ("", 'first(call("acme::scale", {Tensor(ones({2}))})[0]) == 2'),
+    "Kernels": (
+        "const Tensor x(ones({1000})), y(ones({1000})); const Graph graph;"
+        'const auto length = graph.dimension(1, 1000); const Value u = graph.input("u", '
+        'DType::Float32, {length}), v = graph.input("v", DType::Float32, {length});',
+        "first(y) == 1.5F && (graph.output(v), first(graph.compile().run({x, y})[0]) == 2)",
+    ),
+    "In C++": ("int shown = 0; const auto show = [&](auto) { ++shown; };", "shown > 0"),
+}
+
+
+def test_cpp(tmp_path):
+    shutil.copy("model.pt2", "resnet18.pt2")
+    shutil.copy("x.npy", "image.npy")
+    shutil.copytree(STORED / "int4", "smol")
+    scopes = []
+    for snippet in written_in("cpp"):
+        given, result = CPP_CONTEXTS.get(snippet.heading, ("", "true"))
+        code = snippet.code.replace("4093, 198", "2, 3")  # The stand-in has few tokens.
+        scopes.append(f"{{ {given}\n{code}\nassert(({result})); }}")
+    (tmp_path / "app.cpp").write_text("\n".join([CPP_START, "int main() {", *scopes, "}"]))
+    project = (
+        "cmake_minimum_required(VERSION 3.20)\nproject(app CXX)\nadd_executable(app app.cpp)\n"
+    )
+    (tmp_path / "CMakeLists.txt").write_text(project + "".join(s.code for s in written_in("cmake")))
+    execute("cmake", "-B", "build")
+    execute("cmake", "--build", "build")
+    execute("build/app")
+
+
+NOT_HERE = [
+    # Other files of this suite run these.
+    r"^pip install|^\./dev wheel|ray_batches\.py",
+    # These run suites of tests, or rewrite the checkout.
+    r"^\./dev (test|lint|extended)|pytest|tests\.opinfo|pumice_(huge_)?tests|tests\.extended",
+    # Benchmarks need a GPU and their peers.
+    r"bench|sweep",
+]
+
+
+def commands(snippet):
+    lines = snippet.code.replace("\\\n", " ").splitlines()
+    return [line for line in lines if line and not re.search("|".join(NOT_HERE), line)]
+
+
+@pytest.mark.parametrize("snippet", [s for s in written_in("sh") if commands(s)], ids=str)
+def test_shell(snippet, tmp_path):
+    for name in ("dev", ".dev", "examples"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    for command in commands(snippet):
+        subprocess.run(["bash", "-e", "-o", "pipefail", "-c", command], input=b"", check=True)
