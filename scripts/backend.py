@@ -60,7 +60,9 @@ def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
 def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: Settings = None
 ) -> str:
-    return build.prepare_metadata_for_build_wheel(metadata_directory, _split(config_settings)[1])
+    # There may be no CMake yet.
+    settings = _split(config_settings)[1] | {"wheel.cmake": "false"}
+    return build.prepare_metadata_for_build_wheel(metadata_directory, settings)
 
 
 def build_wheel(

@@ -44,6 +44,7 @@ def test_two_workers(ray_packages, tmp_path):
             PYTHONPATH=f"{ray_packages}{os.pathsep}{os.environ['PYTHONPATH']}",
             RAY_TMPDIR=sockets,
             RAY_USAGE_STATS_ENABLED="0",
+            TPU_VISIBLE_CHIPS="",  # It asks those servers about any TPU that it sees, too.
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # On Linux too, it keeps Ray to the loopback.
         )
     np.testing.assert_allclose(np.load(files[2]), model(x).detach().numpy(), atol=1e-5)

@@ -49,7 +49,7 @@ def _in_a_folder_with_a_model(tmp_path, monkeypatch):
 PYTHON_RESULTS = {
     "README.md": "assert (scores - model.cpu()(x)).abs().max() < 0.02 * scores.abs().max()",
     "usage.md": "assert result.ok and torch.equal(copy(x), program(x))",
-    "pytorch.md": "x = torch.ones(8, device='vulkan'); assert (fast(x) - model(x)).abs().max() < 0.01",
+    "pytorch.md": "x = torch.randn(8).vulkan(); assert (fast(x) - model(x)).abs().max() < 0.01",
     "llm.md": "assert len(list(lm.generate(ids, 2))) == 2",
 }
 
@@ -90,7 +90,7 @@ CPP_CONTEXTS = {
         "first(real) == 2",
     ),
     "Graphs": (
-        "const Tensor weight(ones({10, 784}));",
+        "const Array weight = ones({10, 784});",
         "first(program.run({Tensor(ones({3, 784}))})[0]) == 784",
     ),
     "Your own operators": ("", 'first(call("acme::scale", {Tensor(ones({2}))})[0]) == 2'),
