@@ -61,7 +61,7 @@ def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: Settings = None
 ) -> str:
     # There may be no CMake yet.
-    settings = _split(config_settings)[1] | {"wheel.cmake": "false"}
+    settings = _split(config_settings)[1] | {"wheel.cmake": "false", "wheel.platlib": "true"}
     return build.prepare_metadata_for_build_wheel(metadata_directory, settings)
 
 
