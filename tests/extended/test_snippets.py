@@ -45,19 +45,20 @@ def _in_a_folder_with_a_model(tmp_path, monkeypatch):
     np.save("x.npy", x.numpy())
 
 
-# By page, what must hold after its snippets have run one after another.
-PYTHON_RESULTS = {
-    "README.md": "assert (scores - model.cpu()(x)).abs().max() < 0.02 * scores.abs().max()",
-    "usage.md": "assert result.ok and torch.equal(copy(x), program(x))",
-    "pytorch.md": "x = torch.randn(8).vulkan(); assert (fast(x) - model(x)).abs().max() < 0.01",
-    "llm.md": "assert len(list(lm.generate(ids, 2))) == 2",
+# By page, what its snippets take as given, and what must hold after they have run in turn.
+PYTHON_CONTEXTS = {
+    "README.md": ("", "(scores - model.cpu()(x)).abs().max() < 0.02 * scores.abs().max()"),
+    "usage.md": ("", "result.ok and torch.equal(copy(x), program(x))"),
+    "pytorch.md": ("", "(fast(x := torch.randn(8).vulkan()) - model(x)).abs().max() < 0.01"),
+    "llm.md": ("", "len(list(lm.generate(ids, 2))) == 2"),
 }
 
 
 @pytest.mark.parametrize("page", sorted({s.page for s in written_in("python")}))
 def test_python(page, tmp_path):
     code = [s.code for s in written_in("python") if s.page == page]
-    (tmp_path / "page.py").write_text("\n".join([*code, PYTHON_RESULTS.get(page, "")]))
+    given, result = PYTHON_CONTEXTS[page]
+    (tmp_path / "page.py").write_text("\n".join([given, *code, f"assert {result}"]))
     execute(sys.executable, "page.py")
 
 
@@ -110,7 +111,7 @@ def test_cpp(tmp_path):
     shutil.copytree(STORED / "int4", "smol")
     scopes = []
     for snippet in written_in("cpp"):
-        given, result = CPP_CONTEXTS.get(snippet.heading, ("", "true"))
+        given, result = CPP_CONTEXTS[snippet.heading]
         code = snippet.code.replace("4093, 198", "2, 3")  # The stand-in has few tokens.
         scopes.append(f"{{ {given}\n{code}\nassert(({result})); }}")
     (tmp_path / "app.cpp").write_text("\n".join([CPP_START, "int main() {", *scopes, "}"]))
