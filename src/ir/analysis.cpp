@@ -1,6 +1,7 @@
 #include "ir/analysis.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace pumice::ir {
 namespace {
@@ -105,6 +106,20 @@ std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr) {
 bool is_one_row(const Value& value) {
   return value.primitive == Primitive::Contraction && !value.numel().is(1) &&
          product(pick(value.sizes, value.columns)) == value.numel();
+}
+
+bool holds_int8(const Graph& graph, const Expr& factor) {
+  if (factor->op == Op::Guard)
+    return holds_int8(graph, factor->args[1]) && holds_int8(graph, factor->args[2]);
+  if (factor->op == Op::Constant)
+    return factor->real == std::round(std::clamp(factor->real, -128.0, 127.0));
+  return factor->op == Op::Cast && factor->target == DType::Float32 &&
+         factor->args[0]->op == Op::Load && graph[factor->args[0]->value].dtype == DType::Int8;
+}
+
+bool is_integer_product(const Graph& graph, const Value& value) {
+  return value.primitive == Primitive::Contraction &&
+         std::ranges::all_of(value.operands, [&](const Expr& x) { return holds_int8(graph, x); });
 }
 
 bool has_symbols(const Value& value) {

@@ -39,6 +39,12 @@ FoldAxes fold_axes(const Value& map);
 /// The load from the largest tensor, preferring those that are not constant.
 std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr);
 
+/// Whether every value of a factor is an int8: it is the load of one, cast to float32, or a choice
+/// by guards among such loads and whole numbers.
+bool holds_int8(const Graph& graph, const Expr& factor);
+/// Whether it is a contraction of two such factors.
+bool is_integer_product(const Graph& graph, const Value& value);
+
 bool has_symbols(const Value& value);
 
 /// Whether it is the product of a single vector, operands[0], and a matrix.

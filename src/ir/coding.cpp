@@ -12,6 +12,11 @@ constexpr int kLeastStep = (127 - 40) << 4;
 
 }  // namespace
 
+Shape Coding::scale_sizes() const {
+  if (given_group != 0) return {rows, depth / given_group * (zero_points ? 2 : 1)};
+  return {rows, bits == 4 ? ceil_div(depth, kGroup) : 1};
+}
+
 int64_t Coding::code_bytes() const { return checked_mul(product(code_sizes()).value(), 4); }
 
 int64_t Coding::scale_bytes() const {
@@ -43,8 +48,13 @@ Expr Coding::scale_at(ValueId scales, const Coords& at) const {
 
 Expr Coding::decode(ValueId codes, ValueId scales, const Coords& at) const {
   const Expr word = load(codes, DType::Int32, {at[0], at[1] / per_word()});
-  const Expr scale = scale_at(scales, at);
   const Expr code = call(bits == 4 ? kNibble : kByte, {word, from_index(at[1] % per_word())});
+  if (given_group != 0) {
+    const Index first = at[1] / given_group * (zero_points ? 2 : 1);
+    const auto given = [&](int i) { return load(scales, DType::Float32, {at[0], first + i}); };
+    return (code - (zero_points ? given(1) : constant(1 << (bits - 1), DType::Float32))) * given(0);
+  }
+  const Expr scale = scale_at(scales, at);
   return (code - zero(scale)) * step(scale);
 }
 

@@ -17,13 +17,25 @@ struct Coding {
   int64_t rows = 0;
   int64_t depth = 0;
   bool transposed = false;  ///< the weight's own elements lie as [depth, rows]
+  /// For a weight that came quantized, the elements that share a step. Its scales are the model's
+  /// own steps in float32, each followed by the code of zero if there are `zero_points`.
+  int64_t given_group = 0;
+  bool zero_points = false;
+
+  /// Whether rows of both can be rows of one matrix.
+  bool joins(const Coding& other) const {
+    return bits == other.bits && given_group == other.given_group &&
+           zero_points == other.zero_points;
+  }
 
   int per_word() const { return 32 / bits; }
   /// Neighbours lie in the two halves of a word, so that they can be decoded as a pair.
   int shift_of(int i) const { return i / 2 * bits + i % 2 * 16; }
   Shape code_sizes() const { return {rows, round_up(depth, kGroup) / per_word()}; }
-  Shape scale_sizes() const { return {rows, bits == 4 ? ceil_div(depth, kGroup) : 1}; }
-  DType scale_dtype() const { return bits == 4 ? DType::Int16 : DType::Float32; }
+  Shape scale_sizes() const;
+  DType scale_dtype() const {
+    return bits == 4 && given_group == 0 ? DType::Int16 : DType::Float32;
+  }
   int64_t code_bytes() const;
   int64_t scale_bytes() const;
 

@@ -14,6 +14,7 @@ namespace {
 
 /// Packed rows start on a 16-byte boundary in any float type.
 constexpr int kRowAlignment = 8;
+constexpr int kInt8RowAlignment = 16;
 
 bool is_fixed(const Graph& graph, const Expr& expr) {
   const Value probe{.body = expr};
@@ -53,10 +54,12 @@ std::optional<Expr> take_scale(const Graph& graph, Value& product) {
 }
 
 bool is_packed(const Graph& graph, const Expr& factor, const Index& depth) {
-  if (factor->op != Op::Load || factor->indices.empty()) return false;
-  const Index start = graph.address(factor) - depth;
-  return factor->indices.back() == depth && !uses_var(start, depth.as_atom()->id) &&
-         start.multiple_of(kRowAlignment);
+  const bool narrow = factor->op == Op::Cast && holds_int8(graph, factor);
+  const Expr& read = narrow ? factor->args[0] : factor;
+  if (read->op != Op::Load || read->indices.empty()) return false;
+  const Index start = graph.address(read) - depth;
+  return read->indices.back() == depth && !uses_var(start, depth.as_atom()->id) &&
+         start.multiple_of(narrow ? kInt8RowAlignment : kRowAlignment);
 }
 
 /// The coding of the matrices from which a factor takes whole rows, if it does nothing else.
@@ -65,7 +68,7 @@ std::optional<Coding> coding_of(const Graph& graph, const Expr& factor, const In
       !uses_var(factor->args[0], depth.as_atom()->id)) {
     const auto first = coding_of(graph, factor->args[1], depth);
     const auto second = coding_of(graph, factor->args[2], depth);
-    return first && second && first->bits == second->bits ? first : std::nullopt;
+    return first && second && first->joins(*second) ? first : std::nullopt;
   }
   if (factor->op != Op::Load) return {};
   const std::optional<Coding>& coding = graph[factor->value].coding;
@@ -99,7 +102,9 @@ class Packer {
     Shape sizes = pick(product.sizes, used);
     auto coding = used.size() == 1 ? coding_of(graph_, factor, product.inner[0]) : std::nullopt;
     if (coding) coding->rows = sizes[0].value();
-    sizes.emplace_back(round_up(depth.a.value(), coding ? 1 : kRowAlignment));
+    const bool narrow = holds_int8(graph_, factor);
+    const int alignment = narrow ? kInt8RowAlignment : kRowAlignment;
+    sizes.emplace_back(round_up(depth.a.value(), coding ? 1 : alignment));
     const Coords own = axes_of(sizes);
     const Expr element = substitute(factor, [&](const Atom& atom) -> std::optional<Index> {
       if (atom.hash == depth.hash) return own.back();
@@ -111,9 +116,9 @@ class Packer {
     // A weight that several products use, as in a recurrent network, is packed once.
     const auto [entry, added] = packed_.try_emplace(body->hash, graph_.size());
     if (added) {
-      graph_.add({.dtype = packed_dtype(graph_, body),
+      graph_.add({.dtype = narrow ? DType::Int8 : packed_dtype(graph_, body),
                   .sizes = sizes,
-                  .body = body,
+                  .body = narrow ? cast(body, DType::Int8) : body,
                   .coding = coding,
                   .pinned = true,
                   .origin = product.origin,
@@ -121,7 +126,7 @@ class Packer {
     }
     Coords coords = pick(axes, used);
     coords.push_back(product.inner[0]);
-    return load(entry->second, element->dtype, coords);
+    return cast(load(entry->second, graph_[entry->second].dtype, coords), element->dtype);
   }
 
  private:
@@ -156,7 +161,7 @@ void pack_factors(Graph& graph) {
       Expr& factor = product.operands[side];
       if (!is_fixed(graph, factor)) continue;
       if (factor->op == Op::Load && graph[factor->value].coding) continue;
-      const bool coded = coding_of(graph, factor, product.inner[0]).has_value();
+      const bool coded = coding_of(graph, factor, product.inner[0]) || holds_int8(graph, factor);
       const auto scale = side == 1 && !coded && product.dtype == DType::Float32
                              ? take_scale(graph, product)
                              : std::nullopt;

@@ -130,6 +130,7 @@ bool pays(const Graph& graph, ValueId id, const Value& user) {
   const Value& producer = graph[id];
   const std::vector<Expr> loads = loads_of(user, id);
   if (count(loads) > kMostLoads) return false;
+  if (producer.dtype == DType::Int8 && is_integer_product(graph, user)) return false;
   if (producer.body->has_fold) return pays_with_folds(producer, id, user, loads);
   const bool attends = user.primitive == Primitive::Attention;
   if (attends && is_only_query(user, id)) return true;

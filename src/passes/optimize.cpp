@@ -18,6 +18,7 @@ void optimize(ir::Graph& graph, const Settings& settings) {
   run("inline_views", inline_views);
   if (settings.constants) run("mark_constants", mark_constants);
   run("quantize_weights", [&](ir::Graph& g) { quantize_weights(g, settings.weight_bits); });
+  if (settings.constants) run("fold_quantization", fold_quantization);
   if (settings.fuse) {
     run("fuse_elementwise", fuse_elementwise);
     run("fuse_epilogues", fuse_epilogues);

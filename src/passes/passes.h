@@ -44,6 +44,10 @@ std::vector<Quantized> add_encoders(ir::Graph& graph, int bits);
 /// Has the readers of those weights load from a matrix that decodes them.
 void quantize_weights(ir::Graph& graph, int bits);
 
+/// For models that come quantized. A product of two dequantized tensors becomes one of their int8
+/// codes, with the rest in its epilogue. Other dequantized matrices are coded, without loss.
+void fold_quantization(ir::Graph& graph);
+
 /// Joins chains of elementwise work.
 void fuse_elementwise(ir::Graph& graph);
 

@@ -1,0 +1,319 @@
+// Models that come quantized say so by dequantizing before each operator. Here the integers stay
+// integers: in memory, and as the factors of products.
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "ir/analysis.h"
+#include "passes/inlining.h"
+#include "passes/passes.h"
+
+namespace pumice::passes {
+
+using namespace ir;  // NOLINT(*-using-namespace)
+
+namespace {
+
+Expr real(double value) { return constant(value, DType::Float32); }
+bool is_call(const Expr& x, const Function& function) {
+  return x->op == Op::Call && x->function == &function;
+}
+bool is_plain_map(const Value& value) {
+  return value.is_map() && !value.pinned && !value.body->has_fold && !value.has_checks();
+}
+
+/// (codes - zero) * scale, where `codes` is the load of an 8-bit integer.
+struct Dequantized {
+  Expr codes;
+  Expr zero = real(0);
+  Expr scale = real(1);
+};
+
+/// Looks through the Maps that compute `x`, since a model may take these steps one by one.
+std::optional<Dequantized> as_dequantized(const Graph& graph, const Expr& x, int steps_left = 6) {
+  if (x->dtype != DType::Float32 || steps_left == 0) return {};
+  if (x->op == Op::Load && is_plain_map(graph[x->value]))
+    return as_dequantized(graph, at(graph[x->value].body, x->indices), steps_left - 1);
+  if (x->op == Op::Cast && x->args[0]->op == Op::Load) {
+    const DType dtype = graph[x->args[0]->value].dtype;
+    if (dtype == DType::Int8 || dtype == DType::UInt8) return Dequantized{x->args[0]};
+  }
+  if (!is_call(x, fn::mul) && !is_call(x, fn::sub)) return {};
+  auto found = as_dequantized(graph, x->args[0], steps_left - 1);
+  if (!found || !found->scale.is(1) || (is_call(x, fn::sub) && !found->zero.is(0))) return {};
+  (is_call(x, fn::sub) ? found->zero : found->scale) = x->args[1];
+  return found;
+}
+
+template <typename T>
+Range range_of_elements(const Bytes& bytes) {
+  Range range{Range::kUnbounded, -Range::kUnbounded};
+  for (std::size_t i = 0; i + sizeof(T) <= bytes.data.size(); i += sizeof(T)) {
+    T element;
+    std::memcpy(&element, &bytes.data[i], sizeof(T));
+    range = {std::min<int64_t>(range.lo, element), std::max<int64_t>(range.hi, element)};
+  }
+  return range;
+}
+
+/// What is known of a whole number. Those in the model's file are looked at.
+Range range_of(const Graph& graph, const Expr& x) {
+  if (x->op == Op::Cast && is_integer(x->args[0]->dtype)) {
+    const Range range = range_of(graph, x->args[0]);
+    const bool kept = is_float(x->target) || (range.lo >= lowest(x->target)->integer &&
+                                              range.hi <= highest(x->target)->integer);
+    return kept ? range : Range{};
+  }
+  if (x->op == Op::Load) {
+    const Value& source = graph[x->value];
+    if (!source.constant) return {};
+    if (source.is_map()) return range_of(graph, source.body);
+    if (source.primitive != Primitive::Stored) return {};
+    if (source.dtype == DType::Int8) return range_of_elements<std::int8_t>(source.bytes);
+    if (source.dtype == DType::UInt8) return range_of_elements<std::uint8_t>(source.bytes);
+    if (source.dtype == DType::Int32) return range_of_elements<std::int32_t>(source.bytes);
+    return source.dtype == DType::Int64 ? range_of_elements<int64_t>(source.bytes) : Range{};
+  }
+  if (x->dtype != DType::Int32 || x->op != Op::Call || x->args.back()->op != Op::Constant)
+    return {};
+  const int64_t number = x->args.back()->integer;
+  if (is_call(x, fn::bit_and) && number >= 0) return {0, number};
+  const Range range = is_call(x, fn::sub) ? range_of(graph, x->args[0]) : Range{};
+  return range.hi == Range::kUnbounded ? Range{} : Range{range.lo - number, range.hi - number};
+}
+
+class Folder {
+ public:
+  explicit Folder(Graph& graph) : graph_(graph), size_(graph.size()), inlined_(size_) {}
+
+  void run() {
+    for (ValueId id = 0; id < size_; ++id) {
+      if (graph_[id].constant) continue;
+      Value value = graph_[id];
+      if (value.primitive == Primitive::Contraction && !multiply_codes(value)) code_factors(value);
+      if (value.is_map()) code_tables(value);
+      inlined_[id] = dequantizes_activation(value);
+      graph_[id] = std::move(value);
+    }
+    inlined_.resize(graph_.size());
+    for (Value& value : graph_.values) {
+      inline_loads(
+          value, [&](ValueId source) { return inlined_[source] ? &graph_[source].body : nullptr; });
+    }
+    graph_.compact();
+  }
+
+ private:
+  bool is_fixed(const Expr& x) const {
+    const Value probe{.body = x};
+    return !has_symbols(probe) &&
+           std::ranges::all_of(probe.sources(), [&](ValueId id) { return graph_[id].constant; });
+  }
+
+  ValueId add(Value value) {
+    value.constant = is_fixed(value.body) && !has_symbols(value);
+    return graph_.add(std::move(value));
+  }
+
+  /// Zero points mostly come as a tensor that is all zeros.
+  std::optional<Dequantized> dequantized(const Expr& x) const {
+    auto found = as_dequantized(graph_, x);
+    const Range zero = found ? range_of(graph_, found->zero) : Range{};
+    if (zero.lo == zero.hi) found->zero = real(static_cast<double>(zero.lo));
+    return found;
+  }
+
+  /// Each reader does that for itself, so that only the codes are stored.
+  bool dequantizes_activation(const Value& value) const {
+    if (!is_plain_map(value) || !is_call(value.body, fn::mul)) return false;
+    const auto found = as_dequantized(graph_, value.body, 3);
+    return found && found->scale->op == Op::Constant && graph_[found->codes->value].is_map() &&
+           value.sources().size() == 1;
+  }
+
+  /// The codes as int8. Those of a uint8 tensor are lower by 128.
+  Expr signed_codes(const Expr& codes) {
+    const ValueId id = codes->value;
+    if (graph_[id].dtype == DType::Int8) return codes;
+    if (!shifted_.contains(id)) {
+      const Value old = graph_[id];
+      const bool moves = is_plain_map(old) && !old.constant;
+      shifted_[id] = add({.dtype = DType::Int8,
+                          .sizes = old.sizes,
+                          .body = cast((moves ? old.body : graph_.element(id)) - 128, DType::Int8),
+                          .origin = old.origin});
+      if (moves) graph_[id].body = graph_.element(shifted_[id]) + 128;
+      inlined_[id] = moves;
+    }
+    return load(shifted_[id], DType::Int8, codes->indices);
+  }
+
+  /// `x` from a tensor of its own, which has those axes of `product` that it depends on.
+  Expr kept_apart(const Value& product, const Expr& x) {
+    if (x->op == Op::Constant || x->op == Op::Load) return x;
+    Shape sizes = product.sizes;
+    for (int axis = 0; axis < product.rank(); ++axis) {
+      if (!uses_var(x, axis)) sizes[axis] = 1;
+    }
+    return graph_.element(
+        add({.dtype = x->dtype, .sizes = sizes, .body = x, .origin = product.origin}));
+  }
+
+  Expr precomputed(const Value& product, const Expr& x) {
+    return is_fixed(x) ? kept_apart(product, x) : x;
+  }
+
+  /// With the sums taken over the depth K, the sum of (a - p)(b - q) is that of ab, less p times
+  /// that of b, less q times that of (a - p).
+  bool multiply_codes(Value& product) {
+    const Index& depth = product.inner[0];
+    std::array<Dequantized, 2> sides;
+    for (const int side : {0, 1}) {
+      const Expr& factor = product.operands[side];
+      const bool padded = factor->op == Op::Guard && factor->args[2].is(0);
+      const auto found = dequantized(padded ? factor->args[1] : factor);
+      if (!found || uses_var(found->zero * found->scale, depth.as_atom()->id)) return false;
+      sides.at(side) = *found;
+      const bool is_unsigned = graph_[found->codes->value].dtype == DType::UInt8;
+      if (is_unsigned) sides.at(side).zero = found->zero - 128;
+      if (padded && (found->zero->op != Op::Constant || !holds_int8(graph_, sides.at(side).zero)))
+        return false;
+    }
+    // Between two activations, the sums would take two more dispatches.
+    if (!graph_[sides[0].codes->value].constant && !graph_[sides[1].codes->value].constant)
+      return false;
+
+    std::array<Expr, 2> totals;
+    for (const int side : {0, 1}) {
+      Expr& factor = product.operands[side];
+      const Expr codes = cast(signed_codes(sides.at(side).codes), DType::Float32);
+      factor = factor->op == Op::Guard ? guard(factor->args[0], codes, sides.at(side).zero) : codes;
+      if (sides.at(1 - side).zero.is(0)) continue;
+      const Index k = graph_.new_var(depth.as_atom()->a);
+      const Expr element = cast(ir::bind(factor, depth, k), DType::Int32);
+      const Expr total = fold(fn::add, k, element, integer_constant(0, DType::Int32));
+      totals.at(side) = kept_apart(product, cast(total, DType::Float32));
+    }
+    const auto& [a, b] = sides;
+    Expr sum = result(DType::Float32);
+    if (totals[1]) sum = sum - precomputed(product, a.zero * totals[1]);
+    if (totals[0])
+      sum = sum - b.zero * (totals[0] - a.zero * from_index(depth.as_atom()->a, DType::Float32));
+    product.body = replace(product.body, result(DType::Float32),
+                           sum * precomputed(product, a.scale * b.scale));
+    return true;
+  }
+
+  /// The most neighbours along a row for which `x` is sure to be the same.
+  static int64_t run_length(const Expr& x, const Index& k, int64_t depth) {
+    const auto same_within = [&](int64_t run) {
+      return depth % run == 0 && ir::bind(x, k, k / run * run).same(x);
+    };
+    int64_t longest = same_within(depth) ? depth : 1;
+    for_each_node(x, [&](const Expr& node) {
+      for (const Index& index : node->indices) {
+        for_each_atom(index, [&](const Atom& atom) {
+          if (atom.kind != Atom::Kind::FloorDiv || !atom.b.is_constant()) return;
+          if (atom.b.offset() > longest && same_within(atom.b.offset())) longest = atom.b.offset();
+        });
+      }
+    });
+    return longest;
+  }
+
+  /// A matrix that decodes to `element`, which is given in terms of its two axes.
+  std::optional<ValueId> coded(const Expr& element, const Shape& sizes) {
+    constexpr int64_t kLeastGroup = 8;
+    if (const auto known = matrices_.find(element->hash); known != matrices_.end())
+      return known->second;
+    const auto found = is_fixed(element) ? dequantized(element) : std::nullopt;
+    if (!found || !sizes[0].is_constant() || !sizes[1].is_constant()) return {};
+    const Coords own = axes_of(sizes);
+    Coding coding{.rows = sizes[0].value(), .depth = sizes[1].value()};
+    if (coding.rows == 0 || coding.depth < kLeastGroup) return {};
+    coding.given_group = run_length(found->scale * (found->zero + 1), own[1], coding.depth);
+    if (coding.given_group < kLeastGroup) return {};
+
+    // Codes are kept without a sign.
+    const Value& source = graph_[found->codes->value];
+    const std::string origin = source.origin;
+    const bool is_signed = source.dtype == DType::Int8;
+    const Range range = range_of(graph_, found->codes);
+    coding.bits = range.lo >= (is_signed ? -8 : 0) && range.hi <= (is_signed ? 7 : 15) ? 4 : 8;
+    const int middle = 1 << (coding.bits - 1);
+    const int shift = is_signed ? middle : 0;
+    const Expr zero = found->zero + shift;
+    coding.zero_points = !zero.is(middle);
+
+    const auto part = [&](DType dtype, Shape part_sizes, Expr body,
+                          std::optional<Coding> how = {}) {
+      return add({.dtype = dtype,
+                  .sizes = std::move(part_sizes),
+                  .body = std::move(body),
+                  .coding = how,
+                  .pinned = true,
+                  .origin = origin});
+    };
+    const Coords word_at = axes_of(coding.code_sizes());
+    Expr word = integer_constant(0, DType::Int32);
+    for (int i = 0; i < coding.per_word(); ++i) {
+      const Index k = word_at[1] * coding.per_word() + i;
+      const Expr code = guard(less(k, coding.depth), at(found->codes, {word_at[0], k}) + shift,
+                              integer_constant(0, DType::Int32));
+      word = word + code * (1 << coding.shift_of(i));
+    }
+    const Coords scale_at = axes_of(coding.scale_sizes());
+    const int per_group = coding.zero_points ? 2 : 1;
+    const Coords first{scale_at[0], scale_at[1] / per_group * coding.given_group};
+    const Expr scale =
+        where(less(scale_at[1] % per_group, 1), at(found->scale, first), at(zero, first));
+    const ValueId codes = part(DType::Int32, coding.code_sizes(), word);
+    const ValueId scales = part(DType::Float32, coding.scale_sizes(), scale);
+    // The dtype tells kernels in which precision they may multiply.
+    const DType dtype = element->op == Op::Load ? graph_[element->value].dtype : DType::Float32;
+    return matrices_[element->hash] = part(dtype, sizes, coding.decode(codes, scales, own), coding);
+  }
+
+  void code_factors(Value& product) {
+    const Index& depth = product.inner[0];
+    for (Expr& factor : product.operands) {
+      Coords lines = axes_of(product.sizes);
+      std::erase_if(lines, [&](const Index& axis) {
+        return axis.is(0) || !uses_var(factor, axis.as_atom()->id);
+      });
+      if (lines.size() != 1 || !as_dequantized(graph_, factor)) continue;
+      const Shape sizes{lines[0].as_atom()->a, depth.as_atom()->a};
+      const Coords own = axes_of(sizes);
+      const Expr element = ir::bind(ir::bind(factor, lines[0], own[0]), depth, own[1]);
+      if (const auto matrix = coded(element, sizes))
+        factor = load(*matrix, DType::Float32, {lines[0], depth});
+    }
+  }
+
+  /// The tables of embeddings.
+  void code_tables(Value& map) {
+    map.body = rewrite(map.body, [&](const Expr& node) -> std::optional<Expr> {
+      if (node->op != Op::Load || node->indices.size() != 2 || !node->indices[0].has_data())
+        return {};
+      const auto matrix = coded(graph_.element(node->value), Shape(graph_[node->value].sizes));
+      return matrix ? std::optional(load(*matrix, DType::Float32, node->indices)) : std::nullopt;
+    });
+  }
+
+  Graph& graph_;
+  int size_;
+  std::vector<bool> inlined_;
+  std::map<ValueId, ValueId> shifted_;
+  std::map<std::uint64_t, ValueId> matrices_;
+};
+
+}  // namespace
+
+void fold_quantization(Graph& graph) {
+  const auto is_narrow = [](const Value& value) {
+    return value.dtype == DType::Int8 || value.dtype == DType::UInt8;
+  };
+  if (std::ranges::any_of(graph.values, is_narrow)) Folder(graph).run();
+}
+
+}  // namespace pumice::passes
