@@ -49,7 +49,10 @@ def _decomposed(exported: Any) -> Any:
     unknown = _unknown_operators(exported)
     table = torch.export.default_decompositions().materialize() if unknown else {}
     # Decomposing also takes composite views apart, and turns in-place operators into plain ones.
-    if not any(op in table or op._can_decompose() or op._schema.is_mutable for op in unknown):
+    helps = any(op in table or op._can_decompose() or op._schema.is_mutable for op in unknown)
+    # It also replaces a subclass, such as a weight of torchao, by the plain tensors within it.
+    wraps = torch.utils._python_dispatch.is_traceable_wrapper_subclass
+    if not helps and not any(map(wraps, exported.state_dict.values())):
         return exported
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)

@@ -14,6 +14,7 @@ void define_copies(Registry& r);
 void define_einsum(Registry& r);
 void define_elementary(Registry& r);
 void define_embeddings(Registry& r);
+void define_executorch(Registry& r);
 void define_factories(Registry& r);
 void define_grids(Registry& r);
 void define_indexing(Registry& r);

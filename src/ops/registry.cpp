@@ -149,6 +149,7 @@ const Registry& builtin_operators() {
              define_einsum,
              define_elementary,
              define_embeddings,
+             define_executorch,
              define_factories,
              define_grids,
              define_indexing,
@@ -207,6 +208,13 @@ Item apply(Builder& builder, const Form& form, Call::Given given, int* strain) {
     default:
       return result;
   }
+}
+
+Tensor apply_builtin(const std::string& target, const List& arguments) {
+  Call::Given given;
+  for (const Item& argument : arguments) given.emplace_back("", argument);
+  return std::get<Tensor>(apply(std::get<Tensor>(arguments.at(0)).builder(),
+                                builtin_operators().find(target, {}).value(), std::move(given)));
 }
 
 }  // namespace pumice::ops

@@ -68,4 +68,7 @@ void add_operator(const std::string& target, std::string_view parameters, const 
 /// Runs an operator's builder and applies its form. `strain` gets Call::strain().
 Item apply(Builder& builder, const Form& form, Call::Given given, int* strain = nullptr);
 
+/// For an operator that is defined over another, whose first argument and result are tensors.
+Tensor apply_builtin(const std::string& target, const List& arguments);
+
 }  // namespace pumice::ops
