@@ -22,6 +22,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_raii.hpp REQUIRED)
+find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/verifier.h REQUIRED)
 
 # Installed files find the shared libraries where the build found them.
 get_filename_component(CMAKE_INSTALL_RPATH ${glslang_DIR}/../.. ABSOLUTE)
@@ -44,7 +45,7 @@ set_source_files_properties(src/vk/allocator.cpp PROPERTIES COMPILE_OPTIONS -w)
 
 add_library(pumice_internals INTERFACE)
 target_include_directories(pumice_internals INTERFACE include src ${PROJECT_BINARY_DIR}/generated)
-target_include_directories(pumice_internals SYSTEM INTERFACE ${VULKAN_INCLUDE_DIR})
+target_include_directories(pumice_internals SYSTEM INTERFACE ${VULKAN_INCLUDE_DIR} ${FLATBUFFERS_INCLUDE_DIR})
 target_compile_definitions(pumice_internals INTERFACE PUMICE_BUILDING)
 target_link_libraries(
   pumice_internals INTERFACE fmt::fmt glslang::glslang glslang::glslang-default-resource-limits

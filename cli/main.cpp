@@ -16,7 +16,7 @@ using pumice::cli::Request;
 CLI::App* add_model_command(CLI::App& app, Request& request, const std::string& name,
                             const std::string& help, void (*command)(const Request&)) {
   CLI::App* sub = app.add_subcommand(name, help);
-  sub->add_option("MODEL", request.model, "a .pt2 file from torch.export.save or pumice.export")
+  sub->add_option("MODEL", request.model, "a .pt2 file from torch.export, or ExecuTorch's .pte")
       ->required();
   const auto add_setting = [&](const std::string& option, const std::string& about) {
     return sub->add_option_function<std::string>(
@@ -24,6 +24,8 @@ CLI::App* add_model_command(CLI::App& app, Request& request, const std::string& 
         [&request, option](const std::string& value) { request.settings[option] = value; }, about);
   };
   add_setting("device", "an index or part of a name; by default the best GPU");
+  add_setting("method", "the method of a .pte file; by default forward");
+  add_setting("data", "the .ptd file of a .pte, or a folder; by default those beside it");
   add_setting("precision", "fp16 stores weights and activations as float16")
       ->check(CLI::IsMember({"native", "fp16"}));
   add_setting("storage", "where activations are kept")

@@ -37,6 +37,8 @@ struct PUMICE_API Options {
   Storage storage = Storage::Auto;
   Weights weights = Weights::Unchanged;
   bool tune = false;  ///< times the tilings of each product on this GPU, and remembers the winners
+  std::string method;  ///< of a .pte file; by default "forward", or its only one
+  std::string data;    ///< the .ptd file of a .pte, or a folder of them; by default those beside it
 
   /// Sets an option by the name and value that the command line uses: set("precision", "fp16").
   Options& set(std::string_view name, std::string_view value);
@@ -72,7 +74,7 @@ struct DispatchTime {
 /// A compiled model with its weights on a GPU. Calls from several threads take turns.
 class PUMICE_API Program {
  public:
-  /// Loads a .pt2 file as written by torch.export.save.
+  /// Loads a .pt2 file as written by torch.export.save, or ExecuTorch's .pte.
   static Program load(const std::filesystem::path& path, const Options& options = {});
   /// The same on a device that is open already, in place of `options.device`.
   static Program load(const std::filesystem::path& path, const Device& device,

@@ -171,7 +171,11 @@ def settings_from(options: dict[str, Any]) -> dict[str, str]:
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Program:
-    """Loads a .pt2 file. The options are `device`, `precision`, `weights`, `storage` and `tune`."""
+    """Loads a .pt2 or .pte file.
+
+    The options are `device`, `precision`, `weights`, `storage` and `tune`. For a .pte, `method`
+    chooses one of its methods, and `data` names its .ptd file.
+    """
     return Program(_load_core(path, options), Path(os.fsdecode(path)).absolute(), options)
 
 

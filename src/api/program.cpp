@@ -5,6 +5,8 @@
 #include "api/eager.h"
 #include "base/log.h"
 #include "formats/pt2.h"
+#include "formats/pte.h"
+#include "ops/settle_sizes.h"
 #include "plan/drawing.h"
 #include "runtime/transfer.h"
 
@@ -51,10 +53,21 @@ Tensor as_input(const Program::Impl& program, int position, const Tensor& tensor
   return Access::impl(tensor).is_plain() ? tensor : tensor.to(Layout{});
 }
 
-ir::Model read_model(const std::filesystem::path& path) {
+ir::Model read_file(const std::filesystem::path& path, const Options& options) {
+  const Bytes file = map_file(path);
+  if (formats::is_pte(file)) {
+    ir::Model model = formats::read_pte(file, path, options.method, options.data);
+    ops::settle_sizes(model);
+    return model;
+  }
+  if (!options.method.empty() || !options.data.empty())
+    fail("the options method and data are for .pte files");
+  return formats::read_pt2(file);
+}
+
+ir::Model read_model(const std::filesystem::path& path, const Options& options) {
   const Timed timed("reading the file");
-  return with_context([&] { return path.string(); },
-                      [&] { return formats::read_pt2(map_file(path)); });
+  return with_context([&] { return path.string(); }, [&] { return read_file(path, options); });
 }
 
 Program from_model(const ir::Model& model, const Device& device, const Options& options) {
@@ -108,6 +121,10 @@ Options& Options::set(std::string_view name, std::string_view value) {
   };
   if (name == "device") {
     device = value;
+  } else if (name == "method") {
+    method = value;
+  } else if (name == "data") {
+    data = value;
   } else if (name == "precision") {
     precision = static_cast<Precision>(choice({"native", "fp16"}));
   } else if (name == "storage") {
@@ -117,8 +134,10 @@ Options& Options::set(std::string_view name, std::string_view value) {
   } else if (name == "tune") {
     tune = choice({"false", "true"}) != 0;
   } else {
-    fail("there is no option '{}'; the options are device, precision, storage, weights and tune",
-         name);
+    fail(
+        "there is no option '{}'; the options are data, device, method, precision, storage, "
+        "weights and tune",
+        name);
   }
   return *this;
 }
@@ -139,13 +158,13 @@ const ops::Lowered& Program::Impl::model() const {
 }
 
 Program Program::load(const std::filesystem::path& path, const Options& options) {
-  const ir::Model model = read_model(path);
+  const ir::Model model = read_model(path, options);
   return from_model(model, Device::open(options.device), options);
 }
 
 Program Program::load(const std::filesystem::path& path, const Device& device,
                       const Options& options) {
-  return from_model(read_model(path), device, options);
+  return from_model(read_model(path, options), device, options);
 }
 
 std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {

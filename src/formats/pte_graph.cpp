@@ -1,0 +1,170 @@
+#include "formats/pte_graph.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "ir/graph.h"
+
+namespace pumice::formats {
+namespace {
+
+using ir::Argument;
+using ir::Index;
+using ir::Name;
+
+/// How to take the arguments of operators that have dtypes among them, with a letter for each. A
+/// dot keeps it, `d` reads it as the number of a dtype, and `0` and `1` put in the dtype of that
+/// result. Further arguments say where or how a tensor is stored, and are dropped.
+std::string_view pattern_of(const std::string& target) {
+  static const std::map<std::string, std::string_view> patterns{
+      {"aten._to_copy.default", ".0"},
+      {"aten.arange.default", ".0"},
+      {"aten.arange.start_step", "...0"},
+      {"aten.clone.default", "."},
+      {"aten.cumsum.default", "..0"},
+      {"aten.empty.memory_format", ".0"},
+      {"aten.full.default", "..0"},
+      {"aten.full_like.default", "..0"},
+      {"aten.mean.default", ".0"},
+      {"aten.mean.dim", "...0"},
+      {"aten.ones.default", ".0"},
+      {"aten.ones_like.default", ".0"},
+      {"aten.prod.default", ".0"},
+      {"aten.prod.dim_int", "...0"},
+      {"aten.rand.default", ".0"},
+      {"aten.randn.default", ".0"},
+      {"aten.scalar_tensor.default", ".0"},
+      {"aten.sum.dim_IntList", "...0"},
+      {"aten.zeros.default", ".0"},
+      {"aten.zeros_like.default", ".0"},
+      {"quantized_decomposed.choose_qparams.tensor", "....d"},
+      {"quantized_decomposed.dequantize_per_channel.default", ".......0"},
+      {"quantized_decomposed.dequantize_per_tensor.default", "......0"},
+      {"quantized_decomposed.dequantize_per_tensor.tensor", "......0"},
+      {"quantized_decomposed.dequantize_per_token.default", "......0"},
+      {"quantized_decomposed.embedding_2bit.dtype", "......0"},
+      {"quantized_decomposed.embedding_4bit.dtype", "......0"},
+      {"quantized_decomposed.embedding_byte.dtype", "......0"},
+      {"quantized_decomposed.quantize_per_channel.default", "......0"},
+      {"quantized_decomposed.quantize_per_tensor.default", ".....0"},
+      {"quantized_decomposed.quantize_per_tensor.tensor", ".....0"},
+      {"quantized_decomposed.quantize_per_token.default", ".....0"},
+      {"torchao.choose_qparams_affine.default", "...d...01."},
+      {"torchao.dequantize_affine.default", ".......0"},
+      {"torchao.quantize_affine.default", "....0.."},
+  };
+  const auto found = patterns.find(target);
+  return found != patterns.end() ? found->second : "";
+}
+
+/// Layouts are Pumice's own choice, and so is the device.
+std::string without_placement(const std::string& target) {
+  if (target == "dim_order_ops._to_dim_order_copy.default") return "aten._to_copy.default";
+  if (target == "dim_order_ops._empty_dim_order.default") return "aten.empty.memory_format";
+  const bool copies =
+      target == "dim_order_ops._clone_dim_order.default" || target.starts_with("et_copy.");
+  return copies ? "aten.clone.default" : target;
+}
+
+/// Exporters turn the numbers in a model into tensors, which hides them from the passes.
+std::optional<Argument> as_number(const ir::TensorType& type, const Bytes& bytes) {
+  if (!type.sizes.empty()) return {};
+  switch (type.dtype) {
+    case DType::Float32:
+      return static_cast<double>(number_at<float>(bytes, 0));
+    case DType::Float64:
+      return number_at<double>(bytes, 0);
+    case DType::Int32:
+      return Index(number_at<std::int32_t>(bytes, 0));
+    case DType::Int64:
+      return Index(number_at<int64_t>(bytes, 0));
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+DType scalar_type(int64_t code) {
+  static const std::map<int64_t, DType> dtypes{
+      {0, DType::UInt8}, {1, DType::Int8},     {2, DType::Int16},   {3, DType::Int32},
+      {4, DType::Int64}, {5, DType::Float16},  {6, DType::Float32}, {7, DType::Float64},
+      {11, DType::Bool}, {15, DType::BFloat16}};
+  if (!dtypes.contains(code)) {
+    unsupported(
+        "complex, float8, qint and wide unsigned dtypes are not supported (dtype number {})", code);
+  }
+  return dtypes.at(code);
+}
+
+ir::TensorType dense_type(DType dtype, const ir::Shape& sizes,
+                          const std::vector<std::uint8_t>& order) {
+  if (count(sizes) > ir::kMaxRank)
+    unsupported("the rank is {}, and the limit is {}", sizes.size(), ir::kMaxRank);
+  std::vector<int> axes = ir::Layout::row_major(count(sizes)).order;
+  if (!order.empty() && !std::ranges::is_permutation(order, axes))
+    fail("the file is damaged: a dim order does not have each axis once");
+  std::ranges::copy(order, axes.begin());
+  ir::TensorType type{dtype, sizes, ir::Shape(sizes.size())};
+  Index stride = 1;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (sizes[*axis].range().lo < 0) fail("the file is damaged: a size is {}", sizes[*axis]);
+    type.strides[*axis] = stride;
+    stride = stride * max(sizes[*axis], 1);
+  }
+  return type;
+}
+
+Name PteGraph::add_constant(const ir::TensorType& type, const Bytes& bytes,
+                            const std::string& key) {
+  if (const auto number = key.empty() ? std::nullopt : as_number(type, bytes))
+    return add_node("aten.scalar_tensor.default", {*number}, {type.dtype})[0];
+  const std::string name = fmt::format("constant_{}", model.weights.size());
+  const auto [storage, added] =
+      storages_.try_emplace(key.empty() ? name : key, count(model.storages));
+  if (added) model.storages.push_back({storage->first, bytes});
+  model.weights.push_back({name, storage->first, type, storage->second});
+  return {name};
+}
+
+Name PteGraph::add_zeros(const ir::TensorType& type) {
+  const int64_t size =
+      checked_mul(ir::product(type.sizes).value(), static_cast<int64_t>(item_size(type.dtype)));
+  // These pages are never written, and so take no memory.
+  const std::shared_ptr<void> zeros(std::calloc(std::max<int64_t>(size, 1), 1), std::free);
+  if (!zeros) fail("there is no memory for a buffer of {} bytes", size);
+  return add_constant(
+      type, {zeros, {static_cast<const std::byte*>(zeros.get()), static_cast<std::size_t>(size)}},
+      "");
+}
+
+std::vector<Name> PteGraph::add_node(const std::string& target, Arguments arguments,
+                                     const std::vector<DType>& dtypes, bool returns_list) {
+  ir::Node node{.target = without_placement(target)};
+  const std::string_view pattern = pattern_of(node.target);
+  if (!pattern.empty()) arguments.resize(pattern.size());
+  for (int i = 0; i < count(pattern); ++i) {
+    const auto* code = std::get_if<Index>(&arguments[i]);
+    if (pattern[i] == 'd' && code != nullptr) arguments[i] = scalar_type(code->value());
+    if (pattern[i] == '0' || pattern[i] == '1')
+      arguments[i] = entry(dtypes, pattern[i] - '0', "result");
+  }
+  for (Argument& argument : arguments) node.inputs.emplace_back("", std::move(argument));
+
+  const std::size_t first = node.target.find('.') + 1;
+  node.name = fmt::format("{}_{}", node.target.substr(first, node.target.find('.', first) - first),
+                          model.main.nodes.size());
+  std::vector<Name> results;
+  for (int i = 0; i < count(dtypes); ++i)
+    results.push_back({returns_list ? fmt::format("{}.{}", node.name, i) : node.name});
+  const Arguments names(results.begin(), results.end());
+  node.outputs = returns_list ? Arguments(1, Argument(names)) : names;
+  model.main.nodes.push_back(std::move(node));
+  return results;
+}
+
+Name PteGraph::converted(const Argument& tensor, DType dtype) {
+  return add_node("aten._to_copy.default", {tensor}, {dtype})[0];
+}
+
+}  // namespace pumice::formats

@@ -1,0 +1,69 @@
+// What the readers of an ExecuTorch method and of its delegates share: the data that they find, and
+// the model that they add to.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "formats/flatbuffer.h"
+#include "ir/model.h"
+
+namespace pumice::formats {
+
+using Arguments = std::vector<ir::Argument>;
+
+/// The data of a program that lies outside its FlatBuffer.
+struct PteData {
+  std::vector<Bytes> segments;
+  /// Looks in the program, and then in its .ptd files. `type` is what it is needed for.
+  std::function<Bytes(const std::string& key, const ir::TensorType& type)> named;
+};
+
+/// By the numbers of c10::ScalarType.
+DType scalar_type(int64_t code);
+
+/// `order` has the axes from the outermost to the innermost; if it is empty, they are in order.
+ir::TensorType dense_type(DType dtype, const ir::Shape& sizes,
+                          const std::vector<std::uint8_t>& order = {});
+
+class PteGraph {
+ public:
+  ir::Model model;
+
+  /// Constants with the same key are one. With no key, it has memory of its own and may change.
+  ir::Name add_constant(const ir::TensorType& type, const Bytes& bytes, const std::string& key);
+  ir::Name add_zeros(const ir::TensorType& type);
+
+  /// Adds an operator as PyTorch names it, with its arguments by position, and returns its
+  /// `results`. Files often tell an argument that is a dtype only by the `dtypes` of the results.
+  std::vector<ir::Name> add_node(const std::string& target, Arguments arguments,
+                                 const std::vector<DType>& dtypes, bool returns_list = false);
+  ir::Name converted(const ir::Argument& tensor, DType dtype);
+
+ private:
+  std::map<std::string, int> storages_;
+};
+
+/// What a delegate call passes, or gets back.
+struct Passed {
+  ir::Argument value;
+  std::optional<DType> dtype;  ///< if it is a tensor
+};
+
+/// Adds the operators of a VulkanBackend blob. Its inputs are the first of the call's arguments,
+/// which `argument` reads, and its outputs are returned.
+Arguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob,
+                           const std::function<Passed(int)>& argument);
+
+/// The leaves of a method's signature. Those that are no Name are fixed.
+struct Leaves {
+  std::vector<Passed> inputs;
+  std::vector<Passed> outputs;
+};
+
+/// Adds the instructions of an ExecutionPlan of `program`.
+Leaves read_method(PteGraph& graph, const PteData& data, const Record& program, const Record& plan);
+
+}  // namespace pumice::formats

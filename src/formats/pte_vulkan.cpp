@@ -1,0 +1,203 @@
+// A blob of ExecuTorch's Vulkan delegate: a list of operators, with no shaders. What it says about
+// textures, layouts and shared memory is left aside.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "formats/pte_graph.h"
+
+namespace pumice::formats {
+namespace {
+
+using ir::Argument;
+using ir::Index;
+
+// Fields of backends/vulkan/serialization/schema.fbs.
+struct GraphField {
+  enum : std::uint8_t { Chain = 1, Values, Inputs, Outputs, Constants };
+};
+struct CallField {
+  enum : std::uint8_t { Name = 1, Arguments };
+};
+struct TensorField {
+  enum : std::uint8_t { Type, Sizes, Constant };
+};
+struct BytesField {
+  enum : std::uint8_t { Offset, Length, Key };
+};
+enum class Kind : std::uint8_t {
+  Null = 1,
+  Int,
+  Double,
+  Bool,
+  Tensor,
+  Ints,
+  Doubles,
+  Bools,
+  Values,
+  String,
+  SymInt,
+};
+
+/// Python's operators have bare names, and those that are not of the edge dialect no namespace.
+std::string target_of(const std::string& name) {
+  const auto dots = std::ranges::count(name, '.');
+  if (dots != 1) return dots == 0 ? "_operator." + name : name;
+  if (name.starts_with("conv_with_clamp.")) return "et_vk." + name;
+  const bool caches = name.starts_with("update_cache") || name.starts_with("custom_sdpa.") ||
+                      name.starts_with("sdpa_with_kv_cache.");
+  return (caches ? "llama." : "aten.") + name;
+}
+
+class Blob {
+ public:
+  Blob(PteGraph& graph, const PteData& data, const Bytes& blob) : graph_(graph), data_(data) {
+    if (checked_part(blob, 4, 4).text() != "VH00") fail("its header is not VH00");
+    const auto word = [&](int offset) { return number_at<std::uint32_t>(blob, offset); };
+    root_ = Record(checked_part(blob, word(10), word(14)), "VK00");
+    raw_ = checked_part(blob, word(18), number_at<std::uint64_t>(blob, 22));
+    values_ = root_.children(GraphField::Values);
+    constants_ = root_.children(GraphField::Constants);
+  }
+
+  Arguments read(const std::function<Passed(int)>& argument) {
+    const std::vector<Record> chain = root_.children(GraphField::Chain);
+    find_caches(chain);
+    const auto inputs = root_.numbers<std::int32_t>(GraphField::Inputs);
+    for (int i = 0; i < count(inputs); ++i) known_[inputs[i]] = taken_in(inputs[i], argument(i));
+    for (const Record& call : chain) add_call(call);
+    Arguments outputs;
+    for (const int id : root_.numbers<std::int32_t>(GraphField::Outputs))
+      outputs.push_back(value(id));
+    return outputs;
+  }
+
+ private:
+  Kind kind(int id) const { return Kind{entry(values_, id, "value").number<std::uint8_t>(0)}; }
+  Record payload(int id) const { return entry(values_, id, "value").child(1); }
+
+  DType dtype(int id) const {
+    static const std::vector dtypes{DType::Bool,    DType::UInt8,   DType::Int8,    DType::Int32,
+                                    DType::Float16, DType::Float32, DType::Float64, DType::Int64};
+    if (kind(id) != Kind::Tensor) return DType::Int64;
+    return entry(dtypes, payload(id).number<std::int8_t>(TensorField::Type), "dtype");
+  }
+
+  /// Constants are named by their contents, so caches of zeros would otherwise all be one.
+  void find_caches(const std::vector<Record>& chain) {
+    for (auto call = chain.rbegin(); call != chain.rend(); ++call) {
+      const std::string target = target_of(call->text(CallField::Name));
+      const auto ids = call->numbers<std::int32_t>(CallField::Arguments);
+      const auto mark = [&](int position) { caches_.insert(entry(ids, position, "argument")); };
+      if (target.starts_with("llama.update_cache")) mark(1);
+      if (target.starts_with("llama.sdpa_with_kv_cache"))
+        std::ranges::for_each(std::array{3, 4}, mark);
+      if (target == "et_vk.prepack.default" && caches_.contains(entry(ids, 1, "argument"))) mark(0);
+    }
+  }
+
+  /// A blob may compute in float16. It narrows integers too, but for that there is no need.
+  Argument taken_in(int id, const Passed& given) {
+    if (!given.dtype) return given.value;
+    if (kind(id) == Kind::SymInt)
+      return graph_.add_node("aten.item.default", {given.value}, {DType::Int64})[0];
+    const bool differs = is_float(*given.dtype) && dtype(id) != *given.dtype;
+    return differs && !caches_.contains(id) ? graph_.converted(given.value, dtype(id))
+                                            : given.value;
+  }
+
+  Argument constant(int id) {
+    const Record tensor = payload(id);
+    const int position = tensor.number<std::int32_t>(TensorField::Constant);
+    if (position < 0) fail("the tensor {} is used before it is defined", id);
+    const auto sizes = tensor.numbers<std::uint32_t>(TensorField::Sizes);
+    const ir::TensorType type = dense_type(dtype(id), {sizes.begin(), sizes.end()});
+    const Record& place = entry(constants_, position, "constant");
+    std::string key = place.text(BytesField::Key);
+    const Bytes bytes = !key.empty()
+                            ? data_.named(key, type)
+                            : checked_part(raw_, place.number<std::uint64_t>(BytesField::Offset),
+                                           place.number<std::uint64_t>(BytesField::Length));
+    if (key.empty()) key = fmt::format("unnamed_{}", graph_.model.storages.size());
+    return known_[id] = graph_.add_constant(type, bytes, caches_.contains(id) ? "" : key);
+  }
+
+  Argument value(int id, bool in_list = false) {
+    if (const auto found = known_.find(id); found != known_.end()) return found->second;
+    const Record own = payload(id);
+    Arguments items;
+    switch (kind(id)) {
+      case Kind::Null:
+        return {};
+      case Kind::Int:
+        return Index(own.number<int64_t>(0));
+      case Kind::Double: {
+        // The exporter keeps one value for 1 and 1.0, so an axis may come as a float.
+        const auto real = own.number<double>(0);
+        const bool whole = std::abs(real) < 0x1p31 && real == std::trunc(real);
+        return whole ? Argument(Index(static_cast<int64_t>(real))) : real;
+      }
+      case Kind::Bool:
+        return own.number<std::uint8_t>(0) != 0;
+      case Kind::String:
+        return own.text(0);
+      case Kind::Tensor:
+        return constant(id);
+      case Kind::Ints:
+        for (const int64_t item : own.numbers<int64_t>(0)) items.emplace_back(Index(item));
+        return items;
+      case Kind::Doubles:
+        for (const double item : own.numbers<double>(0)) items.emplace_back(item);
+        return items;
+      case Kind::Bools:
+        for (const int item : own.numbers<std::uint8_t>(0)) items.emplace_back(item != 0);
+        return items;
+      case Kind::Values:
+        if (in_list) fail("the value {} is a list within a list", id);
+        for (const int item : own.numbers<std::int32_t>(0)) items.push_back(value(item, true));
+        return items;
+      case Kind::SymInt:
+        fail("the size {} is used before it is defined", id);
+    }
+    unsupported("the value {} is of an unknown kind", id);
+  }
+
+  void add_call(const Record& call) {
+    const std::string target = target_of(call.text(CallField::Name));
+    auto ids = call.numbers<std::int32_t>(CallField::Arguments);
+    const int result = entry(ids, count(ids) - 1, "argument");
+    ids.pop_back();
+    Arguments arguments;
+    for (const int id : ids) arguments.push_back(value(id));
+    if (target == "et_vk.prepack.default") {
+      known_[result] = entry(arguments, 0, "argument");
+      return;
+    }
+    const bool several = kind(result) == Kind::Values;
+    const auto results = several ? payload(result).numbers<std::int32_t>(0) : std::vector{result};
+    std::vector<DType> dtypes;
+    for (const int id : results) dtypes.push_back(dtype(id));
+    const std::vector<ir::Name> names = graph_.add_node(target, arguments, dtypes, several);
+    for (int i = 0; i < count(results); ++i) known_[results[i]] = names[i];
+  }
+
+  PteGraph& graph_;
+  const PteData& data_;
+  Record root_;
+  Bytes raw_;
+  std::vector<Record> values_;
+  std::vector<Record> constants_;
+  std::set<int> caches_;
+  std::map<int, Argument> known_;
+};
+
+}  // namespace
+
+Arguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob,
+                           const std::function<Passed(int)>& argument) {
+  return with_context([] { return "a VulkanBackend blob"; },
+                      [&] { return Blob(graph, data, blob).read(argument); });
+}
+
+}  // namespace pumice::formats
