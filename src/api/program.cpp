@@ -25,7 +25,8 @@ std::vector<TensorInfo> describe_ports(const std::vector<ops::Port>& ports,
 
 bool takes_number(const Program::Impl& program, int input, DType dtype, const Sizes& sizes) {
   const auto& ports = program.model().inputs;
-  return input < count(ports) && ports[input].number && dtype == DType::Int64 && sizes.empty();
+  return input < count(ports) && ports[input].number && dtype == DType::Int64 &&
+         std::ranges::count(sizes, 1) == std::ssize(sizes);
 }
 
 std::vector<runtime::Argument> staged_arguments(const Program::Impl& program,

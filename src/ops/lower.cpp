@@ -34,8 +34,9 @@ class Lowering {
  public:
   using MakeInput = std::function<Tensor(const Port&)>;
 
-  Lowering(Assembly& assembly, const ir::Model& model)
-      : model_(model), assembly_(assembly), recorded_(model) {
+  /// If the model is `whole`, its inputs are those that callers pass.
+  Lowering(Assembly& assembly, const ir::Model& model, bool whole)
+      : model_(model), assembly_(assembly), recorded_(model), whole_(whole) {
     builder_.graph().symbols = recorded_.input_symbols();
   }
 
@@ -218,6 +219,27 @@ class Lowering {
     return apply(builder_, form, std::move(given));
   }
 
+  /// The item() of an input of one integer, such as the position in a cache, is known when a call
+  /// starts. As a size of the call it needs no step of the host.
+  std::optional<Index> given_integer(const Node& node, const Call::Given& given) {
+    const bool reads = node.target == "aten.item.default" ||
+                       node.target == "aten._local_scalar_dense.default" ||
+                       node.target == "et_vk.select_as_symint.default";
+    const Tensor* x = reads && !given.empty() ? std::get_if<Tensor>(&given[0].second) : nullptr;
+    if (!whole_ || x == nullptr || x->is_number() || !x->numel().is(1)) return {};
+    const ir::Graph& graph = builder_.graph();
+    ir::ValueId id = x->storage_value();
+    while (graph[id].is_map() && graph[id].body->op == ir::Op::Load && !graph[id].pinned)
+      id = graph[id].body->value;
+    const auto position = std::ranges::find(graph.inputs, id) - graph.inputs.begin();
+    if (position == count(graph.inputs) || graph[id].dtype != DType::Int64 ||
+        !graph[id].numel().is(1))
+      return {};
+    std::optional<Index>& number = assembly_.model().inputs[position].number;
+    if (!number) number = builder_.new_symbol({});
+    return number;
+  }
+
   Item run_node(const Scope& scope, const Node& node) {
     builder_.set_origin(node.describe());
     constexpr std::string_view kHigherOrder = "higher_order.";
@@ -243,6 +265,7 @@ class Lowering {
     const auto form = find_operator(node.target, names);
     if (!form) throw UnsupportedError("");
     ++assembly_.model().operator_counts[node.target];
+    if (const auto integer = given_integer(node, given)) return *integer;
     if (autocast_ && dtype && is_float(*dtype))
       return apply_with_autocast(*form, std::move(given), *dtype);
     return apply(builder_, *form, std::move(given));
@@ -288,6 +311,7 @@ class Lowering {
   Assembly& assembly_;
   Builder& builder_ = assembly_.builder();
   Recorded recorded_;
+  bool whole_;
   bool autocast_ = false;
   bool misrecorded_ = false;  ///< a recorded type was wrong, so later ones may be too
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> refusals_;
@@ -297,7 +321,7 @@ class Lowering {
 
 Lowered lower(const ir::Model& model) {
   Assembly assembly;
-  Lowering(assembly, model)
+  Lowering(assembly, model, true)
       .run([&](const Port& port) { return assembly.add_input(port); },
            [&](const List& outputs) {
              for (int i = 0; i < count(outputs); ++i)
@@ -309,7 +333,7 @@ Lowered lower(const ir::Model& model) {
 std::vector<Tensor> lower_within(Assembly& assembly, const ir::Model& model,
                                  const std::function<Tensor(const Port&)>& input) {
   std::vector<Tensor> results;
-  Lowering(assembly, model).run(input, [&](const List& outputs) {
+  Lowering(assembly, model, false).run(input, [&](const List& outputs) {
     for (const Item& output : outputs)
       results.push_back(clone(result_as_tensor(assembly.builder(), output)));
   });

@@ -77,9 +77,20 @@ def test_items():
     inputs = {"x": torch.randn(6), "n": torch.tensor(7), "k": torch.tensor([1])}
     with pytest.raises(pumice.Error, match="<= 6"):
         program(inputs)
-    with pytest.raises(pumice.Error, match=r"aten\.item.*2147483647"):
+    with pytest.raises(pumice.Error, match=r"input \w+_k is 1099511627776.*2147483647"):
         program(inputs | {"n": torch.tensor(2), "k": torch.tensor([1 << 40])})
     assert program(inputs | {"n": torch.tensor(2)})[0][1].tolist() == [0, 1]
+
+
+def test_only_a_computed_item_takes_a_step_of_the_host():
+    x, k = torch.randn(6), torch.tensor([3])
+    program = pumice.compile(lambda x, k: x * k[0].item(), (x, k))
+    assert torch.equal(program(x, k * 2), x * 6)
+    assert "Stage" not in program.describe()
+    program = pumice.compile(lambda x, k: x * (k + 1).item(), (x, k))
+    assert torch.equal(program(x, k), x * 4)
+    with pytest.raises(pumice.Error, match=r"aten\.item.*2147483647"):
+        program(x, k << 40)
 
 
 def test_floats_from_sizes_and_items_need_no_host():
