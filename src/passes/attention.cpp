@@ -1,6 +1,7 @@
 // Attention that a model spells out: a product, then a softmax, then another product.
 #include "ir/attention.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "passes/passes.h"
@@ -71,6 +72,18 @@ void move_scale_to_score(const Graph& graph, Expr& factor, Expr& score) {
   factor = at(body->args[0], factor->indices);
 }
 
+/// The decomposition also makes a tensor of 0 and minus infinity from a mask of bools.
+Expr with_bool_masks(const Graph& graph, const Expr& score) {
+  return rewrite(score, [&](const Expr& node) -> std::optional<Expr> {
+    if (node->op != Op::Load || !graph[node->value].is_map() || graph[node->value].pinned)
+      return {};
+    const Expr& body = graph[node->value].body;
+    const auto is_leaf = [](const Expr& x) { return x->op == Op::Constant || x->op == Op::Load; };
+    if (body->op != Op::Where || !std::ranges::all_of(body->args, is_leaf)) return {};
+    return at(body, node->indices);
+  });
+}
+
 std::optional<Value> recognise(const Graph& graph, const std::vector<std::vector<ValueId>>& users,
                                const Value& product) {
   const auto private_load = [&](const Expr& expr, Primitive primitive, int readers = 1) {
@@ -91,7 +104,7 @@ std::optional<Value> recognise(const Graph& graph, const std::vector<std::vector
   Expr query = at(first.operands[0], scores->indices);
   Expr keys = at(first.operands[1], scores->indices);
   if (uses_var(query, key.as_atom()->id)) std::swap(query, keys);
-  Expr score = at(first.body, scores->indices);
+  Expr score = with_bool_masks(graph, at(first.body, scores->indices));
   for (Expr* factor : {&query, &keys}) move_scale_to_score(graph, *factor, score);
   Value attention = product;
   attention.operands = {query,
