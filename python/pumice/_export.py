@@ -56,9 +56,15 @@ def _decomposed(exported: Any) -> Any:
         return exported
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        return exported.run_decompositions(
+        exported = exported.run_decompositions(
             {op: f for op, f in table.items() if not _is_supported(op)}
         )
+    # It has wrapped the custom operators that write to an argument, such as updates of a cache.
+    if any("auto_functionalized" in str(node.target) for node in exported.graph.nodes):
+        from torch.export import _remove_auto_functionalized_pass as unwrapping
+
+        return unwrapping.unsafe_remove_auto_functionalized_pass(exported)
+    return exported
 
 
 def as_module(model: Any) -> Any:

@@ -66,7 +66,12 @@ class Record {
     return buffer_.part(vector->Data() - start(), vector->size() * sizeof(T));
   }
 
-  std::string text(int field) const { return std::string(bytes(field).text()); }
+  /// Names end up in messages, so they must be UTF-8. fmt escapes the bytes that are not.
+  std::string text(int field) const {
+    const std::string_view all = bytes(field).text();
+    require(fmt::format("{:?}", all).find("\\x") == std::string::npos);
+    return std::string(all);
+  }
 
   template <typename T>
   std::vector<T> numbers(int field) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "ir/graph.h"
 
@@ -83,6 +84,26 @@ std::optional<Argument> as_number(const ir::TensorType& type, const Bytes& bytes
   }
 }
 
+void collect_names(const Argument& argument, std::set<std::string>& names) {
+  if (const auto* name = std::get_if<Name>(&argument)) names.insert(name->text);
+  if (const auto* list = std::get_if<Arguments>(&argument)) {
+    for (const Argument& item : *list) collect_names(item, names);
+  }
+}
+
+/// Those that a block uses but does not define.
+std::set<std::string> outer_names(const ir::Block& block) {
+  std::set<std::string> used;
+  std::set<std::string> defined;
+  collect_names(block.outputs, used);
+  for (const ir::Node& node : block.nodes) {
+    for (const auto& input : node.inputs) collect_names(input.second, used);
+    collect_names(node.outputs, defined);
+  }
+  std::erase_if(used, [&](const std::string& name) { return defined.contains(name); });
+  return used;
+}
+
 }  // namespace
 
 DType scalar_type(int64_t code) {
@@ -153,7 +174,7 @@ std::vector<Name> PteGraph::add_node(const std::string& target, Arguments argume
 
   const std::size_t first = node.target.find('.') + 1;
   node.name = fmt::format("{}_{}", node.target.substr(first, node.target.find('.', first) - first),
-                          model.main.nodes.size());
+                          nodes_++);
   std::vector<Name> results;
   for (int i = 0; i < count(dtypes); ++i)
     results.push_back({returns_list ? fmt::format("{}.{}", node.name, i) : node.name});
@@ -165,6 +186,29 @@ std::vector<Name> PteGraph::add_node(const std::string& target, Arguments argume
 
 Name PteGraph::converted(const Argument& tensor, DType dtype) {
   return add_node("aten._to_copy.default", {tensor}, {dtype})[0];
+}
+
+ir::Block PteGraph::branch(const std::function<Arguments()>& add) {
+  std::vector<ir::Node> before = std::exchange(model.main.nodes, {});
+  ir::Block block{.outputs = add()};
+  block.nodes = std::exchange(model.main.nodes, std::move(before));
+  std::set<std::string> defined;
+  for (const ir::Node& node : block.nodes) collect_names(node.outputs, defined);
+  for (const std::string& name : defined) block.types.insert(model.main.types.extract(name));
+  return block;
+}
+
+std::vector<Name> PteGraph::add_cond(const Argument& condition, ir::Block yes, ir::Block no) {
+  std::set<std::string> names = outer_names(yes);
+  names.merge(outer_names(no));
+  Arguments operands;
+  for (const std::string& name : names) operands.emplace_back(Name{name});
+  yes.inputs = no.inputs = {names.begin(), names.end()};
+  const std::vector<DType> results(yes.outputs.size());
+  return add_node("higher_order.cond",
+                  {condition, std::make_shared<const ir::Block>(std::move(yes)),
+                   std::make_shared<const ir::Block>(std::move(no)), operands},
+                  results, true);
 }
 
 }  // namespace pumice::formats

@@ -42,8 +42,13 @@ class PteGraph {
                                  const std::vector<DType>& dtypes, bool returns_list = false);
   ir::Name converted(const ir::Argument& tensor, DType dtype);
 
+  /// Takes the nodes that `add` adds for a block of their own, whose outputs it returns.
+  ir::Block branch(const std::function<Arguments()>& add);
+  std::vector<ir::Name> add_cond(const ir::Argument& condition, ir::Block yes, ir::Block no);
+
  private:
   std::map<std::string, int> storages_;
+  int nodes_ = 0;
 };
 
 /// What a delegate call passes, or gets back.
@@ -52,9 +57,9 @@ struct Passed {
   std::optional<DType> dtype;  ///< if it is a tensor
 };
 
-/// Adds the operators of a VulkanBackend blob. Its inputs are the first of the call's arguments,
-/// which `argument` reads, and its outputs are returned.
-Arguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob,
+/// Adds the operators of a VulkanBackend blob. Of the call's `arguments`, the first are its inputs,
+/// which `argument` reads. Its outputs, which are the last, are returned.
+Arguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob, int arguments,
                            const std::function<Passed(int)>& argument);
 
 /// The leaves of a method's signature. Those that are no Name are fixed.

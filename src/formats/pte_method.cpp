@@ -1,6 +1,7 @@
 // A method of an ExecuTorch program. Its instructions write to places in a planned memory, which
 // are used again and again; here each write gets a name of its own.
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "formats/pte_graph.h"
@@ -107,7 +108,8 @@ class Method {
       leaves.inputs.push_back(passed(id));
     }
     for (const Record& chain : plan_.children(PlanField::Chains)) {
-      for (const Record& instruction : chain.children(kInstructionsField)) add(instruction);
+      instructions_ = chain.children(kInstructionsField);
+      if (!add_instructions(0, count(instructions_), 0).empty()) refuse_loop();
     }
     for (const int id : plan_.numbers<std::int32_t>(PlanField::Outputs))
       leaves.outputs.push_back(passed(id));
@@ -277,23 +279,72 @@ class Method {
     return {value(id), kind(id) == Kind::Tensor ? std::optional(dtype(id)) : std::nullopt};
   }
 
-  void add(const Record& instruction) {
-    const Record call = instruction.child(1);
-    const auto callee = call.number<std::int32_t>(0);
-    switch (Instruction{instruction.number<std::uint8_t>(0)}) {
-      case Instruction::Kernel:
-        return add_kernel(entry(operators_, callee, "operator"), call.numbers<std::int32_t>(1));
-      case Instruction::Delegate:
-        return add_delegate(entry(delegates_, callee, "delegate"), call.numbers<std::int32_t>(1));
-      case Instruction::Move:
-      case Instruction::Jump:
-        unsupported(
-            "it has branches or loops, which Pumice reads only from a .pt2; write one with "
-            "pumice.export(model, example_args, \"model.pt2\")");
-      case Instruction::Free:
-        return;
+  [[noreturn]] static void refuse_loop() {
+    unsupported("it has a loop, such as that of map or scan, which Pumice cannot read in a .pte");
+  }
+
+  Instruction kind_at(int position) const {
+    return Instruction{entry(instructions_, position, "instruction").number<std::uint8_t>(0)};
+  }
+
+  /// Returns what moves hand on, by the value that gets it.
+  std::map<int, Argument> add_instructions(int position, int end, int nesting) {
+    std::map<int, Argument> moved;
+    while (position < end) {
+      const Instruction what = kind_at(position);
+      const Record call = instructions_[position++].child(1);
+      const auto first = call.number<std::int32_t>(0);
+      if (what == Instruction::Kernel) {
+        add_kernel(entry(operators_, first, "operator"), call.numbers<std::int32_t>(1));
+      } else if (what == Instruction::Delegate) {
+        add_delegate(entry(delegates_, first, "delegate"), call.numbers<std::int32_t>(1));
+      } else if (what == Instruction::Move) {
+        moved[call.number<std::int32_t>(1)] = value(first);
+      } else if (what == Instruction::Jump) {
+        position = add_branches(call, position, end, nesting + 1);
+      } else if (what != Instruction::Free) {
+        unsupported("an instruction is of an unknown kind");
+      }
     }
-    unsupported("an instruction is of an unknown kind");
+    return moved;
+  }
+
+  /// torch.cond is a jump over the first branch, which ends in a jump over the second. Each branch
+  /// moves its results to the same values. Returns the position after both.
+  int add_branches(const Record& jump, int first, int limit, int nesting) {
+    constexpr int kMaxNesting = 32;
+    if (nesting > kMaxNesting) fail("its branches nest over {} deep", kMaxNesting);
+    const auto second = jump.number<std::int32_t>(1);
+    if (second <= first || second > limit || kind_at(second - 1) != Instruction::Jump)
+      refuse_loop();
+    const auto end = instructions_[second - 1].child(1).number<std::int32_t>(1);
+    if (end < second || end > limit) refuse_loop();
+
+    const Argument condition = value(jump.number<std::int32_t>(0));
+    std::array<std::vector<int>, 2> results;
+    const auto branch = [&](int side, int from, int to) {
+      return graph_.branch([&] {
+        auto names = names_;
+        auto occupants = occupants_;
+        Arguments outputs;
+        for (const auto& [id, output] : add_instructions(from, to, nesting)) {
+          results.at(side).push_back(id);
+          outputs.push_back(output);
+        }
+        for (const auto& [at, occupant] : occupants_) {
+          if (occupant.is_state) occupants[at] = occupant;
+        }
+        names_ = std::move(names);
+        occupants_ = std::move(occupants);
+        return outputs;
+      });
+    };
+    ir::Block yes = branch(0, first, second - 1);
+    const std::vector<Name> names =
+        graph_.add_cond(condition, std::move(yes), branch(1, second, end));
+    if (results[0] != results[1]) fail("the file is damaged: two branches differ in their results");
+    for (int i = 0; i < count(names); ++i) define(results[0][i], names[i]);
+    return end;
   }
 
   /// The last argument is the result. Before it, it may come again as the arguments `out`.
@@ -332,7 +383,7 @@ class Method {
             ? entry(data_.segments, position, "segment")
             : entry(program_.children(ProgramField::Blobs), position, "blob").bytes(0);
     const Arguments outputs = read_vulkan_blob(
-        graph_, data_, blob, [&](int i) { return passed(entry(ids, i, "argument")); });
+        graph_, data_, blob, count(ids), [&](int i) { return passed(entry(ids, i, "argument")); });
     for (int i = 0; i < count(outputs); ++i) {
       const int id = entry(ids, count(ids) - count(outputs) + i, "argument");
       define(id, kind(id) == Kind::Tensor
@@ -348,6 +399,7 @@ class Method {
   std::vector<Record> values_;
   std::vector<Record> operators_;
   std::vector<Record> delegates_;
+  std::vector<Record> instructions_;
   std::map<int, Name> names_;
   std::map<Place, Occupant> occupants_;
 };

@@ -61,16 +61,25 @@ class Blob {
     constants_ = root_.children(GraphField::Constants);
   }
 
-  Arguments read(const std::function<Passed(int)>& argument) {
+  Arguments read(int arguments, const std::function<Passed(int)>& argument) {
     const std::vector<Record> chain = root_.children(GraphField::Chain);
-    find_caches(chain);
     const auto inputs = root_.numbers<std::int32_t>(GraphField::Inputs);
+    const auto results = root_.numbers<std::int32_t>(GraphField::Outputs);
+    // The outputs for which the call has no place come first, and are new contents for buffers.
+    const int updates = std::clamp(count(inputs) + count(results) - arguments, 0, count(results));
+    std::vector<int> buffers;
+    for (int i = 0; i < updates; ++i) buffers.push_back(buffer_like(results[i]));
+    caches_.insert(buffers.begin(), buffers.end());
+    find_caches(chain);
+
     for (int i = 0; i < count(inputs); ++i) known_[inputs[i]] = taken_in(inputs[i], argument(i));
     for (const Record& call : chain) add_call(call);
     Arguments outputs;
-    for (const int id : root_.numbers<std::int32_t>(GraphField::Outputs))
-      outputs.push_back(value(id));
-    return outputs;
+    for (const int id : results)
+      outputs.push_back(kind(id) == Kind::Tensor ? copy_of(id) : value(id));
+    for (int i = 0; i < updates; ++i)
+      graph_.add_node("aten.copy_.default", {value(buffers[i]), outputs[i]}, {});
+    return {outputs.begin() + updates, outputs.end()};
   }
 
  private:
@@ -82,6 +91,29 @@ class Blob {
                                     DType::Float16, DType::Float32, DType::Float64, DType::Int64};
     if (kind(id) != Kind::Tensor) return DType::Int64;
     return entry(dtypes, payload(id).number<std::int8_t>(TensorField::Type), "dtype");
+  }
+
+  /// The blob does not say which of its constants an update is for, so only one may fit.
+  int buffer_like(int update) const {
+    const auto sizes = [&](int id) {
+      return payload(id).bytes<std::uint32_t>(TensorField::Sizes).text();
+    };
+    std::vector<int> fitting;
+    for (int id = 0; id < count(values_) && kind(update) == Kind::Tensor; ++id) {
+      if (kind(id) == Kind::Tensor &&
+          payload(id).number<std::int32_t>(TensorField::Constant) >= 0 &&
+          dtype(id) == dtype(update) && sizes(id) == sizes(update))
+        fitting.push_back(id);
+    }
+    if (fitting.size() == 1) return fitting[0];
+    unsupported(
+        "it changes one of its buffers, but does not record which. Export the model with no "
+        "partitioner, or as a .pt2");
+  }
+
+  /// An output may be a constant that is about to change.
+  Argument copy_of(int id) {
+    return graph_.add_node("aten.clone.default", {value(id)}, {dtype(id)})[0];
   }
 
   /// Constants are named by their contents, so caches of zeros would otherwise all be one.
@@ -194,10 +226,10 @@ class Blob {
 
 }  // namespace
 
-Arguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob,
+Arguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob, int arguments,
                            const std::function<Passed(int)>& argument) {
   return with_context([] { return "a VulkanBackend blob"; },
-                      [&] { return Blob(graph, data, blob).read(argument); });
+                      [&] { return Blob(graph, data, blob).read(arguments, argument); });
 }
 
 }  // namespace pumice::formats

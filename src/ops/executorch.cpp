@@ -190,17 +190,13 @@ Tensor scaled(const Tensor& codes, const Tensor& scales, DType dtype = DType::Fl
                     dtype);
 }
 
-Tensor scaled_along(const Call& c, const Tensor& codes, int axis, DType dtype = DType::Float32) {
+Tensor scaled_along(const Call& c, const Tensor& codes, int axis) {
   const Tensor scales = part_of(c.tensor("weight_scales"), 0, 0, codes.size(axis));
-  return scaled(codes, along_axis(scales, codes, axis), dtype);
+  return scaled(codes, along_axis(scales, codes, axis));
 }
 
 Tensor linear(const Call& c, const Tensor& x, const Tensor& weight) {
   return apply_builtin("aten.linear.default", {x, weight, bias_of(c, weight.size(0))});
-}
-
-Tensor linear_by_rows(const Call& c, const Tensor& x, const Tensor& codes) {
-  return linear(c, x, scaled_along(c, part_of(codes, 1, 0, x.size(-1)), 0, x.dtype()));
 }
 
 /// The scales are [groups, rows].
@@ -255,8 +251,10 @@ void define_quantized(Registry& r) {
   const auto def = [&](std::string_view name, const std::string& parameters, const Build& build) {
     r.def(fmt::format(":et_vk.{}.default({})", name, parameters), build);
   };
-  def("linear_qcs4w", "self, weight, weight_scales", [](const Call& c) {
-    return linear_by_rows(c, c.self(), unpack_codes(c.tensor("weight"), 4, First::High));
+  def("linear_qcs4w", "self, weight, scales", [](const Call& c) {
+    const Tensor codes =
+        part_of(unpack_codes(c.tensor("weight"), 4, First::High), 1, 0, c.self().size(-1));
+    return apply_builtin("aten._weight_int8pack_mm.default", {c.self(), codes, c.item("scales")});
   });
   def("linear_q4gsw", "self, weights, weight_scales, group_size, bias=None",
       [](const Call& c) { return linear_by_groups(c, c.self()); });
@@ -273,11 +271,12 @@ void define_quantized(Registry& r) {
         return apply_builtin("aten.embedding.default", {table, c.tensor("indices")});
       });
 
-  const std::string in = "x, input_scale, input_zero_point, ";
-  const std::string weights = in + "weights, ~weight_sums, weight_scales, ";
+  const std::string weights =
+      "x, input_scale, input_zero_point, weights, ~weight_sums, weight_scales, ";
   const std::string out = "output_scale, output_zero_point";
   const auto int8_linear = [](const Call& c) {
-    return linear_by_rows(c, real_input(c), c.tensor("weights"));
+    const Tensor codes = part_of(c.tensor("weights"), 1, 0, c.self().size(-1));
+    return linear(c, real_input(c), scaled_along(c, codes, 0));
   };
   def("linear_q8ta_q8csw", weights + "bias=None", int8_linear);
   for (const char* name : {"q8ta_linear", "q8ta_linear_gemv"}) {
@@ -304,9 +303,10 @@ void define_quantized(Registry& r) {
             c,
             apply_builtin("aten.add.Tensor", {real("input_a"), real("input_b"), c.real("alpha")}));
       });
-  def("q8ta_relu", in + out,
+  const std::string sole = "input, input_scale, input_zero_point, ";
+  def("q8ta_relu", sole + out,
       [](const Call& c) { return quantized_output(c, relu(real_input(c))); });
-  def("q8ta_pixel_shuffle", in + "output_inv_scale, output_zero_point, upscale_factor",
+  def("q8ta_pixel_shuffle", sole + "output_inv_scale, output_zero_point, upscale_factor",
       [](const Call& c) {
         const Tensor y =
             apply_builtin("aten.pixel_shuffle.default", {real_input(c), c.item("upscale_factor")});

@@ -200,6 +200,9 @@ void define_sizes(Registry& r) {
   r.def(":torch._sym_sqrt(a)",
         [](const Call& c) { return Tensor(c.builder(), ir::call(fn::sqrt, {real(c, "a")})); });
   r.def(":torch.sym_int(a)", [](const Call& c) { return truncate(c, "a"); });
+  r.def(":math.ceil(x)", [](const Call& c) {
+    return is_real(c.item("x")) ? -c.builder().ask_host(floored(-real(c, "x"))) : c.size("x");
+  });
   r.def(":math.trunc(x)", [](const Call& c) { return truncate(c, "x"); });
 
   r.def("item(self)", item);
