@@ -1,8 +1,10 @@
 """Makes .pte files and quantized models with ExecuTorch and torchao, for tests and timings."""
 
 import logging
+import runpy
 import warnings
 from collections.abc import Iterable
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +73,10 @@ def quantize_to_4_bits(model: Any, group: int = 32, activations: bool = False) -
 
 def export_decoder(model: Any, args: tuple[Any, ...], dynamic_shapes: Any = None) -> Any:
     """As ExecuTorch's own script does, without which its delegate does not find the caches."""
-    from executorch.extension.llm.export.export_passes import RemoveRedundantTransposes
-
+    # Importing that package would need its tokenizers.
+    passes = runpy.run_path(str(files("executorch.exir") / "../extension/llm/export/export_passes.py"))
     module = torch.export.export(model, args, dynamic_shapes=dynamic_shapes, strict=True).module()
-    module = RemoveRedundantTransposes()(module).graph_module
+    module = passes["RemoveRedundantTransposes"]()(module).graph_module
     return torch.export.export(module, args, dynamic_shapes=dynamic_shapes, strict=True)
 
 
