@@ -74,7 +74,9 @@ def quantize_to_4_bits(model: Any, group: int = 32, activations: bool = False) -
 def export_decoder(model: Any, args: tuple[Any, ...], dynamic_shapes: Any = None) -> Any:
     """As ExecuTorch's own script does, without which its delegate does not find the caches."""
     # Importing that package would need its tokenizers.
-    passes = runpy.run_path(str(files("executorch.exir") / "../extension/llm/export/export_passes.py"))
+    passes = runpy.run_path(
+        str(files("executorch.exir") / "../extension/llm/export/export_passes.py")
+    )
     module = torch.export.export(model, args, dynamic_shapes=dynamic_shapes, strict=True).module()
     module = passes["RemoveRedundantTransposes"]()(module).graph_module
     return torch.export.export(module, args, dynamic_shapes=dynamic_shapes, strict=True)

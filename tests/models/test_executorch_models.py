@@ -85,7 +85,7 @@ def llama(**changes):
 
 def steps(*lengths):
     starts = [sum(lengths[:i]) for i in range(len(lengths))]
-    pairs = zip(lengths, starts, exporter=export_decoder)
+    pairs = zip(lengths, starts, strict=True)
     return [(torch.randint(128, (1, length)), torch.tensor([start])) for length, start in pairs]
 
 
