@@ -3,6 +3,7 @@ project(pumice VERSION 0.1.0 LANGUAGES CXX)
 
 option(PUMICE_PYTHON "Build the Python module" ON)
 option(PUMICE_TESTS "Build the C++ tests and benchmarks" OFF)
+option(PUMICE_FUZZ "Build the fuzzers, which needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -86,6 +87,21 @@ if(PUMICE_PYTHON)
   target_link_libraries(_core PRIVATE pumice)
   set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS _core LIBRARY DESTINATION .)
+endif()
+
+if(PUMICE_FUZZ)
+  # All that comes before a GPU.
+  set(planning ${sources})
+  list(FILTER planning EXCLUDE REGEX "/src/(api|runtime|vk)/")
+  add_library(pumice_planning STATIC ${planning} src/runtime/partition.cpp src/runtime/signature.cpp
+                                     tests/fuzz/planning.cpp ${embedded})
+  target_link_libraries(pumice_planning PUBLIC pumice_internals)
+  target_precompile_headers(pumice_planning PRIVATE src/base/standard.h)
+  foreach(reader npy pt2 pte size_expression)
+    add_executable(fuzz_${reader} tests/fuzz/${reader}.cpp)
+    target_link_libraries(fuzz_${reader} PRIVATE pumice_planning)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+  endforeach()
 endif()
 
 if(PUMICE_TESTS)

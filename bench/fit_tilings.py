@@ -1,68 +1,94 @@
 """Fits the cost model of src/kernels/estimate.cpp to the trials of the tuner.
 
 PUMICE_DEBUG=2 pumice inspect MODEL --tune 2> trials.log
-python -m bench.fit_tilings trials.log ... > src/kernels/weights.inc
+python -m bench.fit_tilings trials.log ...
+
+It rewrites src/kernels/weights.inc. A weight that no trial exercises stays as it is.
 """
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
+from scipy.sparse import csr_array
 
 Floats = NDArray[np.floating[Any]]
 
-KERNELS = 6
+WEIGHTS = Path(__file__).parent.parent / "src" / "kernels" / "weights.inc"
 
 
-def fit(terms: Floats, kernel: NDArray[np.int_], problem: NDArray[np.int_], time: Floats) -> Floats:
+class Trials(NamedTuple):
+    problem: NDArray[np.int_]
+    time: Floats
+    terms: Floats
+    """A column for each weight of each family."""
+
+    def best(self) -> Floats:
+        best = np.full(self.problem.max() + 1, np.inf)
+        np.minimum.at(best, self.problem, self.time)
+        return best
+
+    def losses(self, weights: Floats) -> Floats:
+        """For each problem, the time of the tiling that the weights choose over that of the best."""
+        order = np.lexsort((self.terms @ weights, self.problem))
+        chosen = order[np.unique(self.problem[order], return_index=True)[1]]
+        return np.asarray(self.time[chosen] / self.best())
+
+
+def read_trials(paths: list[str], families: int) -> Trials:
+    lines = (line for path in paths for line in Path(path).read_text().splitlines())
+    # The columns: a label, the problem, the tiling, the check, the time, the family and the terms.
+    rows = [line.split(";") for line in lines if line.startswith("pumice: trial;")]
+    rows = [row for row in rows if len(row) == 7 and row[3] == "right"]
+    own = np.array([row[6].split(",") for row in rows], dtype=float)
+    terms = np.zeros((len(rows), families, own.shape[1]))
+    terms[np.arange(len(rows)), [int(row[5]) for row in rows]] = own
+    # Tilings without matrix units compete only among themselves.
+    keys = [f"{row[1]} {row[2].startswith('portable')}" for row in rows]
+    times = np.array([float(row[4]) for row in rows])
+    return Trials(np.unique(keys, return_inverse=True)[1], times, terms.reshape(len(rows), -1))
+
+
+def fit(trials: Trials) -> Floats:
     """What counts is the order within a problem, above all among its fastest tilings."""
-    best = np.full(problem.max() + 1, np.inf)
-    np.minimum.at(best, problem, time)
-    importance = (best[problem] / time) ** 1.5
-    totals = np.bincount(problem, importance)
+    problem, time, terms = trials
+    importance = (trials.best()[problem] / time) ** 1.5
+    share = importance / np.bincount(problem, importance)[problem]
+    mean_by_problem = csr_array((share, (problem, np.arange(len(problem)))))
+    # The pull toward this start settles the weights of terms that few trials exercise.
+    start = 0.3 / np.maximum(terms.sum(axis=0) / (terms != 0).sum(axis=0), 0.3)
+    pull = 0.03 / start
 
-    start = np.tile(0.3 / np.maximum(terms.mean(axis=0), 0.3), KERNELS)
+    def within_problems(errors: Floats) -> Floats:
+        return np.asarray(importance[:, None] * (errors - 0.8 * (mean_by_problem @ errors)[problem]))
 
-    def residuals(flat: Floats) -> Floats:
-        predicted = (terms * flat.reshape(KERNELS, -1)[kernel]).sum(axis=1)
-        error = np.log(predicted / time)
-        shared = (np.bincount(problem, importance * error) / totals)[problem]
-        # The pull toward the start settles the weights of terms that no sample exercises.
-        pull = 0.03 * (flat / start - 1)
-        return np.concatenate([importance * (error - 0.8 * shared), pull])
+    def residuals(weights: Floats) -> Floats:
+        errors = np.log(terms @ weights / time)[:, None]
+        return np.concatenate([within_problems(errors)[:, 0], pull * (weights - start)])
 
-    found = least_squares(
-        residuals,
-        start,
-        bounds=(0, np.inf),
-        x_scale="jac",
-        loss="soft_l1",
-        f_scale=0.05,
-        max_nfev=150,
-    )
-    return np.asarray(found.x.reshape(KERNELS, -1))
+    def slopes(weights: Floats) -> Floats:
+        return np.concatenate([within_problems(terms / (terms @ weights)[:, None]), np.diag(pull)])
+
+    robust = {"loss": "soft_l1", "f_scale": 0.05, "x_scale": "jac", "max_nfev": 100}
+    return np.asarray(least_squares(residuals, start, slopes, (0, np.inf), **robust).x)
 
 
 def main() -> None:
-    lines = (line for path in sys.argv[1:] for line in Path(path).read_text().splitlines())
-    # The columns: a label, the problem, the tiling, the check, the time, the family and the terms.
-    rows = [line.split(";") for line in lines if line.startswith("pumice: trial;")]
-    rows = [row for row in rows if row[3] == "right"]
-    problem = np.unique([row[1] for row in rows], return_inverse=True)[1]
-    time, kernel = np.array([float(row[4]) for row in rows]), np.array([int(row[5]) for row in rows])
-    terms = np.array([row[6].split(",") for row in rows], dtype=float)
-    weights = fit(terms, kernel, problem, time)
-
-    predicted = (terms * weights[kernel]).sum(axis=1)
-    groups = [problem == i for i in range(problem.max() + 1)]
-    losses = [time[group][predicted[group].argmin()] / time[group].min() for group in groups]
-    print(f"chosen over best: mean {np.mean(losses):.3f}, worst {max(losses):.2f}", file=sys.stderr)
-    print("// Fitted with bench/fit_tilings.py.")
-    for row in weights:
-        print("{" + ", ".join(f"{weight:.3g}" if weight > 1e-6 else "0" for weight in row) + "},")
+    rows = [line.strip("{},").split(",") for line in WEIGHTS.read_text().splitlines()[1:]]
+    trials = read_trials(sys.argv[1:], len(rows))
+    width = trials.terms.shape[1] // len(rows)
+    weights = np.array([row + ["0"] * (width - len(row)) for row in rows], dtype=float).ravel()
+    before, used = trials.losses(weights), trials.terms.any(axis=0)
+    weights[used] = fit(trials._replace(terms=trials.terms[:, used]))
+    for name, losses in (("before", before), ("after", trials.losses(weights))):
+        print(f"chosen over best, {name}: mean {losses.mean():.3f}, worst {losses.max():.2f}")
+    lines = ["// Fitted with bench/fit_tilings.py."]
+    for row in weights.reshape(-1, width):
+        lines.append("{" + ", ".join(f"{x:.3g}" if x > 1e-6 else "0" for x in row) + "},")
+    WEIGHTS.write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":

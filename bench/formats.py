@@ -64,7 +64,7 @@ def _bert() -> Example:
     import transformers
 
     sizes = {"hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 2048}
-    config = transformers.BertConfig(8192, num_hidden_layers=4, use_cache=False, **sizes)
+    config = transformers.BertConfig(vocab_size=8192, num_hidden_layers=4, use_cache=False, **sizes)
     model = _Encoder(transformers.BertModel(config, add_pooling_layer=False)).eval()
     return _repetitive(model), (torch.randint(8192, (1, 128)),)
 

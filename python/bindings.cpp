@@ -82,7 +82,7 @@ void bind_tensor(nb::module_& m) {
       .def(
           "numpy",
           [](const Tensor& t) {
-            const Array array = without_gil([&] { return t.read(); });
+            const Array array = interruptibly([&] { return t.read(); });
             if (t.dtype() != DType::BFloat16) return to_numpy(array);
             Array wide(DType::Float32, array.sizes());
             std::ranges::transform(array.as<std::uint16_t>(), wide.as<std::uint32_t>().begin(),
@@ -122,24 +122,26 @@ void bind_program(nb::module_& m) {
           [](const std::filesystem::path& path, const Settings& settings) {
             return Program::load(path, options_from(settings));
           },
-          WithoutGil())
+          Interruptibly())
       .def("run", nb::overload_cast<const std::vector<Tensor>&>(&Program::run, nb::const_),
-           WithoutGil())
+           Interruptibly())
       .def("run_on_host",
            [](const Program& program, const std::vector<HostInput>& inputs) {
              const std::vector<Array> arrays = borrow_all(inputs);
              std::vector<HostOutput> outputs;
-             for (const Array& array : without_gil([&] { return program.run(arrays); }))
+             for (const Array& array : interruptibly([&] { return program.run(arrays); }))
                outputs.push_back(to_numpy(array));
              return outputs;
            })
       .def("profile",
            [](const Program& program, const std::vector<HostInput>& inputs) {
              const std::vector<Array> arrays = borrow_all(inputs);
-             return without_gil([&] { return program.profile(arrays); });
+             return interruptibly([&] { return program.profile(arrays); });
            })
-      .def("upload", [](const Program& program,
-                        const HostInput& input) { return Tensor(borrow(input), program.device()); })
+      .def("upload", [](const Program& program, const HostInput& input) {
+        const Array array = borrow(input);
+        return without_gil([&] { return Tensor(array, program.device()); });
+      })
       .def("stats", &Program::stats, WithoutGil())
       .def("describe", &Program::describe, WithoutGil())
       .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy)
@@ -158,6 +160,11 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 }  // namespace
+
+void check_signals() {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -210,7 +217,7 @@ NB_MODULE(_core, m) {
   bind_storages(m);
   bind_kernels(m);
   m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");
-  m.def("synchronize", &synchronize, WithoutGil(),
+  m.def("synchronize", &synchronize, Interruptibly(),
         "Waits for all queued work, and raises if a call failed unseen.");
   m.def("check_options", [](const Settings& settings) { options_from(settings); });
   m.def("supports", &supports_operator);

@@ -8,6 +8,8 @@
 #include <map>
 #include <string>
 
+#include "base/interrupt.h"
+
 namespace pumice::python {
 
 namespace nb = nanobind;
@@ -16,10 +18,25 @@ using HostOutput = nb::ndarray<nb::numpy>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Settings = std::map<std::string, std::string>;
 
+/// Runs Python's signal handlers, and throws what they raise.
+void check_signals();
+
+/// For work that leaves all in order if an exception ends it halfway.
+struct HeedsSignals : Interruptible {
+  HeedsSignals() : Interruptible(check_signals) {}
+};
+using Interruptibly = nb::call_guard<HeedsSignals, nb::gil_scoped_release>;
+
 template <typename Work>
 auto without_gil(const Work& work) {
   const nb::gil_scoped_release released;
   return work();
+}
+
+template <typename Work>
+auto interruptibly(const Work& work) {
+  const HeedsSignals heeding;
+  return without_gil(work);
 }
 
 /// bfloat16 is held as uint16.

@@ -43,7 +43,7 @@ void bind_graphs(nb::module_& m) {
           [](const Graph& graph, const Settings& settings) {
             return graph.compile(options_from(settings));
           },
-          WithoutGil());
+          Interruptibly());
 }
 
 }  // namespace pumice::python

@@ -7,15 +7,6 @@
 #include "bindings.h"
 
 namespace pumice::python {
-namespace {
-
-/// Lets Ctrl-C end a long prompt between two of its chunks.
-void check_signals() {
-  const nb::gil_scoped_acquire held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
-}  // namespace
 
 void bind_language_model(nb::module_& m) {
   nb::class_<TokenStream>(m, "TokenStream").def("next", &TokenStream::next, WithoutGil());
@@ -25,7 +16,7 @@ void bind_language_model(nb::module_& m) {
           [](const std::filesystem::path& folder, const Settings& settings) {
             return LanguageModel::load(folder, options_from(settings));
           },
-          WithoutGil())
+          Interruptibly())
       .def("save", &LanguageModel::save, WithoutGil())
       .def(
           "generate",

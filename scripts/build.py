@@ -6,7 +6,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from .environment import BUILD, PACKAGE, PREFIX, ROOT, WORK, variables
+from .environment import BUILD, PACKAGE, PREFIX, ROOT, variables
 
 
 def cmake_options(prefix: Path = PREFIX) -> list[str]:
@@ -27,13 +27,11 @@ def _quietly(*command: str | Path) -> None:
         sys.exit(done.stdout + done.stderr)
 
 
-def build_with_tsan(target: str) -> Path:
-    folder = WORK / "tsan"
-    print("dev: building with ThreadSanitizer; the first time takes a few minutes", file=sys.stderr)
-    options = ["-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -fsanitize=thread", "-DPUMICE_TESTS=ON"]
+def build_apart(folder: Path, options: list[str], *targets: str) -> None:
+    """With other options than the usual ones, such as sanitizers."""
+    print(f"dev: building in {folder}; the first time takes a few minutes", file=sys.stderr)
     _quietly("cmake", "-S", ROOT, "-B", folder, *cmake_options(), *options, "-DPUMICE_PYTHON=OFF")
-    _quietly("ninja", "-C", folder, "-j", str(os.cpu_count() or 1), target)
-    return folder / target
+    _quietly("ninja", "-C", folder, "-j", str(os.cpu_count() or 1), "-k", "0", *targets)
 
 
 def _write_metadata() -> None:

@@ -53,23 +53,23 @@ def _find_pip(scratch: Path) -> list[str | Path]:
     return [sys.executable, next(scratch.rglob("pip-*.whl")) / "pip"]
 
 
+def install_conda(listing: Path, prefix: Path) -> None:
+    """py-rattler is a conda client that pip can install."""
+    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
+        boot = Path(scratch, "boot")
+        _pip_install(_find_pip(Path(scratch)), "--target", boot, "py-rattler")
+        script = ROOT / "scripts" / "conda_install.py"
+        command: list[str | Path] = [sys.executable, script, listing, prefix]
+        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(boot)})
+
+
 def set_up() -> None:
     wanted = CONDA_PACKAGES.read_text() + PIP_PACKAGES.read_text() + str(PREFIX.resolve())
     stamp = PREFIX / "installed.txt"
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print("dev: installing dependencies into .dev/env (0.7 GB to download)", file=sys.stderr)
-    # py-rattler is a conda client that pip can install.
-    with tempfile.TemporaryDirectory(dir=WORK) as scratch:
-        boot = Path(scratch, "boot")
-        _pip_install(_find_pip(Path(scratch)), "--target", boot, "py-rattler")
-        command: list[str | Path] = [
-            sys.executable,
-            ROOT / "scripts" / "conda_install.py",
-            CONDA_PACKAGES,
-            PREFIX,
-        ]
-        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(boot)})
+    install_conda(CONDA_PACKAGES, PREFIX)
     _pip_install([PYTHON, "-m", "pip"], "--no-deps", "-r", PIP_PACKAGES)
     stamp.write_text(wanted)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import environment
-from .build import build, build_with_tsan
+from .build import build, build_apart
 from .environment import BUILD, PREFIX, PYTHON, ROOT, WORK
 from .wheel import build_self_contained
 
@@ -87,13 +87,21 @@ def extended(arguments: list[str]) -> None:
 def tsan(_: list[str]) -> None:
     """run the test of threads under ThreadSanitizer"""
     _prepare()
+    options = ["-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -fsanitize=thread", "-DPUMICE_TESTS=ON"]
+    build_apart(WORK / "tsan", options, "pumice_thread_tests")
     with tempfile.TemporaryDirectory() as cache:
         _call(
-            build_with_tsan("pumice_thread_tests"),
+            WORK / "tsan" / "pumice_thread_tests",
             VK_DRIVER_FILES=str(environment.lavapipe()),
             PUMICE_CACHE_DIR=cache,
             TSAN_OPTIONS="suppressions=tests/cpp/tsan.supp",
         )
+
+
+def fuzz(arguments: list[str]) -> None:
+    """fuzz the readers of files under AddressSanitizer and UndefinedBehaviorSanitizer"""
+    _prepare()
+    _call(PYTHON, "-m", "scripts.fuzz", *arguments)
 
 
 def wheel(_: list[str]) -> None:
@@ -110,9 +118,8 @@ def lint(arguments: list[str]) -> None:
 
 
 def main() -> None:
-    jobs: dict[str, Job] = {
-        job.__name__: job for job in (demo, test, models, extended, tsan, lint, bench, wheel, run)
-    }
+    every = (demo, test, models, extended, tsan, fuzz, lint, bench, wheel, run)
+    jobs: dict[str, Job] = {job.__name__: job for job in every}
     parser = argparse.ArgumentParser(
         prog="./dev",
         description="Sets up what is missing, builds, and then does a job.",

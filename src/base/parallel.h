@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/interrupt.h"
+
 namespace pumice {
 
 /// Calls `work(i)` for each i below `size`, on all cores. If any call throws, so does this.
@@ -13,7 +15,15 @@ template <typename Work>
 void parallel_for(int size, const Work& work) {
   std::atomic<int> next = 0;
   const auto drain = [&] {
-    for (int i = next++; i < size; i = next++) work(i);
+    try {
+      for (int i = next++; i < size; i = next++) {
+        check_interruption();
+        work(i);
+      }
+    } catch (...) {
+      next = size;
+      throw;
+    }
   };
   std::vector<std::future<void>> helpers;
   for (int i = 1; i < std::min<int>(size, static_cast<int>(std::thread::hardware_concurrency()));

@@ -139,6 +139,10 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilit
   constexpr int64_t kDeepest = 1 << 17;
   const bool bytes = value_.operands.size() == 2 && as_int8(graph_, factors_[0]) && as_int8(graph_, factors_[1]);
   const bool integer = bytes && bound(k_) < kDeepest && (caps.integer_dot || caps.integer_matrix.m != 0);
+  bool residual = false;
+  ir::for_each_node(value_.body, [&](const Expr& node) {
+    residual |= node->op == ir::Op::Load && bound(graph_[node->value].numel()) >= bound(value_.numel());
+  });
   return {.batch = bound(batch_),
           .m = bound(lines_[0]),
           .n = bound(lines_[1]),
@@ -153,6 +157,7 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilit
           .across_a = !integer && loads_vectors_across(0),
           .across_b = !integer && loads_vectors_across(1),
           .to_texture = value_.layout.is_texture(),
+          .residual = residual,
           .coded_bits = coded_bits,
           .prologue = value_.operands[0]->has_fold,
           .paired = value_.operands.size() > 2};

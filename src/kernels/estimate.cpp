@@ -13,10 +13,10 @@ namespace {
 
 using Kernel = Tiling::Kernel;
 
-constexpr std::size_t kTerms = 31;
+constexpr std::size_t kTerms = 38;
 
 /// By family_of(), in microseconds.
-constexpr std::array<std::array<double, kTerms>, 6> kWeights = {{
+constexpr std::array<std::array<double, kTerms>, 5> kWeights = {{
 #include "kernels/weights.inc"
 }};
 
@@ -90,17 +90,19 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
   const double staged = (staging.a ? a : 0) + (staging.b ? b : 0);
 
   // A multiprocessor gets `load` workgroups, and runs as many at once as its resources allow.
-  const double waiting = t.kernel == Kernel::Direct ? (t.part_m + t.part_n) * t.threads / 8.0 * t.stages
-                                                    : staged * t.stages + (a + b - staged);
-  const double registers = 32 + (area * t.slices + 4 * waiting) / t.threads;
+  // The H100 gives them all no more shared memory than one may have.
+  const double waiting = staged * t.stages + (a + b - staged);
+  const double registers = 64 + (area * t.slices + 4 * waiting) / t.threads;
   const double resident =
       std::max(1.0, std::floor(std::min({65536 / (registers * t.threads), 2048.0 / t.threads,
-                                         14000.0 / staging.packs})));
+                                         caps.shared_bytes / 16.0 / staging.packs})));
   const double load = std::ceil(groups / caps.multiprocessors);
   const double waves = std::ceil(load / resident);
   const double work = load * steps;    // for what is bound by throughput
   const double chain = waves * steps;  // for what is bound by latency
   const double threads = t.threads;
+  // The loads of the first batch start with the kernel, if the sums are staged.
+  const double store_batches = area / threads <= 16 && staging.sums ? 0 : std::ceil(area / threads / 16);
   const double results = real(p.batch * p.m * p.n) / caps.multiprocessors;
   return {1,
           waves,
@@ -132,11 +134,18 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
           p.coded_bits != 0 ? chain * b / threads : 0,
           t.buffers == 1 ? chain : 0,
           t.buffers == 1 ? work * staged / 1e3 / std::min(resident, load) : 0,
-          work * products / 1e3 / std::min(resident, load) / (threads / 128)};
+          work * products / 1e3 / std::min(resident, load) / (threads / 128),
+          t.stages * products / threads,  // code that must be fetched
+          chain * threads / 1e3,
+          chain / t.stages,
+          has_long_loop(t, ceil_div(p.k, t.splits)) ? 0 : work * products / 1e3,
+          waves * store_batches,
+          p.residual ? waves * store_batches : 0,
+          p.residual ? waves : 0};
 }
 
 int family_of(const Tiling& tiling) {
-  constexpr int kOneRow = 5;
+  constexpr int kOneRow = 4;
   return tiling.kernel == Kernel::Matvec && tiling.m == 1 ? kOneRow
                                                           : static_cast<int>(tiling.kernel);
 }

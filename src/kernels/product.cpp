@@ -41,7 +41,7 @@ class Product {
     if (tiling_.kernel != Kernel::Portable) shader_.use_subgroups(tiling_.threads);
     define_tiled();
 
-    constexpr std::array kFiles = {"", "product_portable", "product_khr", "product_nv", "product_direct"};
+    constexpr std::array kFiles = {"", "product_portable", "product_khr", "product_nv"};
     const Index groups = matrices_.batch() * ceil_div(m, tiling_.m) * ceil_div(n, tiling_.n);
     Dispatch dispatch = std::move(shader_).finish(
         kFiles.at(static_cast<std::size_t>(tiling_.kernel)), tiling_.threads, groups);
@@ -61,10 +61,7 @@ class Product {
     shader_.define("SLICES", tiling_.slices);
     shader_.define("BAND", kBandRows / tiling_.m);
     shader_.define("SHARED_PACKS", staging.packs);
-    // Loads without a condition are scheduled better among the many products of the largest tiles,
-    // and worse elsewhere.
-    const bool long_loop = tiling_.m * tiling_.n >= 128 * 256 && tiling_.stages * tiling_.buffers == 1 &&
-                           ceil_div(matrices_.k(), tiling_.k).range().lo >= 8;
+    const bool long_loop = has_long_loop(tiling_, matrices_.k().range().lo);
     shader_.define("LONG_LOOP", long_loop ? "true" : "false");
     shader_.define("UNROLLED_PACKS", shader_.caps().compiles_slowly ? 1 : 8);
     shader_.define("BUFFERS", tiling_.buffers);
@@ -93,7 +90,6 @@ class Product {
     if (tiling_.kernel == Kernel::Portable) return;
 
     use_matrices(shader_, matrix_for(problem_, shader_.caps()));
-    if (tiling_.kernel == Kernel::Direct) shader_.require_extension("GL_KHR_shader_subgroup_vote");
     if (tiling_.kernel != Kernel::Nv) return;
     shader_.require_extension("GL_NV_cooperative_matrix2");
     shader_.define("K", shader_.uniform(matrices_.k()));

@@ -1,6 +1,7 @@
 // A tiled product on VK_KHR_cooperative_matrix: fp16 factors and fp32 sums, or int8 and int32.
-// Each subgroup keeps PART_M x PART_N sums, in matrices of the device's own shape. With several SLICES, as many sets
-// of subgroups share each step's depth, which fills the GPU on small problems.
+// Each subgroup keeps PART_M x PART_N sums, in matrices of the device's own shape. With several
+// SLICES, as many sets of subgroups share each step's depth, which fills the GPU on small
+// problems.
 
 #define B_LINE(column) (column)
 #define DOWN (PART_M / MATRIX_M)
@@ -75,7 +76,7 @@ void main() {
   }
   store_staged_sums();
 #else
-  // The whole tile does not fit, so each subgroup passes one strip at a time.
+  // The whole tile would take too much room, so each subgroup passes one strip at a time.
   const int strip_quads = PART_N / 4;
   int strip = part * MATRIX_M * (strip_quads + 1);
   [[unroll]] for (int r = 0; r < DOWN; ++r) {

@@ -150,28 +150,6 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
   }
 }
 
-void add_direct(const Problem& problem, const Capabilities& caps, Tiling tiling,
-                std::vector<Tiling>& found) {
-  const int subgroups = tiling.threads / caps.subgroup;
-  const int64_t depth = ceil_div(problem.k, tiling.splits);
-  const int most_registers = tiling.threads > 256 ? 104 : 208;
-  for (const int n : tile_sizes(16, 128, problem.n)) {
-    for (const int m : tile_sizes(16, 128, problem.m)) {
-      const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
-      if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
-      for (const int slices : tile_sizes(1, subgroups, ceil_div(depth, 32))) {
-        for (const int stages : stage_counts(ceil_div(depth, 32 * slices))) {
-          tiling = {Kernel::Direct, tiling.threads, m, n, 32 * slices, 0, 0, slices, stages, tiling.splits};
-          if (!divide(tiling, subgroups / slices, caps.matrix)) continue;
-          const int registers = (tiling.part_m * tiling.part_n + 16 * stages * (tiling.part_m + tiling.part_n)) / caps.subgroup;
-          if (registers <= most_registers && staging_of(problem, tiling, caps).packs <= shared_packs(tiling, caps))
-            found.push_back(tiling);
-        }
-      }
-    }
-  }
-}
-
 }  // namespace
 
 std::string Problem::describe() const {
@@ -184,7 +162,7 @@ std::string Problem::describe() const {
 std::string Problem::key() const {
   return fmt::format("{} {:d}", describe(),
                      fmt::join({half, plain_a, plain_b, plain_c, vector_a, vector_b, across_a,
-                                across_b, to_texture},
+                                across_b, to_texture, residual},
                                ""));
 }
 
@@ -193,10 +171,15 @@ double Problem::flops() const {
 }
 
 std::string Tiling::describe() const {
-  constexpr std::array kNames = {"matvec", "portable", "khr", "nv", "direct"};
+  constexpr std::array kNames = {"matvec", "portable", "khr", "nv"};
   return fmt::format("{} {}x{}x{} t{} slices {} stages {}{}{}",
                      kNames.at(static_cast<std::size_t>(kernel)), m, n, k, threads, slices, stages,
                      buffers > 1 ? " double" : "", splits > 1 ? fmt::format(" splits {}", splits) : "");
+}
+
+bool has_long_loop(const Tiling& tiling, int64_t least_depth) {
+  return tiling.m * tiling.n >= 128 * 256 && tiling.stages * tiling.buffers == 1 &&
+         ceil_div(least_depth, tiling.k) >= 8;
 }
 
 int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
@@ -219,13 +202,15 @@ Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilit
   staging.buffer_packs = (staging.a ? packs(tiling.m, staging.across_a) : 0) +
                       (staging.b ? packs(tiling.n, staging.across_b) : 0);
   int sums = tiling.slices * tiling.m * (tiling.n / 4 + 1);
-  if (tiling.kernel == Kernel::Direct) {
-    constexpr int kScratchPitch = 5;
-    staging.packs = std::max(sums, tiling.threads / caps.subgroup * caps.matrix.m * kScratchPitch);
-    return staging;
-  }
   staging.sums =
       tiling.kernel == Kernel::Portable ? tiling.slices > 1 : sums <= shared_packs(tiling, caps);
+  // The workgroups of a multiprocessor share its memory, so strips let more of them run at once.
+  const int64_t groups = problem.batch * tiling.splits * ceil_div(problem.m, tiling.m) *
+                         ceil_div(problem.n, tiling.n);
+  if (tiling.kernel == Kernel::Khr && tiling.slices == 1 &&
+      sums > staging.buffer_packs * tiling.buffers &&
+      sums * ceil_div(groups, caps.multiprocessors) > shared_packs(tiling, caps))
+    staging.sums = false;
   if (!staging.sums) {
     const bool strips = tiling.kernel == Kernel::Khr;
     sums = strips ? tiling.threads / caps.subgroup * matrix_for(problem, caps).m * (tiling.part_n / 4 + 1) : 0;
@@ -240,9 +225,6 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
   if (problem.half && caps.workgroup_matrix) kernels.push_back(Kernel::Nv);
   const int64_t thin_side = std::min(problem.m, problem.n);
   const bool thin = thin_side <= kMostMatvecRows && !problem.to_texture;
-  // It is right wherever matrices are square, but known to be quick only on these GPUs.
-  const bool direct = problem.half && caps.workgroup_matrix && caps.matrix.m == caps.matrix.n &&
-                      problem.vector_a && problem.vector_b && problem.coded_bits == 0;
   std::vector<Tiling> found;
   for (const int threads : {128, 256, 512}) {
     if (threads > caps.invocations) break;
@@ -253,7 +235,6 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
       if (splits > 1 && problem.k < splits * kLeastSplitDepth * (splits > 16 ? 4 : 1)) break;
       for (const Kernel kernel : kernels)
         add_tiles(problem, caps, {.kernel = kernel, .threads = threads, .splits = splits}, found);
-      if (direct) add_direct(problem, caps, {.threads = threads, .splits = splits}, found);
     }
   }
   return found;

@@ -29,6 +29,7 @@ struct Problem {
   bool across_a = false;
   bool across_b = false;
   bool to_texture = false;
+  bool residual = false;  ///< the epilogue reads a tensor as large as the result
   int coded_bits = 0;  ///< of a factor that is quantized
   // These two occur only with one row.
   bool prologue = false;  ///< the row has folds, and is computed once for each workgroup
@@ -42,14 +43,14 @@ struct Problem {
 };
 
 struct Tiling {
-  enum class Kernel : std::uint8_t { Matvec, Portable, Khr, Nv, Direct };
+  enum class Kernel : std::uint8_t { Matvec, Portable, Khr, Nv };
   Kernel kernel = Kernel::Portable;
   int threads = 0;
   /// The tile of a workgroup and the depth of one step.
   int m = 0;
   int n = 0;
   int k = 0;
-  /// The part of the tile that one thread (Portable), subgroup (Khr, Direct) or team (Matvec) has.
+  /// The part of the tile that one thread (Portable), subgroup (Khr) or team (Matvec) has.
   int part_m = 0;
   int part_n = 0;
   /// Sets of threads within the workgroup that share the depth.
@@ -78,6 +79,10 @@ struct Staging {
   int buffer_packs = 0;
 };
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
+
+/// Whether a tiled kernel loads without conditions. That is scheduled better among the many products
+/// of the largest tiles, and worse elsewhere.
+bool has_long_loop(const Tiling& tiling, std::int64_t least_depth);
 
 /// The elements of a factor that a tiled kernel loads at once.
 int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& caps);

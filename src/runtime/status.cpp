@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/interrupt.h"
+
 namespace pumice::runtime {
 namespace {
 
@@ -53,6 +55,8 @@ void Watcher::watch(StatusPtr status) {
   watched_.push_back(std::move(status));
   if (watched_.size() < kMostWatched) return;
   const gpu::Ticket old = watched_[kMostWatched / 2]->ticket;
+  // Python's check takes the GIL, whose holder may be waiting for this mutex.
+  const Interruptible never(nullptr);
   stream_.wait(old);
   settle(old);
 }

@@ -24,6 +24,11 @@ template <typename Body>
 auto vulkan_call(std::string_view doing, const Body& body) {
   try {
     return body();
+  } catch (const vk::DeviceLostError&) {
+    fail(
+        "cannot {}: the device is lost, as after a reset of its driver or work that took too "
+        "long; only a new process can use it again",
+        doing);
   } catch (const vk::SystemError& error) {
     fail("cannot {}: {}", doing, error.what());
   }

@@ -113,8 +113,10 @@ Pipelines::Pipelines(Core& core) {
   state_ = std::make_unique<State>(core, fingerprint(identity) + ".pipelines");
   const Bytes saved = read_cached(state_->cache_name).value_or(Bytes{});
   state_->saved_bytes = saved.data.size();
-  state_->cache = core.device.createPipelineCache(
-      {.initialDataSize = saved.data.size(), .pInitialData = saved.data.data()});
+  state_->cache = vulkan_call("create the pipeline cache", [&] {
+    return core.device.createPipelineCache(
+        {.initialDataSize = saved.data.size(), .pInitialData = saved.data.data()});
+  });
 }
 
 Pipelines::~Pipelines() = default;

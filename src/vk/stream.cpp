@@ -6,8 +6,8 @@
 #include <bit>
 #include <chrono>
 #include <deque>
-#include <limits>
 
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "vk/batch.h"
 #include "vk/core.h"
@@ -45,6 +45,22 @@ struct Stream::State {
   std::deque<Submission> in_flight = {};
   Ticket last = 0;
   Batch batch = {};
+  /// Batches that are closed. They stay if submitting fails, since tensors count on their work.
+  std::vector<CommandsPtr> unsent = {};
+  bool dropped_work = false;
+
+  bool has_gathered() const { return batch.is_open() || !unsent.empty(); }
+
+  void close_batch() {
+    if (!batch.is_open()) return;
+    dropped_work = true;
+    unsent.push_back(batch.close());
+    dropped_work = false;
+  }
+
+  void require_intact() const {
+    if (dropped_work) fail("the driver failed to record queued work, so its results are lost");
+  }
 
   void retire_finished() {
     while (!in_flight.empty() && in_flight.front().fence->getStatus() == vk::Result::eSuccess) {
@@ -65,6 +81,8 @@ struct Stream::State {
   }
 
   void submit(std::vector<CommandsPtr> commands, vk::SubmitInfo info = {}) {
+    close_batch();
+    commands.insert(commands.begin(), unsent.begin(), unsent.end());
     std::vector<vk::CommandBuffer> buffers;
     for (const CommandsPtr& one : commands)
       buffers.emplace_back(static_cast<VkCommandBuffer>(one->handle()));
@@ -76,12 +94,13 @@ struct Stream::State {
           core.queue_mutex ? std::unique_lock(*core.queue_mutex) : std::unique_lock<std::mutex>();
       core.queue.submit(info, *fence);
     }
+    unsent.clear();
     in_flight.push_back({++last, std::move(fence), std::move(commands)});
     retire_finished();
   }
 
   void flush() {
-    if (batch.is_open()) submit({batch.close()});
+    if (has_gathered()) submit({});
   }
 
   void flush_if_full() {
@@ -113,8 +132,10 @@ struct Stream::State {
     while (spins && std::chrono::steady_clock::now() < deadline) {
       if (fence.getStatus() == vk::Result::eSuccess) return;
     }
-    std::ignore =
-        core.device.waitForFences(*fence, vk::True, std::numeric_limits<std::uint64_t>::max());
+    constexpr std::chrono::nanoseconds kBetweenChecks = std::chrono::milliseconds(100);
+    while (core.device.waitForFences(*fence, vk::True, kBetweenChecks.count()) ==
+           vk::Result::eTimeout)
+      check_interruption();
   }
 };
 
@@ -126,8 +147,15 @@ Stream::~Stream() {
     wait_idle();
   } catch (const std::exception& error) {
     log_line(error.what());
+    // What was submitted earlier must still end before its objects go.
+    const vk::raii::Device& device = state_->core.device;
+    for (const State::Submission& one : state_->in_flight) {
+      device.getDispatcher()->vkWaitForFences(
+          *device, 1, reinterpret_cast<const VkFence*>(&**one.fence), VK_TRUE, UINT64_MAX);
+    }
   }
   state_->batch = {};
+  state_->unsent.clear();
   state_->in_flight.clear();
 }
 
@@ -155,12 +183,13 @@ CommandsPtr Stream::record() {
 template <typename Work>
 Ticket Stream::locked(const Work& work) {
   std::unique_lock lock(state_->mutex);
+  state_->require_intact();
   vulkan_call("submit work to the GPU", [&] {
     work();
     state_->flush_if_full();
   });
   const Ticket last = state_->last;
-  const Ticket ticket = last + (state_->batch.is_open() ? 1 : 0);
+  const Ticket ticket = last + (state_->has_gathered() ? 1 : 0);
   const bool crowded = state_->in_flight.size() > kMostInFlight;
   lock.unlock();
   if (crowded) wait(last - kMostInFlight);
@@ -173,10 +202,7 @@ Batch& Stream::open_batch() {
 }
 
 Ticket Stream::submit(std::vector<CommandsPtr> commands) {
-  return locked([&] {
-    if (state_->batch.is_open()) commands.insert(commands.begin(), state_->batch.close());
-    state_->submit(std::move(commands));
-  });
+  return locked([&] { state_->submit(std::move(commands)); });
 }
 
 Ticket Stream::launch(std::span<const Launch> launches) {
@@ -216,6 +242,7 @@ void Stream::signal(const Semaphore& semaphore) {
 void Stream::wait(Ticket ticket) {
   vulkan_call("finish work on the GPU", [&] {
     std::unique_lock lock(state_->mutex);
+    state_->require_intact();
     if (ticket > state_->last) state_->flush();
     ticket = std::min(ticket, state_->last);
     if (state_->in_flight.empty() || ticket < state_->in_flight.front().ticket) return;

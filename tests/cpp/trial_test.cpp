@@ -61,13 +61,6 @@ TEST_F(Trials, FindDoubleBuffersRight) {
   }
 }
 
-TEST_F(Trials, FindTheDirectKernelRight) {
-  const Capabilities& caps = settings_.caps;
-  ASSERT_TRUE(caps.has_matrix());
-  settings_.half_products = true;
-  EXPECT_TRUE(is_right({Tiling::Kernel::Direct, 4 * caps.subgroup, 32, 16, 64, 16, 16, 2, 2}));
-}
-
 TEST_F(Trials, FindOutATilingThatSkipsPartOfTheDepth) {
   // Three slices leave one of the four packs of each step to none.
   Tiling tiling{Tiling::Kernel::Portable, 96, 16, 16, 16, 2, 4, 3};

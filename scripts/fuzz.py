@@ -1,0 +1,58 @@
+"""Builds the fuzzers with Clang and its sanitizers, and runs each for a while."""
+
+import argparse
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from .build import build_apart
+from .environment import PYTHON, ROOT, WORK, install_conda
+
+READERS = ("pt2", "pte", "npy", "size_expression")
+_FOLDER = WORK / "fuzz"
+_SANITIZE = "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
+
+
+def _build() -> None:
+    compiler = _FOLDER / "clang" / "bin" / "clang++-22"
+    if not compiler.exists():
+        (_FOLDER / "clang.txt").write_text("clang-22\n")
+        install_conda(_FOLDER / "clang.txt", _FOLDER / "clang")
+    options = [
+        f"-DCMAKE_CXX_COMPILER={compiler}",
+        f"-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -D_GLIBCXX_ASSERTIONS {_SANITIZE}",
+        "-DPUMICE_FUZZ=ON",
+    ]
+    build_apart(_FOLDER / "build", options, *(f"fuzz_{reader}" for reader in READERS))
+
+
+def _survives(reader: str, seconds: int) -> bool:
+    corpus, log = _FOLDER / "corpus" / reader, _FOLDER / f"{reader}.log"
+    corpus.mkdir(parents=True, exist_ok=True)
+    options = [f"-max_total_time={seconds}", "-timeout=25", f"-artifact_prefix={reader}-"]
+    options += [f"-max_len={1024 if reader in READERS[2:] else 65536}"]
+    command = [f"build/fuzz_{reader}", *options, str(corpus), f"seeds/{reader}"]
+    with log.open("w") as file:
+        status = subprocess.call(command, cwd=_FOLDER, stderr=file)
+    print(f"{reader}: {log.read_text(errors='replace').splitlines()[-1]}; see {log}", flush=True)
+    return status == 0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev fuzz", description=__doc__)
+    parser.add_argument("--readers", nargs="+", choices=READERS, default=READERS)
+    parser.add_argument("--seconds", type=int, default=600, help="for each; default: %(default)s")
+    arguments = parser.parse_args()
+    _FOLDER.mkdir(exist_ok=True)
+    _build()
+    if not (_FOLDER / "seeds").exists():
+        subprocess.run([PYTHON, "-m", "tests.fuzz.seeds", _FOLDER / "new"], cwd=ROOT, check=True)
+        (_FOLDER / "new").rename(_FOLDER / "seeds")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        runs = [pool.submit(_survives, reader, arguments.seconds) for reader in arguments.readers]
+    sys.exit(not all(run.result() for run in runs))
+
+
+if __name__ == "__main__":
+    main()
