@@ -54,7 +54,8 @@ target_link_libraries(
 
 add_library(pumice_core OBJECT ${sources} ${embedded})
 add_library(pumice_vulkan OBJECT ${vulkan_sources})
-target_precompile_headers(pumice_vulkan PRIVATE src/vk/vulkan.h)
+target_precompile_headers(pumice_core PRIVATE src/base/standard.h)
+target_precompile_headers(pumice_vulkan PRIVATE src/base/standard.h src/vk/vulkan.h)
 target_link_libraries(pumice_core PUBLIC pumice_internals)
 target_link_libraries(pumice_vulkan PUBLIC pumice_internals)
 
@@ -111,6 +112,7 @@ if(PUMICE_TESTS)
   find_package(GTest CONFIG REQUIRED)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(pumice_tests ${test_sources})
+  target_precompile_headers(pumice_tests PRIVATE src/base/standard.h <gtest/gtest.h>)
   add_executable(pumice_huge_tests tests/cpp/huge/huge_test.cpp)
   add_executable(pumice_thread_tests tests/cpp/threads_test.cpp)
   foreach(tests pumice_tests pumice_huge_tests pumice_thread_tests)

@@ -32,7 +32,7 @@ class Trials(NamedTuple):
         return best
 
     def losses(self, weights: Floats) -> Floats:
-        """For each problem, the time of the tiling that the weights choose over that of the best."""
+        """For each problem, the time of the tiling that the weights choose over the best time."""
         order = np.lexsort((self.terms @ weights, self.problem))
         chosen = order[np.unique(self.problem[order], return_index=True)[1]]
         return np.asarray(self.time[chosen] / self.best())
@@ -63,7 +63,9 @@ def fit(trials: Trials) -> Floats:
     pull = 0.03 / start
 
     def within_problems(errors: Floats) -> Floats:
-        return np.asarray(importance[:, None] * (errors - 0.8 * (mean_by_problem @ errors)[problem]))
+        return np.asarray(
+            importance[:, None] * (errors - 0.8 * (mean_by_problem @ errors)[problem])
+        )
 
     def residuals(weights: Floats) -> Floats:
         errors = np.log(terms @ weights / time)[:, None]

@@ -34,7 +34,9 @@ def _on_cuda(function: Callable[..., Any], *inputs: Any) -> None:
 def _seconds(function: Callable[..., Any], inputs: list[Any], seconds: float) -> dict[str, float]:
     """Pumice's time, once its result agrees with PyTorch's, and that of CUDA if it is there."""
     examples = tuple(torch.empty((), dtype=x.dtype).expand(x.shape) for x in inputs)
-    calls = {"pumice": synchronised(pumice.compile(function, examples), *map(pumice.asarray, inputs))}
+    calls = {
+        "pumice": synchronised(pumice.compile(function, examples), *map(pumice.asarray, inputs))
+    }
     error = error_of(calls["pumice"](), function(*inputs))
     if error > (2e-3 if inputs[0].dtype == torch.float16 else 1e-5):
         raise pumice.Error(f"the result is off by {error:.1e}")

@@ -85,7 +85,7 @@ def _inductor(workload: Workload) -> Call:
 
 
 def _turn_off_matrices(options: Any) -> None:
-    """Python has no name for `use_cooperative_matrix`, the bool before `use_winograd23_convolution`."""
+    """Python lacks `use_cooperative_matrix`, the bool before `use_winograd23_convolution`."""
     # A pybind11 object holds the address of its C++ object right after Python's own header.
     address = ctypes.c_void_p.from_address(id(options) + object.__basicsize__).value or 0
     view = (ctypes.c_uint8 * 128).from_address(address)

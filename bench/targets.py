@@ -74,4 +74,6 @@ def table(report: Report) -> str:
         met = value <= limit if at_most else value >= limit
         wanted = f"at {'most' if at_most else 'least'} {limit:g}"
         rows.append(f"| {what} | {wanted} | {value:.3g}{'' if met else ', **missed**'} |")
-    return "\n".join(["| Figure | Target on an H100 | Measured |", "|---|---|---|", *rows] if rows else [])
+    return "\n".join(
+        ["| Figure | Target on an H100 | Measured |", "|---|---|---|", *rows] if rows else []
+    )

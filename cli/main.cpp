@@ -32,8 +32,9 @@ CLI::App* add_model_command(CLI::App& app, Request& request, const std::string& 
       ->check(CLI::IsMember({"auto", "buffer", "texture"}));
   add_setting("weights", "quantizes linear layers and embeddings")
       ->check(CLI::IsMember({"none", "int8", "int4"}));
-  sub->add_flag_callback("--tune", [&request] { request.settings["tune"] = "true"; },
-                         "time kernels on this GPU, and remember the fastest");
+  sub->add_flag_callback(
+      "--tune", [&request] { request.settings["tune"] = "true"; },
+      "time kernels on this GPU, and remember the fastest");
   if (name != "inspect")
     sub->add_option("--input", request.inputs, "an .npy file; once for each input, in order")
         ->allow_extra_args(false);

@@ -138,10 +138,11 @@ void bind_program(nb::module_& m) {
              const std::vector<Array> arrays = borrow_all(inputs);
              return interruptibly([&] { return program.profile(arrays); });
            })
-      .def("upload", [](const Program& program, const HostInput& input) {
-        const Array array = borrow(input);
-        return without_gil([&] { return Tensor(array, program.device()); });
-      })
+      .def("upload",
+           [](const Program& program, const HostInput& input) {
+             const Array array = borrow(input);
+             return without_gil([&] { return Tensor(array, program.device()); });
+           })
       .def("stats", &Program::stats, WithoutGil())
       .def("describe", &Program::describe, WithoutGil())
       .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy)

@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from .build import build_apart
-from .environment import PYTHON, ROOT, WORK, install_conda
+from .environment import PREFIX, PYTHON, ROOT, WORK
 
 READERS = ("pt2", "pte", "npy", "size_expression")
 _FOLDER = WORK / "fuzz"
@@ -15,12 +15,8 @@ _SANITIZE = "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=a
 
 
 def _build() -> None:
-    compiler = _FOLDER / "clang" / "bin" / "clang++-22"
-    if not compiler.exists():
-        (_FOLDER / "clang.txt").write_text("clang-22\n")
-        install_conda(_FOLDER / "clang.txt", _FOLDER / "clang")
     options = [
-        f"-DCMAKE_CXX_COMPILER={compiler}",
+        f"-DCMAKE_CXX_COMPILER={PREFIX / 'bin' / 'clang++-22'}",
         f"-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -D_GLIBCXX_ASSERTIONS {_SANITIZE}",
         "-DPUMICE_FUZZ=ON",
     ]

@@ -3,7 +3,7 @@
 import argparse
 import json
 import os
-import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -13,8 +13,7 @@ from pathlib import Path
 from .environment import BUILD, ROOT
 from .layers import wrong_includes
 
-# GCC's precompiled header means nothing to Clang.
-_PRECOMPILED = re.compile(r" -Winvalid-pch| -include \S+cmake_pch\.hxx")
+_PRECOMPILED = "cmake_pch.hxx"
 _TYPED = ("python/", "scripts/", "bench/", "examples/")
 
 
@@ -33,17 +32,21 @@ def _files(names: list[str]) -> list[str]:
 
 def _clang_tidy(files: list[str]) -> bool:
     """Headers are checked through the sources that include them."""
-    entries = json.loads((BUILD / "compile_commands.json").read_text())
-    # clang-tidy comes without stddef.h and its kin, so it borrows the compiler's. It cannot read
-    # GCC's intrinsics, which xxHash would include.
-    compiler = entries[0]["command"].split()[0]
-    builtin = subprocess.check_output([compiler, "-print-file-name=include"], text=True).strip()
-    for entry in entries:
-        entry["command"] = _PRECOMPILED.sub("", entry["command"])
-        entry["command"] += f" -idirafter {builtin} -U__SSE2__"
+    commands = (BUILD / "compile_commands.json").read_text()
     sources = [name for name in files if name.endswith(".cpp")]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        Path(folder, "compile_commands.json").write_text(json.dumps(entries))
+        # GCC's precompiled headers mean nothing to Clang, which makes its own.
+        headers = []
+        for number, entry in enumerate(json.loads(commands)):
+            if entry["file"].endswith(_PRECOMPILED + ".cxx"):
+                header, own = entry["file"].removesuffix(".cxx"), f"{folder}/{number}.pch"
+                flags = shlex.split(entry["command"].partition(" -Winvalid-pch")[0])[1:]
+                making = ["clang++-22", *flags, "-fpch-instantiate-templates", header, "-o", own]
+                headers.append(pool.submit(_passes, *making))
+                commands = commands.replace(f"-include {header}", f"-include-pch {own}")
+        if not all(header.result() for header in headers):
+            return False
+        Path(folder, "compile_commands.json").write_text(commands)
         command = ["clang-tidy", "--quiet", "-p", folder]
         runs = [pool.submit(_passes, *command, source) for source in sources]
     return all(run.result() for run in runs)

@@ -36,7 +36,7 @@ struct PUMICE_API Options {
   Precision precision = Precision::Native;
   Storage storage = Storage::Auto;
   Weights weights = Weights::Unchanged;
-  bool tune = false;  ///< times the tilings of each product on this GPU, and remembers the winners
+  bool tune = false;   ///< times the tilings of each product on this GPU, and remembers the winners
   std::string method;  ///< of a .pte file; by default "forward", or its only one
   std::string data;    ///< the .ptd file of a .pte, or a folder of them; by default those beside it
 

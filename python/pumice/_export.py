@@ -63,7 +63,9 @@ def _decomposed(exported: Any) -> Any:
     if any("auto_functionalized" in str(node.target) for node in exported.graph.nodes):
         from torch.export import _remove_auto_functionalized_pass as unwrapping
 
-        return unwrapping.unsafe_remove_auto_functionalized_pass(exported)
+        exported = unwrapping.unsafe_remove_auto_functionalized_pass(exported)
+        # Only this dialect may be saved with operators that write.
+        exported._verifiers = [torch._export.verifier.TrainingIRVerifier]
     return exported
 
 

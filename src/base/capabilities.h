@@ -32,16 +32,16 @@ struct Capabilities {
   bool spirv_1_6 = false;
   bool int64 = false;
   bool float64 = false;
-  bool float16 = false;                   ///< the float16_t type, in arithmetic and in buffers
-  bool narrow_stores = false;             ///< 8- and 16-bit stores to buffers
-  bool preserves_nan = false;             ///< SignedZeroInfNanPreserve for 32-bit floats
-  bool buffer_address = false;            ///< buffers reached through 64-bit addresses
-  int subgroup = 0;                       ///< the size of full subgroups that can shuffle, or 0
-  MatrixShape matrix;                     ///< fp16 subgroup matrices with fp32 sums, or zeros
-  MatrixShape integer_matrix;             ///< the same for int8 with int32 sums
-  bool integer_dot = false;               ///< quick dot products of four int8
+  bool float16 = false;            ///< the float16_t type, in arithmetic and in buffers
+  bool narrow_stores = false;      ///< 8- and 16-bit stores to buffers
+  bool preserves_nan = false;      ///< SignedZeroInfNanPreserve for 32-bit floats
+  bool buffer_address = false;     ///< buffers reached through 64-bit addresses
+  int subgroup = 0;                ///< the size of full subgroups that can shuffle, or 0
+  MatrixShape matrix;              ///< fp16 subgroup matrices with fp32 sums, or zeros
+  MatrixShape integer_matrix;      ///< the same for int8 with int32 sums
+  bool integer_dot = false;        ///< quick dot products of four int8
   bool matrix_reductions = false;  ///< matrices can be reduced, converted and mapped in registers
-  bool workgroup_matrix = false;          ///< VK_NV_cooperative_matrix2, with every feature we use
+  bool workgroup_matrix = false;   ///< VK_NV_cooperative_matrix2, with every feature we use
   int workgroup_matrix_shared_bytes = 0;  ///< shared memory that such matrices reserve
 
   // From the quirks table.

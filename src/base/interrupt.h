@@ -5,8 +5,8 @@
 
 namespace pumice {
 
-/// While one lives, its thread calls `check` now and then as it waits for the GPU or compiles
-/// shaders. The check ends the work by throwing, and may be null.
+/// While one lives, its thread calls `check` now and then as it waits for the GPU, loops or
+/// compiles shaders. The check ends the work by throwing, and may be null.
 class PUMICE_API Interruptible {
  public:
   explicit Interruptible(void (*check)());

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "formats/limits.h"
 #include "ir/graph.h"
 
 namespace pumice::formats {
@@ -180,6 +181,7 @@ std::vector<Name> PteGraph::add_node(const std::string& target, Arguments argume
     results.push_back({returns_list ? fmt::format("{}.{}", node.name, i) : node.name});
   const Arguments names(results.begin(), results.end());
   node.outputs = returns_list ? Arguments(1, Argument(names)) : names;
+  check_nodes(nodes_);
   model.main.nodes.push_back(std::move(node));
   return results;
 }

@@ -99,8 +99,8 @@ class Attention {
         variant.empty() ? (matrices_ ? "khr" : "portable") : variant, tile_.rows, tile_.keys,
         tile_.threads(), splits_ > 1 ? fmt::format(" splits {}", splits_) : "");
     codegen::Dispatch dispatch =
-        std::move(shader_).finish(variant.empty() ? "attention" : "attention_" + variant, tile_.threads(),
-                                  batch_ * ceil_div(rows_, tile_.rows));
+        std::move(shader_).finish(variant.empty() ? "attention" : "attention_" + variant,
+                                  tile_.threads(), batch_ * ceil_div(rows_, tile_.rows));
     dispatch.label = label;
     dispatch.flops = flops;
     return dispatch;
@@ -161,8 +161,9 @@ class Attention {
       const int most_keys = unit.n * (caps_.compiles_slowly || wide ? 4 : 8);
       Tile tile{blocks * unit.m, static_cast<int>(std::clamp<int64_t>(keys, unit.n, most_keys))};
       const int subgroups = caps_.compiles_slowly ? 4 : (wide ? 8 : 12);
-      int slices = std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(subgroups / blocks))),
-                            tile.keys / unit.n);
+      int slices =
+          std::min(static_cast<int>(std::bit_floor(static_cast<unsigned>(subgroups / blocks))),
+                   tile.keys / unit.n);
       // Joining slices is worth it only if they fill the GPU or have much to do.
       const int64_t groups = target.bound(batch_ * ceil_div(rows_, tile.rows));
       if (groups > caps_.multiprocessors && !caps_.compiles_slowly)
@@ -170,9 +171,12 @@ class Attention {
       if (slices * caps_.subgroup % unit.m != 0) continue;
       tile.team = slices * caps_.subgroup / unit.m;
       int64_t chunk = padded(width_);
-      const auto fits = [&] { return 16 * register_packs(tile, slices, chunk) <= caps_.shared_bytes; };
+      const auto fits = [&] {
+        return 16 * register_packs(tile, slices, chunk) <= caps_.shared_bytes;
+      };
       while (chunk > unit.n && (!fits() || padded(width_) % chunk != 0)) chunk -= unit.n;
-      const int64_t cost = ceil_div(groups, caps_.multiprocessors) * (tile.rows + kRowsWorthOfLoads);
+      const int64_t cost =
+          ceil_div(groups, caps_.multiprocessors) * (tile.rows + kRowsWorthOfLoads);
       if (!fits() || tile.threads() > caps_.invocations || (best && cost >= least)) continue;
       best = tile;
       least = cost;
@@ -296,7 +300,7 @@ class Attention {
   int64_t width_;
   bool halves_;
   bool matrices_;
-  int lanes_ = 0;  ///< that share a key, in attention_few.glsl
+  int lanes_ = 0;   ///< that share a key, in attention_few.glsl
   int slices_ = 0;  ///< of the keys, in attention_registers.glsl
   int64_t chunk_ = 0;
   std::vector<int> row_axes_;

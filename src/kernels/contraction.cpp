@@ -115,7 +115,8 @@ bool Contraction::loads_vectors_across(int side) const {
   return address(0).multiple_of(4) && address(kPack - 1) == address(0) + (kPack - 1);
 }
 
-Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilities& caps, bool half_allowed) const {
+Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilities& caps,
+                             bool half_allowed) const {
   const auto bound = [&](const Index& size) {
     return std::max<int64_t>(ir::upper_bound(size, symbols), 1);
   };
@@ -137,11 +138,14 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilit
   const bool half = coded_bits != 0 ? halves > 0 || value_.dtype == DType::Float16 : halves == 2;
   // float16 holds every int8, and int32 the sum of this many products.
   constexpr int64_t kDeepest = 1 << 17;
-  const bool bytes = value_.operands.size() == 2 && as_int8(graph_, factors_[0]) && as_int8(graph_, factors_[1]);
-  const bool integer = bytes && bound(k_) < kDeepest && (caps.integer_dot || caps.integer_matrix.m != 0);
+  const bool bytes =
+      value_.operands.size() == 2 && as_int8(graph_, factors_[0]) && as_int8(graph_, factors_[1]);
+  const bool integer =
+      bytes && bound(k_) < kDeepest && (caps.integer_dot || caps.integer_matrix.m != 0);
   bool residual = false;
   ir::for_each_node(value_.body, [&](const Expr& node) {
-    residual |= node->op == ir::Op::Load && bound(graph_[node->value].numel()) >= bound(value_.numel());
+    residual |=
+        node->op == ir::Op::Load && bound(graph_[node->value].numel()) >= bound(value_.numel());
   });
   return {.batch = bound(batch_),
           .m = bound(lines_[0]),
@@ -170,7 +174,8 @@ std::optional<Int8Parts> as_int8(const ir::Graph& graph, const Expr& factor) {
   if (factor->op == ir::Op::Cast && (is_float(factor->target) || factor->target == DType::Int32))
     return as_int8(graph, factor->args[0]);
   if (factor->op == ir::Op::Constant) {
-    const double value = is_float(factor->dtype) ? factor->real : static_cast<double>(factor->integer);
+    const double value =
+        is_float(factor->dtype) ? factor->real : static_cast<double>(factor->integer);
     if (value != std::clamp(std::floor(value), -128.0, 127.0)) return {};
     return Int8Parts{zero, ir::constant(value, DType::Int32)};
   }

@@ -41,7 +41,8 @@ class Contraction {
   bool loads_vectors_across(int side) const;
 
   /// `half_allowed` says whether float32 factors may be rounded to float16.
-  Problem problem(std::span<const ir::Range> symbols, const Capabilities& caps, bool half_allowed) const;
+  Problem problem(std::span<const ir::Range> symbols, const Capabilities& caps,
+                  bool half_allowed) const;
 
  private:
   const ir::Graph& graph_;

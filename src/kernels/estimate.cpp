@@ -82,7 +82,8 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
   const double b = t.n * t.k / pack;
   const double area = t.m * t.n;
   // Integers take as long for each pack as floats do.
-  const double products = area * t.k / 1e3 * (p.integer && !matvec ? (t.kernel == Kernel::Portable ? 4 : 8) / pack : 1);
+  const double products =
+      area * t.k / 1e3 * (p.integer && !matvec ? (t.kernel == Kernel::Portable ? 4 : 8) / pack : 1);
   const double shared_reads = t.part_m > 0 ? products / t.part_m + products / t.part_n : 0;
   const double scalar =
       (p.vector_a || staging.across_a ? 0 : a) + (p.vector_b || staging.across_b ? 0 : b);
@@ -102,7 +103,8 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
   const double chain = waves * steps;  // for what is bound by latency
   const double threads = t.threads;
   // The loads of the first batch start with the kernel, if the sums are staged.
-  const double store_batches = area / threads <= 16 && staging.sums ? 0 : std::ceil(area / threads / 16);
+  const double store_batches =
+      area / threads <= 16 && staging.sums ? 0 : std::ceil(area / threads / 16);
   const double results = real(p.batch * p.m * p.n) / caps.multiprocessors;
   return {1,
           waves,

@@ -45,11 +45,13 @@ std::optional<int> transposed_axis(const Shader& shader, int64_t side) {
   const ir::Value& value = shader.value();
   if (value.layout.is_texture() || value.rank() < 2 || value.body->has_fold || value.constant ||
       shader.target().generic || ir::cost(value.body) > kLight ||
-      shader.target().bound(value.numel()) < shader.caps().multiprocessors * kBusyThreads * side * side)
+      shader.target().bound(value.numel()) <
+          shader.caps().multiprocessors * kBusyThreads * side * side)
     return {};
   const auto load = ir::dominant_load(shader.graph(), value.body);
   const int inner = value.layout.order.back();
-  if (!load || shader.graph()[(*load)->value].layout.is_texture() || !value.sizes[inner].multiple_of(side))
+  if (!load || shader.graph()[(*load)->value].layout.is_texture() ||
+      !value.sizes[inner].multiple_of(side))
     return {};
   const Index address = shader.graph().address(*load);
   const ir::Coords axes = ir::axes_of(value.sizes);
@@ -61,7 +63,8 @@ std::optional<int> transposed_axis(const Shader& shader, int64_t side) {
 }
 
 /// Each invocation turns a square over, so that both its loads and its stores are vectors.
-/// Neighbouring invocations make up a patch of squares, which takes whole cache lines on both sides.
+/// Neighbouring invocations make up a patch of squares, which takes whole cache lines on both
+/// sides.
 Dispatch transposing_map(Shader shader, int across, int64_t side) {
   const ir::Value& value = shader.value();
   const int along = value.layout.order.back();

@@ -148,11 +148,12 @@ class Product {
         loaded.push_back(parts.loaded);
         filled.push_back(parts.filled);
       }
-      const bool alike = std::ranges::all_of(filled, [&](const Expr& one) { return one.same(filled[0]); });
-      words[word] = fmt::format(
-          "{} | {}", hook.packed(DType::Int8, loaded),
-          alike ? fmt::format("uint({} & 0xff) * 0x01010101u", hook.value(filled[0]))
-                : hook.packed(DType::Int8, filled));
+      const bool alike =
+          std::ranges::all_of(filled, [&](const Expr& one) { return one.same(filled[0]); });
+      words[word] =
+          fmt::format("{} | {}", hook.packed(DType::Int8, loaded),
+                      alike ? fmt::format("uint({} & 0xff) * 0x01010101u", hook.value(filled[0]))
+                            : hook.packed(DType::Int8, filled));
     }
     return fmt::format("uvec4({})", fmt::join(words, ", "));
   }
@@ -192,8 +193,7 @@ class Product {
 
   bool can_hold_loads() const {
     return !matrices_.value().layout.is_texture() && !shader_.caps().compiles_slowly &&
-           matrices_.lines(1).multiple_of(4) &&
-           loads_can_be_held(matrices_.value().body);
+           matrices_.lines(1).multiple_of(4) && loads_can_be_held(matrices_.value().body);
   }
 
   void define_store(bool holds) {

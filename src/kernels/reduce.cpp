@@ -95,7 +95,8 @@ Dispatch reduce(Shader shader) {
   const int64_t most = std::bit_floor(static_cast<unsigned>(std::min(caps.invocations, 512)));
   // A few long columns do better on more multiprocessors, although each then wastes cache lines.
   constexpr int64_t kFewLoads = 8;
-  while (side > 2 && 2 * ceil_div(rows, side) <= caps.multiprocessors && vectors * side > kFewLoads * most)
+  while (side > 2 && 2 * ceil_div(rows, side) <= caps.multiprocessors &&
+         vectors * side > kFewLoads * most)
     side /= 2;
   team = std::min({team, power_of_two_above(vectors), most / side});
   const int threads = static_cast<int>(std::max<int64_t>(team * side, default_threads(caps)));

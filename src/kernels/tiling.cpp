@@ -95,7 +95,8 @@ bool is_compact(const Tiling& tiling, const MatrixShape& unit, int pack) {
   const int area = tiling.part_m * tiling.part_n;
   const bool few =
       portable ? area <= 16 : area * tiling.k <= 2 * tiling.slices * unit.m * unit.n * unit.k;
-  return few && tiling.stages == 1 && tiling.buffers == 1 && tiling.slices == 1 && packs <= 3 * tiling.threads;
+  return few && tiling.stages == 1 && tiling.buffers == 1 && tiling.slices == 1 &&
+         packs <= 3 * tiling.threads;
 }
 
 bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) {
@@ -106,8 +107,7 @@ bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) 
     return false;
   if (tiling.kernel == Kernel::Khr) {
     const int subgroups = tiling.threads / caps.subgroup;
-    if (subgroups < tiling.slices || !divide(tiling, subgroups / tiling.slices, unit))
-      return false;
+    if (subgroups < tiling.slices || !divide(tiling, subgroups / tiling.slices, unit)) return false;
   }
   const Staging staging = staging_of(problem, tiling, caps);
   if (tiling.kernel == Kernel::Nv) {
@@ -153,10 +153,11 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
 }  // namespace
 
 std::string Problem::describe() const {
-  return fmt::format("{}{}x{}x{}{}{}{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k,
-                     paired ? " twice" : "",
-                     coded_bits != 0 ? fmt::format(" int{}", coded_bits) : (integer ? " in integers" : ""),
-                     prologue ? " with prologue" : "");
+  return fmt::format(
+      "{}{}x{}x{}{}{}{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k,
+      paired ? " twice" : "",
+      coded_bits != 0 ? fmt::format(" int{}", coded_bits) : (integer ? " in integers" : ""),
+      prologue ? " with prologue" : "");
 }
 
 std::string Problem::key() const {
@@ -174,7 +175,8 @@ std::string Tiling::describe() const {
   constexpr std::array kNames = {"matvec", "portable", "khr", "nv"};
   return fmt::format("{} {}x{}x{} t{} slices {} stages {}{}{}",
                      kNames.at(static_cast<std::size_t>(kernel)), m, n, k, threads, slices, stages,
-                     buffers > 1 ? " double" : "", splits > 1 ? fmt::format(" splits {}", splits) : "");
+                     buffers > 1 ? " double" : "",
+                     splits > 1 ? fmt::format(" splits {}", splits) : "");
 }
 
 bool has_long_loop(const Tiling& tiling, int64_t least_depth) {
@@ -200,20 +202,22 @@ Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilit
     return across ? tiling.k * (lines / 8 + 1) : lines * pitch;
   };
   staging.buffer_packs = (staging.a ? packs(tiling.m, staging.across_a) : 0) +
-                      (staging.b ? packs(tiling.n, staging.across_b) : 0);
+                         (staging.b ? packs(tiling.n, staging.across_b) : 0);
   int sums = tiling.slices * tiling.m * (tiling.n / 4 + 1);
   staging.sums =
       tiling.kernel == Kernel::Portable ? tiling.slices > 1 : sums <= shared_packs(tiling, caps);
   // The workgroups of a multiprocessor share its memory, so strips let more of them run at once.
-  const int64_t groups = problem.batch * tiling.splits * ceil_div(problem.m, tiling.m) *
-                         ceil_div(problem.n, tiling.n);
+  const int64_t groups =
+      problem.batch * tiling.splits * ceil_div(problem.m, tiling.m) * ceil_div(problem.n, tiling.n);
   if (tiling.kernel == Kernel::Khr && tiling.slices == 1 &&
       sums > staging.buffer_packs * tiling.buffers &&
       sums * ceil_div(groups, caps.multiprocessors) > shared_packs(tiling, caps))
     staging.sums = false;
   if (!staging.sums) {
     const bool strips = tiling.kernel == Kernel::Khr;
-    sums = strips ? tiling.threads / caps.subgroup * matrix_for(problem, caps).m * (tiling.part_n / 4 + 1) : 0;
+    sums = strips ? tiling.threads / caps.subgroup * matrix_for(problem, caps).m *
+                        (tiling.part_n / 4 + 1)
+                  : 0;
   }
   staging.packs = std::max({staging.buffer_packs * tiling.buffers, sums, 1});
   return staging;

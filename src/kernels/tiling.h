@@ -16,7 +16,7 @@ struct Problem {
   std::int64_t m = 1;
   std::int64_t n = 1;
   std::int64_t k = 1;
-  bool half = false;  ///< the factors may be rounded to float16
+  bool half = false;     ///< the factors may be rounded to float16
   bool integer = false;  ///< both are int8, and the device multiplies them as such
   /// Whether each is a plain row-major matrix in a buffer: of float16, or for C of any float.
   bool plain_a = false;
@@ -30,7 +30,7 @@ struct Problem {
   bool across_b = false;
   bool to_texture = false;
   bool residual = false;  ///< the epilogue reads a tensor as large as the result
-  int coded_bits = 0;  ///< of a factor that is quantized
+  int coded_bits = 0;     ///< of a factor that is quantized
   // These two occur only with one row.
   bool prologue = false;  ///< the row has folds, and is computed once for each workgroup
   bool paired = false;    ///< there is a second B
@@ -80,8 +80,8 @@ struct Staging {
 };
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
 
-/// Whether a tiled kernel loads without conditions. That is scheduled better among the many products
-/// of the largest tiles, and worse elsewhere.
+/// Whether a tiled kernel loads without conditions. That is scheduled better among the many
+/// products of the largest tiles, and worse elsewhere.
 bool has_long_loop(const Tiling& tiling, std::int64_t least_depth);
 
 /// The elements of a factor that a tiled kernel loads at once.

@@ -33,7 +33,7 @@ bool has_few_bindings(const Capabilities& caps) {
 /// Where kernels may have to share one binding among tensors, a buffer must fit one.
 int64_t region_limit(const Capabilities& caps) {
   return has_few_bindings(caps) ? std::min(caps.binding_bytes, caps.allocation_bytes)
-                                        : caps.allocation_bytes;
+                                : caps.allocation_bytes;
 }
 
 Region need_of(const Value& value, std::span<const ir::Range> symbols, const Capabilities& caps) {
@@ -81,7 +81,8 @@ class Planner {
       if (made_at_load(graph_[id]) != setup_ || graph_[id].primitive == Primitive::Input) continue;
       if (graph_[id].primitive == Primitive::Contraction) {
         const auto problem =
-            kernels::Contraction(graph_, id).problem(symbols_, settings_.caps, settings_.half_products && !setup_);
+            kernels::Contraction(graph_, id)
+                .problem(symbols_, settings_.caps, settings_.half_products && !setup_);
         if (!chosen.contains(problem)) chosen[problem] = settings_.choose(problem, settings_.caps);
         const kernels::Tiling& tiling = chosen[problem];
         const ValueId product = tiling.splits > 1 ? kernels::split_depth(graph_, id, tiling) : id;

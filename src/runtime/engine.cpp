@@ -57,7 +57,8 @@ plan::Plan Engine::plan_for(const Symbols& symbols, bool tuned) const {
     if (renamed[id] >= 0) weights.places[renamed[id]] = weights_.places.places[id];
   }
   plan::Settings settings = settings_;
-  if (tuned) settings.choose = tune(gpu_, {graph, weights, weights_.memory, ranges, symbols, settings_});
+  if (tuned)
+    settings.choose = tune(gpu_, {graph, weights, weights_.memory, ranges, symbols, settings_});
   return plan::plan_calls(graph, weights, ranges, settings);
 }
 

@@ -18,8 +18,8 @@ class Executable {
   const plan::Plan& plan() const { return plan_; }
   int shaders_compiled() const { return compiled_; }
 
-  /// Gives the regions memory, but for the direct ports. Its own buffers are taken from `arena`, in order, and are
-  /// replaced there if they are too small; returns whether any was.
+  /// Gives the regions memory, but for the direct ports. Its own buffers are taken from `arena`, in
+  /// order, and are replaced there if they are too small; returns whether any was.
   bool bind(std::span<const gpu::ResourcePtr> shared, std::vector<gpu::ResourcePtr>& arena);
   /// Lets go of the buffers, but not of the images.
   void unbind();

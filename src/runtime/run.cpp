@@ -10,7 +10,10 @@ namespace pumice::runtime {
 using Between = gpu::Commands::Between;
 
 Run::Run(gpu::Gpu& gpu, const Executable& executable, Symbols symbols)
-    : gpu_(gpu), executable_(executable), symbols_(std::move(symbols)), regions_(executable.memory()) {
+    : gpu_(gpu),
+      executable_(executable),
+      symbols_(std::move(symbols)),
+      regions_(executable.memory()) {
   open().barrier(Between::Work);
   if (const auto& status = executable.plan().status) {
     open().zero(slice(*status, kStatusBytes));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/interrupt.h"
 #include "runtime/transfer.h"
 
 namespace pumice::runtime {
@@ -98,7 +99,9 @@ Stages::Frame Stages::run(std::span<const Argument> arguments, const Observer& o
     check_requirements(step.requirements, frame.symbols);
     run_stage(stages_[at], frame, observe);
     run_host_step(step, frame);
-    at = ir::evaluate(step.goes_on, frame.symbols) != 0 ? at + 1 : step.jump;
+    const int next = ir::evaluate(step.goes_on, frame.symbols) != 0 ? at + 1 : step.jump;
+    if (next <= at) check_interruption();
+    at = next;
   }
   for (const auto& update : updates_) state_[update.to] = frame.values.at(update.from);
   return frame;

@@ -21,7 +21,8 @@ void make_up_inputs(ir::Graph& graph) {
   for (const ir::ValueId id : std::exchange(graph.inputs, {})) {
     ir::Value& input = graph[id];
     const Index place = ir::flatten(ir::axes_of(input.sizes), input.sizes) % 32749;
-    const Expr scramble = ir::from_index(place * (place + 17) % 2003, DType::Float32) / 1001.0 - 1.0;
+    const Expr scramble =
+        ir::from_index(place * (place + 17) % 2003, DType::Float32) / 1001.0 - 1.0;
     input.primitive = ir::Primitive::Map;
     input.body = is_float(input.dtype) ? cast(scramble, input.dtype) : ir::constant(0, input.dtype);
   }
@@ -33,8 +34,8 @@ void add_samples(ir::Graph& graph, ir::ValueId id, const Symbols& symbols) {
   const int64_t elements = ir::evaluate(product.numel(), symbols);
   int64_t stride = std::max<int64_t>(elements / kSamples, 1);
   while (std::gcd(stride, elements) != 1) --stride;
-  const ir::Coords at = ir::unflatten(
-      elements - 1 - Index::var(0, kSamples) * stride % elements, product.sizes);
+  const ir::Coords at =
+      ir::unflatten(elements - 1 - Index::var(0, kSamples) * stride % elements, product.sizes);
   const auto sum_with = [&](const Expr& factor) {
     const Index k = graph.new_var(product.inner[0].as_atom()->a);
     return ir::fold(ir::fn::add, k, ir::bind(product.operands[0] * factor, product.inner[0], k),
@@ -77,8 +78,9 @@ std::map<Problem, ir::ValueId> products_of(const Subject& subject) {
         graph[plan::memory_owner(graph, id)].state ||
         ir::evaluate(value.numel(), subject.symbols) == 0)
       continue;
-    products.emplace(
-        kernels::Contraction(graph, id).problem(subject.ranges, subject.settings.caps, subject.settings.half_products), id);
+    products.emplace(kernels::Contraction(graph, id).problem(subject.ranges, subject.settings.caps,
+                                                             subject.settings.half_products),
+                     id);
   }
   return products;
 }
@@ -123,7 +125,8 @@ std::set<Problem> Trial::check(std::vector<gpu::ResourcePtr>& arena) {
   checked_.bind(subject_.memory, arena);
   constexpr int64_t kBytes = kSamples * sizeof(float);
   const std::vector<plan::Place>& outputs = checked_.plan().outputs;
-  const gpu::ResourcePtr staged = gpu_.memory().pooled(count(outputs) * kBytes, gpu::Heap::Download);
+  const gpu::ResourcePtr staged =
+      gpu_.memory().pooled(count(outputs) * kBytes, gpu::Heap::Download);
   Run run(gpu_, checked_, subject_.symbols);
   for (int i = 0; i < count(outputs); ++i) run.take_out(outputs[i], {staged, i * kBytes, kBytes});
   gpu_.stream().wait(run.finish(checked_.record(subject_.symbols)));

@@ -51,7 +51,8 @@ class Tuner {
       compete(trials);
     }
     for (const auto& [problem, rest] : untried_)
-      write_cached(entry_for(problem), std::as_bytes(std::span<const char>(leaders_[problem].describe())));
+      write_cached(entry_for(problem),
+                   std::as_bytes(std::span<const char>(leaders_[problem].describe())));
     return leaders_;
   }
 
@@ -67,7 +68,8 @@ class Tuner {
   void recall(const Problem& problem) {
     std::vector<Tiling> all = kernels::candidates(problem, caps_);
     const Bytes entry = read_cached(entry_for(problem)).value_or(Bytes{});
-    const std::string_view name(reinterpret_cast<const char*>(entry.data.data()), entry.data.size());
+    const std::string_view name(reinterpret_cast<const char*>(entry.data.data()),
+                                entry.data.size());
     const auto found = name.empty() ? all.end() : std::ranges::find(all, name, &Tiling::describe);
     if (found != all.end()) {
       leaders_[problem] = *found;

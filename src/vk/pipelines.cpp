@@ -44,7 +44,8 @@ struct Pipelines::State {
     return words;
   }
 
-  PipelinePtr create(const ShaderSource& source, std::span<const std::uint32_t> spirv, bool trial) const {
+  PipelinePtr create(const ShaderSource& source, std::span<const std::uint32_t> spirv,
+                     bool trial) const {
     constexpr auto kCompute = vk::ShaderStageFlagBits::eCompute;
     auto pipeline = std::make_shared<Pipeline>();
     pipeline->descriptors = source.descriptors;
@@ -80,8 +81,8 @@ struct Pipelines::State {
       stage.pNext = &subgroup;
       stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroups;
     }
-    pipeline->handle =
-        core.device.createComputePipeline(trial ? nullptr : &cache, {.stage = stage, .layout = pipeline->layout});
+    pipeline->handle = core.device.createComputePipeline(
+        trial ? nullptr : &cache, {.stage = stage, .layout = pipeline->layout});
     core.label(*pipeline->handle, source.name);
     return pipeline;
   }

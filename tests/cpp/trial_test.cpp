@@ -18,7 +18,8 @@ class Trials : public ::testing::Test {
   Trials() {
     GraphMaker maker;
     graph_ = maker.optimized(
-        maker.call("linear.default", {maker.input({37, 200}), maker.input({44, 200})}), gpu_.caps());
+        maker.call("linear.default", {maker.input({37, 200}), maker.input({44, 200})}),
+        gpu_.caps());
     weights_.places.resize(graph_.size());
   }
 

@@ -14,6 +14,7 @@ from test_llm_folders import STORED
 from torch import nn
 
 import pumice
+from bench.executorch_files import write_pte
 
 # CONTRIBUTING.md quotes the sources, which the other tests run.
 QUOTES = [s for s in snippets() if s.page == "CONTRIBUTING.md" and s.language != "sh"]
@@ -43,13 +44,25 @@ def _in_a_folder_with_a_model(tmp_path, monkeypatch):
     x, rows = torch.randn(2, 8), torch.export.Dim("rows", min=1, max=32)
     pumice.export(nn.Linear(8, 3), (x,), "model.pt2", dynamic_shapes=({0: rows},))
     np.save("x.npy", x.numpy())
+    methods = dict.fromkeys(("forward", "encode"), torch.export.export(nn.Linear(8, 3), (x,)))
+    write_pte(methods, tmp_path / "model.pte", external_constants=True)
+    next(tmp_path.glob("*.ptd")).rename("weights.ptd")
 
 
+PTE_AND_DECODER = """
+import pumice, torch
+image, tokens, model = torch.randn(2, 8), torch.arange(4), torch.nn.Linear(32, 3)
+model = torch.nn.Sequential(torch.nn.Embedding(4, 32), model).requires_grad_(False)
+"""
 # By page, what its snippets take as given, and what must hold after they have run in turn.
 PYTHON_CONTEXTS = {
     "README.md": ("", "(scores - model.cpu()(x)).abs().max() < 0.02 * scores.abs().max()"),
     "usage.md": ("", "result.ok and torch.equal(copy(x), program(x))"),
     "pytorch.md": ("", "(fast(x := torch.randn(8).vulkan()) - model(x)).abs().max() < 0.01"),
+    "executorch.md": (
+        PTE_AND_DECODER,
+        "scores.numel() == 6 and pumice.load('model.pt2')(tokens).dist(model(tokens)) < 1e-5",
+    ),
     "llm.md": ("", "len(list(lm.generate(ids, 2))) == 2"),
 }
 
@@ -128,9 +141,9 @@ NOT_HERE = [
     # Other files of this suite run these.
     r"^pip install|^\./dev wheel|ray_batches\.py",
     # These run suites of tests, or rewrite the checkout.
-    r"^\./dev (test|lint|extended)|pytest|tests\.opinfo|pumice_(huge_)?tests|tests\.extended",
+    r"^\./dev (test|lint|extended|fuzz)|pytest|tests\.opinfo|pumice_(huge_)?tests|tests\.extended",
     # Benchmarks need a GPU and their peers.
-    r"bench|sweep",
+    r"bench|--tune",
 ]
 
 

@@ -16,8 +16,9 @@ void require(bool holds, const char* what) {
 
 void check_place(const plan::Plan& plan, const plan::Place& place) {
   const Region& region = plan.regions.at(place.region);
-  require(region.is_image() || (place.offset >= 0 && place.bytes >= 0 && place.end() <= region.bytes),
-          "a binding leaves its buffer");
+  require(
+      region.is_image() || (place.offset >= 0 && place.bytes >= 0 && place.end() <= region.bytes),
+      "a binding leaves its buffer");
 }
 
 void check(const plan::Plan& plan, const runtime::Symbols& symbols) {

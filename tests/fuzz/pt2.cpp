@@ -41,8 +41,8 @@ class Mutator {
 
  private:
   void gather(Json& value, const std::string& key, bool wanted) {
-    wanted = wanted || key.starts_with("as_") || key == "arg" || key == "dtype" ||
-             key == "sizes" || key == "target" || key.ends_with("_val");
+    wanted = wanted || key.starts_with("as_") || key == "arg" || key == "dtype" || key == "sizes" ||
+             key == "target" || key.ends_with("_val");
     if (wanted) values_.emplace_back(key, &value);
     if (!value.is_structured()) return;
     for (const auto& item : value.items())
@@ -82,8 +82,11 @@ class Mutator {
       text.resize(size + 16);
       text.resize(LLVMFuzzerMutate(reinterpret_cast<std::uint8_t*>(text.data()), size, size + 16));
     } else if (value.is_object() && below(2) == 0) {
-      const Json kinds = {{"as_none", true}, {"as_int", integer()}, {"as_float", 0.5},
-                          {"as_bool", true}, {"as_ints", {integer(), integer()}}};
+      const Json kinds = {{"as_none", true},
+                          {"as_int", integer()},
+                          {"as_float", 0.5},
+                          {"as_bool", true},
+                          {"as_ints", {integer(), integer()}}};
       const auto kind = std::next(kinds.begin(), static_cast<int>(below(kinds.size())));
       value = {{kind.key(), *kind}};
     } else if (value.is_array() && below(2) == 0) {

@@ -57,7 +57,7 @@ class Bert(nn.Module):
         super().__init__()
         sizes = {"hidden_size": 128, "num_attention_heads": 4, "intermediate_size": 256}
         config = transformers.BertConfig(
-            500, num_hidden_layers=2, use_cache=False, initializer_range=0.1, **sizes
+            vocab_size=500, num_hidden_layers=2, use_cache=False, initializer_range=0.1, **sizes
         )
         self.model = transformers.BertModel(config).eval()
 

@@ -66,6 +66,9 @@ def main():
 
     from .cases import load_entries
 
+    # Autograd asks for this in the first backward pass. In a forked worker that has loaded NVIDIA's
+    # Vulkan driver, starting CUDA only then would crash.
+    getattr(torch._C, "_cuda_getDeviceCount", int)()
     torch.set_num_threads(1)
     entries = load_entries()
     names = [
