@@ -24,7 +24,7 @@ def _allowed(root: Path) -> dict[str, set[str]]:
 def wrong_includes(root: Path, files: list[str]) -> Iterator[str]:
     allowed = _allowed(root)
     folders = {path.name for path in (root / "src").iterdir()}
-    outside = {"include": set(), "examples": set(), "cli": {"base"}, "python": {"api"}}
+    outside = {"include": set(), "examples": set(), "cli": {"base"}, "python": {"api", "base"}}
     for name in files:
         top, folder, *_ = Path(name).parts
         if top == "src" and folder not in allowed:

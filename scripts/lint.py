@@ -47,7 +47,14 @@ def _clang_tidy(files: list[str]) -> bool:
         if not all(header.result() for header in headers):
             return False
         Path(folder, "compile_commands.json").write_text(commands)
-        command = ["clang-tidy", "--quiet", "-p", folder]
+        # In a precompiled header, libstdc++ cannot hide its own use of what is deprecated.
+        command = [
+            "clang-tidy",
+            "--quiet",
+            "--extra-arg=-Wno-deprecated-declarations",
+            "-p",
+            folder,
+        ]
         runs = [pool.submit(_passes, *command, source) for source in sources]
     return all(run.result() for run in runs)
 

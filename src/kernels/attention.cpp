@@ -153,7 +153,7 @@ class Attention {
       return {};
     const codegen::Target& target = shader_.target();
     const bool wide = padded(depth_) + padded(width_) > 160;
-    const int64_t keys = std::bit_ceil(static_cast<std::uint64_t>(target.bound(keys_)));
+    const auto keys = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(target.bound(keys_)));
     std::optional<Tile> best;
     int64_t least = 0;
     for (const int blocks : {1, 2, 4, 6, 8}) {

@@ -6,11 +6,10 @@ namespace pumice::testing {
 namespace {
 
 constexpr int kAll = 1 << 30;
-const Floats kInput{1, -2, 3, -4, 5, -6, 7, -8};
 
 /// Eager work that is still queued, and then a program with a weight.
 void run_model(const Device& device, std::optional<Tensor>& queued) {
-  if (!queued) queued = -Tensor(floats({2, 4}, kInput), device, kImage);
+  if (!queued) queued = -Tensor(floats({2, 4}, {1, -2, 3, -4, 5, -6, 7, -8}), device, kImage);
   const Graph graph;
   const Value x = graph.input("x", DType::Float32, {2, 4});
   graph.output(x * Tensor(floats({2, 1}, {2, 10}), device));

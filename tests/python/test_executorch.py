@@ -29,7 +29,7 @@ class Mixed(nn.Module):
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
     torch.manual_seed(0)
-    model, x = Mixed(), torch.randn(2, 3, 4, 4)
+    model, x = Mixed(), torch.randn(1, 3, 4, 4)  # The delegate takes no convolution of a batch.
     path = write_pte(export(model, (x,)), tmp_path_factory.mktemp("pte") / "mixed.pte", vulkan=True)
     return path, x, model(x).detach()
 
