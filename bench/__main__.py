@@ -66,7 +66,7 @@ def main() -> int:
     timing.hold_full_clock()
     device = pumice.asarray(0).device
     print(f"{device.name}, {device.driver}, {device.kernel_path} kernels", flush=True)
-    software, seconds = device.kind == "cpu", arguments.seconds
+    software, seconds = device.kind == "software", arguments.seconds
     parts = arguments.parts or (["models"] if software or arguments.models else _PARTS)
     models = arguments.models or (CONVOLUTIONAL if software else list(MODELS))
     report: dict[str, Any] = {

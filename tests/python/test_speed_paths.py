@@ -94,6 +94,6 @@ def test_an_input_changes_only_after_its_last_use():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.uint8], ids=str)
 def test_large_transposes_move_squares(dtype):
-    x = (torch.rand(3, 200, 30, 12) * 200).to(dtype)
+    x = (torch.rand(48, 200, 30, 12) * 200).to(dtype)  # enough to fill 200 multiprocessors
     program = check(lambda x: x.permute(0, 2, 3, 1).flatten(1, 2).contiguous() + 1, x)
     assert "in squares" in program.describe()
