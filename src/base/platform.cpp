@@ -38,6 +38,12 @@ void make_file(const std::filesystem::path& path,
   write(path);
 }
 
+Bytes mapping(void* address, std::size_t size) {
+  return {std::shared_ptr<void>(address, [size](void* start) { ::munmap(start, size); }),
+          {static_cast<const std::byte*>(address), size},
+          true};
+}
+
 }  // namespace
 
 Bytes map_file(const std::filesystem::path& path) {
@@ -51,9 +57,14 @@ Bytes map_file(const std::filesystem::path& path) {
   error = last_error();
   ::close(file);
   if (address == MAP_FAILED) fail("cannot map the file: {}", error.message());
-  return {std::shared_ptr<void>(address, [size](void* start) { ::munmap(start, size); }),
-          {static_cast<const std::byte*>(address), size},
-          true};
+  return mapping(address, size);
+}
+
+Bytes map_zeros(std::size_t size) {
+  if (size == 0) return {};
+  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) fail("cannot map {} bytes of zeros: {}", size, last_error().message());
+  return mapping(address, size);
 }
 
 void release_pages(const Bytes& bytes) {

@@ -16,7 +16,7 @@ namespace pumice {
 struct Bytes {
   std::shared_ptr<const void> owner;
   std::span<const std::byte> data;
-  bool mapped = false;  ///< they are a file's
+  bool mapped = false;  ///< their pages can be released
 
   Bytes part(std::size_t offset, std::size_t size) const {
     return {owner, data.subspan(offset, size), mapped};
@@ -29,6 +29,9 @@ struct Bytes {
 
 /// Maps a whole file into memory.
 Bytes map_file(const std::filesystem::path& path);
+
+/// Zeros that take no memory, however many they are.
+Bytes map_zeros(std::size_t size);
 
 /// Takes the pages of a mapped file out of the process's memory. Reading them brings them back.
 void release_pages(const Bytes& bytes);

@@ -1,7 +1,6 @@
 #include "formats/pte_graph.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 
 #include "formats/limits.h"
@@ -137,6 +136,10 @@ ir::TensorType dense_type(DType dtype, const ir::Shape& sizes,
   return type;
 }
 
+int64_t dense_bytes(const ir::TensorType& type) {
+  return checked_mul(ir::product(type.sizes).value(), static_cast<int64_t>(item_size(type.dtype)));
+}
+
 Name PteGraph::add_constant(const ir::TensorType& type, const Bytes& bytes,
                             const std::string& key) {
   if (const auto number = key.empty() ? std::nullopt : as_number(type, bytes))
@@ -150,14 +153,7 @@ Name PteGraph::add_constant(const ir::TensorType& type, const Bytes& bytes,
 }
 
 Name PteGraph::add_zeros(const ir::TensorType& type) {
-  const int64_t size =
-      checked_mul(ir::product(type.sizes).value(), static_cast<int64_t>(item_size(type.dtype)));
-  // These pages are never written, and so take no memory.
-  const std::shared_ptr<void> zeros(std::calloc(std::max<int64_t>(size, 1), 1), std::free);
-  if (!zeros) fail("there is no memory for a buffer of {} bytes", size);
-  return add_constant(
-      type, {zeros, {static_cast<const std::byte*>(zeros.get()), static_cast<std::size_t>(size)}},
-      "");
+  return add_constant(type, map_zeros(dense_bytes(type)), "");
 }
 
 std::vector<Name> PteGraph::add_node(const std::string& target, Arguments arguments,

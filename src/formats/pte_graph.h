@@ -24,6 +24,8 @@ struct PteData {
 /// By the numbers of c10::ScalarType.
 DType scalar_type(int64_t code);
 
+int64_t dense_bytes(const ir::TensorType& type);
+
 /// `order` has the axes from the outermost to the innermost; if it is empty, they are in order.
 ir::TensorType dense_type(DType dtype, const ir::Shape& sizes,
                           const std::vector<std::uint8_t>& order = {});

@@ -18,7 +18,7 @@ struct ProgramField {
   enum : std::uint8_t { Buffers = 2, Blobs, Constants = 5, Mutables };
 };
 struct PlanField {
-  enum : std::uint8_t { Values = 2, Inputs, Outputs, Chains, Operators, Delegates };
+  enum : std::uint8_t { Values = 2, Inputs, Outputs, Chains, Operators, Delegates, Memories };
 };
 struct TensorField {
   enum : std::uint8_t { Type, Offset, Sizes, Order, Data = 5, Place, Dynamism = 8, Extra };
@@ -233,6 +233,9 @@ class Method {
     if (given && !at) return graph_.add_constant(own, given->first, given->second);
     if (!at && payload(id).child(TensorField::Extra).text(ExtraField::Name).empty())
       fail("the tensor {} is used before it is defined", id);
+    const auto memories = plan_.numbers<int64_t>(PlanField::Memories);
+    if (at && dense_bytes(own) > entry(memories, at->front(), "memory"))
+      fail("the file is damaged: the tensor {} is larger than the memory planned for it", id);
     const Name state = given ? graph_.add_constant(own, given->first, "") : graph_.add_zeros(own);
     if (at) occupants_[*at] = {state, true};
     return state;

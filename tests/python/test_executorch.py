@@ -1,6 +1,7 @@
 """Small .pte files, made by ExecuTorch itself. tests/models has whole models."""
 
 import random
+import struct
 import subprocess
 
 import numpy as np
@@ -65,6 +66,22 @@ def test_a_damaged_file_loads_or_is_refused(mixed, tmp_path):
         except pumice.Error:
             refused += 1
     assert refused > 20
+
+
+def test_a_buffer_that_outgrows_its_planned_memory_is_refused(tmp_path):
+    class Adds(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = nn.Buffer(torch.zeros(77, 3))
+
+        def forward(self, x):
+            return self.total.add_(x).sum()
+
+    path = write_pte(export(Adds(), (torch.ones(3),)), tmp_path / "model.pte")
+    sizes, grown = struct.pack("<2i", 77, 3), struct.pack("<2i", 700_000_000, 3)
+    path.write_bytes(path.read_bytes().replace(sizes, grown))
+    with pytest.raises(pumice.Error, match="larger than the memory planned for it"):
+        pumice.load(path)
 
 
 def test_another_delegate_is_refused_by_name(mixed, tmp_path):
