@@ -22,12 +22,13 @@ def draw(report: dict[str, Any], path: Path) -> None:
     models = {name: entry["times"] for name, entry in report["models"].items() if entry["times"]}
     if not models:
         return
-    bars = [len(times) for times in models.values()]
-    height = (sum(bars) + 2 * len(bars) + 2) * _INCHES_PER_BAR
-    figure = Figure(figsize=(8, height), layout="constrained")
+    columns = min(len(models), 2)
+    rows = -(-len(models) // columns)
+    height = (rows * (max(map(len, models.values())) + 2) + 2) * _INCHES_PER_BAR
+    figure = Figure(figsize=(6.5 * columns, height), layout="constrained")
     figure.suptitle(f"Median time of a call in float16 on {report['device']}")
-    panels = figure.subplots(len(models), squeeze=False, height_ratios=bars)[:, 0]
-    for panel, (name, times) in zip(panels, models.items(), strict=True):
+    for place, (name, times) in enumerate(models.items(), 1):
+        panel = figure.add_subplot(rows, columns, place)
         drawn = panel.barh(
             [_LABELS[contender] for contender in times],
             [figures["median_ms"] for figures in times.values()],
@@ -36,7 +37,7 @@ def draw(report: dict[str, Any], path: Path) -> None:
         panel.bar_label(drawn, fmt="%.2f ms", padding=3)
         panel.set_title(name, loc="left", fontweight="bold", fontsize="medium")
         panel.invert_yaxis()
-        panel.margins(x=0.15)
+        panel.margins(x=0.2)
         panel.set_xticks([])
         panel.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(path, dpi=130)
+    figure.savefig(path, dpi=100)

@@ -31,15 +31,20 @@ def _on_cuda(function: Callable[..., Any], *inputs: Any) -> None:
     torch.cuda.synchronize()
 
 
-def _seconds(function: Callable[..., Any], inputs: list[Any], seconds: float) -> dict[str, float]:
+def _seconds(
+    function: Callable[..., Any], inputs: list[Any], seconds: float, tune: bool = False
+) -> dict[str, float]:
     """Pumice's time, once its result agrees with PyTorch's, and that of CUDA if it is there."""
     examples = tuple(torch.empty((), dtype=x.dtype).expand(x.shape) for x in inputs)
-    calls = {
-        "pumice": synchronised(pumice.compile(function, examples), *map(pumice.asarray, inputs))
-    }
-    error = error_of(calls["pumice"](), function(*inputs))
-    if error > (2e-3 if inputs[0].dtype == torch.float16 else 1e-5):
-        raise pumice.Error(f"the result is off by {error:.1e}")
+    programs = {"pumice": pumice.compile(function, examples)}
+    if tune:
+        programs["pumice-tuned"] = pumice.compile(function, examples, tune=True)
+    on_device = [pumice.asarray(x) for x in inputs]
+    calls = {name: synchronised(program, *on_device) for name, program in programs.items()}
+    for call in calls.values():
+        error = error_of(call(), function(*inputs))
+        if error > (2e-3 if inputs[0].dtype == torch.float16 else 1e-5):
+            raise pumice.Error(f"the result is off by {error:.1e}")
     if inputs[0].is_cuda:
         calls["cuda"] = partial(_on_cuda, function, *inputs)
     return {name: timing.measure(call, seconds)["median_ms"] / 1e3 for name, call in calls.items()}
@@ -57,7 +62,7 @@ def matmul(seconds: float) -> dict[str, dict[str, float]]:
     results = {}
     for name in ("float16", "float32"):
         factors = [_random(SIDE, SIDE, dtype=getattr(torch, name)) for _ in range(2)]
-        times = _seconds(lambda a, b: a @ b, factors, seconds)
+        times = _seconds(lambda a, b: a @ b, factors, seconds, tune=True)
         results[name] = _rates(f"matmul in {name}", 2 * SIDE**3, "TFLOP/s", times)
     return results
 

@@ -50,8 +50,12 @@ def _models() -> Iterator[Target]:
 
 
 def _others() -> Iterator[Target]:
-    for part, how, limit in (("matmul", "", 300), ("khr_matmul", " with khr-matrix", 200)):
-        figure = partial(_at, (part, "float16", "pumice"))
+    for how, limit, part, contender in (
+        ("", 300, "matmul", "pumice"),
+        (", tuned", 300, "matmul", "pumice-tuned"),
+        (" with khr-matrix", 200, "khr_matmul", "pumice"),
+    ):
+        figure = partial(_at, (part, "float16", contender))
         yield Target(f"matmul{how}: TFLOP/s", False, limit, figure)
     figure = partial(_share, ("matmul", "float32", "pumice"), ("matmul", "float32", "cuda"))
     yield Target("matmul in fp32: share of cuBLAS", False, 0.7, figure)
