@@ -1,6 +1,7 @@
 """Installs the conda-forge packages that a file lists: conda_install.py LIST PREFIX."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -20,3 +21,6 @@ def install(listing: list[str], prefix: Path) -> None:
 
 if __name__ == "__main__":
     install(Path(sys.argv[1]).read_text().splitlines(), Path(sys.argv[2]))
+    # A thread of rattler's may still be releasing Python objects, and crashes if the interpreter
+    # shuts down under it (PyO3/pyo3-async-runtimes#40).
+    os._exit(0)
