@@ -20,7 +20,8 @@ constexpr std::uint64_t max_unpacked_bytes(std::uint64_t archive_bytes) {
 void check_nodes(std::int64_t nodes);
 
 /// Refuses JSON with too many nodes, values or levels. It allocates nothing and is many times as
-/// fast as parsing, which is still left to tell whether the text is JSON.
+/// fast as parsing, which is still left to tell whether the text is JSON. What it refuses
+/// in the start of a text, it refuses in the whole.
 void check_json(std::string_view text);
 
 }  // namespace pumice::formats

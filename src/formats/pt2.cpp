@@ -48,7 +48,7 @@ class Archive {
   Bytes read(const std::string& name) const { return zip_.read(root_ + name); }
 
   Json json(const std::string& name) const {
-    const Bytes text = zip_.read(root_ + name, kMaxJsonBytes);
+    const Bytes text = zip_.read(root_ + name, kMaxJsonBytes, check_json);
     check_json(text.text());
     return Json::parse(text.text());
   }

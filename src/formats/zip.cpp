@@ -3,12 +3,41 @@
 #include <miniz.h>
 
 #include <algorithm>
+#include <exception>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "formats/limits.h"
 
 namespace pumice::formats {
+namespace {
+
+/// Collects a member from miniz, through which no exception may pass.
+struct Unpacked {
+  std::vector<char> data;
+  Zip::Check check;
+  std::size_t next_check = 1U << 20U;
+  std::exception_ptr error;
+
+  static std::size_t append(void* opaque, mz_uint64 /*offset*/, const void* piece,
+                            std::size_t size) {
+    Unpacked& self = *static_cast<Unpacked*>(opaque);
+    try {
+      const auto* first = static_cast<const char*>(piece);
+      self.data.insert(self.data.end(), first, first + size);
+      if (self.check && self.data.size() >= self.next_check) {
+        self.next_check *= 2;
+        self.check({self.data.data(), self.data.size()});
+      }
+      return size;
+    } catch (...) {
+      self.error = std::current_exception();
+      return 0;
+    }
+  }
+};
+
+}  // namespace
 
 struct Zip::Reader {
   mz_zip_archive archive{};
@@ -50,7 +79,7 @@ Zip::~Zip() = default;
 
 bool Zip::contains(const std::string& name) const { return reader_->indices.contains(name); }
 
-Bytes Zip::read(const std::string& name, std::uint64_t max_bytes) const {
+Bytes Zip::read(const std::string& name, std::uint64_t max_bytes, const Check& check) const {
   if (!contains(name)) fail("the archive has no member {}", name);
   const mz_uint index = reader_->indices.at(name);
   mz_zip_archive_file_stat stat;
@@ -63,7 +92,7 @@ Bytes Zip::read(const std::string& name, std::uint64_t max_bytes) const {
     unsupported("the member {} is compressed by another method than deflate", name);
   }
   if (stat.m_uncomp_size == 0) return {};
-  if (stat.m_comp_size > file_.data.size() ||
+  if (stat.m_comp_size == 0 || stat.m_comp_size > file_.data.size() ||
       (stat.m_method == 0 && stat.m_uncomp_size != stat.m_comp_size)) {
     fail("the member {} is damaged: its size is impossible", name);
   }
@@ -75,10 +104,15 @@ Bytes Zip::read(const std::string& name, std::uint64_t max_bytes) const {
     mz_zip_reader_extract_iter_free(iterator);
     return file_.part(start, stat.m_uncomp_size);
   }
-  std::size_t size = 0;
-  void* data = mz_zip_reader_extract_to_heap(&reader_->archive, index, &size, 0);
-  if (data == nullptr) fail("cannot unpack the member {} ({})", name, reader_->error());
-  return {std::shared_ptr<void>(data, mz_free), {static_cast<const std::byte*>(data), size}};
+  const auto unpacked = std::make_shared<Unpacked>();
+  unpacked->check = check;
+  unpacked->data.reserve(stat.m_uncomp_size);
+  if (mz_zip_reader_extract_to_callback(&reader_->archive, index, Unpacked::append, unpacked.get(),
+                                        0) == 0) {
+    if (unpacked->error) std::rethrow_exception(unpacked->error);
+    fail("cannot unpack the member {} ({})", name, reader_->error());
+  }
+  return {unpacked, std::as_bytes(std::span(unpacked->data))};
 }
 
 void write_zip(const std::filesystem::path& path, const std::vector<std::string>& names,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@ namespace pumice::formats {
 /// A ZIP archive in memory. Members that are stored plainly are not copied.
 class Zip {
  public:
+  using Check = std::function<void(std::string_view start)>;
+
   explicit Zip(Bytes file);
   Zip(const Zip&) = delete;
   Zip& operator=(const Zip&) = delete;
@@ -20,8 +23,10 @@ class Zip {
   /// Of the files, without the folders.
   const std::vector<std::string>& names() const { return names_; }
   bool contains(const std::string& name) const;
-  /// A member of more than `max_bytes` is refused before it is unpacked.
-  Bytes read(const std::string& name, std::uint64_t max_bytes = UINT64_MAX) const;
+  /// A member of more than `max_bytes` is refused before it is unpacked. While it is unpacked,
+  /// `check` sees what is there each time that has doubled, and may throw.
+  Bytes read(const std::string& name, std::uint64_t max_bytes = UINT64_MAX,
+             const Check& check = {}) const;
 
  private:
   struct Reader;

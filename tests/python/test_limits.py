@@ -80,22 +80,41 @@ def test_what_is_in_strings_does_not_count(members, tmp_path):
     assert pumice.load(archives.write(tmp_path / "m.pt2", changed)).stats.dispatches == 1
 
 
+def claiming(members, path, sizes, field="unpacked"):
+    """A compressed archive whose directory has these sizes for the members with these endings."""
+    data = bytearray(archives.write(path, members, zipfile.ZIP_DEFLATED).read_bytes())
+    before_name = {"packed": 26, "unpacked": 22}[field]
+    for ending, size in sizes.items():
+        name = data.rindex(archives.name_of(members, ending).encode())
+        struct.pack_into("<I", data, name - before_name, size)
+    path.write_bytes(data)
+    return path
+
+
 @pytest.mark.parametrize(
     ("claims", "message"),
     [
         ({"/model.json": 257 << 20}, "the limit is 268435456"),
         ({"weight_0": 3 << 29, "weight_1": 3 << 29}, "unpacks to over"),
+        ({"/model.json": 10}, "cannot unpack"),
+        ({"/model.json": 1 << 20}, "cannot unpack"),
     ],
 )
 def test_unpacked_size(members, tmp_path, claims, message):
-    path = archives.write(tmp_path / "m.pt2", members, zipfile.ZIP_DEFLATED)
-    data = bytearray(path.read_bytes())
-    for ending, size in claims.items():
-        # In the central directory, the unpacked size comes 22 bytes before the name.
-        name = data.rindex(archives.name_of(members, ending).encode())
-        struct.pack_into("<I", data, name - 22, size)
-    path.write_bytes(data)
-    assert message in refusal("inspect", path)
+    assert message in refusal("inspect", claiming(members, tmp_path / "m.pt2", claims))
+
+
+@pytest.mark.parametrize("size", [0, 3])
+def test_a_packed_size_that_is_too_small(members, tmp_path, size):
+    path = claiming(members, tmp_path / "m.pt2", {"weight_0": size}, "packed")
+    assert "damaged" in (message := refusal("inspect", path)) or "cannot unpack" in message
+
+
+def test_json_is_refused_before_it_is_all_unpacked(members, tmp_path):
+    """At its end, the member would turn out to be cut off."""
+    changed = members | {archives.name_of(members, "/model.json"): b"[" * (4 << 20)}
+    path = claiming(changed, tmp_path / "m.pt2", {"/model.json": 200 << 20})
+    assert "nests over 256 deep" in refusal("inspect", path)
 
 
 @pytest.mark.parametrize(
