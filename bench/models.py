@@ -15,19 +15,26 @@ class Workload:
     convolutional: bool = False
 
 
-def _convolutional(name: str, batch: int = 1) -> Workload:
-    import torchvision
+def calibrated(model: Any, *shape: int) -> Any:
+    """The model with real statistics and scales in its batch norms, for inputs of this shape.
 
-    model = torchvision.models.get_model(name)
-    # With the initial statistics, activations vanish or overflow float16 within a few layers.
+    With the initial ones, activations vanish or overflow float16 within a few layers.
+    """
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
             torch.nn.init.uniform_(module.weight, 0.3, 0.7)
             torch.nn.init.normal_(module.bias, 0.3, 0.2)
     with torch.no_grad():
-        model.train()(torch.randn(8, 3, 224, 224))
-    return Workload(model.eval(), torch.randn(batch, 3, 224, 224), convolutional=True)
+        model.train()(torch.randn(8, *shape))
+    return model.eval()
+
+
+def _convolutional(name: str, batch: int = 1) -> Workload:
+    import torchvision
+
+    model = calibrated(torchvision.models.get_model(name), 3, 224, 224)
+    return Workload(model, torch.randn(batch, 3, 224, 224), convolutional=True)
 
 
 def _vit() -> Workload:

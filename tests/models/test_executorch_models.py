@@ -6,7 +6,7 @@ import timm
 import torch
 import torchvision
 import transformers
-from checks import assert_same, calibrated
+from checks import assert_same
 from PIL import Image
 from torch import nn
 from torch.export import Dim, export
@@ -19,6 +19,7 @@ from bench.executorch_files import (
     quantize_to_4_bits,
     write_pte,
 )
+from bench.models import calibrated
 
 both_ways = pytest.mark.parametrize("vulkan", [False, True], ids=["portable", "vulkan"])
 VARYING = {"require_dynamic_shapes": True}

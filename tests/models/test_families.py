@@ -3,9 +3,11 @@
 import pytest
 import torch
 import torchvision
-from checks import calibrated, relative_error
+from checks import relative_error
 from plain_export import check_plain_export
 from torch.utils._pytree import tree_leaves
+
+from bench.models import calibrated
 
 # By name: the side of the image, and arguments that keep the model small and offline.
 NO_BACKBONE = {"weights_backbone": None}

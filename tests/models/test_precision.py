@@ -5,8 +5,10 @@ import copy
 import pytest
 import torch
 import torchvision
-from checks import calibrated, relative_error
+from checks import relative_error
 from plain_export import load_plain_export
+
+from bench.models import calibrated
 
 NAMES = ["resnet18", "resnet50", "mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0"]
 

@@ -45,15 +45,3 @@ def check(model, *args, tolerance=None, dynamic_shapes=None, **options):
         expected = model(*copy.deepcopy(args))
     assert_same(program(*args), expected, tolerance)
     return program
-
-
-def calibrated(model, *shape):
-    """A model whose output depends on its input: its norms get real statistics and scales."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-            torch.nn.init.uniform_(module.weight, 0.3, 0.7)
-            torch.nn.init.normal_(module.bias, 0.3, 0.2)
-    with torch.no_grad():
-        model.train()(torch.randn(8, *shape))
-    return model.eval()

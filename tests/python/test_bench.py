@@ -3,8 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from checks import assert_same, calibrated
+from checks import assert_same
 from torch import nn
+
+from bench.models import calibrated
 
 
 def test_ncnn_is_given_the_same_network_with_everything_fused(tmp_path, monkeypatch):

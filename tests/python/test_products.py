@@ -3,10 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from checks import calibrated, check
+from checks import check
 from torch import nn
 
 import pumice
+from bench.models import calibrated
 
 # Rounding both factors and the result to fp16 costs a few times 2^-11.
 PRECISIONS = pytest.mark.parametrize(("precision", "tolerance"), [("native", 1e-5), ("fp16", 2e-3)])

@@ -5,9 +5,10 @@ import copy
 import pytest
 import torch
 import torchvision
-from checks import assert_same, calibrated, check, relative_error
+from checks import assert_same, check, relative_error
 
 import pumice
+from bench.models import calibrated
 
 IMAGE = (3, 64, 64)
 

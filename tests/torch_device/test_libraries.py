@@ -2,7 +2,9 @@
 
 import pytest
 import torch
-from checks import assert_same, calibrated
+from checks import assert_same
+
+from bench.models import calibrated
 
 transformers = pytest.importorskip("transformers")
 torchvision = pytest.importorskip("torchvision")
