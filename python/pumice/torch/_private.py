@@ -25,7 +25,7 @@ def _need(path: str) -> Any:
     except AttributeError:
         raise _core.UnsupportedError(
             f"the device {NAME} needs torch.{path}, which torch {torch.__version__} lacks; "
-            "it was tested with torch 2.11 to 2.14"
+            "it was tested with torch 2.11 to 2.16"
         ) from None
 
 
