@@ -1,5 +1,7 @@
 """From a PyTorch module to a .pt2 file."""
 
+import contextlib
+import inspect
 import os
 import tempfile
 import warnings
@@ -79,6 +81,12 @@ def as_module(model: Any) -> Any:
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             return model(*args, **kwargs)
 
+    # Export names the inputs and matches dynamic_shapes by this. Built-in functions have none.
+    with contextlib.suppress(ValueError):
+        signature = inspect.signature(model)
+        module = inspect.Parameter("_module", inspect.Parameter.POSITIONAL_ONLY)
+        parameters = [module, *signature.parameters.values()]
+        vars(Function.forward)["__signature__"] = signature.replace(parameters=parameters)
     return Function()
 
 

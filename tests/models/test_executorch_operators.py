@@ -143,7 +143,7 @@ def test_sizes_that_derive_from_others_or_must_be_fixed(tmp_path):
 
     rows = Dim("rows", min=1, max=12)
     args = torch.randn(4, 2), torch.randn(8)
-    program = load(tmp_path, model, *args, shapes=(({0: rows}, {0: 2 * rows}),))
+    program = load(tmp_path, model, *args, shapes=({0: rows}, {0: 2 * rows}))
     for length in (12, 5):
         args = torch.randn(length, 2), torch.randn(2 * length)
         assert_same(program(*args), model(*args))

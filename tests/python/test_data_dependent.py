@@ -128,7 +128,7 @@ def test_arithmetic_that_pytorch_cannot_save():
         )
         return F.pad(x, (0, math.ceil(n / 3))), numbers
 
-    program = check(model, torch.randn(5), dynamic_shapes=(({0: torch.export.Dim.DYNAMIC},),))
+    program = check(model, torch.randn(5), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
     for x in (torch.randn(9), torch.randn(10)):
         assert_same(program(x), model(x))
 

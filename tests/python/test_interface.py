@@ -127,6 +127,24 @@ def test_arguments_and_results_nest_as_in_the_model():
         program(x, {"a": [a]}, scale=2.5, bias=bias)
 
 
+ROWS = {0: torch.export.Dim("rows", min=1, max=9)}
+
+
+@pytest.mark.parametrize("shapes", [(ROWS, None), {"x": ROWS, "bias": None}])
+def test_a_function_keeps_its_parameters(shapes):
+    def model(x, bias, scale=2.0):
+        return x * scale + bias
+
+    program = pumice.compile(model, (torch.randn(3, 4), torch.randn(4)), dynamic_shapes=shapes)
+    x, bias = torch.randn(5, 4), torch.randn(4)
+    assert_same(program(bias=bias, x=x), model(x, bias))
+
+
+def test_a_built_in_function_compiles():
+    x, y = torch.randn(2, 4).unbind()
+    assert_same(pumice.compile(torch.sub, (x, y))(x, y), x - y)
+
+
 def test_options(saved):
     model, path = saved
     x = torch.randn(3, 8)

@@ -134,7 +134,7 @@ def test_lengths_that_vary():
         positions = torch.arange(1, 3 * x.shape[1], 3)
         return x.sort(stable=True), x.topk(2), x.sum(), x.argmax(1), positions
 
-    sizes = (({1: torch.export.Dim("length", min=2, max=40_000)},),)
+    sizes = ({1: torch.export.Dim("length", min=2, max=40_000)},)
     program = pumice.compile(folds, (torch.rand(2, 9),), dynamic_shapes=sizes)
     for length in (3000, 7):
         x = torch.randperm(2 * length).float().view(2, length)
