@@ -105,7 +105,8 @@ struct TorchKernel {
       if (!argument) return false;
       arguments.push_back(named(nb::cast<std::string>(name), *std::move(argument)));
     }
-    results = call(target, arguments, {.device = torch_device()});
+    const Device& device = torch_device();  // The GIL guards its opening.
+    results = without_gil([&] { return call(target, arguments, {.device = device}); });
     keep_the_gpu_busy();
     return true;
   }

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -212,6 +213,34 @@ def test_the_cpu_helps_with_one_warning(monkeypatch):
 def test_data_loaders_may_pin():
     batches = torch.utils.data.DataLoader(torch.arange(6), batch_size=3, pin_memory=True)
     assert [batch.vulkan().sum().item() for batch in batches] == [3, 12]
+
+
+def test_other_threads_run_while_an_operator_waits():
+    """The kernel is called directly, since PyTorch's dispatcher releases the lock on its own."""
+    script = """
+import sys, threading, torch, pumice.torch
+nonzero = pumice._core.Kernel("aten.nonzero.default", "T", -1, print)
+x, go, ran = torch.ones(100, device="vulkan"), threading.Event(), threading.Event()
+sys.setswitchinterval(1000)
+threading.Thread(target=lambda: (go.wait(), ran.set())).start()
+go.set()
+kept = [nonzero(x) for _ in range(200)]  # Freeing a tensor would release the lock too.
+assert ran.is_set()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_threads_share_the_device():
+    def chain(x):
+        for _ in range(20):
+            x = (x @ x.T).softmax(1) + x
+        return x[x > 0]
+
+    inputs = [torch.rand(n, n) + 1 for n in (3, 5, 8, 9) * 4]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda x: chain(x.vulkan() / 20).cpu(), inputs))
+    assert_same(results, [chain(x / 20) for x in inputs])
 
 
 def test_importing_pumice_changes_nothing_and_exits_are_clean():
