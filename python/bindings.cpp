@@ -217,6 +217,7 @@ NB_MODULE(_core, m) {
   bind_graphs(m);
   bind_storages(m);
   bind_kernels(m);
+  bind_builtin_types(m);
   m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");
   m.def("synchronize", &synchronize, Interruptibly(),
         "Waits for all queued work, and raises if a call failed unseen.");

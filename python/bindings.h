@@ -50,6 +50,7 @@ nb::object to_exception(const Error& error);
 std::optional<Argument> plain_argument(nb::handle object);
 Arguments to_arguments(const nb::list& args, const nb::dict& kwargs);
 
+void bind_builtin_types(nb::module_& m);
 void bind_graphs(nb::module_& m);
 void bind_kernels(nb::module_& m);
 void bind_language_model(nb::module_& m);

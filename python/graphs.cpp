@@ -37,6 +37,10 @@ void bind_graphs(nb::module_& m) {
               const nb::dict& kwargs) { return graph.call(name, to_arguments(args, kwargs)); })
       .def("draw_from",
            [](const Graph& graph, const Value& words) { api::draw_from(graph, words); })
+      .def("set_default_float",
+           [](const Graph& graph, std::string_view dtype) {
+             api::set_default_float(graph, dtype_from_name(dtype));
+           })
       .def("output", &Graph::output)
       .def(
           "compile",

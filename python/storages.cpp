@@ -1,6 +1,5 @@
 #include "storages.h"
 
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
 #include <mutex>
@@ -11,6 +10,8 @@ namespace pumice::python {
 namespace {
 
 constexpr unsigned kOffsetBits = 38;
+/// No process has memory from here on, so code that follows an address cannot read or damage any.
+constexpr std::uint64_t kFirstAddress = std::uint64_t{1} << 62U;
 constexpr int kDTypes = static_cast<int>(DType::Float64) + 1;
 
 /// DLPack's DLManagedTensor, and what it points to.
@@ -23,10 +24,15 @@ struct Managed {
   Sizes strides;
 };
 
+struct Slot {
+  std::optional<Tensor> memory;
+  int storages = 0;  ///< more than one after it has grown
+};
+
 /// It is never destroyed, since tensors may be freed while the process exits.
 struct State {
   std::mutex mutex;  ///< PyTorch frees tensors without the GIL
-  std::vector<std::optional<Tensor>> slots{1};
+  std::vector<Slot> slots{1};
   std::vector<std::size_t> free_slots;
   std::int64_t allocated = 0;
   std::int64_t peak = 0;
@@ -35,12 +41,20 @@ struct State {
   nb::object tensor_type;
   nb::object from_dlpack;
   nb::object torch_device;
+  nb::object default_dtype;
   std::array<nb::object, kDTypes> dtypes;
   nb::object data_ptr{interned("data_ptr")};
   nb::object shape{interned("shape")};
   nb::object stride{interned("stride")};
   nb::object dtype{interned("dtype")};
   nb::object device_name{interned("device")};
+
+  void hold(std::size_t slot, const std::optional<Tensor>& memory) {
+    std::optional<Tensor>& held = slots[slot].memory;
+    allocated += (memory ? api::capacity_of(*memory) : 0) - (held ? api::capacity_of(*held) : 0);
+    peak = std::max(peak, allocated);
+    held = memory;
+  }
 
   static nb::object interned(const char* text) {
     return nb::steal(PyUnicode_InternFromString(text));
@@ -56,42 +70,36 @@ void release(Managed* managed) {
   const std::unique_ptr<Managed> owned(managed);
   State& all = state();
   const std::scoped_lock lock(all.mutex);
-  all.allocated -= api::capacity_of(*all.slots[managed->slot]);
-  all.slots[managed->slot].reset();
+  if (--all.slots[managed->slot].storages > 0) return;
+  all.hold(managed->slot, {});
   all.free_slots.push_back(managed->slot);
 }
 
-Sizes row_major_strides(const Sizes& sizes) {
-  Sizes strides(sizes.size());
-  std::int64_t stride = 1;
-  for (auto i = std::ssize(sizes) - 1; i >= 0; --i) {
-    strides[i] = stride;
-    stride *= std::max<std::int64_t>(sizes[i], 1);
+std::size_t new_slot(const Tensor& memory) {
+  State& all = state();
+  const std::scoped_lock lock(all.mutex);
+  if (all.free_slots.empty()) {
+    all.free_slots.push_back(all.slots.size());
+    all.slots.emplace_back();
   }
-  return strides;
+  const std::size_t slot = all.free_slots.back();
+  all.free_slots.pop_back();
+  all.hold(slot, memory);
+  all.slots[slot].storages = 1;
+  return slot;
 }
 
-nb::object wrap(const Tensor& memory, DType dtype, const Sizes& sizes, Sizes strides) {
+/// A torch.Tensor with a new storage, which `slot` has counted already.
+nb::object wrap(std::size_t slot, DType dtype, const Sizes& sizes, Sizes strides) {
   constexpr int kExtensionDevice = 12;  // PyTorch takes it for PrivateUse1.
   State& all = state();
   auto managed = std::make_unique<Managed>();
   managed->deleter = release;
   managed->sizes = sizes;
   managed->strides = std::move(strides);
-  {
-    const std::scoped_lock lock(all.mutex);
-    if (all.free_slots.empty()) {
-      all.free_slots.push_back(all.slots.size());
-      all.slots.emplace_back();
-    }
-    managed->slot = all.free_slots.back();
-    all.free_slots.pop_back();
-    all.slots[managed->slot] = memory;
-    all.allocated += api::capacity_of(memory);
-    all.peak = std::max(all.peak, all.allocated);
-  }
+  managed->slot = slot;
   nb::dlpack::dltensor& tensor = managed->tensor;
-  tensor.data = std::bit_cast<void*>(managed->slot << kOffsetBits);
+  tensor.data = std::bit_cast<void*>(kFirstAddress + (managed->slot << kOffsetBits));
   tensor.device = {kExtensionDevice, 0};
   tensor.ndim = static_cast<std::int32_t>(sizes.size());
   tensor.dtype = dlpack_type(dtype);
@@ -109,9 +117,37 @@ nb::object wrap(const Tensor& memory, DType dtype, const Sizes& sizes, Sizes str
 std::pair<Tensor, std::int64_t> locate(std::uint64_t address) {
   State& all = state();
   const std::scoped_lock lock(all.mutex);
+  address -= kFirstAddress;
   const std::size_t slot = address >> kOffsetBits;
-  if (slot >= all.slots.size() || !all.slots[slot]) throw Error("a tensor on vulkan has no memory");
-  return {*all.slots[slot], static_cast<std::int64_t>(address - (slot << kOffsetBits))};
+  if (slot >= all.slots.size() || !all.slots[slot].memory)
+    throw Error("a tensor on vulkan has no memory");
+  return {*all.slots[slot].memory, static_cast<std::int64_t>(address - (slot << kOffsetBits))};
+}
+
+Tensor allocate(std::int64_t bytes) {
+  if (bytes >> kOffsetBits != 0) throw Error("cannot allocate " + std::to_string(bytes) + " bytes");
+  return api::allocate_bytes(torch_device(), bytes);
+}
+
+/// A tensor of more bytes at a storage's address. PyTorch cannot be told that the storage has grown,
+/// so this is a second one, and the two share their buffer.
+nb::object grow(std::uint64_t address, std::int64_t bytes) {
+  const auto [old, offset] = locate(address);
+  if (offset != 0) throw Error("a part of a storage cannot grow");
+  const std::int64_t held = api::capacity_of(old);
+  const Tensor memory = bytes > held ? allocate(bytes) : old;
+  if (bytes > held) {
+    const auto front = [&](const Tensor& x) { return api::strided(x, 0, DType::UInt8, {held}, {1}); };
+    call("copy_", {front(memory), front(old)});
+  }
+  const std::size_t slot = (address - kFirstAddress) >> kOffsetBits;
+  {
+    State& all = state();
+    const std::scoped_lock lock(all.mutex);
+    all.hold(slot, memory);
+    ++all.slots[slot].storages;
+  }
+  return wrap(slot, DType::UInt8, {bytes}, {1});
 }
 
 Sizes integers(const nb::object& tuple) {
@@ -124,6 +160,7 @@ Sizes integers(const nb::object& tuple) {
 void connect(const nb::module_& torch, const nb::object& from_dlpack, const nb::object& device) {
   State& all = state();
   all.tensor_type = torch.attr("Tensor");
+  all.default_dtype = torch.attr("get_default_dtype");
   all.from_dlpack = from_dlpack;
   all.torch_device = device;
   for (int i = 0; i < kDTypes; ++i)
@@ -151,19 +188,33 @@ std::optional<DType> dtype_of(nb::handle dtype) {
   return {};
 }
 
-std::optional<Tensor> operand_of(nb::handle tensor) {
+DType default_float() { return dtype_of(state().default_dtype()).value_or(DType::Float32); }
+
+Geometry shape_of(nb::handle tensor) {
+  return {integers(tensor.attr(state().shape)), integers(tensor.attr(state().stride)())};
+}
+
+std::optional<Operand> operand_of(nb::handle tensor) {
   const State& all = state();
   const auto dtype = dtype_of(tensor.attr(all.dtype));
   if (!dtype || !nb::object(tensor.attr(all.device_name)).equal(all.torch_device)) return {};
-  Sizes sizes = integers(tensor.attr(all.shape));
-  if (std::ranges::count(sizes, 0) != 0) return Tensor::empty(*dtype, sizes, {}, torch_device());
-  const auto [memory, offset] = locate(nb::cast<std::uint64_t>(tensor.attr(all.data_ptr)()));
-  return api::strided(memory, offset, *dtype, std::move(sizes),
-                      integers(tensor.attr(all.stride)()));
+  Geometry geometry = shape_of(tensor);
+  if (std::ranges::count(geometry.sizes, 0) != 0)
+    return Operand{Tensor::empty(*dtype, geometry.sizes, {}, torch_device()), std::move(geometry)};
+  geometry.address = nb::cast<std::uint64_t>(tensor.attr(all.data_ptr)());
+  geometry.item_size = static_cast<std::int64_t>(item_size(*dtype));
+  const auto [memory, offset] = locate(geometry.address);
+  return Operand{api::strided(memory, offset, *dtype, geometry.sizes, geometry.strides),
+                 std::move(geometry)};
 }
 
-nb::object to_torch(const Tensor& tensor) {
-  return wrap(tensor, tensor.dtype(), tensor.sizes(), row_major_strides(tensor.sizes()));
+nb::object to_torch(const Tensor& tensor, const Arrangement& arrangement) {
+  Sizes sizes = tensor.sizes();
+  if (arrangement.order.size() == sizes.size()) {
+    for (std::size_t place = 0; place < sizes.size(); ++place)
+      sizes.at(arrangement.order[place]) = tensor.sizes()[place];
+  }
+  return wrap(new_slot(tensor), tensor.dtype(), sizes, arrangement.strides_for(sizes));
 }
 
 void bind_storages(nb::module_& m) {
@@ -171,11 +222,10 @@ void bind_storages(nb::module_& m) {
   m.def("torch_device_info", [] { return torch_device().info(); });
   m.def("allocate",
         [](nb::handle dtype, const Sizes& sizes, const Sizes& strides, std::int64_t bytes) {
-          if (bytes >> kOffsetBits != 0)
-            throw Error("cannot allocate " + std::to_string(bytes) + " bytes");
-          return wrap(api::allocate_bytes(torch_device(), bytes), dtype_of(dtype).value(), sizes,
-                      strides);
+          const DType element = dtype_of(dtype).value();
+          return wrap(new_slot(allocate(bytes)), element, sizes, strides);
         });
+  m.def("grow", grow);
   m.def(
       "write_bytes",
       [](std::uint64_t address, std::uintptr_t host, std::size_t bytes) {
@@ -192,7 +242,7 @@ void bind_storages(nb::module_& m) {
       WithoutGil());
   m.def("to_torch", to_torch);
   m.def("from_torch", [](nb::handle tensor) {
-    const Tensor operand = operand_of(tensor).value();
+    const Tensor operand = operand_of(tensor).value().tensor;
     return api::is_row_major(operand) ? operand : call("clone", {operand})[0];
   });
   m.def("torch_memory", [](bool resets_peak) {

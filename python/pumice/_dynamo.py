@@ -10,28 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._dynamo.backends.common import aot_autograd
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from . import _core, _fx, _host
+from . import _aot, _core, _fx, _host
 from ._program import settings_from
 
 aten = torch.ops.aten
 
 _MOST_PROGRAMS = 16  # of one graph
-
-
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    extra = [
-        aten.native_batch_norm,
-        aten._native_batch_norm_legit,
-        aten.reflection_pad2d_backward,
-        aten.upsample_nearest2d_backward,
-    ]
-    table = dict(core_aten_decompositions()) | get_decompositions(extra)
-    return {op: function for op, function in table.items() if not _fx.is_supported(op)}
 
 
 def _on_vulkan(tensor: Any) -> bool:
@@ -40,14 +25,23 @@ def _on_vulkan(tensor: Any) -> bool:
 
 def _upload(tensor: Any, settings: dict[str, str]) -> _core.Tensor:
     if _on_vulkan(tensor):
-        return _core.from_torch(tensor)
+        return _core.from_torch(tensor.resolve_neg())
     return _host.asarray(tensor, settings.get("device"))
 
 
-def _fetch(result: _core.Tensor, traced: Any) -> Any:
+def _arrangement(traced: Any, is_last: bool) -> _core.Arrangement:
+    if is_last:
+        return _core.Arrangement([0, 2, 3, 1])
+    is_fixed = all(isinstance(step, int) for step in traced.stride())
+    return _core.Arrangement(_fx.memory_order(traced), traced.stride() if is_fixed else ())
+
+
+def _fetch(result: _core.Tensor, traced: Any, arrangement: _core.Arrangement) -> Any:
     if _on_vulkan(traced):
-        return _core.to_torch(result)
-    return torch.from_numpy(result.numpy()).to(traced.device, traced.dtype)
+        return _core.to_torch(result, arrangement)
+    stored = torch.from_numpy(result.numpy()).to(traced.device, traced.dtype)
+    sizes = [stored.shape[place] for place in _fx.inverse(arrangement.order)]
+    return stored.as_strided(sizes, arrangement.strides_for(sizes)).detach()
 
 
 def _is_view(node: Any) -> bool:
@@ -57,18 +51,12 @@ def _is_view(node: Any) -> bool:
 
 
 def _better_channels_last(nodes: list[Any]) -> set[Any]:
-    """The images whose strides no user relies on: gradients, and what is saved for them."""
-    targets = {node.target for node in nodes}
-    outputs = nodes[-1].args[0]
-    if aten.convolution_backward.default in targets:
-        hidden = set(outputs)
-    elif aten.convolution.default in targets:
-        roles = zip(outputs, nodes[-1].meta.get("desc") or [None] * len(outputs), strict=True)
-        hidden = set(outputs) - {
-            node for node, role in roles if "SavedFor" not in type(role).__name__
-        }
-    else:
+    """The images whose strides no user sees, since they are only saved for the backward pass."""
+    if all(node.target is not aten.convolution.default for node in nodes):
         return set()
+    outputs = nodes[-1].args[0]
+    roles = zip(outputs, nodes[-1].meta.get("desc") or [None] * len(outputs), strict=True)
+    hidden = set(outputs) - {node for node, role in roles if "SavedFor" not in type(role).__name__}
     traced = {node: node.meta.get("val") for node in hidden if isinstance(node, torch.fx.Node)}
     return {
         node
@@ -96,11 +84,10 @@ class _Compiled:
         self._computed: list[Any] = []
         self._finish = self._views_and_numbers(nodes[-1])
         last = _better_channels_last(nodes)
-        self._orders = {
-            node: [0, 2, 3, 1] if node in last else _fx.memory_order(node.meta["val"])
-            for node in self._computed
+        self._arrangements = {
+            node: _arrangement(node.meta["val"], node in last) for node in self._computed
         }
-        self._axes = [_fx.inverse(order) for order in self._orders.values()]
+        self._orders = {node: found.order for node, found in self._arrangements.items()}
         self._programs: collections.OrderedDict[Any, Any] = collections.OrderedDict()
         self._fixed = False
         self._eager = not self._computed
@@ -187,8 +174,8 @@ class _Compiled:
             )
         outputs = program.run([_upload(tensor, self._settings) for tensor in tensors])
         results = [
-            _arranged(_fetch(output, node.meta["val"]), axes)
-            for output, node, axes in zip(outputs, self._computed, self._axes, strict=True)
+            _fetch(output, node.meta["val"], arrangement)
+            for output, (node, arrangement) in zip(outputs, self._arrangements.items(), strict=True)
         ]
         return self._finish(args, results)
 
@@ -204,10 +191,6 @@ def _order_of(value: Any) -> tuple[int, ...] | None:
     return _row_major(value.dim()) if value.is_contiguous() else tuple(_fx.memory_order(value))
 
 
-def _arranged(result: Any, axes: list[int]) -> Any:
-    return result if tuple(axes) == _row_major(len(axes)) else result.permute(axes).detach()
-
-
 def backend(
     module: Any,
     example_inputs: Sequence[Any],
@@ -220,12 +203,4 @@ def backend(
     if settings.get("weights", "none") != "none":
         raise _core.UnsupportedError("weights= needs weights that are fixed; use pumice.compile")
 
-    def compiler(graph: Any, _: Any) -> _Compiled:
-        return _Compiled(graph, settings)
-
-    trace = aot_autograd(
-        fw_compiler=compiler, bw_compiler=compiler, decompositions=_decompositions()
-    )
-    # The CPU's own kernels for attention have no decomposition.
-    with sdpa_kernel(SDPBackend.MATH):
-        return trace(module, example_inputs)  # type: ignore[no-any-return]
+    return _aot.trace(module, example_inputs, lambda graph, _: _Compiled(graph, settings))

@@ -63,6 +63,7 @@ class Translation:
         fixed: bool,
     ) -> None:
         self._graph = _core.Graph()
+        self._graph.set_default_float(dtype_name(torch.get_default_dtype()))
         self._fixed = fixed
         self._symbols: dict[Any, _core.Size] = {}
         self._values: dict[Any, Any] = {}
@@ -171,7 +172,7 @@ class Translation:
         return values if isinstance(traced, (list, tuple)) else values[0]
 
     def _conformed(self, value: _core.Value, traced: Any) -> Any:
-        """Devices differ in the dtype of statistics, and the default dtype may have been set."""
+        """Devices differ in the dtype of statistics."""
         if traced is None or value.dtype == dtype_name(traced.dtype):
             return value
         return self._graph.call("aten._to_copy.default", [value], {"dtype": traced.dtype})[0]

@@ -4,7 +4,9 @@
 
 #include "api/eager.h"
 #include "api/graph.h"
+#include "api/strided.h"
 #include "ops/by_name.h"
+#include "ops/common.h"
 
 namespace pumice {
 namespace {
@@ -23,12 +25,19 @@ class EagerCall {
  public:
   /// Unless `fixed`, floats are given at run time, so that a new one compiles nothing.
   EagerCall(std::string_view name, const Arguments& arguments, const Placement& placement,
-            bool fixed)
-      : name_(name), arguments_(arguments), placement_(placement), fixed_(fixed) {}
+            const api::Conventions& conventions, bool fixed)
+      : name_(name),
+        arguments_(arguments),
+        placement_(placement),
+        conventions_(conventions),
+        fixed_(fixed) {}
 
   std::vector<Tensor> run() {
     operands_.note_text(name_);
     note(arguments_);
+    operands_.note(std::array{static_cast<char>(conventions_.default_float),
+                              static_cast<char>(conventions_.order.size())});
+    for (const int axis : conventions_.order) operands_.note(static_cast<char>(axis));
     const auto& tensors = operands_.tensors();
     const Device device = tensors.empty()
                               ? (placement_.device ? *placement_.device : Device::open())
@@ -47,7 +56,7 @@ class EagerCall {
     const auto compiled =
         owner.compiled.get(operands_.key(), [&] { return compile(owner.gpu, quantized); });
     if (compiled->need == Compiled::Need::FixedNumbers)
-      return EagerCall(name_, arguments_, placement_, true).run();
+      return EagerCall(name_, arguments_, placement_, conventions_, true).run();
     if (compiled->need == Compiled::Need::PlainTensors) return run_on_plain_copies(device);
     return api::run(device, *compiled, operands_, quantized);
   }
@@ -91,6 +100,7 @@ class EagerCall {
   }
 
   std::vector<ops::Tensor> build(ops::Builder& builder, const std::vector<ops::Tensor>& tensors) {
+    builder.default_float = conventions_.default_float;
     int symbol = Operands::kFirstSymbol;
     const ops::Call::Given given =
         api::to_given(arguments_, [&](const Argument& argument) -> std::optional<ops::Item> {
@@ -111,6 +121,10 @@ class EagerCall {
         (std::ranges::any_of(tensors, is_wide) || std::ranges::any_of(results, is_wide) ||
          std::ranges::any_of(results, is_exact))) {
       unsupported("the numbers must be fixed");
+    }
+    const std::vector order(conventions_.order.begin(), conventions_.order.end());
+    for (ops::Tensor& result : results) {
+      if (!order.empty() && result.rank() == count(order)) result = ops::permute(result, order);
     }
     return results;
   }
@@ -162,6 +176,7 @@ class EagerCall {
   std::string_view name_;
   const Arguments& arguments_;
   const Placement& placement_;
+  const api::Conventions& conventions_;
   bool fixed_;
   Operands operands_;
 };
@@ -173,7 +188,13 @@ std::vector<Tensor> call(std::string_view name, const Arguments& arguments,
   if (name.find("quantize") != std::string_view::npos) {
     if (auto result = api::call_on_quantized_type(name, arguments, placement)) return {*result};
   }
-  return EagerCall(name, arguments, placement, false).run();
+  return EagerCall(name, arguments, placement, {}, false).run();
+}
+
+std::vector<Tensor> api::call(std::string_view name, const Arguments& arguments,
+                              const Device& device, const Conventions& conventions) {
+  const bool fixed = conventions.default_float == DType::Float64;
+  return EagerCall(name, arguments, {.device = device}, conventions, fixed).run();
 }
 
 }  // namespace pumice

@@ -16,13 +16,15 @@ constexpr ir::Range kAnyWord{std::numeric_limits<std::int32_t>::min(),
                              std::numeric_limits<std::int32_t>::max()};
 
 ops::Tensor viewed(const ops::Tensor& memory, const Tensor::Impl::View& view) {
-  return memory.view({view.sizes.begin(), view.sizes.end()}, [&](const ir::Coords& at) {
+  ops::Tensor seen = memory.view({view.sizes.begin(), view.sizes.end()}, [&](const ir::Coords& at) {
     if (!view.order.empty()) return ir::pick(at, view.order);
     ir::Index position = view.offset;
     for (int axis = 0; axis < count(at); ++axis)
       position = position + at[axis] * view.strides[axis];
     return ir::Coords{position};
   });
+  seen.declare({{view.strides.begin(), view.strides.end()}, view.offset});
+  return seen;
 }
 
 void refuse_repeats(const Tensor::Impl::View& written) {

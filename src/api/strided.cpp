@@ -90,6 +90,10 @@ Tensor strided(const Tensor& memory, std::int64_t offset, DType dtype, Sizes siz
 bool is_row_major(const Tensor& tensor) { return !Access::impl(tensor).view; }
 bool is_same(const Tensor& a, const Tensor& b) { return Access::pointer(a) == Access::pointer(b); }
 
+void set_default_float(const Graph& graph, DType dtype) {
+  Access::impl(graph).builder().default_float = dtype;
+}
+
 void draw_from(std::optional<Draw> draw) { thread_draw = draw; }
 const std::optional<Draw>& current_draw() { return thread_draw; }
 

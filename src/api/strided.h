@@ -2,6 +2,7 @@
 // module alone, and this header is not installed.
 #pragma once
 
+#include <pumice/call.h>
 #include <pumice/graph.h>
 #include <pumice/tensor.h>
 
@@ -24,6 +25,16 @@ PUMICE_API Tensor strided(const Tensor& memory, std::int64_t offset, DType dtype
 /// Whether strided() has made a tensor that any function can take.
 PUMICE_API bool is_row_major(const Tensor& tensor);
 PUMICE_API bool is_same(const Tensor& a, const Tensor& b);
+
+/// What PyTorch settles about a call beside its arguments.
+struct Conventions {
+  DType default_float = DType::Float32;
+  /// Each new result of this rank comes permuted so: row-major, with these axes of the operator's.
+  std::span<const int> order = {};
+};
+PUMICE_API std::vector<Tensor> call(std::string_view name, const Arguments& arguments,
+                                    const Device& device, const Conventions& conventions);
+PUMICE_API void set_default_float(const Graph& graph, DType dtype);
 
 /// The key and the counter of the random numbers of this thread's calls, until it is given nullopt.
 using Draw = std::array<std::int32_t, 2>;

@@ -152,6 +152,8 @@ class Builder {
   /// The seed and the number of draws so far, where each call is told these. Otherwise random
   /// operators keep them as state.
   std::optional<std::array<Index, 2>> generator;
+  /// torch.get_default_dtype(): what integers are promoted to.
+  DType default_float = DType::Float32;
 
  private:
   ir::Graph& graph_;

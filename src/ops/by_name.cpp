@@ -62,6 +62,7 @@ const Candidate& choose(const std::vector<Candidate>& candidates, const Builder&
   for (const Candidate& candidate : candidates) {
     ir::Graph graph{.symbols = builder.graph().symbols};
     Builder scratch(graph);
+    scratch.default_float = builder.default_float;
     Call::Given copies = given;
     for (auto& [name, item] : copies) item = stand_in(scratch, item);
     try {

@@ -88,7 +88,7 @@ DType result_type(const std::vector<Tensor>& operands) {
   std::array<std::optional<DType>, 3> groups;
   for (const Tensor& x : operands) {
     auto& group = groups.at(x.is_number() ? 2 : (x.rank() == 0 ? 1 : 0));
-    const DType dtype = x.is_number() && is_float(x.dtype()) ? DType::Float32 : x.dtype();
+    const DType dtype = x.is_number() && is_float(x.dtype()) ? x.builder().default_float : x.dtype();
     group = promote(group.value_or(dtype), dtype);
   }
   std::optional<DType> result;
@@ -98,7 +98,9 @@ DType result_type(const std::vector<Tensor>& operands) {
   return result.value_or(DType::Float32);
 }
 
-DType to_float(DType dtype) { return is_float(dtype) ? dtype : DType::Float32; }
+DType to_float(const Builder& builder, DType dtype) {
+  return is_float(dtype) ? dtype : builder.default_float;
+}
 
 Tensor elementwise(const std::vector<Tensor>& operands, DType computed_as, DType result,
                    const std::function<Expr(const Exprs&)>& formula) {
@@ -215,7 +217,7 @@ Expr Fiber::sum(DType dtype, const std::function<Expr(const Expr&)>& transform) 
 }
 
 Expr Fiber::mean(const std::function<Expr(const Expr&)>& transform) const {
-  const DType dtype = compute_type(to_float(x_.dtype()));
+  const DType dtype = compute_type(to_float(x_.builder(), x_.dtype()));
   return sum(dtype, transform) / ir::from_index(length(), dtype);
 }
 

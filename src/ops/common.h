@@ -30,8 +30,8 @@ Shape broadcast_shapes(Builder& builder, const Shape& a, const Shape& b);
 
 /// torch.result_type.
 DType result_type(const std::vector<Tensor>& operands);
-/// Integers and bools become float32.
-DType to_float(DType dtype);
+/// Integers and bools become the default float type.
+DType to_float(const Builder& builder, DType dtype);
 
 using Exprs = std::vector<Expr>;
 /// Broadcasts the operands, converts them to `computed_as`, and applies `formula`.

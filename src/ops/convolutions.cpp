@@ -88,6 +88,9 @@ struct Convolution {
     window.validate(builder());
     Shape sizes = c.sizes("output_padding", rank());
     for (int axis = 0; axis < rank(); ++axis) {
+      builder().require_le(0, sizes[axis], "the output padding is negative");
+      builder().require_le(sizes[axis] + 1, max(window.stride[axis], window.dilation[axis]),
+                           "the output padding must be smaller than the stride or the dilation");
       sizes[axis] = sizes[axis] + (image()[axis] - 1) * window.stride[axis] -
                     window.padding[axis] * 2 + window.dilation[axis] * (window.kernel[axis] - 1) +
                     1;

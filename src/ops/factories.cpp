@@ -20,7 +20,7 @@ Filling argument(const char* name) {
 /// Sizes and type are given, or else are those of `self`.
 Build filled(const Filling& filling) {
   return [=](const Call& c) {
-    const DType dtype = c.dtype("dtype", c.has("self") ? c.self().dtype() : DType::Float32);
+    const DType dtype = c.dtype("dtype", c.has("self") ? c.self().dtype() : c.builder().default_float);
     return full(c.builder(), c.has("size") ? c.sizes("size") : c.self().sizes(), dtype, filling(c));
   };
 }
@@ -49,7 +49,7 @@ Tensor arange(const Call& c) {
     integers = false;
     whole &= c.real(name) == std::trunc(c.real(name)) && std::abs(c.real(name)) < 0x1p53;
   }
-  const DType dtype = c.dtype("dtype", integers ? DType::Int64 : DType::Float32);
+  const DType dtype = c.dtype("dtype", integers ? DType::Int64 : c.builder().default_float);
   // For int64, PyTorch truncates the arguments before it counts the steps.
   if (whole || dtype == DType::Int64) {
     const auto bound = [&](const char* name, int64_t otherwise) -> Index {
@@ -71,7 +71,7 @@ Tensor arange(const Call& c) {
 /// Evenly spaced numbers, passed through `transform`. Each counts from the nearer end, so that both
 /// ends are exact.
 Tensor spaced(const Call& c, const Unary& transform) {
-  const DType dtype = c.dtype("dtype", DType::Float32);
+  const DType dtype = c.dtype("dtype", c.builder().default_float);
   // Integers are truncated, which makes every bit of PyTorch's arithmetic in float64 matter.
   const DType real = is_float(dtype) ? compute_type(dtype) : DType::Float64;
   const Index steps = c.size("steps");
@@ -90,7 +90,7 @@ Tensor spaced(const Call& c, const Unary& transform) {
 
 Tensor eye(const Call& c) {
   return c.builder().map({c.size("n"), c.size(c.has("m") ? "m" : "n")},
-                         c.dtype("dtype", DType::Float32),
+                         c.dtype("dtype", c.builder().default_float),
                          [](const Coords& at) { return ir::in_range(at[0] - at[1], 1); });
 }
 
@@ -119,7 +119,7 @@ void define_factories(Registry& r) {
   def("full_like(self, fill_value", filled(argument("fill_value")), kFormat);
   def("new_full(self, size, fill_value", filled(argument("fill_value")));
   def("scalar_tensor(s", [](const Call& c) {
-    return full(c.builder(), {}, c.dtype("dtype", DType::Float32), c.tensor("s"));
+    return full(c.builder(), {}, c.dtype("dtype", c.builder().default_float), c.tensor("s"));
   });
   r.def("fill.Scalar|Tensor(self, value)", filled(argument("value")));
   r.def("zero(self)", zeros);

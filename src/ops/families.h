@@ -20,6 +20,7 @@ void define_grids(Registry& r);
 void define_indexing(Registry& r);
 void define_logic(Registry& r);
 void define_norm_gradients(Registry& r);
+void define_losses(Registry& r);
 void define_masks(Registry& r);
 void define_normalizations(Registry& r);
 void define_padding(Registry& r);

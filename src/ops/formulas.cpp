@@ -65,7 +65,7 @@ Build same_type(const Unary& formula) {
 
 Build floating(const Unary& formula) {
   return [=](const Call& c) {
-    const DType dtype = to_float(c.self().dtype());
+    const DType dtype = to_float(c.builder(), c.self().dtype());
     return elementwise({c.self()}, dtype, dtype, [&](const Exprs& v) { return formula(v[0]); });
   };
 }
@@ -90,7 +90,7 @@ Build promoted(const Binary& formula) {
 Build promoted_to_float(const Binary& formula) {
   return [=](const Call& c) {
     const std::vector operands{c.self(), c.tensor("other")};
-    const DType dtype = to_float(result_type(operands));
+    const DType dtype = to_float(c.builder(), result_type(operands));
     return elementwise(operands, dtype, dtype, [&](const Exprs& x) { return formula(x[0], x[1]); });
   };
 }

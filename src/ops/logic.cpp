@@ -20,7 +20,7 @@ Build comparison(const Binary& formula) {
 Item is_close(const Call& c) {
   return comparison([&](const Expr& a, const Expr& b) {
     const Expr same = equal(a, b) | (ir::boolean(c.flag("equal_nan")) & is_nan(a) & is_nan(b));
-    const DType dtype = to_float(a->dtype);
+    const DType dtype = to_float(c.builder(), a->dtype);
     const Expr error = magnitude(ir::cast(a, dtype) - ir::cast(b, dtype));
     const Expr allowed = c.real("atol") + magnitude(c.real("rtol") * ir::cast(b, dtype));
     return same | ((error <= allowed) & ~is_infinite(error));
@@ -152,6 +152,7 @@ void define_choices(Registry& r) {
     return choose(c.tensor("condition"), sides[0], sides[1], result_type(sides));
   });
   r.def("masked_fill.Scalar|Tensor(self, mask, value)", [](const Call& c) {
+    require_rank(c.tensor("value"), 0, 0, "the value");
     return choose(c.tensor("mask"), c.tensor("value"), c.self(), c.self().dtype());
   });
   r.def("nan_to_num(self, nan=None, posinf=None, neginf=None)", nan_to_num);

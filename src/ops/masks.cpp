@@ -145,6 +145,7 @@ Tensor bincount(const Call& c) {
     require_sizes(weights, x.sizes(), "the weights");
     if (weights.dtype() != DType::Float32) weights = convert(weights, DType::Float64);
   }
+  builder.require_le(0, c.size("minlength"), "minlength is negative");
   const Index size = max(past_largest(x), c.size("minlength"));
   const auto write = [&](const Coords& at) {
     const auto [bin, valid] = builder.checked_index(x.at(at), size, false);
@@ -184,7 +185,7 @@ Index total_of(const Tensor& counts) {
 Index past_largest(const Tensor& positions) {
   const auto past = [](const Fiber& fiber) {
     return fiber.fold(fn::max, ir::constant(0, DType::Int64), [](const Expr& x, const Index&) {
-      return maximum(ir::cast(x, DType::Int64) + 1, 0);
+      return maximum(ir::cast(x, DType::Int64) + 1, 1);  // A negative one needs a bin to miss.
     });
   };
   return read_integer(reduce(flattened(positions), {0}, false, DType::Int64, past), kCount);

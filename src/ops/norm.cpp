@@ -3,6 +3,7 @@
 namespace pumice::ops {
 
 Norm Norm::layer(const Tensor& x, const Shape& normalized) {
+  if (normalized.empty()) fail("normalized_shape is empty");
   require_rank(x, count(normalized), ir::kMaxRank, "the input");
   const int leading = x.rank() - count(normalized);
   require_sizes(x, joined(first(x.sizes(), leading), normalized), "the input");

@@ -180,7 +180,13 @@ Expr inverse_rms(const Call& c, const Fiber& fiber) {
   return ir::call(fn::rsqrt, {power + (c.has("eps") ? c.real("eps") : smallest)});
 }
 
-Norm layer_of(const Call& c) { return Norm::layer(c.self(), c.sizes("normalized_shape")); }
+Norm layer_of(const Call& c) {
+  const Shape normalized = c.sizes("normalized_shape");
+  for (const char* name : {"weight", "bias"}) {
+    if (c.has(name)) require_sizes(c.tensor(name), normalized, name);
+  }
+  return Norm::layer(c.self(), normalized);
+}
 
 Tensor rms_norm(const Call& c) {
   const Norm norm = layer_of(c);

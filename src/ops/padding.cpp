@@ -79,12 +79,14 @@ void define_padding(Registry& r) {
   r.def("_pad_circular(self, pad)",
         [](const Call& c) { return pad_from_within(c.self(), c.sizes("pad"), "circular"); });
   for (const int rank : {1, 2, 3}) {
-    r.def(fmt::format("reflection_pad{}d(self, padding)", rank), [rank](const Call& c) {
-      return pad_from_within(c.self(), c.sizes("padding", 2 * rank), "reflect");
-    });
-    r.def(fmt::format("replication_pad{}d(self, padding)", rank), [rank](const Call& c) {
-      return pad_from_within(c.self(), c.sizes("padding", 2 * rank), "replicate");
-    });
+    const auto in_mode = [rank](const char* mode) {
+      return [=](const Call& c) {
+        require_rank(c.self(), rank + 1, rank + 2, "the input");
+        return pad_from_within(c.self(), c.sizes("padding", 2 * rank), mode);
+      };
+    };
+    r.def(fmt::format("reflection_pad{}d(self, padding)", rank), in_mode("reflect"));
+    r.def(fmt::format("replication_pad{}d(self, padding)", rank), in_mode("replicate"));
   }
 }
 

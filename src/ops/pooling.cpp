@@ -25,6 +25,7 @@ struct Pooling {
   Pooling(const Tensor& input, int rank) : x(input) {
     require_rank(x, rank + 1, rank + 2, "the input");
     image = last(x.sizes(), rank);
+    for (const Index& size : image) x.builder().require_le(1, size, "the image is empty");
   }
 
   /// `all` with its last axes replaced.
@@ -50,6 +51,11 @@ Pooling sliding(const Call& c, int rank) {
                       c.sizes("padding", rank),
                       c.has("dilation") ? c.sizes("dilation", rank) : Shape(rank, 1)};
   p.positions = window.positions(c.builder(), p.image, window.padding, c.flag("ceil_mode"));
+  for (int axis = 0; axis < rank; ++axis) {
+    c.builder().require_le(2 * window.padding[axis], kernel[axis],
+                           "the padding must be at most half of the kernel size");
+  }
+  if (c.has("divisor_override") && c.size("divisor_override").is(0)) fail("the divisor is 0");
   p.reach = p.overlap = kernel;
   p.member = [window, image = p.image](const Coords& position, const Coords& offset) {
     const Coords place = window.source(position, offset);

@@ -11,6 +11,8 @@ Tensor product_of(const Call& c, const char* left, int left_rank, const char* ri
                   int right_rank) {
   require_rank(c.tensor(left), left_rank, left_rank, left);
   require_rank(c.tensor(right), right_rank, right_rank, right);
+  if (left_rank == 3)
+    c.builder().require_equal(c.tensor(left).size(0), c.tensor(right).size(0), "the batch sizes");
   return matmul(c.tensor(left), c.tensor(right));
 }
 
@@ -76,7 +78,10 @@ void define_products(Registry& r) {
     return accumulate(c, convert(outer(c.tensor("vec1"), c.tensor("vec2")), dtype));
   });
   r.def("addbmm(self, batch1, batch2, beta=1, alpha=1)", [](const Call& c) {
-    return accumulate(c, einsum("bik,bkj->ij", {c.tensor("batch1"), c.tensor("batch2")}));
+    const Tensor a = c.tensor("batch1");
+    const Tensor b = c.tensor("batch2");
+    require_sizes(b, {a.size(0), a.size(-1), b.size(-1)}, "batch2");
+    return accumulate(c, einsum("bik,bkj->ij", {a, b}));
   });
   r.def("vdot(self, other)", [](const Call& c) { return product_of(c, "self", 1, "other", 1); });
   for (const char* name : {"outer", "ger"}) {

@@ -106,8 +106,8 @@ DType dtype_for(const Call& c, DType otherwise) {
   return c.dtype("dtype", c.has("self") ? c.self().dtype() : otherwise);
 }
 
-DType float_dtype_for(const Call& c, DType otherwise = DType::Float32) {
-  const DType dtype = dtype_for(c, otherwise);
+DType float_dtype_for(const Call& c, std::optional<DType> otherwise = {}) {
+  const DType dtype = dtype_for(c, otherwise.value_or(c.builder().default_float));
   if (!is_float(dtype)) fail("this distribution needs a float type, not {}", dtype);
   return dtype;
 }
@@ -132,11 +132,15 @@ Tensor normal(const Call& c) {
   const Shape sizes = c.has("size") || c.has("self")
                           ? sizes_for(c)
                           : broadcast_shapes(c.builder(), mean.sizes(), spread.sizes());
-  const DType dtype = float_dtype_for(c, to_float(result_type({mean, spread})));
+  const DType dtype = float_dtype_for(c, to_float(c.builder(), result_type({mean, spread})));
   return sampled(c.builder(), sizes, dtype, [&](const Draws& draws, const Coords& at) {
     const DType real = compute_type(dtype);
-    return ir::cast(mean.broadcast_at(at), real) +
-           ir::cast(spread.broadcast_at(at), real) * ir::cast(draws.normal(), real);
+    Expr deviation = ir::cast(spread.broadcast_at(at), real);
+    if (!spread.is_number()) {
+      deviation = where(c.builder().checked(deviation >= 0, "std must not be negative"), deviation,
+                        number_like(0, deviation));
+    }
+    return ir::cast(mean.broadcast_at(at), real) + deviation * ir::cast(draws.normal(), real);
   });
 }
 
@@ -185,14 +189,25 @@ Tensor multinomial(const Call& c) {
   const int axis = c.self().rank() - 1;
   const Index samples = c.size("num_samples");
   const bool replacement = c.flag("replacement");
+  if (!is_float(c.self().dtype())) fail("the weights must be floats, not {}", c.self().dtype());
+  builder.require_le(1, samples, "there must be at least one sample");
+  builder.require_le(1, c.self().size(axis), "there are no categories");
+  builder.require_le(c.self().size(axis), 1 << 24, "there are more than 2^24 categories");
   const Tensor weights = replacement ? unsqueeze(c.self(), axis) : c.self();
+  const Tensor largest =
+      reduce(weights, {weights.rank() - 1}, true, weights.dtype(), &Fiber::max);
   const Shape sizes = replacement ? replaced(weights.sizes(), axis, samples) : weights.sizes();
   const Tensor speeds =
       sampled(builder, sizes, DType::Float32, [&](const Draws& draws, const Coords& at) {
-        const Expr weight = ir::cast(weights.broadcast_at(at), DType::Float32);
-        const Expr valid = builder.checked((weight >= 0) & ~is_infinite(weight),
-                                           "a weight is negative, infinite or NaN");
-        return where(valid, weight / draws.exponential(), number_like(0, weight));
+        const Expr weight = weights.broadcast_at(at);
+        const Expr top = largest.broadcast_at(at);
+        const Expr valid =
+            builder.checked((weight >= 0) & ~is_infinite(weight) & (top > 0),
+                            "invalid multinomial distribution: a weight is negative, infinite or "
+                            "NaN, or all are 0");
+        // Relative to the largest, no speed overflows, and not all of them vanish.
+        const Expr speed = ir::cast(weight / top, DType::Float32) / draws.exponential();
+        return where(valid, speed, number_like(0, speed));
       });
   if (replacement) {
     return position_of_extreme(Reduction(builder, sizes, {axis + 1}, false), fn::max,

@@ -154,6 +154,7 @@ const Registry& builtin_operators() {
              define_grids,
              define_indexing,
              define_logic,
+             define_losses,
              define_masks,
              define_norm_gradients,
              define_normalizations,

@@ -122,7 +122,7 @@ Tensor cosine_similarity(const Call& c) {
 }
 
 Tensor logsumexp(const Call& c) {
-  const DType dtype = to_float(c.self().dtype());
+  const DType dtype = to_float(c.builder(), c.self().dtype());
   const Tensor x = convert(c.self(), dtype);
   Reduction over(c, x);
   const ElementAt largest = over.extreme(fn::max, dtype, elements_of(x));

@@ -4,6 +4,7 @@
 
 #include "ops/families.h"
 #include "ops/taps.h"
+#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -95,9 +96,21 @@ Index nearest_source(const Scaling& s, const Index& position, bool exact) {
   return ir::to_index((exact ? at + 0.5 : at) * s.step(DType::Float32), s.from);
 }
 
+/// PyTorch has a second kernel for `nearest`, which takes small images and channels last.
+bool takes_second_kernel(const Tensor& x, const std::vector<Scaling>& scalings) {
+  constexpr int kSmall = 128;
+  if (scalings.size() == 1) return false;
+  if (x.strided() && has_format(x, "channels_last") && ir::provably_lt(3, x.size(1))) return true;
+  return scalings.size() == 2 && ir::provably_le(scalings[0].to + scalings[1].to, kSmall);
+}
+
 Tensor nearest(const Call& c, int rank, bool exact) {
   const Tensor x = c.self();
-  const std::vector<Scaling> scalings = scalings_of(c, rank);
+  std::vector<Scaling> scalings = scalings_of(c, rank);
+  if (!exact && takes_second_kernel(x, scalings)) {
+    // It ignores the factor where the size stays or doubles.
+    for (Scaling& s : scalings) s.factor = s.to == s.from || s.to == 2 * s.from ? 0 : s.factor;
+  }
   return c.builder().map(result_sizes(x, scalings), x.dtype(), [&](Coords at) {
     for (int axis = 0; axis < rank; ++axis)
       at[2 + axis] = nearest_source(scalings[axis], at[2 + axis], exact);

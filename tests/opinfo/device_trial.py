@@ -1,161 +1,183 @@
-"""One OpInfo entry on the device "vulkan"."""
+"""What the suites of the device "vulkan" share. Each yields checks, which return a complaint."""
 
-import copy
+import contextlib
 import random
 
 import torch
-from torch.utils import _pytree as pytree
+from torch.testing._internal.common_utils import noncontiguous_like
 
 import pumice.torch
-from pumice.torch import _fallback
+from pumice.torch import _errors
 
-from . import judge
-from .cases import Case, is_tensor
+from .cases import is_tensor
+from .device import STATES
 
-# From the best to the worst.
-STATES = ["strict", "fallback", "refused", "wrong"]
-
-
-def on_device(value):
-    """With the same strides and storage, since some operators speak of those."""
-    if isinstance(value, (str, torch.device)) and str(value) == "cpu":
-        return "vulkan"
-    if not is_tensor(value):
-        return value
-    if value.layout != torch.strided:
-        raise pumice.UnsupportedError("the tensor is sparse")
-    plain = value.detach().resolve_conj().resolve_neg()
-    storage = plain.untyped_storage().to(device=torch.device("vulkan"))
-    moved = torch.empty(0, dtype=value.dtype, device="vulkan")
-    moved.set_(storage, plain.storage_offset(), plain.shape, plain.stride())
-    return moved.requires_grad_(value.requires_grad)
+# How far a gradient or a module's result may be off, as a share of its largest element.
+_SLACK = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 
 
-def on_host(value):
-    return value.detach().cpu() if is_tensor(value) else value
+class NoReferenceError(Exception):
+    """The CPU itself cannot run a sample."""
 
 
-def run(case, tensors, device):
-    """The results and the inputs."""
-    if device == "cpu":
-        return case(tensors), tensors
-    moved = [on_device(tensor) for tensor in tensors]
-    if case.op.name == "tensor_split":  # It wants its positions on the CPU.
-        moved[1:] = tensors[1:]
-    kwargs = {k: on_device(v) if k == "device" else v for k, v in case.kwargs.items()}
-    if not tensors and case.op.name != "broadcast_shapes":
-        kwargs.setdefault("device", "vulkan")
-    return Case(case.op, case.number, case.args, kwargs)(moved), moved
+@contextlib.contextmanager
+def reference():
+    try:
+        yield
+    except Exception as error:
+        raise NoReferenceError from error
 
 
-def forward(case, device):
-    return [[on_host(value) for value in values] for values in run(case, case.tensors(), device)]
+def on_device(values):
+    """With the same strides, flags and shared storages, since some operators speak of those."""
+    storages, tensors = {}, {}
+
+    def moved(value):
+        if isinstance(value, (str, torch.device)) and str(value) == "cpu":
+            return "vulkan"
+        if not is_tensor(value):
+            return value
+        if value.layout != torch.strided:
+            raise pumice.UnsupportedError("the tensor is sparse")
+        if id(value) not in tensors:
+            storage = value.untyped_storage()
+            if storage._cdata not in storages:
+                storages[storage._cdata] = storage.to(device=torch.device("vulkan"))
+            x = torch.empty(0, dtype=value.dtype, device="vulkan")
+            x.set_(storages[storage._cdata], value.storage_offset(), value.shape, value.stride())
+            torch._C._set_conj(x, value.is_conj())
+            torch._C._set_neg(x, value.is_neg())
+            tensors[id(value)] = x.requires_grad_(value.requires_grad)
+        return tensors[id(value)]
+
+    return [moved(value) for value in values]
 
 
-def is_random(case):
-    before = torch.get_rng_state()
-    case(case.tensors())
-    return not torch.equal(before, torch.get_rng_state())
+def on_host(values):
+    return [value.detach().cpu() if is_tensor(value) else value for value in values]
 
 
-def wrong_forward(case):
-    expected, inputs = forward(case, "cpu")
-    actual, moved = forward(case, "vulkan")
-    if complaint := judge.wrong_types(actual, expected):
-        return complaint
-    if is_random(case):
-        draws = [[forward(case, d)[0] for _ in range(judge.DRAWS)] for d in ("vulkan", "cpu")]
-        return judge.wrong_distribution(case, torch.float32, *draws)
-    return judge.wrong_values(case, torch.float32, actual, expected) or judge.wrong_inputs(
-        case, torch.float32, moved, inputs
-    )
+def _channels_last(x):
+    order = [0, *range(2, x.dim()), 1] if x.dim() > 2 else list(reversed(range(x.dim())))
+    return torch.empty_permuted(x.shape, order, dtype=x.dtype).copy_(x)
 
 
-def gradients(case, process, device, dtype=None):
-    leaves = filter(is_tensor, pytree.tree_leaves((case.args, case.kwargs)))
-    tensors = [
-        (tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor).requires_grad_(
-            leaf.requires_grad
-        )
-        for tensor, leaf in zip(case.tensors(), leaves, strict=True)
-    ]
-    results, inputs = run(
-        Case(followed_by(case.op, process), case.number, case.args, case.kwargs), tensors, device
-    )
-    results = [result for result in results if is_tensor(result) and result.requires_grad]
-    inputs = [tensor for tensor in inputs if tensor.requires_grad]
-    generator = torch.Generator().manual_seed(0)
-    weights = [torch.randn(r.shape, generator=generator).to(r.device, r.dtype) for r in results]
-    if not results or not inputs:
-        return []
-    return [
-        on_host(g) for g in torch.autograd.grad(results, inputs, weights, materialize_grads=True)
-    ]
+def _rearranging(arrange):
+    def apply(x):
+        if not is_tensor(x) or x.layout != torch.strided:
+            return x
+        return arrange(x.detach()).requires_grad_(x.requires_grad)
+
+    return apply
 
 
-def followed_by(op, process):
-    def call(*args, **kwargs):
-        return process(op(*args, **kwargs))
+# The second is what PyTorch's own tests of non-contiguous samples use.
+LAYOUTS = {
+    "as given": lambda x: x,
+    "with gaps": _rearranging(noncontiguous_like),
+    "channels last": _rearranging(_channels_last),
+}
 
-    call.name = op.name
-    return call
+
+def chosen(samples, limit):
+    """Numbered, and in a seeded random order, so that the first few are varied."""
+    every = list(enumerate(samples))
+    random.Random(0).shuffle(every)
+    return every[:limit]
 
 
-def wrong_backward(case, process):
-    """A gradient may be off by 1e-4 of its largest element, beyond PyTorch's own error."""
-    expected = gradients(case, process, "cpu")
-    actual = gradients(case, process, "vulkan")
-    if complaint := judge.wrong_types(actual, expected):
-        return complaint
-    if is_random(case):
-        return None
+def strides_of(x):
+    """Along the axes where they matter."""
+    return [step for size, step in zip(x.shape, x.stride(), strict=True) if size > 1 and x.numel()]
+
+
+def wrong_strides(actual, expected):
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
-        slack = 1e-5 + 1e-4 * (want.nan_to_num(0, 0, 0).abs().max().item() if want.numel() else 0)
-        if torch.allclose(got, want, 0, slack, equal_nan=True):
-            continue
-        exact = gradients(case, process, "cpu", torch.float64)[index]
-        own_error = (want - exact).abs().nan_to_num(0, 0, 0).max().item()
-        if not torch.allclose(got.to(exact.dtype), exact, 0, slack + own_error, equal_nan=True):
-            return f"gradient {index} is off by {(got - want).abs().max():.3g}"
+        if is_tensor(want) and want.layout == torch.strided and strides_of(got) != strides_of(want):
+            return f"result {index} has the strides {got.stride()}, not {want.stride()}"
     return None
 
 
+def _sharing(results, inputs):
+    def name(x):
+        return x.untyped_storage()._cdata if is_tensor(x) and x.layout == torch.strided else None
+
+    names = [name(x) for x in (*inputs, *results)]
+    return [
+        (names.index(name(x)), name(x) in names[: len(inputs)] and x.storage_offset())
+        for x in results
+        if name(x) and x.numel()
+    ]
+
+
+def wrong_aliases(actual, expected):
+    """Each is the results and the inputs. A view of an input must also start at the same place."""
+    got, want = _sharing(*actual), _sharing(*expected)
+    return None if got == want else f"the results lie in the storages {got}, not {want}"
+
+
+def too_far(actual, expected, exact, dtype):
+    """A tensor may be off by a share of its largest element, beyond PyTorch's own error.
+
+    `exact` gives the results in float64.
+    """
+    for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
+        if not is_tensor(want) or not want.numel():
+            continue
+        wide = torch.complex128 if want.is_complex() else torch.float64
+        got, want = got.to(wide), want.to(wide)
+        slack = 1e-5 + _SLACK.get(dtype, 1e-4) * want.nan_to_num(0, 0, 0).abs().max().item()
+        good = torch.isclose(got, want, 0, slack, equal_nan=True)
+        if good.all():
+            continue
+        truth = exact()[index].to(wide)
+        own_error = (want - truth).nan_to_num(0, 0, 0).abs().max().item()
+        if not (good | torch.isclose(got, truth, 0, slack + own_error, equal_nan=True)).all():
+            return f"result {index} is off by {(got - want)[~good].abs().max():.3g}, not {slack:.3g}"
+    return None
+
+
+def wrong_error(on_cpu, on_vulkan):
+    """The device must raise what the CPU raises, at the latest when the host waits."""
+    try:
+        on_cpu()
+    except Exception as error:
+        expected = error
+    else:
+        raise NoReferenceError
+    try:
+        on_vulkan()
+    except pumice.UnsupportedError:
+        raise
+    except Exception as error:
+        # PyTorch's code for other devices than the CPU has checks of its own.
+        fits = isinstance(error, type(expected)) or not isinstance(error, pumice.Error)
+        return None if fits else f"raises {error!r}, not {expected!r}"
+    try:
+        torch.vulkan.synchronize()
+    except pumice.Error:
+        return None
+    return f"raises nothing, not {expected!r}"
+
+
 def verdict(checks, report):
-    worst = ("strict", "")
-    for case, check in checks:
-        report({"doing": str(case)})
-        _fallback._warned.clear()
+    """The worst that any check finds."""
+    status, why, samples = "none", "", 0
+    for title, check in checks:
+        report({"doing": title})
+        _errors.warned.clear()
         try:
             complaint = check()
-            helped = ", ".join(map(str, _fallback._warned))
-            found = ("wrong", complaint) if complaint else ("fallback", helped) if helped else worst
+            torch.vulkan.synchronize()
+            helped = ", ".join(map(str, _errors.warned))
+            found = ("wrong", complaint) if complaint else ("fallback" if helped else "strict", helped)
+        except NoReferenceError:
+            continue
         except Exception as error:
             found = ("refused", f"{type(error).__name__}: {error}"[:200])
-        if STATES.index(found[0]) > STATES.index(worst[0]):
-            worst = (found[0], f"{found[1]} {case}"[:400])
-    return worst
-
-
-def samples(op, limit, requires_grad):
-    torch.manual_seed(0)
-    every = list(enumerate(op.sample_inputs("cpu", torch.float32, requires_grad=requires_grad)))
-    random.Random(0).shuffle(every)
-    for number, sample in every[:limit]:
-        yield Case(op, number, (sample.input, *sample.args), copy.copy(sample.kwargs)), sample
-
-
-def run_entry(op, limit, report):
-    checks = ((c, lambda c=c: wrong_forward(c)) for c, _ in samples(op, limit, False))
-    status, why = verdict(checks, report)
-    result = {"status": status, "why": why}
-    if (
-        status == "strict"
-        and op.supports_autograd
-        and torch.float32 in op.supported_backward_dtypes("cpu")
-    ):
-        checks = (
-            (c, lambda c=c, s=s: wrong_backward(c, s.output_process_fn_grad))
-            for c, s in samples(op, limit, True)
-        )
-        result["gradient"], result["why"] = verdict(checks, report)
-    return result
+            with contextlib.suppress(pumice.Error):
+                torch.vulkan.synchronize()
+        samples += 1
+        if status == "none" or STATES.index(found[0]) > STATES.index(status):
+            status, why = found[0], f"{found[1]} {title}"[:400]
+    return {"status": status, "why": why, "samples": samples}

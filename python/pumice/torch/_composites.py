@@ -1,14 +1,23 @@
 """Operators in terms of others, where PyTorch has no decomposition."""
 
+import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .._core import Kernel, UnsupportedError
+from ._private import name_of, tree_map
 from ._random import seeded
 
 aten = torch.ops.aten
+
+_NARROW = {torch.float16, torch.bfloat16}
+# Most decompositions widen their arguments themselves, or only move them.
+_ROUNDS_BETWEEN_STEPS = re.compile(
+    r"_?upsample_.*_backward|(reflection|replication)_pad.d_backward|_thnn_fused_.*_cell"
+)
 
 
 def _unavailable(error: Exception | None, *_: Any, **__: Any) -> Any:
@@ -16,6 +25,24 @@ def _unavailable(error: Exception | None, *_: Any, **__: Any) -> Any:
 
 
 _draw = seeded(Kernel("aten.randint.low", "T", -1, _unavailable))
+
+
+def _widened(value: Any) -> Any:
+    return value.float() if torch.is_tensor(value) and value.dtype in _NARROW else value
+
+
+def in_float32(op: Any, steps: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps 16-bit floats from being rounded between the steps, where that could matter."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        dtypes = {x.dtype for x in args if torch.is_tensor(x) and x.is_floating_point()}
+        if len(dtypes) != 1 or not dtypes <= _NARROW:
+            return steps(*args, **kwargs)
+        dtype = dtypes.pop()
+        results = steps(*map(_widened, args), **kwargs)
+        return tree_map(lambda x: x.to(dtype) if x.is_floating_point() else x, results)
+
+    return run if _ROUNDS_BETWEEN_STEPS.fullmatch(name_of(op)) else steps
 
 
 def _equal(a: Any, b: Any) -> bool:
@@ -66,6 +93,13 @@ def _update_scale(
     return scale.copy_(torch.where(failed, scale * backoff, grown))
 
 
+def _bias_correction(beta: float, count: Any, dtype: Any) -> Any:
+    """1 - beta^count, which in float32 would cancel for a beta near 1."""
+    if dtype == torch.float64 or beta == 0:
+        return 1 - beta ** count.to(dtype)
+    return -(count * math.log(beta)).expm1()
+
+
 def _adam_step(decoupled: bool) -> Callable[..., None]:
     def step(
         *lists: list[Any],
@@ -81,20 +115,26 @@ def _adam_step(decoupled: bool) -> Callable[..., None]:
     ) -> None:
         if found_inf is not None and found_inf.item():
             return
-        weights, gradients, means, squares, peaks, counts = lists
-        for i, weight in enumerate(weights):
-            gradient = gradients[i] if grad_scale is None else gradients[i].div_(grad_scale)
+        *columns, peaks, counts = lists
+        for count, *stored in zip(counts, *columns, *[peaks] * amsgrad, strict=True):
+            weight, gradient, mean, square, *peak = wide = [_widened(x) for x in stored]
+            if grad_scale is not None:
+                gradient.div_(grad_scale.reshape(()))
             gradient = -gradient if maximize else gradient
             if decoupled:
                 weight.mul_(1 - lr * weight_decay)
             elif weight_decay:
                 gradient = gradient.add(weight, alpha=weight_decay)
-            means[i].lerp_(gradient, 1 - beta1)
-            square = squares[i].lerp_(gradient * gradient, 1 - beta2)
+            mean.lerp_(gradient, 1 - beta1)
+            square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
             if amsgrad:
-                square = peaks[i].clamp_min_(square)
-            spread = (square / (1 - beta2 ** counts[i])).sqrt_().add_(eps)
-            weight.addcdiv_(means[i] * (lr / (beta1 ** counts[i] - 1)), spread)
+                square = peak[0].clamp_min_(square)
+            first, second = (_bias_correction(beta, count, weight.dtype) for beta in (beta1, beta2))
+            spread = square.sqrt().div_(second.sqrt()).add_(eps)
+            weight.addcdiv_(mean * (lr / first), spread, value=-1)
+            for narrow, result in zip(stored, wide, strict=True):
+                if narrow is not result:
+                    narrow.copy_(result)
 
     return step
 
@@ -119,8 +159,11 @@ def _gru_cell(x: Any, hidden: Any, state: Any, x_bias: Any = None, hidden_bias: 
 
 # Autograd follows the steps of these, so they need no workspace and no backward operator.
 DIFFERENTIATED: dict[Any, Callable[..., Any]] = {
-    aten._thnn_fused_lstm_cell.default: _lstm_cell,
-    aten._thnn_fused_gru_cell.default: _gru_cell,
+    op: in_float32(op, cell)
+    for op, cell in (
+        (aten._thnn_fused_lstm_cell.default, _lstm_cell),
+        (aten._thnn_fused_gru_cell.default, _gru_cell),
+    )
 }
 
 
@@ -129,21 +172,32 @@ def _assert(condition: Any, message: str = "an assertion failed") -> None:
         raise RuntimeError(message)
 
 
-def _linear_gradient(forward: Any) -> Callable[..., Any]:
-    """The gradient of a linear operator along each axis is its matrix there, transposed."""
+def _linear_gradient(name: str) -> Callable[..., Any]:
+    """The gradient of a linear operator along each axis is its matrix there, transposed.
+
+    Where a scale is given and the size stays or doubles, PyTorch's gradients take other short cuts
+    than its forward kernels, and these follow them.
+    """
+    forward = getattr(aten, name).default
 
     def backward(gradient: Any, output_size: list[int], input_size: list[int], *rest: Any) -> Any:
+        if name == "upsample_bicubic2d" and output_size == input_size[2:]:
+            return gradient
         axes = len(output_size)
         flags = [value for value in rest if isinstance(value, bool)]
         scales = [*rest[len(flags) :], *[None] * axes][:axes]
         for axis, (old, new) in enumerate(zip(input_size[2:], output_size, strict=True)):
+            is_ignored = name.startswith("upsample_nearest") and new in (old, 2 * old)
+            scale = None if is_ignored else scales[axis]
+            # With one more column, the forward kernel applies its filter.
+            columns = new + (name.endswith("_aa") and new == old and bool(scale) and not flags[0])
             units = torch.eye(old, dtype=gradient.dtype, device=gradient.device)
             units = units.reshape(1, old, *[old if i == axis else 1 for i in range(axes)])
-            size = [new if i == axis else 1 for i in range(axes)]
-            own = [scales[i] if i == axis else None for i in range(axes)]
-            matrix = forward(units, size, *flags, *own).reshape(old, new)
+            size = [columns if i == axis else 1 for i in range(axes)]
+            own = [scale if i == axis else None for i in range(axes)]
+            matrix = forward(units, size, *flags, *own).reshape(old, columns)[:, :new]
             gradient = (gradient.movedim(axis + 2, -1) @ matrix.T).movedim(-1, axis + 2)
-        return gradient.contiguous()
+        return gradient
 
     return backward
 
@@ -157,7 +211,9 @@ _RESAMPLINGS = [
 COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten.equal.default: _equal,
     aten._fused_adam_.default: _adam_step(decoupled=False),
+    aten._fused_adam_.tensor_lr: _adam_step(decoupled=False),
     aten._fused_adamw_.default: _adam_step(decoupled=True),
+    aten._fused_adamw_.tensor_lr: _adam_step(decoupled=True),
     aten.replication_pad1d_backward.default: _replication_backward,
     aten.replication_pad2d_backward.default: _replication_backward,
     aten.replication_pad3d_backward.default: _replication_backward,
@@ -171,7 +227,4 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten._assert_async.msg: _assert,
     aten._amp_foreach_non_finite_check_and_unscale_.default: _unscale,
     aten._amp_update_scale_.default: _update_scale,
-} | {
-    getattr(aten, f"{name}_backward").default: _linear_gradient(getattr(aten, name).default)
-    for name in _RESAMPLINGS
-}
+} | {getattr(aten, f"{name}_backward").default: _linear_gradient(name) for name in _RESAMPLINGS}

@@ -1,60 +1,78 @@
 """An operator on the CPU, between copies."""
 
-import os
-import warnings
 from typing import Any
 
 import torch
 
-from .._core import UnsupportedError
-from ._memory import to_host
+from .._core import Error, UnsupportedError
+from ._errors import announce, check_memory, like_pytorchs
+from ._memory import resize_like, to_host
 from ._private import NAME, schema_of, tree_map
-
-_warned: set[Any] = set()
-
-
-def _announce(op: Any, reason: object) -> None:
-    because = f" ({reason})" if reason else ""
-    if os.environ.get("PUMICE_STRICT", "0") not in ("", "0"):
-        raise UnsupportedError(f"{op} cannot run on {NAME}{because}, and PUMICE_STRICT is set")
-    if op not in _warned:
-        _warned.add(op)
-        warnings.warn(f"{op} cannot run on {NAME}{because}, so it runs on the CPU", stacklevel=2)
+from ._random import with_generator
 
 
-def run_on_cpu(op: Any, args: Any, kwargs: dict[str, Any], reason: object = None) -> Any:
-    _announce(op, reason)
-    twins: dict[int, tuple[Any, Any]] = {}
+class _Twins:
+    """A copy on the CPU of each tensor that is on the device."""
 
-    def down(value: Any) -> Any:
+    def __init__(self) -> None:
+        self._pairs: dict[int, tuple[Any, Any]] = {}
+
+    def down(self, value: Any) -> Any:
         if isinstance(value, torch.device) and value.type == NAME:
             return torch.device("cpu")
         if not isinstance(value, torch.Tensor) or value.device.type != NAME:
             return value
-        if id(value) not in twins:
-            twins[id(value)] = (value, to_host(value))
-        return twins[id(value)][1]
+        if id(value) not in self._pairs:
+            self._pairs[id(value)] = (value, to_host(value))
+        return self._pairs[id(value)][1]
 
-    def write_back(value: Any) -> None:
-        if id(value) in twins:
-            twin = twins[id(value)][1]
-            value.resize_(twin.shape).copy_(twin)
+    def write_back(self, value: Any) -> None:
+        if id(value) in self._pairs:
+            twin = self._pairs[id(value)][1]
+            resize_like(value, twin).copy_(twin)
 
-    def up(result: Any) -> Any:
+    def up(self, result: Any) -> Any:
         if not isinstance(result, torch.Tensor):
             return result
-        originals = (value for value, twin in twins.values() if twin is result)
+        originals = (value for value, twin in self._pairs.values() if twin is result)
         original = next(originals, None)
         return result.to(NAME) if original is None else original
 
-    host_args, host_kwargs = tree_map(down, (args, kwargs))
+
+def run_on_cpu(op: Any, args: Any, kwargs: dict[str, Any], reason: object = None) -> Any:
+    if op.is_view or torch.Tag.inplace_view in op.tags:
+        raise UnsupportedError(f"{op} cannot run on {NAME}, and a copy on the CPU would not alias")
+    announce(op, reason)
+    twins = _Twins()
+    host_args, host_kwargs = with_generator(op, *tree_map(twins.down, (args, kwargs)))
     results = op(*host_args, **host_kwargs)
     for position, argument in enumerate(schema_of(op).arguments):
         # Batch norms write to their statistics without saying so.
         if (argument.alias_info and argument.alias_info.is_write) or argument.name.startswith(
             "running_"
         ):
-            tree_map(
-                write_back, args[position] if position < len(args) else kwargs.get(argument.name)
-            )
-    return tree_map(up, results)
+            given = args[position] if position < len(args) else kwargs.get(argument.name)
+            tree_map(twins.write_back, given)
+    return tree_map(twins.up, results)
+
+
+def explained(error: Exception, op: Any, args: Any, kwargs: dict[str, Any]) -> Exception:
+    """What to raise for a call that has failed. Scripts catch the CPU's type of exception."""
+    if isinstance(error, (UnsupportedError, torch.OutOfMemoryError, Warning)):
+        return error
+    if isinstance(error, Error):
+        check_memory(error)
+    twins = _Twins()
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, torch.Generator):
+            return torch.Generator()
+        return value.clone() if torch.is_tensor(value) and value.is_cpu else twins.down(value)
+
+    host_args, host_kwargs = tree_map(copied, (args, kwargs))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            op(*host_args, **host_kwargs)
+    except Exception as theirs:  # noqa: BLE001
+        return like_pytorchs(theirs, error)
+    return error

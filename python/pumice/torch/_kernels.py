@@ -9,12 +9,17 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._attention import follows_query, with_strides
 from . import _private
-from ._composites import COMPOSITES, DIFFERENTIATED
+from ._checks import check_conversion, check_for, check_targets, refused_overlap
+from ._composites import COMPOSITES, DIFFERENTIATED, in_float32
 from ._errors import check_memory
-from ._fallback import run_on_cpu
-from ._private import NAME, schema_of, tree_leaves, tree_map
-from ._random import seeded
+from ._fallback import explained, run_on_cpu
+from ._memory import resize_like
+from ._private import NAME, family_of, name_of, schema_of, tree_leaves, tree_map
+from ._random import passing_generator, seeded
+from ._strides import ROW_MAJOR, arranged, like_first, rule_for
+from ._transformer import FAST_PATH
 
 Kernel = Callable[..., Any]
 aten = torch.ops.aten
@@ -23,16 +28,13 @@ aten = torch.ops.aten
 _ABOUT_MEMORY = re.compile(
     r"clone|copy_?|_to_copy|lift_fresh.*|new_.*|.*_like|empty.*|resize.*|as_strided.*"
     r"|_unsafe_view|unsafe_.*|_reshape_alias.*|_local_scalar_dense|sym_.*|_assert_.*"
+    r"|rot90|(select|slice|diagonal)_scatter"
 )
 _KINDS = {"Tensor": "T", "List[Tensor]": "list"}
 # PyTorch would take these apart, into more dispatches or with results that nobody reads.
 _WHOLE = ("batch_norm", "layer_norm", "linear", "max_pool2d", "scaled_dot_product_attention")
 _POSITIONS = ("indices", "index")
 _decomposing = threading.local()
-
-
-def _name(op: Any) -> str:
-    return str(schema_of(op).name.removeprefix("aten::"))
 
 
 def _writes_self(op: Any) -> bool:
@@ -50,7 +52,7 @@ def _is_defined(op: Any) -> bool:
     schema = schema_of(op)
     return (
         not (op.is_view or _outs(op) or torch.Tag.inplace_view in op.tags)
-        and not _ABOUT_MEMORY.fullmatch(_name(op))
+        and not _ABOUT_MEMORY.fullmatch(name_of(op))
         and bool(schema.returns)
         and all(str(result.type) in _KINDS for result in schema.returns)
         and _core.supports(str(op), [argument.name for argument in schema.arguments])
@@ -59,18 +61,22 @@ def _is_defined(op: Any) -> bool:
 
 def _on_device(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """As on CUDA, scalars and indices may come from the CPU."""
+    tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    dtype_is_settled = any(x.is_floating_point() and x.dim() > 0 for x in tensors)
 
     def moved(name: str, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or value.device.type == NAME:
             return value
         written = name == schema_of(op).arguments[0].name and _writes_self(op)
-        if written or not (value.dim() == 0 or (name in _POSITIONS and "index" in _name(op))):
+        if written or not (value.dim() == 0 or (name in _POSITIONS and "index" in name_of(op))):
             raise _core.Error(
                 f"Expected all tensors to be on the same device, but {op} got {name} on "
                 f"{value.device} and another argument on {NAME}:0"
             )
-        # PyTorch's scalars are float64 where Python's were, and a GPU may lack that.
-        return value.item() if value.dtype == torch.float64 and value.dim() == 0 else value.to(NAME)
+        # A GPU may lack float64, which an elementwise operator then needs no more than for a number.
+        if value.dtype == torch.float64 and dtype_is_settled and torch.Tag.pointwise in op.tags:
+            return value.item()
+        return value.to(NAME)
 
     names = (argument.name for argument in schema_of(op).arguments)
     return (
@@ -82,32 +88,64 @@ def _on_device(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[st
     )
 
 
+def _explaining(op: Any, kernel: Kernel) -> Kernel:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return kernel(*args, **kwargs)
+        except Exception as error:  # noqa: BLE001
+            raise explained(error, op, args, kwargs)  # noqa: B904
+
+    return run
+
+
 def _core_kernel(op: Any) -> Kernel:
     schema = schema_of(op)
 
     def otherwise(error: _core.Error | None, *args: Any, **kwargs: Any) -> Any:
-        if error is not None:
+        if error is None:
+            if any(torch.is_tensor(x) and x.device.type != NAME for x in tree_leaves((args, kwargs))):
+                args, kwargs = _on_device(op, args, kwargs)
+                return kernel(*args, **kwargs)
+        elif name_of(op) in ("fill_", "zero_") and (once := _without_repeats(args[0])) is not None:
+            kernel(once, *args[1:])
+            return args[0]
+        elif isinstance(error, _core.UnsupportedError):
             check_memory(error)
-            if not isinstance(error, _core.UnsupportedError):
-                raise error
-        elif any(torch.is_tensor(x) and x.device.type != NAME for x in tree_leaves((args, kwargs))):
-            args, kwargs = _on_device(op, args, kwargs)
-            return kernel(*args, **kwargs)
+        else:
+            raise explained(error, op, args, kwargs)
         return run_on_cpu(
             op, args, kwargs, error or "an argument is complex or of another rare type"
         )
 
     returns = "".join(_KINDS[str(result.type)] for result in schema.returns)
     names = [argument.name for argument in schema.arguments]
-    mask = names.index("output_mask") if "output_mask" in names else -1
+    in_place = _writes_self(op) and returns == "T"
+    check = check_for(op)
     kernel = _core.Kernel(
-        str(op), "self" if _writes_self(op) and returns == "T" else returns, mask, otherwise
+        str(op),
+        "self" if in_place else returns,
+        names.index("output_mask") if "output_mask" in names else -1,
+        otherwise,
+        strides=None if in_place else rule_for(op),
+        check=check and _explaining(op, check),
+        refused_overlap=refused_overlap(op) if in_place else None,
     )
+    if op is aten.nonzero.default:  # Its result is column-major whatever the input is.
+        return arranged(op, kernel)
     return seeded(kernel) if torch.Tag.nondeterministic_seeded in op.tags else kernel
 
 
-def _decomposed(op: Any, decomposition: Kernel) -> Kernel:
-    family = _name(op).rstrip("_")
+def _without_repeats(x: Any) -> Any:
+    """Each element of an expanded tensor once; None for any other tensor."""
+    sizes = [n if step else min(n, 1) for n, step in zip(x.shape, x.stride(), strict=True)]
+    return None if x.shape == tuple(sizes) else x.as_strided(sizes, x.stride())
+
+
+def _in_steps(op: Any, steps: Kernel) -> Kernel:
+    """Makes a decomposition or a composite behave as the operator's own kernel would."""
+    kernel = arranged(op, in_float32(op, passing_generator(op, steps)))
+    check = check_for(op)
+    family = family_of(op)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         # Some lead through a primitive back to the operator itself.
@@ -116,11 +154,13 @@ def _decomposed(op: Any, decomposition: Kernel) -> Kernel:
             return run_on_cpu(op, args, kwargs)
         active.add(family)
         try:
-            return decomposition(*args, **kwargs)
+            if check is not None:
+                check(*args, **kwargs)
+            return kernel(*args, **kwargs)
         finally:
             active.discard(family)
 
-    return run
+    return _explaining(op, run)
 
 
 def _plain_forms(op: Any) -> Iterator[Any]:
@@ -131,7 +171,7 @@ def _plain_forms(op: Any) -> Iterator[Any]:
         kept = [a for a in schema_of(one).arguments if not a.is_out and a.name not in options]
         return [(a.name, str(a.type)) for a in kept]
 
-    packet = getattr(aten, _name(op) if _outs(op) else _name(op).removesuffix("_"), None)
+    packet = getattr(aten, name_of(op) if _outs(op) else name_of(op).removesuffix("_"), None)
     for overload in packet.overloads() if packet and op.namespace == "aten" else ():
         other = getattr(packet, overload)
         if not schema_of(other).is_mutable and signature(other) == signature(op):
@@ -149,7 +189,7 @@ def _write(target: Any, result: Any, resizes: bool) -> Any:
         )
     if not resizes and target.shape != result.shape:
         raise _core.Error(f"the output has the shape {target.shape}, but the result {result.shape}")
-    return target.resize_(result.shape).copy_(result)
+    return resize_like(target, result).copy_(result)
 
 
 def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
@@ -157,6 +197,7 @@ def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
     names = {argument.name for argument in schema_of(plain).arguments}
 
     def in_place(target: Any, *args: Any, **kwargs: Any) -> Any:
+        check_targets(plain, [target], args)
         return _write(target, kernel(target, *args, **kwargs), resizes=False)
 
     def to_out(*args: Any, **kwargs: Any) -> Any:
@@ -169,11 +210,14 @@ def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
             kwargs["dtype"] = targets[0].dtype
         if "device" in names:
             kwargs["device"] = targets[0].device
-        pairs = zip(tree_leaves(targets), tree_leaves(kernel(*args, **kwargs)), strict=True)
+        check_targets(plain, tree_leaves(targets), args)
+        pairs = list(zip(tree_leaves(targets), tree_leaves(kernel(*args, **kwargs)), strict=True))
+        for target, result in pairs:
+            check_conversion(plain, result, target)
         written = tuple(_write(target, result, resizes=True) for target, result in pairs)
         return None if not schema_of(op).returns else written[0] if len(outs) == 1 else written
 
-    return to_out if outs else in_place
+    return _explaining(op, to_out if outs else in_place)
 
 
 @functools.cache
@@ -181,12 +225,12 @@ def _own_kernel(op: Any) -> Kernel | None:
     if _is_defined(op):
         return _core_kernel(op)
     if op in COMPOSITES:
-        return COMPOSITES[op]
+        return _in_steps(op, COMPOSITES[op])
     for plain in _plain_forms(op) if _outs(op) or _writes_self(op) else ():
         if (kernel := _own_kernel(plain)) is not None:
             return _writing_form(op, plain, kernel)
     decomposition = _private.decompositions.get(op)
-    return _decomposed(op, decomposition) if decomposition and not _outs(op) else None
+    return _in_steps(op, decomposition) if decomposition and not _outs(op) else None
 
 
 def _any_operator(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -194,16 +238,31 @@ def _any_operator(op: Any, *args: Any, **kwargs: Any) -> Any:
     return run_on_cpu(op, args, kwargs) if kernel is None else kernel(*args, **kwargs)
 
 
-def _whole_unless_watched(op: Any) -> Kernel:
-    def otherwise(_: _core.Error | None, *args: Any, **kwargs: Any) -> Any:
-        return op.decompose(*args, **kwargs)
+def _attention_strides(*args: Any, **kwargs: Any) -> _core.Arrangement:
+    return like_first(args[0]) if follows_query(*args, **kwargs) else ROW_MAJOR
 
-    whole = _core.Kernel(str(op), "T", -1, otherwise)
+
+def _whole_unless_watched(op: Any) -> Kernel:
+    attends = op is aten.scaled_dot_product_attention.default
+
+    def in_parts(*args: Any, **kwargs: Any) -> Any:
+        result = op.decompose(*args, **kwargs)
+        return with_strides(result, *args, **kwargs) if attends else result
+
+    check = check_for(op)
+    whole = _core.Kernel(
+        str(op),
+        "T",
+        -1,
+        lambda _, *args, **kwargs: in_parts(*args, **kwargs),
+        strides=_attention_strides if attends else rule_for(op),
+        check=check and _explaining(op, check),
+    )
 
     def run(*args: Any, **kwargs: Any) -> Any:
         # The fifth argument of attention is its dropout, which must follow the seed.
-        draws = op is aten.scaled_dot_product_attention.default and any(args[4:5])
-        return (op.decompose if draws or _private.is_watched(args) else whole)(*args, **kwargs)
+        draws = attends and any(args[4:5])
+        return (in_parts if draws or _private.is_watched(args) else whole)(*args, **kwargs)
 
     return run
 
@@ -223,9 +282,9 @@ def register() -> None:
         op = getattr(getattr(aten, name), overload or "default")
         if _is_defined(op) and _takes_tensors(op) and not _private.is_composite(op):
             _private.implement(op, _core_kernel(op))
-    for op, kernel in COMPOSITES.items():
-        _private.implement(op, kernel)
-    wholes = [getattr(aten, name).default for name in _WHOLE]
-    for op, kernel in (DIFFERENTIATED | {op: _whole_unless_watched(op) for op in wholes}).items():
+    for op, steps in COMPOSITES.items():
+        _private.implement(op, _in_steps(op, steps))
+    wholes = {op: _whole_unless_watched(op) for op in (getattr(aten, n).default for n in _WHOLE)}
+    for op, kernel in (DIFFERENTIATED | FAST_PATH | wholes).items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
             _private.implement(op, kernel, key)

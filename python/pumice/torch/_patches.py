@@ -1,47 +1,79 @@
-"""What PyTorch would ask of a device's code in C++, where this device has none."""
+"""What PyTorch would ask of a device's code in C++, where this device has none.
 
+Each addition acts only on what is on the device, and leaves the rest to PyTorch.
+"""
+
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from .. import _core
 from . import _private, vulkan
-from ._memory import new_storage
+from ._memory import as_bytes, new_storage
 from ._private import NAME
+from ._random import Generator
 from .vulkan import check_device
 
-_Generator: Any = torch.Generator
 _ACCELERATOR = (
     *("synchronize", "empty_cache", "memory_allocated", "max_memory_allocated"),
     *("memory_reserved", "reset_peak_memory_stats"),
 )
 
 
-class _VulkanGenerator(_Generator):
-    """It runs on the CPU, and gives each random operator the key of its numbers."""
-
-    device = property(lambda _: torch.device(NAME))
-
-    def __reduce__(self) -> Any:
-        return Generator, (self.device,), super().__reduce__()[2]
+def _is_ours(device: Any) -> bool:
+    """An index alone means the accelerator."""
+    if isinstance(device, str):
+        return device.partition(":")[0] == NAME
+    return type(device) is int or getattr(device, "type", None) == NAME
 
 
-class _AnyGenerator(type(_Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, _Generator)
+def _generator(*args: Any, device: Any = None, **_: Any) -> Any:
+    device = args[0] if args else device
+    if not _is_ours(device):
+        return None
+    check_device(device)
+    return Generator()
 
 
-class Generator(_Generator, metaclass=_AnyGenerator):
-    def __new__(cls, device: Any = "cpu") -> Any:
-        return _VulkanGenerator() if torch.device(device).type == NAME else _Generator(device)
-
-
-def _storage_or_ours(kind: type, *args: Any, device: Any = None, **options: Any) -> Any:
-    if device is None or torch.device(device).type != NAME:
-        given = options if device is None else options | {"device": device}
-        return _private.storage_base.__new__(kind, *args, **given)
+def _storage_or_ours(kind: type, *args: Any, **options: Any) -> Any:
+    if not _is_ours(options.get("device")):
+        return _private.storage_base.__new__(kind, *args, **options)
     if args and not isinstance(args[0], int):
         return torch.tensor(list(args[0]), dtype=torch.uint8, device=NAME).untyped_storage()
     return new_storage(args[0] if args else 0)
+
+
+def _byteswap(storage: Any, width: int) -> None:
+    on_host = storage.cpu()
+    on_host._byteswap(width)
+    as_bytes(storage).copy_(as_bytes(on_host))
+
+
+def _reading_on_host(write_record: Any) -> Any:
+    @functools.wraps(write_record)
+    def method(writer: Any, name: str, data: Any, size: int) -> Any:
+        on_device = torch.is_storage(data) and data.device.type == NAME
+        return write_record(writer, name, data.cpu() if on_device else data, size)
+
+    return method
+
+
+def _finished(_: Any) -> bool:
+    """There is one queue and no way to ask about a part of it, so this waits for all."""
+    vulkan.synchronize()
+    return True
+
+
+def _override(kind: type, name: str, ours: Callable[..., Any]) -> None:
+    original = getattr(kind, name)
+
+    @functools.wraps(original)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return (ours if self.device.type == NAME else original)(self, *args, **kwargs)
+
+    _core.set_method(kind, name, method)
 
 
 def _move(thing: Any, device: Any = None, **options: Any) -> Any:
@@ -50,12 +82,18 @@ def _move(thing: Any, device: Any = None, **options: Any) -> Any:
 
 
 def register() -> None:
-    torch.UntypedStorage.__new__ = staticmethod(_storage_or_ours)
-    torch.UntypedStorage.new = lambda storage: torch.UntypedStorage(device=storage.device)
     torch.Tensor.vulkan = torch.nn.Module.vulkan = _move
     torch.Tensor.is_vulkan = property(lambda tensor: tensor.device.type == NAME)
-    torch.Generator = Generator
+    _core.intercept_constructor(torch.Generator, _generator)
+
+    torch.UntypedStorage.__new__ = staticmethod(_storage_or_ours)
+    _override(torch.UntypedStorage, "new", lambda _: new_storage(0))
+    _override(torch.UntypedStorage, "_byteswap", _byteswap)
+    writer = _private.archive_writer
+    writer.write_record = _reading_on_host(writer.write_record)
+
+    for kind in (torch.Stream, torch.Event):
+        _override(kind, "synchronize", lambda _: vulkan.synchronize())
+        _override(kind, "query", _finished)
     for name in _ACCELERATOR:
         setattr(torch.accelerator, name, getattr(vulkan, name))
-    # That path of nn.Transformer needs nested tensors.
-    torch.backends.mha.set_fastpath_enabled(False)

@@ -49,7 +49,12 @@ decompositions = _need("_decomp.decomposition_table")
 without_autocast = functools.partial(
     _need("_C._ExcludeDispatchKeyGuard"), _key_set(_keys.AutocastPrivateUse1)
 )
+without_subclasses = _need("_C.DisableTorchFunctionSubclass")
 storage_base = _need("_C.StorageBase")
+archive_writer = _need("_C.PyTorchFileWriter")
+aliases = _need("_C._is_alias_of")
+fake_kernels = _need("_subclasses.fake_impls.op_implementations_dict")
+suggest_format = _need("_prims_common.suggest_memory_format")
 
 # Kernels last as long as their library does.
 _aten = torch.library.Library("aten", "IMPL")
@@ -66,6 +71,18 @@ def implement_the_rest(kernel: Callable[..., Any], key: str = KEY) -> None:
 
 def schema_of(op: Any) -> Any:
     return op._schema
+
+
+def name_of(op: Any) -> str:
+    return str(op._schema.name.removeprefix("aten::"))
+
+
+def family_of(op: Any) -> str:
+    """The name that an operator shares with its form in place."""
+    name = name_of(op)
+    if name.endswith("__"):
+        return name.replace("__i", "__", 1)
+    return name.removesuffix("_")
 
 
 def is_composite(op: Any) -> bool:

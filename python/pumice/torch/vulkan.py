@@ -1,16 +1,19 @@
 """`torch.vulkan`, which follows `torch.cuda`. There is one device, and PUMICE_DEVICE chooses it."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
 from .. import _core
+from ._random import default_generator
 
-# Each random operator takes the key of its numbers from here.
-default_generator = torch.Generator()
-default_generator.manual_seed(torch.initial_seed())
+default_generators = (default_generator,)
+
+# Checkpointing restores the generator of a device only if it finds this.
+_initialized = True
 
 
 def check_device(device: Any) -> None:
@@ -19,6 +22,7 @@ def check_device(device: Any) -> None:
         raise _core.Error(f"there is no vulkan:{index}; set PUMICE_DEVICE to choose the one device")
 
 
+@functools.cache
 def device_count() -> int:
     try:
         return min(len(_core.devices()), 1)
@@ -62,6 +66,15 @@ def synchronize(device: Any = None) -> None:
     _core.synchronize()
 
 
+def current_stream(device: Any = None) -> Any:
+    """There is one stream."""
+    check_device(device)
+    return torch.accelerator.current_stream()
+
+
+default_stream = current_stream
+
+
 def memory_allocated(device: Any = None) -> int:
     """The bytes that tensors take."""
     return _core.torch_memory(False)[0]
@@ -91,6 +104,13 @@ def manual_seed(seed: int) -> None:
 manual_seed_all = manual_seed
 
 
+def seed() -> None:
+    default_generator.seed()
+
+
+seed_all = seed
+
+
 def initial_seed() -> int:
     return int(default_generator.initial_seed())
 
@@ -101,6 +121,16 @@ def get_rng_state(device: Any = None) -> Any:
 
 def set_rng_state(new_state: Any, device: Any = None) -> None:
     default_generator.set_state(new_state.cpu())
+
+
+def get_rng_state_all() -> list[Any]:
+    return [get_rng_state()]
+
+
+def set_rng_state_all(new_states: Iterable[Any]) -> None:
+    for index, state in enumerate(new_states):
+        check_device(index)
+        set_rng_state(state)
 
 
 def get_amp_supported_dtype() -> list[Any]:
