@@ -24,6 +24,10 @@ struct Place {
   }
 };
 
+/// The status word is 0, or 1 + the number of an error. This bit is set besides if the error is an
+/// overflow of float16, which goes before the failed checks that it may cause.
+inline constexpr std::uint32_t kOverflowBit = 1U << 30U;
+
 struct Binding {
   Place place;
   Descriptor descriptor = Descriptor::Buffer;
@@ -42,6 +46,7 @@ struct Dispatch {
   std::optional<std::array<ir::Index, 3>> grid;  ///< for a user's shader, in place of `groups`
   std::string label;                             ///< the kernel, its problem size and its tile
   double flops = 0;
+  bool may_overflow = false;  ///< it reports the error number that its Shader was given
 };
 
 }  // namespace pumice::codegen

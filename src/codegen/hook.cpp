@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "ir/analysis.h"
+#include "ir/float16.h"
 
 namespace pumice::codegen {
 
@@ -80,6 +81,14 @@ std::string Hook::mutable_value(const Expr& initial) {
   std::string name = fmt::format("total{}", next_name_++);
   line(fmt::format("{} {} = {};", shader_.type(initial->dtype), name, start));
   return name;
+}
+
+void Hook::watch_range(const Expr& element) {
+  if (ir::fits_float16(shader_.graph(), element)) return;
+  shader_.use_overflow();
+  const std::string watched = value(element);
+  // An early call computes with what has not been loaded yet.
+  line(fmt::format("{}watch_range({});", holds_ ? "if (!early) " : "", watched));
 }
 
 std::string Hook::both(const std::string& a, const std::string& b) {
@@ -188,8 +197,8 @@ std::string Hook::emit_new(const Expr& expr, const std::string& guard) {
     case Op::Cast:
       return emit_cast(args[0], expr->args[0]->dtype, expr->target);
     case Op::Check:
-      line(fmt::format("if ({}) {} = {}u;", both(guard, "!" + args[0]), shader_.status(),
-                       expr->integer + 1));
+      line(fmt::format("if ({0}) if ({1} < {2:#x}u) {1} = {3}u;", both(guard, "!" + args[0]),
+                       shader_.status(), kOverflowBit, expr->integer + 1));
       return args[0];
     default:
       return let(shader_.type(expr->dtype), fmt::format("{} ? {} : {}", args[0], args[1], args[2]));
@@ -235,7 +244,7 @@ std::string Hook::emit_guard(const Expr& expr, const std::string& guard) {
   }
   std::string yes = emit(inside, both(guard, condition));
   // A load that is skipped gives zero by itself.
-  if (inside->op == Op::Load && outside.is(0)) return yes;
+  if (inside->op == Op::Load && outside.is(0) && !std::signbit(outside->real)) return yes;
   const std::string no = outside->op == Op::Constant
                              ? literal(outside)
                              : emit(outside, both(guard, let("bool", "!" + condition)));

@@ -44,6 +44,9 @@ class Hook {
   /// A uint that the elements fill as `stored`. If they all came from one word, it is that word.
   std::string packed(DType stored, std::span<const ir::Expr> elements);
 
+  /// Has the call fail if `element` is finite, but would not be in float16.
+  void watch_range(const ir::Expr& element);
+
   /// Makes stores go to another value than the shader's own.
   void store_to(ir::ValueId target) { target_ = target; }
   /// Writes lanes, as vectors where they adjoin.
@@ -94,6 +97,7 @@ class Hook {
                      const std::string& guard);
   std::string encode(DType stored, const std::string& value);
   std::string pack_word(DType stored, std::span<const std::string> values);
+  std::string nothing_overflowed();
   void store_run(const ir::Index& address, std::span<const Lane> lanes);
   void store_part(const ir::Index& address, const std::string& value);
   ir::Index address_of(ir::ValueId id, const ir::Coords& coords) const;

@@ -180,6 +180,11 @@ void Hook::store_part(const Index& address, const std::string& value) {
                    encode(stored, value), index(address % (32 / bits)), bits, bits));
 }
 
+std::string Hook::nothing_overflowed() {
+  shader_.use_overflow();
+  return "nothing_overflowed()";
+}
+
 void Hook::store(const std::vector<Lane>& lanes) {
   const ir::Value& tensor = shader_.graph()[target_];
   if (tensor.layout.is_texture()) return store_texels(lanes);
@@ -199,9 +204,13 @@ void Hook::store(const std::vector<Lane>& lanes) {
     const Expr& valid = lanes[first].valid;
     if (!valid.is(1)) open(fmt::format("if ({})", value(valid)));
     // All loads come before the first store, which the driver cannot know to be harmless.
-    for (int64_t i = first; i < count(lanes) && lanes[i].valid.same(valid); ++i)
+    for (int64_t i = first; i < count(lanes) && lanes[i].valid.same(valid); ++i) {
       value(lanes[i].value);
+      if (tensor.is_narrowed()) watch_range(lanes[i].value);
+    }
+    const bool protects = shader_.protects_state();
     if (holds_) open("if (!early)");
+    if (protects) open(fmt::format("if ({})", nothing_overflowed()));
     while (first < count(lanes) && lanes[first].valid.same(valid)) {
       int64_t length = kVectorBytes / width;
       while (length > 1 && !adjoin(first, length)) length /= 2;
@@ -209,6 +218,7 @@ void Hook::store(const std::vector<Lane>& lanes) {
       store_run(addresses[first], std::span(lanes).subspan(first, length));
       first += length;
     }
+    if (protects) close();
     if (holds_) close();
     if (!valid.is(1)) close();
   }
@@ -218,7 +228,10 @@ void Hook::combine(const Lane& lane, const ir::Function& function) {
   const DType stored = shader_.graph()[target_].stored;
   const int64_t bits = width_of(stored) * 8;
   const Index address = address_of(target_, lane.coords);
-  open(fmt::format("if ({})", value(lane.valid)));
+  const Expr valid = shader_.protects_state()
+                         ? lane.valid & named(nothing_overflowed(), DType::Bool)
+                         : lane.valid;
+  open(fmt::format("if ({})", value(valid)));
   const std::string addend = value(lane.value);
   if (stored == DType::Int64) {
     if (&function != &ir::fn::add) fail("internal: an atomic {} of int64", function.name);

@@ -1,6 +1,7 @@
 #include "codegen/shader.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace pumice::codegen {
 namespace {
@@ -15,7 +16,8 @@ Place hull(const Place& a, const Place& b) {
 
 }  // namespace
 
-Shader::Shader(const Target& target, ValueId value) : target_(target), id_(value) {
+Shader::Shader(const Target& target, ValueId value, int overflow_error)
+    : target_(target), id_(value), overflow_error_(overflow_error) {
   graph()[value].custom ? assign_user_slots() : assign_slots();
   check_slots();
 }
@@ -28,6 +30,11 @@ void Shader::add_slot(ValueId value, bool writes) {
                     value});
 }
 
+void Shader::add_status_slot() {
+  slot_of_[kStatus] = count(slots_);
+  slots_.push_back({{.place = target_.status, .writes = true, .shared_status = true}, kStatus});
+}
+
 void Shader::assign_slots() {
   std::vector<ValueId> reads;
   value().for_each_load([&](const ir::Expr& load) {
@@ -35,8 +42,8 @@ void Shader::assign_slots() {
   });
   const bool checks = value().has_checks();
   const auto in_buffer = [&](ValueId id) { return !graph()[id].layout.is_texture(); };
-  const auto needed =
-      std::ranges::count_if(reads, in_buffer) + (in_buffer(id_) ? 1 : 0) + (checks ? 1 : 0);
+  const auto needed = std::ranges::count_if(reads, in_buffer) + (in_buffer(id_) ? 1 : 0) +
+                      (checks || target_.narrows ? 1 : 0);
   // Past this many, descriptors cost more than they are worth even where they are allowed.
   constexpr int kMostBuffers = 24;
   const bool tight = needed > std::min(caps().storage_buffers, kMostBuffers);
@@ -57,10 +64,7 @@ void Shader::assign_slots() {
       shared->binding.place = hull(shared->binding.place, place);
     }
   }
-  if (checks) {
-    slot_of_[kStatus] = count(slots_);
-    slots_.push_back({{.place = target_.status, .writes = true, .shared_status = true}, kStatus});
-  }
+  if (checks) add_status_slot();
 }
 
 void Shader::assign_user_slots() {
@@ -80,6 +84,7 @@ void Shader::check_slots() {
   std::map<Descriptor, int> descriptors;
   for (Slot& slot : slots_) {
     Binding& binding = slot.binding;
+    if (binding.address_word >= 0) continue;
     if (binding.descriptor != Descriptor::Buffer || binding.place.bytes <= caps().binding_bytes) {
       ++descriptors[binding.descriptor];
       continue;
@@ -206,5 +211,21 @@ int Shader::binding_of(ValueId value) const {
 }
 
 std::string Shader::status() { return buffer(kStatus, Access::Words1) + "[0]"; }
+
+void Shader::use_overflow() {
+  if (std::exchange(uses_overflow_, true)) return;
+  if (!slot_of_.contains(kStatus)) {
+    add_status_slot();
+    check_slots();
+  }
+  define("STATUS", status());
+  define("OVERFLOW_BIT", fmt::format("{:#x}u", kOverflowBit));
+}
+
+bool Shader::protects_state() const {
+  ValueId owner = id_;
+  while (graph()[owner].overwrites) owner = *graph()[owner].overwrites;
+  return target_.narrows && owner != id_ && graph()[owner].state;
+}
 
 }  // namespace pumice::codegen

@@ -20,6 +20,8 @@ struct Target {
   Place status;
   /// Passes sizes and strides at run time, so that one shader serves tensors of many shapes.
   bool generic = false;
+  /// Some kernel rounds to float16 what the model does not, and reports if that overflows.
+  bool narrows = false;
 
   int64_t bound(const ir::Index& size) const { return ir::upper_bound(size, symbols); }
 };
@@ -52,7 +54,8 @@ constexpr AccessRow row_of(Access access) {
 /// which finish() places before a hand-written kernel.
 class Shader {
  public:
-  Shader(const Target& target, ir::ValueId value);
+  /// `overflow_error` is the number of the error that it reports if a rounding overflows.
+  Shader(const Target& target, ir::ValueId value, int overflow_error = 0);
 
   const Target& target() const { return target_; }
   const ir::Graph& graph() const { return target_.graph; }
@@ -89,6 +92,10 @@ class Shader {
   std::string image(ir::ValueId value);
   std::string fetch_texel(ir::ValueId value, const std::string& position);
   std::string status();
+  /// Provides overflow.glsl, and has the kernel report at its end what that has noted.
+  void use_overflow();
+  /// Whether it writes to state, which must not get what follows from an overflow.
+  bool protects_state() const;
   int binding_of(ir::ValueId value) const;
 
   /// `kernel` names a file in src/kernels.
@@ -106,6 +113,7 @@ class Shader {
   };
 
   void add_slot(ir::ValueId value, bool writes);
+  void add_status_slot();
   void assign_slots();
   void assign_user_slots();
   void check_slots();
@@ -117,6 +125,7 @@ class Shader {
 
   const Target& target_;
   ir::ValueId id_;
+  int overflow_error_;
   std::vector<Slot> slots_;
   std::map<ir::ValueId, int> slot_of_;
   std::vector<ir::Index> words_;
@@ -127,6 +136,7 @@ class Shader {
   bool uses_int64_ = false;
   bool uses_float64_ = false;
   bool uses_subgroups_ = false;
+  bool uses_overflow_ = false;
 };
 
 /// The text of a file in src/kernels, with its #include lines expanded.

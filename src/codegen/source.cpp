@@ -90,11 +90,14 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
   define("THREADS", threads);
   if (!caps().unrolls) define("unroll", "dont_unroll");
   if (target_.bound(groups) > caps().workgroups_per_axis) define("GROUPS", uniform(groups));
+  // As a push constant, the number leaves layers of one shape with one shader.
+  if (uses_overflow_) define("OVERFLOW_ERROR", word(overflow_error_ + 1));
   Dispatch dispatch{.shader = {.name = std::string(kernel),
                                .glsl = header() + "layout(local_size_x_id = 0) in;\n\n",
                                .specialization = {static_cast<std::uint32_t>(threads)},
                                .full_subgroups = uses_subgroups_},
-                    .groups = groups};
+                    .groups = groups,
+                    .may_overflow = uses_overflow_};
   std::string& glsl = dispatch.shader.glsl;
   glsl += declarations(dispatch) + glsl_file("math.glsl");
   // These files are parsed only by shaders that call a function with the file's name as a prefix.
@@ -103,6 +106,7 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
     glsl += glsl_file(fmt::format("{}.glsl", library));
   }
   if (uses_int64_) glsl += glsl_file("int64.glsl");
+  if (uses_overflow_) glsl += glsl_file("overflow.glsl");
   const std::string body = glsl_file(fmt::format("{}.glsl", kernel));
   // A kernel says with this line where the generated functions go.
   constexpr std::string_view kMarker = "#pragma hooks\n";

@@ -57,6 +57,7 @@ void Hook::store_texels(const std::vector<Lane>& lanes) {
       const Expr element = lane.valid.same(lanes[first].valid)
                                ? lane.value
                                : guard(lane.valid, lane.value, ir::constant(0, lane.value->dtype));
+      if (tensor.is_narrowed()) watch_range(element);
       // Images may round toward zero.
       const std::string rounded = value(ir::cast(element, tensor.stored));
       values.push_back(as_bits ? encode(tensor.stored, rounded) : rounded);

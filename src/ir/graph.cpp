@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/attention.h"
+
 namespace pumice::ir {
 namespace {
 
@@ -69,6 +71,11 @@ void Value::for_each_load(const std::function<void(const Expr&)>& visit) const {
       if (node->op == Op::Load) visit(node);
     });
   });
+}
+
+std::span<const Expr> Value::multiplicands() const {
+  if (primitive == Primitive::Attention) return std::span(operands).first(AttentionOperand::Score);
+  return primitive == Primitive::Contraction ? std::span(operands) : std::span<const Expr>();
 }
 
 bool Value::has_checks() const {

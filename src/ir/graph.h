@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,18 @@ enum class Primitive : std::uint8_t {
   Memory,
 };
 
+/// The finite elements of a tensor lie from `lo` to `hi`.
+struct Bounds {
+  double lo = 0;
+  double hi = 0;
+  bool finite = true;  ///< it has no others
+
+  double magnitude() const { return hi > -lo ? hi : -lo; }
+};
+
+inline constexpr double kLargestHalf = 65504;
+inline constexpr double kSmallestNormalHalf = 0x1p-14;
+
 /// A tensor and how it is computed. Its expressions use the variables of axes_of(sizes).
 struct Value {
   Primitive primitive = Primitive::Map;
@@ -74,11 +87,24 @@ struct Value {
   bool constant = false;          ///< computed once, at load
   DType stored = DType::Float32;  ///< the type in memory
   Layout layout;
+  std::optional<Bounds> bounds;  ///< of a constant, where they are known
+  /// For a Contraction or Attention, the type in which the model multiplies. Fusion leaves it
+  /// alone, while `dtype` becomes that of the epilogue.
+  DType operand_dtype = DType::Float32;
+  /// precision="fp16" lets its kernel round the operands to float16.
+  bool narrows_operands = false;
 
   int rank() const { return count(sizes); }
   Index numel() const { return product(sizes); }
   bool is_map() const { return primitive == Primitive::Map; }
   bool has_epilogue() const { return body && !is_map(); }
+  /// Whether it is stored as float16 although the model has it in float32.
+  bool is_narrowed() const { return stored == DType::Float16 && dtype != stored; }
+  bool multiplies() const {
+    return primitive == Primitive::Contraction || primitive == Primitive::Attention;
+  }
+  /// The operands that it multiplies: those of a Contraction, or the query, key and value.
+  std::span<const Expr> multiplicands() const;
 
   void for_each_expr(const std::function<void(const Expr&)>& visit) const;
   void transform_exprs(const std::function<Expr(const Expr&)>& transform);

@@ -7,7 +7,6 @@
 #include <bit>
 #include <utility>
 
-#include "ir/analysis.h"
 #include "ir/attention.h"
 #include "kernels/hooks.h"
 
@@ -28,16 +27,9 @@ struct Tile {
   int threads() const { return rows * team; }
 };
 
-bool is_half(const codegen::Shader& shader) {
-  const auto load = ir::dominant_load(shader.graph(), shader.value().operands[Operand::Value]);
-  const bool split = count(shader.value().operands) > Operand::Splits;
-  return (split && load ? shader.graph()[(*load)->value].dtype : shader.value().dtype) ==
-         DType::Float16;
-}
-
 class Attention {
  public:
-  Attention(codegen::Shader& shader, bool half_allowed)
+  explicit Attention(codegen::Shader& shader)
       : shader_(shader),
         caps_(shader.caps()),
         value_(shader.value()),
@@ -47,7 +39,7 @@ class Attention {
         splits_(count(value_.operands) > Operand::Splits ? value_.operands[Operand::Splits]->integer
                                                          : 1),
         width_(value_.sizes[column_].value() - (splits_ > 1 ? ir::kStatistics : 0)),
-        halves_(half_allowed || is_half(shader)),
+        halves_(value_.narrows_operands || value_.operand_dtype == DType::Float16),
         matrices_(halves_ && caps_.has_matrix() && caps_.matrix.n % 8 == 0) {
     for (const int axis : value_.layout.order) {
       if (axis != column_)
@@ -248,6 +240,13 @@ class Attention {
 
   Index padded_keys() const { return ceil_div(keys_, tile_.keys) * tile_.keys; }
 
+  /// The write to the cache would report an overflow too, but only after all later layers.
+  bool is_rounded_for_cache(int operand, const Expr& element) const {
+    if (operand < Operand::NewKey || element->op != ir::Op::Cast) return false;
+    const Expr& old = value_.operands[operand == Operand::NewKey ? Operand::Key : Operand::Value];
+    return shader_.graph()[old->value].is_narrowed();
+  }
+
   void define_load(std::string_view name, int operand) {
     Hook hook(shader_, fmt::format("uvec4 load_{}(int batch, int line, int pack)", name));
     ir::Coords at = coords_in(hook, operand == Operand::Query ? "line" : nullptr);
@@ -261,9 +260,13 @@ class Attention {
       const Expr element =
           ir::bind(ir::bind(ir::at(value_.operands[operand], at), value_.inner[0], key),
                    value_.inner[1], first + i);
-      elements.push_back(
-          guard(ir::less(first + i, size), element, ir::constant(0, DType::Float32)));
+      const auto padded = [&](const Expr& x) {
+        return guard(ir::less(first + i, size), x, ir::constant(0, DType::Float32));
+      };
+      elements.push_back(padded(element));
+      if (is_rounded_for_cache(operand, element)) hook.watch_range(padded(element->args[0]));
     }
+    if (pack() == 8) watch_operands(hook, value_, elements);
     hook.finish(pack_elements(hook, elements));
   }
 
@@ -312,8 +315,6 @@ class Attention {
 
 }  // namespace
 
-codegen::Dispatch attention(codegen::Shader shader, bool half_allowed) {
-  return Attention(shader, half_allowed).generate();
-}
+codegen::Dispatch attention(codegen::Shader shader) { return Attention(shader).generate(); }
 
 }  // namespace pumice::kernels

@@ -4,7 +4,6 @@
 
 namespace pumice::kernels {
 
-/// `half_allowed` says whether float32 operands may be rounded to float16.
-codegen::Dispatch attention(codegen::Shader shader, bool half_allowed);
+codegen::Dispatch attention(codegen::Shader shader);
 
 }  // namespace pumice::kernels

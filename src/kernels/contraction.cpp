@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/analysis.h"
+#include "ir/float16.h"
 
 namespace pumice::kernels {
 
@@ -115,16 +116,12 @@ bool Contraction::loads_vectors_across(int side) const {
   return address(0).multiple_of(4) && address(kPack - 1) == address(0) + (kPack - 1);
 }
 
-Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilities& caps,
-                             bool half_allowed) const {
+Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilities& caps) const {
   const auto bound = [&](const Index& size) {
     return std::max<int64_t>(ir::upper_bound(size, symbols), 1);
   };
   const Index batch = Index::var(graph_.next_var + 2, batch_);
-  const auto is_half = [&](const Expr& factor) {
-    const auto load = ir::dominant_load(graph_, factor);
-    return load && graph_[(*load)->value].dtype == DType::Float16;
-  };
+  const auto is_half = [&](const Expr& factor) { return ir::holds_float16(graph_, factor); };
   const auto is_plain = [&](int side) {
     // Drivers work out the offsets within a matrix in 32 bits.
     const auto matrix = plain(side, batch);
@@ -135,7 +132,8 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilit
   // Quantized weights have no precision of their own.
   const int coded_bits = std::max(ir::coded_bits(factors_[0]), ir::coded_bits(factors_[1]));
   const auto halves = std::ranges::count_if(factors_, is_half);
-  const bool half = coded_bits != 0 ? halves > 0 || value_.dtype == DType::Float16 : halves == 2;
+  const bool half = value_.narrows_operands || value_.operand_dtype == DType::Float16 ||
+                    halves >= (coded_bits != 0 ? 1 : 2);
   // float16 holds every int8, and int32 the sum of this many products.
   constexpr int64_t kDeepest = 1 << 17;
   const bool bytes =
@@ -151,7 +149,7 @@ Problem Contraction::problem(std::span<const ir::Range> symbols, const Capabilit
           .m = bound(lines_[0]),
           .n = bound(lines_[1]),
           .k = bound(k_),
-          .half = !integer && (half_allowed || half || bytes),
+          .half = !integer && (half || bytes),
           .integer = integer,
           .plain_a = is_plain(0),
           .plain_b = is_plain(1),
@@ -206,6 +204,7 @@ ir::ValueId split_depth(ir::Graph& graph, ir::ValueId id, const Tiling& tiling) 
   parts.dtype = DType::Float32;
   parts.body = ir::result(DType::Float32);
   parts.pinned = false;
+  parts.overwrites.reset();
   const ir::ValueId parts_id = graph.add(std::move(parts));
 
   ir::Coords coords = axes;

@@ -40,9 +40,7 @@ class Contraction {
   bool loads_vectors(int side) const;
   bool loads_vectors_across(int side) const;
 
-  /// `half_allowed` says whether float32 factors may be rounded to float16.
-  Problem problem(std::span<const ir::Range> symbols, const Capabilities& caps,
-                  bool half_allowed) const;
+  Problem problem(std::span<const ir::Range> symbols, const Capabilities& caps) const;
 
  private:
   const ir::Graph& graph_;

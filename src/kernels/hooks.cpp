@@ -29,6 +29,16 @@ std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elem
   return fmt::format("uvec4({})", fmt::join(words, ", "));
 }
 
+void watch_operands(codegen::Hook& hook, const ir::Value& value,
+                    const std::vector<ir::Expr>& elements) {
+  if (value.operand_dtype == DType::Float16) return;
+  if (const auto run = ir::as_coded_run(elements)) {
+    // No weight of the run is further from zero than this.
+    return hook.watch_range(run->step * (1 << run->bits));
+  }
+  for (const ir::Expr& element : elements) hook.watch_range(element);
+}
+
 bool loads_can_be_held(const ir::Expr& epilogue) {
   constexpr int kMostLoads = 4;
   int loads = 0;

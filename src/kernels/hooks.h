@@ -17,6 +17,11 @@ void use_matrices(codegen::Shader& shader, const MatrixShape& shape);
 /// A uvec4 with four floats, or with eight rounded to float16.
 std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements);
 
+/// Before `elements` of a multiplicand of `value` are rounded to float16: has the call fail if that
+/// overflows, unless the model itself rounds them.
+void watch_operands(codegen::Hook& hook, const ir::Value& value,
+                    const std::vector<ir::Expr>& elements);
+
 /// Whether an epilogue's loads are few, and can be made before the sums are known.
 bool loads_can_be_held(const ir::Expr& epilogue);
 

@@ -46,7 +46,7 @@ class Matvec {
       : shader_(shader),
         tiling_(tiling),
         matrices_(shader.graph(), shader.id()),
-        problem_(matrices_.problem(shader.target().symbols, shader.caps(), true)),
+        problem_(matrices_.problem(shader.target().symbols, shader.caps())),
         pack_(tiling.k / tiling.slices),
         packs_(ceil_div(matrices_.k(), pack_)) {
     if (problem_.n < problem_.m) matrices_.transpose();
@@ -76,6 +76,8 @@ class Matvec {
     shader_.define("TEAM_STRIDE", 1);
     problem_.prologue ? define_prepare() : define_load();
     define_multiply();
+    shader_.define("HALVES", halves_ ? 1 : 0);
+    if (halves_) define_wide_sum();
     define_store();
     Dispatch dispatch = std::move(shader_).finish(
         "matvec", tiling_.threads, matrices_.batch() * ceil_div(matrices_.lines(1), tiling_.n));
@@ -162,6 +164,20 @@ class Matvec {
     }
     hook.finish();
     shader_.define("HELD", std::max(hook.held(), 1));
+  }
+
+  void define_wide_sum() {
+    Hook hook(shader_, "SUM wide_sum(int batch, int row, int column)");
+    const Index batch = hook.variable("batch", matrices_.batch());
+    const Index row = hook.variable("row", matrices_.lines(0));
+    const Index column = hook.variable("column", matrices_.lines(1));
+    const Index k = Index::var(shader_.graph().next_var, matrices_.k());
+    std::vector<std::string> sums;
+    for (int side = 1; side <= last_side(); ++side) {
+      const Expr term = matrices_.factor(0, batch, row, k) * matrices_.factor(side, batch, column, k);
+      sums.push_back(hook.value(ir::fold(ir::fn::add, k, term, ir::constant(0, DType::Float32))));
+    }
+    hook.finish(fmt::format("SUM({})", fmt::join(sums, ", ")));
   }
 
   void define_store() {

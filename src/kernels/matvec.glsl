@@ -5,6 +5,7 @@
 //   void load_a(int batch, int row, int pack)       otherwise, VECTORS uvec4 of it into a[row]
 //   void multiply(int batch, int column, int pack, bool early, uvec4 held[HELD], SUM sums[TILE_M])
 //   void store_c(int batch, int row, int column, SUM sum, bool early, uvec4 held[HELD_C])
+//   SUM wide_sum(int batch, int row, int column)    with HALVES, one whole sum in float32
 //
 // An early call only loads, into `held`.
 #include "team.glsl"
@@ -98,6 +99,10 @@ void main() {
   FOR_RESULTS {
     SUM sum = SUM(0);
     for (int part = 0; part < LANES / NEAR; ++part) sum += partial[part][THREAD + i * THREADS];
+#if HALVES
+    // An input or a partial sum may have overflowed float16.
+    if (any(greaterThanEqual(floatBitsToUint(vec2(sum)) << 1, uvec2(0xff000000u)))) sum = wide_sum(batch, ROW, COLUMN);
+#endif
     store_c(batch, ROW, COLUMN, sum, false, held_c[i]);
   }
 }

@@ -26,7 +26,7 @@ class Product {
       : shader_(shader),
         tiling_(tiling),
         matrices_(shader.graph(), shader.id()),
-        problem_(matrices_.problem(shader.target().symbols, shader.caps(), true)),
+        problem_(matrices_.problem(shader.target().symbols, shader.caps())),
         pack_(pack_size(problem_, tiling, shader.caps())) {}
 
   Dispatch generate() {
@@ -95,9 +95,13 @@ class Product {
     shader_.define("K", shader_.uniform(matrices_.k()));
     if (staging.sums) return;
     define_plain(2);
+    shader_.define("C_NARROWED", matrices_.value().is_narrowed() ? 1 : 0);
+    if (matrices_.value().is_narrowed()) shader_.use_overflow();
     Hook hook(shader_, "float epilogue(int batch, int row, int column, float sum)");
     hook.finish(hook.value(epilogue(coords_in(hook), hook.named("sum", DType::Float32))));
   }
+
+  bool rounds_operands() const { return !problem_.integer && tiling_.kernel != Kernel::Portable; }
 
   ir::Coords coords_in(Hook& hook) const {
     const Index batch = hook.variable("batch", matrices_.batch());
@@ -126,6 +130,7 @@ class Product {
                                ir::constant(0, DType::Float32)));
     }
     const auto run = ir::as_coded_run(elements);
+    if (rounds_operands()) watch_operands(hook, matrices_.value(), elements);
     if (problem_.integer) {
       hook.finish(pack_bytes(hook, elements));
     } else if (run && run->bits == 4 && pack_ == 8) {
@@ -169,6 +174,7 @@ class Product {
                                matrices_.factor(side, batch, first + i, k),
                                ir::constant(0, DType::Float32)));
     }
+    if (rounds_operands()) watch_operands(hook, matrices_.value(), elements);
     hook.finish(pack_elements(hook, elements));
   }
 

@@ -46,6 +46,10 @@ void multiply(int step) {
 
 #if !SUMS_STAGED
 float finish(const in uint row, const in uint column, const in float sum) {
+#if C_NARROWED
+  // What lies beyond the edges is not stored, and must not count as an overflow.
+  if (C_RAGGED && (first_row + int(row) >= M || first_column + int(column) >= N)) return 0.0;
+#endif
   return epilogue(batch, min(first_row + int(row), M - 1), min(first_column + int(column), N - 1), sum);
 }
 #endif
@@ -73,6 +77,9 @@ void main() {
   store_staged_sums();
 #else
   coopMatPerElementNV(sums, sums, finish);
+#if C_NARROWED
+  [[unroll]] for (int i = 0; i < sums.length(); ++i) watch_range(sums[i]);
+#endif
   coopMatStoreTensorNV(Tile(C_TYPE)(sums), C_DATA, c_start(batch),
                        WINDOW(C_RAGGED, M, N, C_STRIDE, first_row, TILE_M, first_column, TILE_N));
 #endif

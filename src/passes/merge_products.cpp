@@ -31,6 +31,7 @@ std::optional<std::uint64_t> merge_key(const Graph& graph, const Value& product)
   std::uint64_t key =
       ir::bind(product.operands[0], product.inner[0], Index::var(graph.next_var, depth))->hash;
   key = hash_mix(hash_mix(key, depth.hash()), static_cast<int>(product.dtype));
+  key = hash_mix(key, static_cast<int>(product.operand_dtype));
   const Expr& weights = product.operands[1];
   key = hash_mix(key, weights->op == Op::Load && graph[weights->value].coding ? 1 : 0);
   for (const int axis : product.layout.order) {
@@ -47,6 +48,7 @@ void merge(Graph& graph, const std::vector<ValueId>& parts, std::vector<Expr>& e
   Index start;
   for (const ValueId id : parts) start = start + graph[id].sizes[axis];
   merged.sizes[axis] = start;
+  for (const ValueId id : std::span(parts).subspan(1)) merged.origin += ", " + graph[id].origin;
   const Coords axes = axes_of(merged.sizes);
   for (auto id = parts.rbegin(); id != parts.rend(); ++id) {
     const Value& part = graph[*id];

@@ -14,6 +14,7 @@ void optimize(ir::Graph& graph, const Settings& settings) {
     inspect(graph, name);
   };
   run("lowering", [](ir::Graph& lowered) { lowered.compact(); });
+  note_operand_dtypes(graph);
   if (!graph.updates.empty()) run("update_in_place", update_in_place);
   run("inline_views", inline_views);
   if (settings.constants) run("mark_constants", mark_constants);

@@ -22,6 +22,9 @@ void optimize(ir::Graph& graph, const Settings& settings);
 /// Prints the graph if PUMICE_DEBUG asks for it, and verifies it if PUMICE_VERIFY is set.
 void inspect(const ir::Graph& graph, std::string_view after);
 
+/// Notes in which type the model multiplies, before fusion hides that.
+void note_operand_dtypes(ir::Graph& graph);
+
 /// Lets scatters into state write to its own memory, where nothing needs the old contents.
 void update_in_place(ir::Graph& graph);
 

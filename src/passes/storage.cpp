@@ -1,6 +1,7 @@
 // How each tensor is stored: the order of its axes, its type, and buffer or texture.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "ir/analysis.h"
 #include "passes/passes.h"
@@ -116,6 +117,18 @@ void choose_layouts(Graph& graph) {
   }
 }
 
+void note_operand_dtypes(Graph& graph) {
+  for (Value& value : graph.values) {
+    std::set<DType> dtypes;
+    for (const Expr& operand : value.multiplicands()) {
+      for (const ValueId id : Value{.body = operand}.sources()) {
+        if (is_float(graph[id].dtype)) dtypes.insert(graph[id].dtype);
+      }
+    }
+    if (dtypes.size() == 1) value.operand_dtype = *dtypes.begin();
+  }
+}
+
 void store_as_half(Graph& graph) {
   // Like autocast, this leaves alone what does not come from products and their weights, such as
   // masks and positions, and also biases and statistics, which are small and may be out of range.
@@ -123,6 +136,8 @@ void store_as_half(Graph& graph) {
   const auto users = graph.users();
   for (ValueId id = 0; id < graph.size(); ++id) {
     Value& value = graph[id];
+    value.narrows_operands =
+        value.multiplies() && !value.constant && value.operand_dtype != DType::Float16;
     const bool follows =
         std::ranges::any_of(value.sources(), [&](ValueId source) { return half[source]; });
     half[id] = value.primitive == Primitive::Stored

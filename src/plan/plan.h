@@ -47,8 +47,10 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Place> inputs;
   std::vector<Place> outputs;
-  /// The word that holds 1 + the number of a failed check, if any step can fail.
+  /// The status word, if any step can fail.
   std::optional<Place> status;
+  /// By number: those of the graph's checks, and then one for each step that may overflow.
+  std::vector<std::string> errors;
   int64_t arena_bytes = 0;
   int64_t peak_live_bytes = 0;
 
@@ -59,7 +61,6 @@ using ChooseTiling = std::function<kernels::Tiling(const kernels::Problem&, cons
 
 struct Settings {
   Capabilities caps;
-  bool half_products = false;  ///< float32 factors may be rounded to float16
   ChooseTiling choose = kernels::default_tiling;
   bool generic = false;  ///< as in codegen::Target
   bool direct_ports = false;

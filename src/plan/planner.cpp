@@ -20,6 +20,15 @@ using ir::ValueId;
 
 bool made_at_load(const Value& value) { return value.constant || value.state; }
 
+bool narrows(const Value& value) { return value.is_narrowed() || value.narrows_operands; }
+
+std::string overflow_message(const Value& value) {
+  return fmt::format(
+      "{}: a value overflows float16, whose largest is {}; use precision=\"native\" in place of "
+      "\"fp16\"",
+      value.origin, ir::kLargestHalf);
+}
+
 int64_t alignment_of(const Capabilities& caps) {
   constexpr int64_t kCacheLine = 128;
   return std::max(caps.binding_alignment, kCacheLine);
@@ -54,6 +63,7 @@ class Planner {
         status_(weights.status) {
     plan_.regions = weights.regions;
     plan_.shared_regions = count(weights.regions);
+    plan_.errors = graph_.errors;
   }
 
   Plan run() && {
@@ -65,7 +75,8 @@ class Planner {
                                  symbols_,
                                  places_,
                                  status_.value_or(Place{}),
-                                 setup_ || settings_.generic};
+                                 setup_ || settings_.generic,
+                                 std::ranges::any_of(graph_.values, narrows)};
     for (const ValueId id : work_) add_step(target, id);
     place_barriers(plan_.steps);
     for (const ValueId id : graph_.inputs) plan_.inputs.push_back(places_[id]);
@@ -80,9 +91,7 @@ class Planner {
     for (ValueId id = 0; id < size; ++id) {
       if (made_at_load(graph_[id]) != setup_ || graph_[id].primitive == Primitive::Input) continue;
       if (graph_[id].primitive == Primitive::Contraction) {
-        const auto problem =
-            kernels::Contraction(graph_, id)
-                .problem(symbols_, settings_.caps, settings_.half_products && !setup_);
+        const auto problem = kernels::Contraction(graph_, id).problem(symbols_, settings_.caps);
         if (!chosen.contains(problem)) chosen[problem] = settings_.choose(problem, settings_.caps);
         const kernels::Tiling& tiling = chosen[problem];
         const ValueId product = tiling.splits > 1 ? kernels::split_depth(graph_, id, tiling) : id;
@@ -174,12 +183,12 @@ class Planner {
   }
 
   codegen::Dispatch generate(const codegen::Target& target, ValueId id) const {
-    codegen::Shader shader(target, id);
+    codegen::Shader shader(target, id, count(plan_.errors));
     switch (graph_[id].primitive) {
       case Primitive::Contraction:
         return kernels::product(std::move(shader), tilings_.at(id));
       case Primitive::Attention:
-        return kernels::attention(std::move(shader), settings_.half_products && !setup_);
+        return kernels::attention(std::move(shader));
       case Primitive::Scan:
         return kernels::scan(std::move(shader));
       case Primitive::Sort:
@@ -212,6 +221,7 @@ class Planner {
         with_context([&] { return value.origin; }, [&] { return generate(target, id); });
     if (std::ranges::any_of(step.dispatch.bindings, &Binding::shared_status))
       plan_.status = status_;
+    if (step.dispatch.may_overflow) plan_.errors.push_back(overflow_message(value));
   }
 
   Graph graph_;

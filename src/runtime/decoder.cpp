@@ -42,6 +42,7 @@ Call Decoder::queue(const gpu::Slice& words, const ops::StepHeader& settings, bo
   const std::int64_t length = words.bytes / kWordBytes;
   Call call =
       engine_.call(arguments_for(words, length, settings), gpu::Heap::Download, logits ? 0 : 1);
+  if (call.status) unfinished_.emplace_back(call.status, cached_.size());
   computed_ += length - ops::kHeaderWords;
   return call;
 }
@@ -55,12 +56,23 @@ void Decoder::finish(const Call& call, const Poll& poll) {
     truncate(0);
     throw;
   }
+  std::erase_if(unfinished_, [&](const auto& step) { return step.first == call.status; });
+}
+
+void Decoder::drop_failed_steps() {
+  for (const auto& [status, position] : unfinished_) {
+    if (position >= cached_.size()) continue;
+    gpu_.stream().wait(status->ticket);
+    if (status->code() != 0) truncate(position);
+  }
+  unfinished_.clear();
 }
 
 Call Decoder::start(Tokens tokens, const ops::StepHeader& settings, bool logits, const Poll& poll) {
   // The last token is computed in any case, for its logits.
   const Tokens earlier = tokens.first(tokens.size() - 1);
   truncate(std::ranges::mismatch(earlier, cached_).in1 - earlier.begin());
+  drop_failed_steps();
   std::optional<Call> before;
   for (;;) {
     const Tokens rest = tokens.subspan(cached_.size());

@@ -35,6 +35,8 @@ class Decoder {
   Call queue(const gpu::Slice& words, const ops::StepHeader& settings, bool logits);
   gpu::Slice stage_step(ops::StepHeader header, std::size_t position, Tokens tokens);
   void finish(const Call& call, const Poll& poll);
+  /// Forgets the cache from the first step that failed while nobody waited for it.
+  void drop_failed_steps();
 
   gpu::Gpu& gpu_;
   ops::Decoder model_;  ///< its step has moved into the engine
@@ -42,6 +44,8 @@ class Decoder {
   std::vector<std::int64_t> cached_;  ///< the tokens whose steps have been queued
   std::optional<Call> ahead_;         ///< the step of the last of them, if nobody has read it
   ops::StepHeader settings_;          ///< of that step
+  /// The steps that were queued and not finished, with the positions of their first tokens.
+  std::vector<std::pair<StatusPtr, std::size_t>> unfinished_;
   std::int64_t computed_ = 0;
 };
 

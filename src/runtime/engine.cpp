@@ -18,17 +18,13 @@ int bits_of(Weights weights) {
 }
 
 Engine::Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
-    : gpu_(gpu),
-      model_(std::move(model)),
-      tunes_(options.tune),
-      errors_(std::make_shared<const std::vector<std::string>>(model_.graph.errors)) {
+    : gpu_(gpu), model_(std::move(model)), tunes_(options.tune) {
   settings_.caps = gpu_.caps();
-  settings_.half_products = options.precision == Precision::Fp16;
   settings_.direct_ports = true;
   const bool textures = options.storage == Storage::Texture ||
                         (options.storage == Storage::Auto && gpu_.caps().prefers_textures);
   passes_ = {.caps = gpu_.caps(),
-             .half_storage = settings_.half_products,
+             .half_storage = options.precision == Precision::Fp16,
              .textures = textures,
              .fuse = environment("PUMICE_NO_FUSION").empty(),
              .weight_bits = bits_of(options.weights)};
@@ -122,7 +118,7 @@ Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap, int skipp
     call.outputs.push_back(std::move(target));
   }
   if (plan.status) {
-    call.status = std::make_shared<CallStatus>(gpu_, errors_);
+    call.status = std::make_shared<CallStatus>(gpu_, recording.executable->errors());
     run.take_out(*plan.status, {call.status->word, 0, kStatusBytes});
   }
   call.ticket = run.finish(recording.parts);

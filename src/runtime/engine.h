@@ -70,7 +70,6 @@ class Engine {
   plan::Settings settings_;
   bool tunes_;
   LoadedWeights weights_;
-  Messages errors_;
 
   std::mutex mutex_;
   std::vector<gpu::ResourcePtr> arena_;  ///< the buffers that all plans share

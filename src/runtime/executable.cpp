@@ -31,7 +31,10 @@ double traffic(const plan::Step& step) {
 }
 
 Executable::Executable(gpu::Gpu& gpu, plan::Plan plan, bool trial)
-    : gpu_(gpu), plan_(std::move(plan)), memory_(plan_.regions.size()) {
+    : gpu_(gpu),
+      plan_(std::move(plan)),
+      errors_(std::make_shared<const std::vector<std::string>>(std::move(plan_.errors))),
+      memory_(plan_.regions.size()) {
   if (debugging(Debug::Plan)) log_line("plan:\n" + plan::to_string(plan_));
   std::vector<const ShaderSource*> sources;
   for (const plan::Step& step : plan_.steps) {

@@ -5,6 +5,7 @@
 
 #include "plan/plan.h"
 #include "runtime/signature.h"
+#include "runtime/status.h"
 #include "vk/gpu.h"
 
 namespace pumice::runtime {
@@ -17,6 +18,8 @@ class Executable {
 
   const plan::Plan& plan() const { return plan_; }
   int shaders_compiled() const { return compiled_; }
+  /// What the numbers in its status word mean.
+  const Messages& errors() const { return errors_; }
 
   /// Gives the regions memory, but for the direct ports. Its own buffers are taken from `arena`, in
   /// order, and are replaced there if they are too small; returns whether any was.
@@ -58,6 +61,7 @@ class Executable {
 
   gpu::Gpu& gpu_;
   plan::Plan plan_;
+  Messages errors_;
   std::vector<gpu::PipelinePtr> pipelines_;  ///< by step
   std::vector<gpu::Slice> memory_;           ///< by region
   int compiled_ = 0;

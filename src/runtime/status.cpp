@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/interrupt.h"
+#include "codegen/dispatch.h"
 
 namespace pumice::runtime {
 namespace {
@@ -31,7 +32,7 @@ void CallStatus::throw_if_failed() {
   const std::uint32_t failed = code();
   if (failed == 0) return;
   reported = true;
-  throw Error(messages->at(failed - 1));
+  throw Error(messages->at((failed & ~codegen::kOverflowBit) - 1));
 }
 
 void inherit(Statuses& heir, const Statuses& from) {

@@ -15,7 +15,7 @@ inline constexpr std::int64_t kStatusBytes = 4;
 
 using Messages = std::shared_ptr<const std::vector<std::string>>;
 
-/// The status word of a call whose kernels check their indices.
+/// The status word of a call whose kernels check their indices, or watch for overflow.
 struct CallStatus {
   /// The word starts as 0.
   CallStatus(gpu::Gpu& gpu, Messages texts);
@@ -26,7 +26,7 @@ struct CallStatus {
   std::atomic<bool> reported = false;
   std::atomic<bool> known_good = false;
 
-  /// Once the call has ended: the number of the check that failed, from 1, or else 0.
+  /// Once the call has ended: the word, which is 0 unless the call failed.
   std::uint32_t code();
   void throw_if_failed();
 };

@@ -52,11 +52,10 @@ void add_samples(ir::Graph& graph, ir::ValueId id, const Symbols& symbols) {
 
 bool agree(std::span<const float> actual, std::span<const float> plain, const Problem& problem,
            const ir::Value& product) {
-  constexpr float kLargestHalf = 65504;
   double largest = 0;
   double apart = 0;
   for (int i = 0; i < count(plain); ++i) {
-    if (!(std::abs(plain[i]) < kLargestHalf)) continue;
+    if (!(std::abs(plain[i]) < ir::kLargestHalf)) continue;
     if (std::isnan(actual[i])) return false;
     largest = std::max<double>(largest, std::abs(plain[i]));
     apart = std::max<double>(apart, std::abs(actual[i] - plain[i]));
@@ -78,9 +77,7 @@ std::map<Problem, ir::ValueId> products_of(const Subject& subject) {
         graph[plan::memory_owner(graph, id)].state ||
         ir::evaluate(value.numel(), subject.symbols) == 0)
       continue;
-    products.emplace(kernels::Contraction(graph, id).problem(subject.ranges, subject.settings.caps,
-                                                             subject.settings.half_products),
-                     id);
+    products.emplace(kernels::Contraction(graph, id).problem(subject.ranges, subject.settings.caps), id);
   }
   return products;
 }

@@ -37,12 +37,12 @@ LoadedWeights load_weights(gpu::Gpu& gpu, ir::Graph& graph, const plan::Settings
         [&] { return allocate(gpu, region); }));
   }
 
-  CallStatus status(gpu, std::make_shared<const std::vector<std::string>>(graph.errors));
   plan::Weights with_status = weights.places;
   with_status.add(-1, {kStatusBytes});
+  Executable setup(gpu, plan::plan_setup(graph, with_status, settings));
+  CallStatus status(gpu, setup.errors());
   std::vector<gpu::ResourcePtr> shared = weights.memory;
   shared.push_back(status.word);
-  Executable setup(gpu, plan::plan_setup(graph, with_status, settings));
   weights.shaders_compiled = setup.shaders_compiled();
   std::vector<gpu::ResourcePtr> arena;
   setup.bind(shared, arena);

@@ -60,7 +60,7 @@ class GraphMaker {
   plan::Plan plan(const ops::Tensor& output, const Capabilities& caps,
                   const plan::ChooseTiling& choose = kernels::default_tiling) {
     const ir::Graph graph = optimized(output, caps);
-    return plan::plan_calls(graph, plan::place_weights(graph, caps), {}, {caps, true, choose});
+    return plan::plan_calls(graph, plan::place_weights(graph, caps), {}, {caps, choose});
   }
 
  private:

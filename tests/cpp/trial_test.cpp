@@ -21,6 +21,11 @@ class Trials : public ::testing::Test {
         maker.call("linear.default", {maker.input({37, 200}), maker.input({44, 200})}),
         gpu_.caps());
     weights_.places.resize(graph_.size());
+    allow_halves(false);
+  }
+
+  void allow_halves(bool allowed) {
+    for (ir::Value& value : graph_.values) value.narrows_operands = allowed && value.multiplies();
   }
 
   /// Those with two buffers and little code.
@@ -55,7 +60,7 @@ class Trials : public ::testing::Test {
 TEST_F(Trials, FindDoubleBuffersRight) {
   std::mt19937 random(1);
   for (const bool half : {false, true, false, true}) {
-    settings_.half_products = half;
+    allow_halves(half);
     const std::vector<Tiling> all = tilings();
     const Tiling& tiling = all.at(random() % all.size());
     EXPECT_TRUE(is_right(tiling)) << tiling.describe();

@@ -41,7 +41,7 @@ void plan_model(ops::Lowered model, std::size_t variant) {
   const Capabilities caps = variant / 2 % 2 == 0 ? Capabilities{} : desktop(32, true);
   const passes::Settings passes{
       .caps = caps, .half_storage = half, .textures = variant / 4 % 4 == 0};
-  const plan::Settings settings{.caps = caps, .half_products = half, .direct_ports = true};
+  const plan::Settings settings{.caps = caps, .direct_ports = true};
   passes::optimize(model.graph, passes);
   plan::Weights weights = plan::place_weights(model.graph, caps);
   plan::Weights with_status = weights;
