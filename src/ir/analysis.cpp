@@ -122,6 +122,10 @@ bool is_integer_product(const Graph& graph, const Value& value) {
          std::ranges::all_of(value.operands, [&](const Expr& x) { return holds_int8(graph, x); });
 }
 
+bool is_matrix(const Value& value) {
+  return std::ranges::count_if(value.sizes, [](const Index& size) { return !size.is(1); }) > 1;
+}
+
 bool has_symbols(const Value& value) {
   bool found = false;
   const auto search = [&](const Coords& indices) {

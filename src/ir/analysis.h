@@ -45,6 +45,9 @@ bool holds_int8(const Graph& graph, const Expr& factor);
 /// Whether it is a contraction of two such factors.
 bool is_integer_product(const Graph& graph, const Value& value);
 
+/// Whether it has more than one axis that is longer than 1.
+bool is_matrix(const Value& value);
+
 bool has_symbols(const Value& value);
 
 /// Whether it is the product of a single vector, operands[0], and a matrix.

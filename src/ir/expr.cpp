@@ -67,9 +67,9 @@ std::optional<Expr> simplify_call(const Function& function, const std::vector<Ex
   if (is_float(dtype)) {
     if (auto simple = simplify_floats(function, args[0], args[1])) return simple;
   }
-  if ((&function == &fn::div && args[1].is(1)) || (&function == &fn::sub && args[1].is(0))) {
-    return args[0];
-  }
+  if (&function == &fn::div && args[1].is(1)) return args[0];
+  // -0.0 less -0.0 is 0.0.
+  if (&function == &fn::sub && args[1].is(0) && !std::signbit(args[1]->real)) return args[0];
   for (const int side : {0, 1}) {
     const Expr& known = args[side];
     const Expr& other = args[1 - side];

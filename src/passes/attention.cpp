@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/float16.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
@@ -16,11 +17,15 @@ bool is(const Expr& node, Op op, const Function& function) {
   return node->op == op && node->function == &function;
 }
 
-/// The kernel keeps the weights of a softmax in whatever precision suits it.
-Expr without_rounding(Expr expr) {
-  while (expr->op == Op::Cast && expr->dtype == DType::Float32 &&
-         expr->args[0]->dtype == DType::Float32)
-    expr = expr->args[0];
+bool is_rounding(const Expr& expr) {
+  return expr->op == Op::Cast && expr->dtype == DType::Float32 &&
+         expr->args[0]->dtype == DType::Float32;
+}
+
+/// The kernel keeps the weights of a softmax at least as precise as the `dtype` of the matmul that
+/// they go into. A rounding to any other type is the model's own wish.
+Expr without_rounding(Expr expr, DType dtype) {
+  while (is_rounding(expr) && expr->target == dtype) expr = expr->args[0];
   return expr;
 }
 
@@ -68,6 +73,10 @@ void move_scale_to_score(const Graph& graph, Expr& factor, Expr& score) {
   if (!is(body, Op::Call, fn::mul) || body->args[0]->op != Op::Load ||
       body->args[1]->op != Op::Constant)
     return;
+  // Beyond this, the sums might overflow or underflow in one order and not in the other.
+  constexpr double kLargestScale = 1024;
+  const double scale = std::abs(body->args[1]->real);
+  if (!(scale <= kLargestScale && scale >= 1 / kLargestScale)) return;
   score = replace(score, result(DType::Float32), result(DType::Float32) * body->args[1]);
   factor = at(body->args[0], factor->indices);
 }
@@ -90,21 +99,23 @@ std::optional<Value> recognise(const Graph& graph, const std::vector<std::vector
     return expr->op == Op::Load && graph[expr->value].primitive == primitive &&
            !graph[expr->value].pinned && count(users[expr->value]) <= readers;
   };
-  const Expr weights = without_rounding(product.operands[0]);
+  const DType dtype = product.operand_dtype;
+  const Expr weights = without_rounding(product.operands[0], dtype);
   if (!private_load(weights, Primitive::Map)) return {};
   const Index& key = product.inner[0];
-  const Expr weight = without_rounding(at(graph[weights->value].body, weights->indices));
+  const Expr weight = without_rounding(at(graph[weights->value].body, weights->indices), dtype);
   const bool safe = weight->op == Op::Where && weight->args[1].is(0);
-  const auto argument = softmax_argument(safe ? without_rounding(weight->args[2]) : weight, key);
+  const auto argument = softmax_argument(safe ? without_rounding(weight->args[2], dtype) : weight, key);
   if (!argument || (safe && !finds_empty_row(graph, weight->args[0], *argument, key))) return {};
-  const Expr scores = without_rounding(*argument);
+  Expr scores = *argument;
+  while (is_rounding(scores)) scores = scores->args[0];
   if (!private_load(scores, Primitive::Contraction, safe ? 2 : 1)) return {};
 
   const Value& first = graph[scores->value];
   Expr query = at(first.operands[0], scores->indices);
   Expr keys = at(first.operands[1], scores->indices);
   if (uses_var(query, key.as_atom()->id)) std::swap(query, keys);
-  Expr score = with_bool_masks(graph, at(first.body, scores->indices));
+  Expr score = with_bool_masks(graph, replace(*argument, scores, at(first.body, scores->indices)));
   for (Expr* factor : {&query, &keys}) move_scale_to_score(graph, *factor, score);
   Value attention = product;
   attention.operands = {query,
@@ -114,6 +125,14 @@ std::optional<Value> recognise(const Graph& graph, const std::vector<std::vector
                         constant(safe ? 0 : NAN, DType::Float32),
                         from_index(key.as_atom()->a)};
   attention.inner = {key, first.inner[0]};
+  // The decomposition widens float16 first, and some models do so for the scores alone.
+  const auto is_half = [&](const Expr& x, const Value& matmul) {
+    return matmul.operand_dtype == DType::Float16 || holds_float16(graph, x);
+  };
+  const bool half = (dtype == DType::Float16 || product.dtype == DType::Float16) &&
+                    is_half(query, first) && is_half(keys, first) &&
+                    is_half(product.operands[1], product);
+  attention.operand_dtype = half ? DType::Float16 : DType::Float32;
   if (attention.operands[AttentionOperand::Score]->dtype != DType::Float32) return {};
   return as_attention(std::move(attention));
 }

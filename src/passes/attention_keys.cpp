@@ -1,5 +1,6 @@
 // Less work on keys: query heads that share theirs, and masks that hide all from some key on.
 #include <algorithm>
+#include <cmath>
 
 #include "ir/analysis.h"
 #include "ir/attention.h"
@@ -32,22 +33,6 @@ std::optional<Value> grouped(Value attention, int axis, int64_t group) {
   return attention;
 }
 
-/// The lowest float16, or less: a softmax gives it no weight beside any real score.
-bool hides(const Expr& score) {
-  constexpr double kLowestHalf = -65504;
-  return score->op == Op::Constant && score->real <= kLowestHalf;
-}
-
-/// A condition without which the score is hidden.
-Expr condition_of(const Expr& score) {
-  if (score->op == Op::Cast && is_float(score->args[0]->dtype)) return condition_of(score->args[0]);
-  if (score->op == Op::Where && hides(score->args[2])) return score->args[0];
-  if (score->op == Op::Where && hides(score->args[1])) return ~score->args[0];
-  if (score->op == Op::Call && score->function == &fn::add)
-    return condition_of(score->args[0]) & condition_of(score->args[1]);
-  return boolean(true);
-}
-
 /// An integer that `key` does not exceed where `condition` is as `holds` says.
 Expr last_key(const Expr& condition, const Index& key, bool holds = true) {
   if (condition->op != Op::Call) return {};
@@ -63,6 +48,28 @@ Expr last_key(const Expr& condition, const Index& key, bool holds = true) {
       !condition->args[holds ? 0 : 1].same(from_index(key, bound->dtype)))
     return {};
   return (function == &fn::le) == holds ? bound : bound - 1;
+}
+
+/// Every key after `last` has `fill` for its score, or has it added to its score.
+struct Mask {
+  Expr last;
+  double fill = 0;
+};
+
+/// A mask whose fill is `highest_fill` or less.
+std::optional<Mask> mask_of(const Expr& score, const Index& key, double highest_fill) {
+  if (score->op == Op::Cast && is_float(score->args[0]->dtype))
+    return mask_of(score->args[0], key, highest_fill);
+  for (const int side : {0, 1}) {
+    if (score->op == Op::Call && score->function == &fn::add) {
+      if (auto mask = mask_of(score->args[side], key, highest_fill)) return mask;
+    }
+    if (score->op != Op::Where) continue;
+    const Expr& fill = score->args[1 + side];
+    if (fill->op != Op::Constant || !(fill->real <= highest_fill)) continue;
+    if (const Expr last = last_key(score->args[0], key, side == 1)) return Mask{last, fill->real};
+  }
+  return {};
 }
 
 /// `score` with the Maps that it reads put in, as far as those are cheap.
@@ -121,13 +128,19 @@ void limit_keys(Graph& graph) {
     const Index& key = value.inner[0];
     const Index& keys = key.as_atom()->a;
     const Expr score = with_masks_inlined(graph, value.operands[Operand::Score]);
-    const Expr condition = condition_of(score);
-    const Expr last = last_key(condition, key);
-    if (!last || uses_var(condition, value.inner[1].as_atom()->id)) continue;
-    // A row that is all hidden by finite numbers gives all keys the same weight, so the limit holds
-    // only if the last key before it is seen.
-    const Expr seen = (last >= 0) & (last < from_index(keys, last->dtype)) &
-                      ir::bind(condition, key, to_index(last, keys));
+    // No product of a query and a key makes up for the lowest number of their type. One may well
+    // make up for a fill such as -1e9, whose keys are therefore all computed.
+    constexpr double kLowestFloats = -1e38;
+    const auto mask = mask_of(
+        score, key, value.operand_dtype == DType::Float16 ? -kLargestHalf : kLowestFloats);
+    if (!mask) continue;
+    const Expr& last = mask->last;
+    Expr seen = (last >= 0) & (last < from_index(keys, last->dtype));
+    if (std::isfinite(mask->fill)) {
+      // Other masks may push all earlier keys down as far, and the later ones then have weight too.
+      const Expr offset = replace(score, result(DType::Float32), constant(0, DType::Float32));
+      seen = seen & (ir::bind(offset, key, to_index(last, keys)) > mask->fill / 16);
+    }
     bool needs_product = false;
     for_each_node(seen, [&](const Expr& node) { needs_product |= node->op == Op::Result; });
     if (needs_product) continue;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ir/analysis.h"
+#include "passes/bounds.h"
 #include "passes/inlining.h"
 #include "passes/passes.h"
 
@@ -24,8 +25,20 @@ bool is_fixed(const Graph& graph, const Expr& expr) {
   return fixed && std::ranges::all_of(sources, [&](ValueId id) { return graph[id].constant; });
 }
 
+/// Whether the weights are sure to stay within the range of their type once they are scaled.
+bool can_scale(const Graph& graph, const Expr& weights, const Expr& scale, bool half_storage) {
+  // Large weights are not measured for float32, whose range leaves room on both sides of this.
+  constexpr double kLargestScale = 0x1p40;
+  const auto bounds = bounds_of(graph, half_storage ? weights * scale : scale);
+  if (!bounds || !bounds->finite) return false;
+  const double top = bounds->magnitude();
+  // The bounds are loose, and most weights are well below the largest.
+  const double least = half_storage ? 64 * kSmallestNormalHalf : 1 / kLargestScale;
+  return top == 0 || (top >= least && top <= (half_storage ? kLargestHalf : kLargestScale));
+}
+
 /// Turns (result + bias) * scale into result + bias * scale, and returns the scale.
-std::optional<Expr> take_scale(const Graph& graph, Value& product) {
+std::optional<Expr> take_scale(const Graph& graph, Value& product, bool half_storage) {
   const Expr sum = result(DType::Float32);
   const auto beside = [](const Expr& node, const Function& function,
                          const Expr& one) -> std::optional<Expr> {
@@ -49,6 +62,7 @@ std::optional<Expr> take_scale(const Graph& graph, Value& product) {
   if (!scale || !is_fixed(graph, *scale) || (bias && !is_fixed(graph, *bias))) return {};
   if (std::ranges::any_of(product.rows, [&](int axis) { return uses_var(*scale, axis); }))
     return {};
+  if (!can_scale(graph, product.operands[1], *scale, half_storage)) return {};
   product.body = replace(product.body, scaled, bias ? sum + *bias * *scale : sum);
   return scale;
 }
@@ -78,13 +92,16 @@ std::optional<Coding> coding_of(const Graph& graph, const Expr& factor, const In
   return whole ? coding : std::nullopt;
 }
 
-/// 16-bit weights stay as they are, unless arithmetic is done on them.
-DType packed_dtype(const Graph& graph, const Expr& body) {
+/// 16-bit weights stay as they are, unless arithmetic is done on them that the model does not round
+/// to float16 itself.
+DType packed_dtype(const Graph& graph, const Expr& body, DType operand_dtype) {
+  if (operand_dtype == DType::Float16) return operand_dtype;
   const std::vector<ValueId> sources = Value{.body = body}.sources();
   const DType first = graph[sources.at(0)].dtype;
   bool kept = std::ranges::all_of(sources, [&](ValueId id) { return graph[id].dtype == first; });
   for_each_node(body, [&](const Expr& node) {
-    kept &= first == DType::Float16 || node->op != Op::Call || !is_float(node->dtype);
+    kept &= !is_float(node->dtype) || node->op == Op::Load || node->op == Op::Guard ||
+            node->op == Op::Where || node.is(0);
   });
   return kept && is_float(first) && item_size(first) == 2 ? first : DType::Float32;
 }
@@ -114,15 +131,17 @@ class Packer {
     });
     const Expr body = guard(less(own.back(), depth.a), element, constant(0, element->dtype));
     // A weight that several products use, as in a recurrent network, is packed once.
-    const auto [entry, added] = packed_.try_emplace(body->hash, graph_.size());
+    const DType dtype = narrow ? DType::Int8 : packed_dtype(graph_, body, product.operand_dtype);
+    const auto [entry, added] = packed_.try_emplace({body->hash, dtype}, graph_.size());
     if (added) {
-      graph_.add({.dtype = narrow ? DType::Int8 : packed_dtype(graph_, body),
+      graph_.add({.dtype = dtype,
                   .sizes = sizes,
                   .body = narrow ? cast(body, DType::Int8) : body,
                   .coding = coding,
                   .pinned = true,
                   .origin = product.origin,
-                  .constant = true});
+                  .constant = true,
+                  .bounds = narrow ? std::nullopt : bounds_of(graph_, body)});
     }
     Coords coords = pick(axes, used);
     coords.push_back(product.inner[0]);
@@ -131,7 +150,7 @@ class Packer {
 
  private:
   Graph& graph_;
-  std::map<std::uint64_t, ValueId> packed_;
+  std::map<std::pair<std::uint64_t, DType>, ValueId> packed_;
 };
 
 }  // namespace
@@ -150,7 +169,7 @@ void mark_constants(Graph& graph) {
   for (const ValueId id : graph.outputs) graph[id].constant = false;
 }
 
-void pack_factors(Graph& graph) {
+void pack_factors(Graph& graph, bool half_storage) {
   Packer packer(graph);
   const int size = graph.size();
   for (ValueId id = 0; id < size; ++id) {
@@ -162,8 +181,8 @@ void pack_factors(Graph& graph) {
       if (!is_fixed(graph, factor)) continue;
       if (factor->op == Op::Load && graph[factor->value].coding) continue;
       const bool coded = coding_of(graph, factor, product.inner[0]) || holds_int8(graph, factor);
-      const auto scale = side == 1 && !coded && product.dtype == DType::Float32
-                             ? take_scale(graph, product)
+      const auto scale = side == 1 && !coded && product.operand_dtype == DType::Float32
+                             ? take_scale(graph, product, half_storage)
                              : std::nullopt;
       if (scale) factor = factor * *scale;
       if (!is_packed(graph, factor, product.inner[0])) factor = packer.pack(product, factor);
@@ -190,7 +209,8 @@ void repack_weights(Graph& graph) {
                                     .body = graph.element(id),
                                     .origin = stored.origin,
                                     .constant = true,
-                                    .layout = std::exchange(stored.layout, in_file)});
+                                    .layout = std::exchange(stored.layout, in_file),
+                                    .bounds = stored.bounds});
     graph[copy].stored = wanted;
     copies[id] = graph.element(copy);
   }

@@ -37,6 +37,7 @@ void split_keys(Graph& graph, ValueId id, int64_t splits) {
   parts.sizes.emplace_back(splits);
   parts.dtype = DType::Float32;
   parts.pinned = false;
+  parts.overwrites.reset();
   const ValueId parts_id = graph.add(std::move(parts));
 
   const auto over_parts = [&](const Function& function, const Expr& initial, const auto& element) {

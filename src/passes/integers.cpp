@@ -1,6 +1,7 @@
 // Models that come quantized say so by dequantizing before each operator. Here the integers stay
 // integers: in memory, and as the factors of products.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <map>
 
@@ -51,7 +52,11 @@ Range range_of_elements(const Bytes& bytes) {
   for (std::size_t i = 0; i + sizeof(T) <= bytes.data.size(); i += sizeof(T)) {
     T element;
     std::memcpy(&element, &bytes.data[i], sizeof(T));
-    range = {std::min<int64_t>(range.lo, element), std::max<int64_t>(range.hi, element)};
+    if constexpr (std::is_floating_point_v<T>) {
+      if (!(std::abs(element) < 0x1p24F) || element != std::trunc(element)) return {};
+    }
+    const auto whole = static_cast<int64_t>(+element);
+    range = {std::min(range.lo, whole), std::max(range.hi, whole)};
   }
   return range;
 }
@@ -72,6 +77,7 @@ Range range_of(const Graph& graph, const Expr& x) {
     if (source.dtype == DType::Int8) return range_of_elements<std::int8_t>(source.bytes);
     if (source.dtype == DType::UInt8) return range_of_elements<std::uint8_t>(source.bytes);
     if (source.dtype == DType::Int32) return range_of_elements<std::int32_t>(source.bytes);
+    if (source.dtype == DType::Float32) return range_of_elements<float>(source.bytes);
     return source.dtype == DType::Int64 ? range_of_elements<int64_t>(source.bytes) : Range{};
   }
   if (x->dtype != DType::Int32 || x->op != Op::Call || x->args.back()->op != Op::Constant)
@@ -80,6 +86,15 @@ Range range_of(const Graph& graph, const Expr& x) {
   if (is_call(x, fn::bit_and) && number >= 0) return {0, number};
   const Range range = is_call(x, fn::sub) ? range_of(graph, x->args[0]) : Range{};
   return range.hi == Range::kUnbounded ? Range{} : Range{range.lo - number, range.hi - number};
+}
+
+bool is_byte(const Range& range) { return range.lo >= -128 && range.hi <= 127; }
+
+bool shares_axis(const Value& value, const Expr& a, const Expr& b) {
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    if (uses_var(a, axis) && uses_var(b, axis)) return true;
+  }
+  return false;
 }
 
 class Folder {
@@ -176,6 +191,8 @@ class Folder {
       sides.at(side) = *found;
       const bool is_unsigned = graph_[found->codes->value].dtype == DType::UInt8;
       if (is_unsigned) sides.at(side).zero = found->zero - 128;
+      // The scale leaves the guard, where its load might be out of bounds.
+      if (padded && shares_axis(product, found->scale, factor->args[0])) return false;
       if (padded && (found->zero->op != Op::Constant || !holds_int8(graph_, sides.at(side).zero)))
         return false;
     }
@@ -224,8 +241,8 @@ class Folder {
   /// A matrix that decodes to `element`, which is given in terms of its two axes.
   std::optional<ValueId> coded(const Expr& element, const Shape& sizes) {
     constexpr int64_t kLeastGroup = 8;
-    if (const auto known = matrices_.find(element->hash); known != matrices_.end())
-      return known->second;
+    const std::uint64_t key = hash_mix(hash_mix(element->hash, sizes[0].hash()), sizes[1].hash());
+    if (const auto known = matrices_.find(key); known != matrices_.end()) return known->second;
     const auto found = is_fixed(element) ? dequantized(element) : std::nullopt;
     if (!found || !sizes[0].is_constant() || !sizes[1].is_constant()) return {};
     const Coords own = axes_of(sizes);
@@ -239,7 +256,12 @@ class Folder {
     const std::string origin = source.origin;
     const bool is_signed = source.dtype == DType::Int8;
     const Range range = range_of(graph_, found->codes);
-    coding.bits = range.lo >= (is_signed ? -8 : 0) && range.hi <= (is_signed ? 7 : 15) ? 4 : 8;
+    const bool nibbles = range.lo >= (is_signed ? -8 : 0) && range.hi <= (is_signed ? 7 : 15);
+    // Kernels take the zero point from 4-bit values in float16, which is exact for such integers.
+    const bool whole_zero = found->zero->op == Op::Constant
+                                ? holds_int8(graph_, found->zero)
+                                : is_byte(range_of(graph_, found->zero));
+    coding.bits = nibbles && whole_zero ? 4 : 8;
     const int middle = 1 << (coding.bits - 1);
     const int shift = is_signed ? middle : 0;
     const Expr zero = found->zero + shift;
@@ -271,7 +293,7 @@ class Folder {
     const ValueId scales = part(DType::Float32, coding.scale_sizes(), scale);
     // The dtype tells kernels in which precision they may multiply.
     const DType dtype = element->op == Op::Load ? graph_[element->value].dtype : DType::Float32;
-    return matrices_[element->hash] = part(dtype, sizes, coding.decode(codes, scales, own), coding);
+    return matrices_[key] = part(dtype, sizes, coding.decode(codes, scales, own), coding);
   }
 
   void code_factors(Value& product) {

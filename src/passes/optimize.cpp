@@ -29,7 +29,8 @@ void optimize(ir::Graph& graph, const Settings& settings) {
     run("merge_products", merge_products);
     run("fuse_producers", fuse_producers);
   }
-  run("pack_factors", pack_factors);
+  if (settings.constants) bound_constants(graph, settings.half_storage);
+  run("pack_factors", [&](ir::Graph& g) { pack_factors(g, settings.half_storage); });
   run("choose_layouts", choose_layouts);
   if (settings.half_storage) run("store_as_half", store_as_half);
   run("decode_in_kernels", decode_in_kernels);

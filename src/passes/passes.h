@@ -72,14 +72,19 @@ void merge_products(ir::Graph& graph);
 /// Moves what is left into its one reader, where that repeats little work.
 void fuse_producers(ir::Graph& graph);
 
+/// Sets Value::bounds where it can. It reads large weights for that only with `matrices`.
+void bound_constants(ir::Graph& graph, bool matrices);
+
 /// Gives each constant factor of a contraction a dense copy, with the depth innermost and with
-/// any scale by column, such as that of a batch norm, multiplied in.
-void pack_factors(ir::Graph& graph);
+/// any scale by column, such as that of a batch norm, multiplied in. With `half_storage`, the copy
+/// may be stored as float16 later.
+void pack_factors(ir::Graph& graph, bool half_storage);
 
 /// Orders the axes of each tensor in memory.
 void choose_layouts(ir::Graph& graph);
 
-/// Stores weights and activations as float16.
+/// Stores weights and activations as float16, and lets matmuls round their operands to it, but for
+/// those that precision.h finds to need float32.
 void store_as_half(ir::Graph& graph);
 
 /// Moves the decoding of quantized weights into the loads of their readers.

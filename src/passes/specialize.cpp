@@ -64,6 +64,9 @@ bool pair_products(Graph& graph) {
       const Value& twin = graph[id];
       if (!is_matvec(twin) || !is_movable(twin) || users[id].size() != 1) continue;
       if (host.operands.size() + twin.operands.size() != 4 || twin.sizes != host.sizes) continue;
+      if (twin.operand_dtype != host.operand_dtype ||
+          twin.narrows_operands != host.narrows_operands)
+        continue;
       const auto own = [&](const Expr& expr) {
         return ir::bind(expr, twin.inner[0], host.inner[0]);
       };

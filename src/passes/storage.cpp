@@ -1,10 +1,10 @@
 // How each tensor is stored: the order of its axes, its type, and buffer or texture.
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "ir/analysis.h"
 #include "passes/passes.h"
+#include "passes/precision.h"
 
 namespace pumice::passes {
 
@@ -57,10 +57,6 @@ Index lane_axis(const Value& map) {
 bool is_statistic(const Value& map) {
   return map.body->has_fold && !has_only_windows(map.body) &&
          product(pick(map.sizes, fold_axes(map).columns)).is(1);
-}
-
-bool is_matrix(const Value& value) {
-  return std::ranges::count_if(value.sizes, [](const Index& size) { return !size.is(1); }) > 1;
 }
 
 /// A user's shader gets its tensors in the type and the layout that were asked for.
@@ -117,40 +113,37 @@ void choose_layouts(Graph& graph) {
   }
 }
 
-void note_operand_dtypes(Graph& graph) {
-  for (Value& value : graph.values) {
-    std::set<DType> dtypes;
-    for (const Expr& operand : value.multiplicands()) {
-      for (const ValueId id : Value{.body = operand}.sources()) {
-        if (is_float(graph[id].dtype)) dtypes.insert(graph[id].dtype);
-      }
-    }
-    if (dtypes.size() == 1) value.operand_dtype = *dtypes.begin();
-  }
-}
-
 void store_as_half(Graph& graph) {
   // Like autocast, this leaves alone what does not come from products and their weights, such as
   // masks and positions, and also biases and statistics, which are small and may be out of range.
   std::vector<bool> half(graph.size());
+  const std::vector<Narrowing> allowed = allowed_narrowing(graph);
   const auto users = graph.users();
+  const auto follows = [&](const Value& value) {
+    return std::ranges::any_of(value.sources(), [&](ValueId source) { return half[source]; });
+  };
   for (ValueId id = 0; id < graph.size(); ++id) {
     Value& value = graph[id];
-    value.narrows_operands =
-        value.multiplies() && !value.constant && value.operand_dtype != DType::Float16;
-    const bool follows =
-        std::ranges::any_of(value.sources(), [&](ValueId source) { return half[source]; });
-    half[id] = value.primitive == Primitive::Stored
-                   ? is_matrix(value)
-                   : follows || value.primitive == Primitive::Contraction;
-    half[id] = (half[id] || value.coding) && is_float(value.dtype);
-    // A cache is as precise as what is written to it.
-    if (half[id] && value.dtype == DType::Float32 && value.primitive == Primitive::Scatter &&
-        value.function == nullptr && graph[*value.overwrites].state &&
-        !is_overwritten(graph, id, users[id]))
-      value.stored = graph[*value.overwrites].stored = DType::Float16;
-    if (!half[id] || value.dtype != DType::Float32 || value.overwrites) continue;
+    value.narrows_operands = allowed[id].operands;
+    if (value.primitive == Primitive::Stored) {
+      half[id] = is_matrix(value) && allowed[id].result;
+    } else {
+      half[id] = follows(value) || value.coding ||
+                 (value.primitive == Primitive::Contraction &&
+                  value.operand_dtype != DType::Float16);
+    }
+    // A model with float16 of its own means the float32 that it has besides.
+    half[id] = half[id] && is_float(value.dtype) && value.dtype != DType::Float16;
+    if (!half[id] || !allowed[id].result || value.dtype != DType::Float32) continue;
     if (is_overwritten(graph, id, users[id]) || goes_to_user(graph, users[id])) continue;
+    if (value.overwrites) {
+      // A cache is as precise as what is written to it.
+      Value& old = graph[*value.overwrites];
+      if (value.primitive == Primitive::Scatter && value.function == nullptr && old.state &&
+          follows({.body = value.operands[0]}))
+        value.stored = old.stored = DType::Float16;
+      continue;
+    }
     if (value.constant ? only_at_load(graph, users[id]) : value.pinned) continue;
     if (value.primitive == Primitive::Scan || (value.is_map() && is_statistic(value))) continue;
     value.stored = DType::Float16;

@@ -1,0 +1,183 @@
+// A backward dataflow analysis finds the values whose rounding a later function would magnify.
+#include "passes/precision.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "ir/analysis.h"
+#include "ir/attention.h"
+#include "passes/magnitudes.h"
+#include "passes/passes.h"
+
+namespace pumice::passes {
+
+using namespace ir;  // NOLINT(*-using-namespace)
+
+namespace {
+
+/// What the readers of a value need of it. All but the first keep it in float32.
+enum class Need : std::uint8_t {
+  None,
+  Small,  ///< its small elements must not become zero; a reduction over them is no concern
+  Wide,   ///< its absolute error counts, not its relative one
+  Exact,  ///< so much so that a matmul that is linear in the inputs must not round its operands
+};
+
+/// What a function needs of its operands. Functions go by name, since operators define their own.
+Need need_of(const Function& function) {
+  static const std::map<std::string_view, Need> needs = {
+      {"sin", Need::Exact},         {"cos", Need::Exact},          {"tan", Need::Exact},
+      {"fmod", Need::Exact},        {"floor", Need::Exact},        {"ceil", Need::Exact},
+      {"round", Need::Exact},       {"trunc", Need::Exact},        {"to_bits", Need::Exact},
+      {"exp", Need::Wide},          {"accurate_exp", Need::Wide},  {"exp2", Need::Wide},
+      {"pow", Need::Wide},          {"sinh", Need::Wide},          {"cosh", Need::Wide},
+      {"logaddexp", Need::Wide},    {"asin", Need::Wide},          {"acos", Need::Wide},
+      {"acosh", Need::Wide},        {"atanh", Need::Wide},         {"log", Need::Small},
+      {"accurate_log", Need::Small}, {"log2", Need::Small},        {"log10", Need::Small},
+      {"rsqrt", Need::Small}};
+  const auto found = needs.find(function.name);
+  return found == needs.end() ? Need::None : found->second;
+}
+
+class Needs {
+ public:
+  Needs(const Graph& graph, const Magnitudes& magnitudes)
+      : graph_(graph), magnitudes_(magnitudes), values_(graph.size()), operands_(graph.size()) {
+    // What one call needs of state, it needs of what the call before wrote.
+    for (int round = 0; round < (graph.updates.empty() ? 1 : 2); ++round) {
+      for (id_ = graph.size() - 1; id_ >= 0; --id_) visit_value();
+    }
+  }
+
+  Need of(ValueId id) const { return values_[id]; }
+  Need of_operands(ValueId id) const { return operands_[id]; }
+
+ private:
+  static void raise(Need& need, Need to) { need = std::max(need, to); }
+  Depth depth(const Expr& node) const { return magnitudes_.of(id_, node).depth; }
+
+  void visit_value() {
+    const Value& value = graph_[id_];
+    if (value.overwrites) {
+      ValueId owner = id_;
+      while (graph_[owner].overwrites) owner = *graph_[owner].overwrites;
+      if (graph_[owner].state) raise(values_[id_], values_[owner]);
+      raise(values_[*value.overwrites], values_[id_]);
+    }
+    seen_.clear();
+    result_ = value.body ? Need::None : values_[id_];
+    // The input of a norm has the rounding errors of all layers before it anyway.
+    const bool ends = value.body && !has_only_windows(value.body) &&
+                      magnitudes_.of(id_).depth == Depth::Activation;
+    if (value.body) visit(value.body, ends ? Need::None : values_[id_]);
+    if (value.multiplies()) result_ = need_of_multiplicands(value);
+    if (value.primitive == Primitive::Sort) result_ = Need::Wide;
+    operands_[id_] = result_;
+    for (int i = 0; i < count(value.operands); ++i) {
+      const bool score = value.primitive == Primitive::Attention && i == AttentionOperand::Score;
+      visit(value.operands[i], score ? Need::Wide : operands_[id_]);
+    }
+  }
+
+  Need need_of_multiplicands(const Value& value) const {
+    // So few terms are coordinates, and cooperative matrices would not be faster.
+    constexpr int64_t kShallow = 8;
+    if (value.constant) return result_;
+    const auto is_linear = [&](const Expr& x) { return depth(x) != Depth::Activation; };
+    if (value.primitive == Primitive::Attention || !std::ranges::all_of(value.operands, is_linear))
+      return Need::None;
+    const bool shallow = provably_le(value.inner[0].as_atom()->a, kShallow);
+    return result_ == Need::Exact || (result_ == Need::Wide && shallow) ? result_ : Need::None;
+  }
+
+  Need need_of_comparison(const Expr& node) const {
+    const Expr& a = node->args[0];
+    const Expr& b = node->args[1];
+    const bool given = depth(a) == Depth::Given && depth(b) == Depth::Given;
+    // Functions such as leaky_relu test the sign, and are continuous there.
+    if (a.is(0) || b.is(0)) return given ? Need::Wide : Need::None;
+    return depth(a) == Depth::Given || depth(b) == Depth::Given ? Need::Exact : Need::Wide;
+  }
+
+  Need need_of_arg(const Expr& node, int position, Need need) const {
+    if (!is_float(node->args[position]->dtype)) return Need::None;
+    if (node->op == Op::Cast && !is_float(node->target))
+      return node->target == DType::Bool ? Need::Small : Need::Exact;
+    if (node->op == Op::Fold) return need == Need::Small ? Need::None : need;
+    if (node->op != Op::Call) return need;
+    if (node->dtype == DType::Bool)
+      return node->args.size() == 2 ? need_of_comparison(node) : Need::None;
+    const bool divisor = node->function == &fn::div && position == 1;
+    return std::max(need, divisor ? Need::Small : need_of(*node->function));
+  }
+
+  void visit(const Expr& node, Need need) {
+    if (!seen_.emplace(node->hash, need).second) return;
+    if (node->op == Op::Load) raise(values_[node->value], need);
+    if (node->op == Op::Result) raise(result_, need);
+    for (int i = as_clamp(node) != nullptr ? 1 : 0; i < count(node->args); ++i)
+      visit(node->args[i], need_of_arg(node, i, need));
+    for (const Index& index : node->indices) {
+      for_each_atom(index, [&](const Atom& atom) {
+        if (atom.data) visit(Expr(atom.data), Need::None);
+      });
+    }
+  }
+
+  const Graph& graph_;
+  const Magnitudes& magnitudes_;
+  std::vector<Need> values_;
+  std::vector<Need> operands_;
+  // While a value is visited.
+  ValueId id_ = 0;
+  Need result_ = Need::None;
+  std::set<std::pair<std::uint64_t, Need>> seen_;
+};
+
+/// Which values a matmul or attention depends on.
+std::vector<bool> feed_matmuls(const Graph& graph) {
+  std::vector<bool> feeds(graph.size());
+  for (ValueId id = graph.size() - 1; id >= 0; --id) {
+    const std::span<const Expr> multiplied = graph[id].multiplicands();
+    const Value operands{.operands = {multiplied.begin(), multiplied.end()}};
+    for (const ValueId source : (feeds[id] ? graph[id] : operands).sources()) feeds[source] = true;
+  }
+  return feeds;
+}
+
+}  // namespace
+
+std::vector<Narrowing> allowed_narrowing(const Graph& graph) {
+  const Magnitudes magnitudes(graph);
+  const Needs needs(graph, magnitudes);
+  const std::vector<bool> feeds = feed_matmuls(graph);
+  std::vector<Narrowing> allowed(graph.size());
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    const Value& value = graph[id];
+    const Magnitude& magnitude = magnitudes.of(id);
+    allowed[id].result = needs.of(id) == Need::None && !magnitude.out_of_range() &&
+                         !magnitude.masked && (feeds[id] || !value.constant);
+    allowed[id].operands = value.multiplies() && !value.constant &&
+                           value.operand_dtype != DType::Float16 &&
+                           needs.of_operands(id) == Need::None &&
+                           std::ranges::none_of(value.multiplicands(), [&](const Expr& operand) {
+                             return magnitudes.of(id, operand).out_of_range();
+                           });
+  }
+  return allowed;
+}
+
+void note_operand_dtypes(Graph& graph) {
+  for (Value& value : graph.values) {
+    std::set<DType> dtypes;
+    for (const Expr& operand : value.multiplicands()) {
+      for (const ValueId id : Value{.body = operand}.sources()) {
+        if (is_float(graph[id].dtype)) dtypes.insert(graph[id].dtype);
+      }
+    }
+    if (dtypes.size() == 1) value.operand_dtype = *dtypes.begin();
+  }
+}
+
+}  // namespace pumice::passes
