@@ -18,8 +18,10 @@ add_compile_definitions(PUMICE_VERSION="${PROJECT_VERSION}")
 
 find_package(fmt CONFIG REQUIRED)
 find_package(glslang CONFIG REQUIRED)
+find_package(libdeflate CONFIG REQUIRED)
 find_package(miniz CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(SPIRV-Tools-opt CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_raii.hpp REQUIRED)
@@ -40,7 +42,7 @@ add_custom_command(
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 set(vulkan_sources ${sources})
 list(FILTER vulkan_sources INCLUDE REGEX "/src/vk/")
-list(FILTER vulkan_sources EXCLUDE REGEX "/(allocator|glsl)\\.cpp$")
+list(FILTER vulkan_sources EXCLUDE REGEX "/(allocator|glsl|reflection)\\.cpp$")
 list(REMOVE_ITEM sources ${vulkan_sources})
 set_source_files_properties(src/vk/allocator.cpp PROPERTIES COMPILE_OPTIONS -w)
 
@@ -50,7 +52,8 @@ target_include_directories(pumice_internals SYSTEM INTERFACE ${VULKAN_INCLUDE_DI
 target_compile_definitions(pumice_internals INTERFACE PUMICE_BUILDING)
 target_link_libraries(
   pumice_internals INTERFACE fmt::fmt glslang::glslang glslang::glslang-default-resource-limits
-                             miniz::miniz nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+                             libdeflate::libdeflate_shared miniz::miniz nlohmann_json::nlohmann_json
+                             SPIRV-Tools-opt Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(pumice_core OBJECT ${sources} ${embedded})
 add_library(pumice_vulkan OBJECT ${vulkan_sources})
@@ -65,7 +68,7 @@ target_link_libraries(pumice PRIVATE pumice_core pumice_vulkan)
 target_compile_features(pumice PUBLIC cxx_std_20)
 target_include_directories(pumice PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 
-add_executable(pumice_cli cli/main.cpp cli/commands.cpp src/base/platform.cpp)
+add_executable(pumice_cli cli/main.cpp cli/commands.cpp cli/outputs.cpp src/base/bytes.cpp src/base/platform.cpp)
 target_include_directories(pumice_cli PRIVATE src)
 set_target_properties(pumice_cli PROPERTIES OUTPUT_NAME pumice INSTALL_RPATH "$ORIGIN/../lib;${CMAKE_INSTALL_RPATH}")
 target_link_libraries(pumice_cli PRIVATE pumice fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
@@ -112,6 +115,8 @@ if(PUMICE_TESTS)
   find_package(GTest CONFIG REQUIRED)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(pumice_tests ${test_sources})
+  set_source_files_properties(tests/cpp/misuse_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                              PUMICE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
   target_precompile_headers(pumice_tests PRIVATE src/base/standard.h <gtest/gtest.h>)
   add_executable(pumice_huge_tests tests/cpp/huge/huge_test.cpp)
   add_executable(pumice_thread_tests tests/cpp/threads_test.cpp)

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "base/platform.h"
+#include "outputs.h"
 #include "progress.h"
 
 namespace pumice::cli {
@@ -51,18 +52,6 @@ std::vector<Array> inputs_or_made_up(const Request& request, const Program& prog
   std::vector<Array> inputs = read_inputs(request);
   if (inputs.empty()) std::ranges::transform(program.inputs(), std::back_inserter(inputs), made_up);
   return inputs;
-}
-
-std::filesystem::path output_path(const std::filesystem::path& folder, std::size_t position) {
-  return folder / fmt::format("{}.npy", position);
-}
-
-/// If it stops halfway, no output of an earlier run is left to be taken for one of this run.
-void save_outputs(const std::vector<Array>& outputs, const std::filesystem::path& folder) {
-  std::filesystem::create_directories(folder);
-  // The first is replaced in one step.
-  for (std::size_t i = 1; i < outputs.size(); ++i) std::filesystem::remove(output_path(folder, i));
-  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i].save(output_path(folder, i));
 }
 
 /// Milliseconds of each call over `span`, sorted; at least three.

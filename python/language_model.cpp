@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/tokenizer_files.h"
 #include "bindings.h"
 
 namespace pumice::python {
@@ -17,7 +18,22 @@ void bind_language_model(nb::module_& m) {
             return LanguageModel::load(folder, options_from(settings));
           },
           Interruptibly())
-      .def("save", &LanguageModel::save, WithoutGil())
+      .def("tokenizer_files",
+           [](const LanguageModel& model) {
+             std::map<std::string, nb::bytes> files;
+             for (const auto& [name, text] : api::tokenizer_files(model))
+               files.emplace(name, nb::bytes(text.data(), text.size()));
+             return files;
+           })
+      .def("save",
+           [](const LanguageModel& model, const std::filesystem::path& folder,
+              const std::map<std::string, nb::bytes>& tokenizer,
+              const std::filesystem::path& checkpoint) {
+             api::TokenizerFiles files;
+             for (const auto& [name, bytes] : tokenizer)
+               files[name] = {bytes.c_str(), bytes.size()};
+             interruptibly([&] { api::save_with_tokenizer(model, folder, files, checkpoint); });
+           })
       .def(
           "generate",
           [](const LanguageModel& model, TokenIds prompt, std::int64_t max_new_tokens,

@@ -2,6 +2,7 @@
 
 #include <pumice/device.h>
 #include <pumice/export.h>
+#include <pumice/handle.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -34,7 +35,7 @@ class PUMICE_API Allocation {
 
  private:
   friend struct Access;
-  std::shared_ptr<Impl> impl_;
+  detail::Handle<Impl, "Allocation"> impl_;
 };
 
 }  // namespace pumice

@@ -2,12 +2,15 @@
 
 #include <pumice/dtype.h>
 #include <pumice/export.h>
+#include <pumice/handle.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
+#include <type_traits>
 #include <vector>
 
 namespace pumice {
@@ -23,25 +26,53 @@ class PUMICE_API Array {
   /// Copies `elements`, which must take as many bytes as the sizes call for.
   static Array copy_of(DType dtype, Sizes sizes, std::span<const std::byte> elements);
 
-  /// Refers to the caller's memory, which must outlive the Array and all its copies.
+  /// Refers to the caller's memory, which must outlive the Array and all its copies. `data` may be
+  /// null only if there are no elements.
   static Array borrow(DType dtype, Sizes sizes, void* data);
 
   /// Reads or writes NumPy's .npy format.
   static Array load(const std::filesystem::path& path);
   void save(const std::filesystem::path& path) const;
 
-  DType dtype() const { return dtype_; }
-  const Sizes& sizes() const { return sizes_; }
-  std::span<std::byte> bytes() const { return {data_.get(), size_bytes_}; }
+  DType dtype() const {
+    guard_.check();
+    return dtype_;
+  }
+  const Sizes& sizes() const {
+    guard_.check();
+    return sizes_;
+  }
+  std::span<std::byte> bytes() const {
+    guard_.check();
+    return {data_.get(), size_bytes_};
+  }
 
-  /// The elements, seen as the C++ type that matches dtype().
+  /// The elements, as the C++ type that matches dtype(). An integer of an element's size gives its
+  /// bits, and so does a class of that size, such as your own for float16. Any other type throws.
   template <typename T>
   std::span<T> as() const {
-    return {reinterpret_cast<T*>(data_.get()), size_bytes_ / sizeof(T)};
+    using Plain = std::remove_cv_t<T>;
+    if constexpr (!std::is_same_v<Plain, std::byte>)
+      check_view(sizeof(T), alignof(T), only_dtype<Plain>());
+    return {reinterpret_cast<T*>(bytes().data()), size_bytes_ / sizeof(T)};
   }
 
  private:
+  /// Nothing for a type that may stand for the bits of any dtype.
+  template <typename T>
+  static constexpr std::optional<DType> only_dtype() {
+    if (std::is_same_v<T, bool>) return DType::Bool;
+    if (std::is_same_v<T, float>) return DType::Float32;
+    if (std::is_same_v<T, double>) return DType::Float64;
+#ifdef __FLT16_MAX__
+    if (std::is_same_v<T, _Float16>) return DType::Float16;
+#endif
+    return {};
+  }
+  void check_view(std::size_t size, std::size_t alignment, std::optional<DType> only) const;
+
   Array(DType dtype, Sizes sizes, std::shared_ptr<std::byte> data);
+  detail::MoveGuard<"Array"> guard_;
   DType dtype_;
   Sizes sizes_;
   std::size_t size_bytes_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pumice/export.h>
+#include <pumice/handle.h>
 #include <pumice/tensor.h>
 #include <pumice/value.h>
 
@@ -31,24 +32,33 @@ class PUMICE_API Argument {
   Argument(T integer) : held_(Size(integer)) {}
   Argument(Size size) : held_(std::move(size)) {}
   Argument(double real) : held_(real) {}
-  Argument(const char* text) : held_(std::string(text)) {}
+  Argument(const char* text);
   Argument(std::string text) : held_(std::move(text)) {}
-  Argument(DType dtype) : held_(dtype) {}
+  Argument(DType dtype);
   Argument(Tensor tensor) : held_(std::move(tensor)) {}
   Argument(Value value) : held_(std::move(value)) {}
   Argument(std::initializer_list<Argument> list) : held_(Arguments(list)) {}
   template <typename T>
   Argument(const std::vector<T>& list) : held_(Arguments(list.begin(), list.end())) {}
   template <typename T>
-  Argument(const std::optional<T>& maybe) : held_(maybe ? Argument(*maybe).held_ : Variant()) {}
+  Argument(const std::optional<T>& maybe) : held_(maybe ? Argument(*maybe).held() : Variant()) {}
   // NOLINTEND(*-explicit-*)
+  /// A pointer would become a bool.
+  template <typename T>
+  Argument(const T*) = delete;
 
   /// Empty for an argument that is given by position.
-  const std::string& name() const { return name_; }
-  const Variant& held() const { return held_; }
+  const std::string& name() const {
+    guard_.check();
+    return name_;
+  }
+  const Variant& held() const {
+    guard_.check();
+    return held_;
+  }
 
   // For the operators that users define. Each throws Error if the argument is of another kind.
-  bool is_none() const { return held_.index() == 0; }
+  bool is_none() const { return held().index() == 0; }
   bool flag() const;
   Size size() const;
   double real() const;
@@ -59,6 +69,7 @@ class PUMICE_API Argument {
 
  private:
   friend Argument named(std::string name, Argument argument);
+  detail::MoveGuard<"Argument"> guard_;
   std::string name_;
   Variant held_;
 };

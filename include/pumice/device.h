@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pumice/export.h>
+#include <pumice/handle.h>
 
 #include <cstdint>
 #include <filesystem>
@@ -55,7 +56,7 @@ class PUMICE_API Device {
  private:
   friend struct Access;
   explicit Device(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-  std::shared_ptr<Impl> impl_;
+  detail::Handle<Impl, "Device"> impl_;
 };
 
 /// Device::synchronize() on every device from Device::open().

@@ -21,7 +21,7 @@ enum class DType : std::uint8_t {
   Float64,
 };
 
-/// Bytes in one element.
+/// Bytes in one element. Like all functions, it throws Error for a number that is no DType.
 PUMICE_API std::size_t item_size(DType dtype);
 
 /// PyTorch's name for the type, such as "float32".

@@ -3,6 +3,7 @@
 #include <pumice/array.h>
 #include <pumice/call.h>
 #include <pumice/export.h>
+#include <pumice/handle.h>
 #include <pumice/kernel.h>
 #include <pumice/program.h>
 #include <pumice/value.h>
@@ -47,7 +48,7 @@ class PUMICE_API Graph {
  private:
   friend struct Access;
   explicit Graph(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-  std::shared_ptr<Impl> impl_;
+  detail::Handle<Impl, "Graph"> impl_;
 };
 
 /// Builds an operator's results from other operators and kernels. `arguments` has an entry for each

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pumice/export.h>
+#include <pumice/handle.h>
 #include <pumice/layout.h>
 #include <pumice/tensor.h>
 #include <pumice/value.h>
@@ -50,7 +51,8 @@ class PUMICE_API Kernel {
     std::optional<Layout> layout;
   };
 
-  /// `glsl` has a main() and declares no bindings. It is compiled when it is first used.
+  /// `glsl` has a main() and declares no bindings or push constants. When it is first used, it is
+  /// compiled and checked against the device.
   Kernel(std::string glsl, std::vector<Parameter> parameters,
          std::array<int, 3> workgroup = {64, 1, 1});
 
@@ -61,7 +63,7 @@ class PUMICE_API Kernel {
 
  private:
   friend struct Access;
-  std::shared_ptr<Impl> impl_;
+  detail::Handle<Impl, "Kernel"> impl_;
 };
 
 }  // namespace pumice

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <pumice/handle.h>
 #include <pumice/program.h>
 
 #include <cstdint>
@@ -36,7 +37,7 @@ class PUMICE_API TokenStream {
  private:
   friend struct Access;
   explicit TokenStream(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-  std::shared_ptr<Impl> impl_;
+  detail::Handle<Impl, "TokenStream"> impl_;
 };
 
 /// A decoder with its weights and its cache of keys and values on a GPU. Copies refer to the same
@@ -47,7 +48,8 @@ class PUMICE_API LanguageModel {
   /// was saved with, unless `options` asks for less.
   static LanguageModel load(const std::filesystem::path& folder, const Options& options = {});
 
-  /// Writes the graph and the weights, quantized if they are. Other files in the folder stay.
+  /// Writes the graph, the weights, quantized if they are, and the tokenizer that it was loaded
+  /// with. They replace a model that is there, all at once. No other file is deleted.
   void save(const std::filesystem::path& folder) const;
 
   /// Checks the arguments; the work starts with the stream's first next(). What the prompt has in
@@ -82,7 +84,7 @@ class PUMICE_API LanguageModel {
  private:
   friend struct Access;
   explicit LanguageModel(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-  std::shared_ptr<Impl> impl_;
+  detail::Handle<Impl, "LanguageModel"> impl_;
 };
 
 }  // namespace pumice

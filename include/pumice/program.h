@@ -2,6 +2,7 @@
 
 #include <pumice/device.h>
 #include <pumice/export.h>
+#include <pumice/handle.h>
 #include <pumice/tensor.h>
 
 #include <cstdint>
@@ -108,7 +109,7 @@ class PUMICE_API Program {
  private:
   friend struct Access;
   explicit Program(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-  std::shared_ptr<Impl> impl_;
+  detail::Handle<Impl, "Program"> impl_;
 };
 
 }  // namespace pumice

@@ -5,6 +5,7 @@
 #include <pumice/device.h>
 #include <pumice/dtype.h>
 #include <pumice/export.h>
+#include <pumice/handle.h>
 #include <pumice/layout.h>
 
 #include <array>
@@ -64,7 +65,7 @@ class PUMICE_API Tensor {
   Tensor to(DType dtype) const;
 
   /// Changes the sizes within the memory that the tensor has. A buffer keeps its bytes, and a
-  /// texture its texels.
+  /// texture its texels, but for what becomes padding.
   void resize(Sizes sizes) const;
   /// Changes the sizes and takes new memory, whose elements are not set.
   void reallocate(Sizes sizes) const;
@@ -87,7 +88,7 @@ class PUMICE_API Tensor {
  private:
   friend struct Access;
   explicit Tensor(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-  std::shared_ptr<Impl> impl_;
+  detail::Handle<Impl, "Tensor"> impl_;
 };
 
 }  // namespace pumice

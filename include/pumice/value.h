@@ -3,6 +3,7 @@
 
 #include <pumice/dtype.h>
 #include <pumice/export.h>
+#include <pumice/handle.h>
 
 #include <concepts>
 #include <cstdint>
@@ -21,15 +22,19 @@ class PUMICE_API Size {
   Size(T value) : fixed_(static_cast<std::int64_t>(value)) {}  // NOLINT(*-explicit-*)
 
   /// Nothing if it varies from call to call.
-  std::optional<std::int64_t> fixed() const { return impl_ ? std::nullopt : std::optional(fixed_); }
+  std::optional<std::int64_t> fixed() const {
+    guard_.check();
+    return fixed_;
+  }
 
   struct Impl;
 
  private:
   friend struct Access;
   explicit Size(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-  std::int64_t fixed_ = 0;
-  std::shared_ptr<Impl> impl_;
+  detail::MoveGuard<"Size"> guard_;
+  std::optional<std::int64_t> fixed_;
+  detail::Handle<Impl, "Size"> impl_;
 };
 
 PUMICE_API Size operator+(const Size& a, const Size& b);
@@ -50,7 +55,7 @@ class PUMICE_API Value {
  private:
   friend struct Access;
   explicit Value(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-  std::shared_ptr<Impl> impl_;
+  detail::Handle<Impl, "Value"> impl_;
 };
 
 }  // namespace pumice

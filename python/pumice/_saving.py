@@ -5,8 +5,11 @@ its writes never fail, and it runs in a thread, which gets no signals.
 """
 
 import io
-import tempfile
+import os
+import secrets
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +28,45 @@ class _Draft(io.BufferedWriter):
         return len(data)
 
 
+@contextmanager
+def _replacing(target: Path) -> Iterator[io.FileIO]:
+    """A new file, which takes the target's name at the end.
+
+    Where the file system can, it has none until then, so a killed process leaves nothing behind.
+    """
+    # A pipe, a device or a link must stay what it is.
+    if target.exists() and not target.is_file():
+        with io.FileIO(target, "w") as file:
+            yield file
+        return
+    target = Path(os.path.realpath(target))
+    temporary = target.with_name(f".pumice-{secrets.token_hex(4)}.tmp")
+    try:
+        os.stat("/proc/self/fd")
+        file = io.FileIO(os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "w")
+    except OSError:
+        file = io.FileIO(temporary, "x")
+    try:
+        with file:
+            yield file
+            if not temporary.exists():
+                # Only with a descriptor for the source does os.link follow the link in /proc.
+                number = file.fileno()
+                os.link(f"/proc/self/fd/{number}", temporary, src_dir_fd=number)
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def save_whole(exported: Any, target: Path) -> None:
     import torch
 
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            path = Path(folder, "unfinished")
-            with _Draft(io.FileIO(path, "w")) as draft, ThreadPoolExecutor(1) as thread:
+        with _replacing(target) as file:
+            copy = io.FileIO(file.fileno(), "w", closefd=False)
+            with _Draft(copy) as draft, ThreadPoolExecutor(1) as thread:
                 thread.submit(torch.export.save, exported, draft).result()
             if draft.failure is not None:
                 raise draft.failure
-            path.replace(target)
     except OSError as error:
         raise Error(f"cannot write {target}: {error.strerror}") from None

@@ -65,8 +65,13 @@ Size Graph::dimension(std::int64_t lowest, std::int64_t highest) const {
 Value Graph::input(std::string name, DType dtype, const std::vector<Size>& sizes) const {
   if (count(sizes) > ir::kMaxRank)
     unsupported("a tensor has {} dimensions, and the limit is {}", sizes.size(), ir::kMaxRank);
+  api::check_enum(dtype, DType::Float64, "DType");
   ops::Port port{std::move(name), dtype};
-  for (const Size& size : sizes) port.sizes.push_back(api::index_in(*this, size));
+  for (const Size& size : sizes) {
+    port.sizes.push_back(api::index_in(*this, size));
+    if (port.sizes.back().range().hi < 0)
+      fail("a tensor cannot have the size {}", port.sizes.back());
+  }
   return all_or_nothing(impl_->builder(), [&] {
     return api::make_value(*this, impl_->whole().add_input(std::move(port)));
   });

@@ -122,6 +122,14 @@ inline Tensor make_tensor(const Device& device, TensorType type, gpu::ResourcePt
   return make_tensor({device, std::move(type), {std::move(resource), 0, bytes}});
 }
 
+/// Throws unless `value` is one of its enum's, of which `last` is the last.
+template <typename Enum>
+void check_enum(Enum value, Enum last, std::string_view name) {
+  if (value > last) fail("{} is not a value of {}", static_cast<int>(value), name);
+}
+void check_enums(Layout layout);
+void check_enums(const Options& options);
+
 /// Throws unless `memory` has room for a tensor of `type`.
 void check_room(const TensorType& type, const gpu::Slice& memory);
 

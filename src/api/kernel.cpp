@@ -93,6 +93,9 @@ void check_launch(const Kernel::Impl& kernel, std::size_t tensors, const Launch&
       fail("a uniform block has {} bytes; that must be a multiple of 4, from 4 to {}",
            block.bytes.size(), kMostBlockBytes);
     }
+    if (block.bytes.data() == nullptr) fail("the bytes of a uniform block are null");
+    if (block.members.find('\0') != std::string::npos)
+      fail("the members of a uniform block have a zero byte");
   }
 }
 
@@ -185,6 +188,8 @@ Kernel::Kernel(std::string glsl, std::vector<Parameter> parameters, std::array<i
   std::set<std::string> names;
   for (const auto& [name, use, layout] : parameters) {
     check_name(name, names);
+    api::check_enum(use, Use::ReadWrite, "Kernel::Use");
+    api::check_enums(layout.value_or(Layout{}));
     identity += fmt::format(" {} {} {} {}", name, static_cast<int>(use),
                             layout ? static_cast<int>(layout->backing) : -1,
                             layout ? static_cast<int>(layout->packing) : -1);

@@ -30,9 +30,9 @@ Options merged(formats::ModelFolder& folder, Options given) {
   return given.set("precision", folder.precision).set("weights", folder.weights);
 }
 
-ops::Decoder lowered(const formats::ModelFolder& folder) {
-  const Timed timed("reading and lowering");
-  return ops::lower_decoder(folder.model());
+ops::Decoder lowered(const ir::Model& step) {
+  const Timed timed("lowering");
+  return ops::lower_decoder(step);
 }
 
 void check_ids(const LanguageModel& model, const TokenIds& ids, std::string_view what) {
@@ -80,20 +80,22 @@ auto in_turn(LanguageModel::Impl& model, const Work& work) {
 
 }  // namespace
 
-LanguageModel::Impl::Impl(formats::ModelFolder saved, const Options& given)
+LanguageModel::Impl::Impl(formats::ModelFolder saved, const ir::Model& step, const Options& given)
     : folder(std::move(saved)),
       options(merged(folder, given)),
       device(Device::open(options.device)),
-      decoder(gpu_of(device), lowered(folder), options) {
+      decoder(gpu_of(device), lowered(step), options) {
+  step.verify_storages();
   device.trim();  // The staging memory of the weights.
 }
 
 LanguageModel LanguageModel::load(const std::filesystem::path& folder, const Options& options) {
-  return with_context(
-      [&] { return folder.string(); },
-      [&] {
-        return LanguageModel(std::make_shared<Impl>(formats::ModelFolder::read(folder), options));
-      });
+  api::check_enums(options);
+  return with_context([&] { return folder.string(); },
+                      [&] {
+                        const auto saved = formats::ModelFolder::read(folder);
+                        return LanguageModel(std::make_shared<Impl>(saved, saved.model(), options));
+                      });
 }
 
 TokenStream LanguageModel::generate(TokenIds prompt, std::int64_t max_new_tokens,

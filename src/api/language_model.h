@@ -11,9 +11,9 @@
 namespace pumice {
 
 struct LanguageModel::Impl {
-  Impl(formats::ModelFolder saved, const Options& given);
+  Impl(formats::ModelFolder saved, const ir::Model& step, const Options& given);
 
-  /// Its archive stays mapped, for save().
+  /// Its archive stays open, for save().
   formats::ModelFolder folder;
   Options options;
   Device device;

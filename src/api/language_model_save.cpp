@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/language_model.h"
+#include "api/tokenizer_files.h"
 #include "runtime/transfer.h"
 
 namespace pumice {
@@ -50,10 +51,8 @@ Bytes encoded_bytes(gpu::Gpu& gpu, ir::Graph graph, const passes::Encoded& encod
   return {bytes, *bytes};
 }
 
-}  // namespace
-
-void LanguageModel::save(const std::filesystem::path& folder) const {
-  formats::ModelFolder saved = impl_->folder;
+void write(const LanguageModel::Impl& loaded, formats::ModelFolder saved,
+           const std::filesystem::path& folder) {
   const ir::Model model = saved.model();
   ir::Graph graph = ops::lower_decoder(model).step.graph;
   graph.compact();
@@ -61,7 +60,7 @@ void LanguageModel::save(const std::filesystem::path& folder) const {
   passes::mark_constants(graph);
   std::map<std::string, passes::Encoded> wanted;
   for (const auto& [weight, coding, encoded] :
-       passes::add_encoders(graph, runtime::bits_of(impl_->options.weights))) {
+       passes::add_encoders(graph, runtime::bits_of(loaded.options.weights))) {
     const ir::Storage* storage = storage_of(model, graph, weight);
     if (storage == nullptr || storage->coding) continue;
     saved.codings[storage->name] = coding;
@@ -69,9 +68,32 @@ void LanguageModel::save(const std::filesystem::path& folder) const {
   }
   saved.write(folder, [&](const std::string& name) -> std::optional<Bytes> {
     if (!wanted.contains(name)) return {};
-    return encoded_bytes(gpu_of(impl_->device), graph, wanted.at(name));
+    return encoded_bytes(gpu_of(loaded.device), graph, wanted.at(name));
   });
-  impl_->device.trim();
+  loaded.device.trim();
+}
+
+}  // namespace
+
+void LanguageModel::save(const std::filesystem::path& folder) const {
+  write(*impl_, impl_->folder, folder);
+}
+
+api::TokenizerFiles api::tokenizer_files(const LanguageModel& model) {
+  TokenizerFiles files;
+  for (const auto& [name, bytes] : Access::impl(model).folder.tokenizer) files[name] = bytes.text();
+  return files;
+}
+
+void api::save_with_tokenizer(const LanguageModel& model, const std::filesystem::path& folder,
+                              const TokenizerFiles& files,
+                              const std::filesystem::path& checkpoint) {
+  formats::ModelFolder saved = Access::impl(model).folder;
+  saved.tokenizer.clear();
+  for (const auto& [name, text] : files)
+    saved.tokenizer[name].data = std::as_bytes(std::span(text));
+  saved.checkpoint = checkpoint;
+  write(Access::impl(model), std::move(saved), folder);
 }
 
 }  // namespace pumice

@@ -76,13 +76,16 @@ Program from_model(const ir::Model& model, const Device& device, const Options& 
     const Timed timed("lowering");
     return ops::lower(model);
   };
-  return Access::wrap<Program>(
-      std::make_shared<Program::Impl>(device, lower(), options, model.calling_convention));
+  auto program =
+      std::make_shared<Program::Impl>(device, lower(), options, model.calling_convention);
+  model.verify_storages();
+  return Access::wrap<Program>(std::move(program));
 }
 
 using Runner = decltype(Program::Impl::runner);
 
 Runner make_runner(const Device& device, ops::Lowered model, const Options& options) {
+  api::check_enums(options);
   if (model.host_steps.empty())
     return Runner(std::in_place_type<runtime::Engine>, gpu_of(device), std::move(model), options);
   return Runner(std::in_place_type<runtime::Stages>, gpu_of(device), std::move(model), options);
@@ -110,6 +113,12 @@ plan::Sketch sketch_of(runtime::Engine& engine, std::string title) {
 }
 
 }  // namespace
+
+void api::check_enums(const Options& options) {
+  check_enum(options.precision, Precision::Fp16, "Precision");
+  check_enum(options.storage, Storage::Texture, "Storage");
+  check_enum(options.weights, Weights::Int4, "Weights");
+}
 
 Options& Options::set(std::string_view name, std::string_view value) {
   const auto choice = [&](std::initializer_list<std::string_view> values) {

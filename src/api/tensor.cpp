@@ -19,10 +19,20 @@ TensorType resized(const Tensor::Impl& tensor, Sizes sizes) {
   return type;
 }
 
+/// Writing a texture's elements zeroes its padding. That would take an application's image, or the
+/// turn in a shared allocation, so there the kernels' accessors alone hide what the padding holds.
+void clear_padding(const Tensor::Impl& tensor, const TensorType& type) {
+  if (!type.region.is_image() || !gpu::has_own_memory(*tensor.memory.resource)) return;
+  const ir::Packed packed = type.packed();
+  if ((packed.stored_sizes(type.shape()).back() % packed.layout().per_texel()).is(0)) return;
+  const Tensor texture = api::make_tensor({tensor.device, type, tensor.memory});
+  api::copy_elements(texture.to(Layout{}), texture);
+}
+
 }  // namespace
 
 TensorType::TensorType(DType element, Sizes shape, Layout storage, const Capabilities& caps)
-    : dtype(element), sizes(std::move(shape)), layout(storage), region{.texel = texel_for(dtype)} {
+    : dtype(element), sizes(std::move(shape)), layout(storage) {
   if (count(sizes) > ir::kMaxRank)
     unsupported("a tensor has {} dimensions, and the limit is {}", sizes.size(), ir::kMaxRank);
   const int64_t bytes = dense_bytes(dtype, sizes);
@@ -31,8 +41,15 @@ TensorType::TensorType(DType element, Sizes shape, Layout storage, const Capabil
     region = {round_up(std::max<int64_t>(bytes, 1), 16)};
     return;
   }
+  check_enums(layout);
+  region.texel = texel_for(dtype);
   const ir::Packed stored = packed();
   region = ir::region_for(stored.layout(), dtype, stored.stored_sizes(this->shape()), {}, caps);
+}
+
+void api::check_enums(Layout layout) {
+  check_enum(layout.backing, Backing::Texture3D, "Backing");
+  check_enum(layout.packing, Packing::Channels, "Packing");
 }
 
 void api::check_room(const TensorType& type, const gpu::Slice& memory) {
@@ -126,7 +143,10 @@ Tensor Tensor::to(DType dtype) const { return call("_to_copy", {*this, dtype})[0
 void Tensor::resize(Sizes sizes) const {
   TensorType type = resized(*impl_, std::move(sizes));
   type.region.texel = impl_->type.region.texel;
-  if (has_memory()) api::check_room(type, impl_->memory);
+  if (has_memory()) {
+    api::check_room(type, impl_->memory);
+    if (type.sizes != impl_->type.sizes) clear_padding(*impl_, type);
+  }
   impl_->type = std::move(type);
 }
 

@@ -67,12 +67,19 @@ std::vector<Size> Value::sizes() const {
 
 Graph Value::graph() const { return impl_->graph; }
 
+Argument::Argument(const char* text) {
+  if (text == nullptr) fail("an argument is a null pointer; None is {{}}");
+  held_.emplace<std::string>(text);
+}
+
+Argument::Argument(DType dtype) : held_(dtype) { api::check_enum(dtype, DType::Float64, "DType"); }
+
 bool Argument::flag() const { return held_as<bool>(*this, "a bool"); }
 
 Size Argument::size() const { return held_as<Size>(*this, "an integer"); }
 
 double Argument::real() const {
-  const auto* integer = std::get_if<Size>(&held_);
+  const auto* integer = std::get_if<Size>(&held());
   if (integer != nullptr && integer->fixed()) return static_cast<double>(*integer->fixed());
   return held_as<double>(*this, "a fixed number");
 }
@@ -98,14 +105,14 @@ Size make_size(const Graph& graph, const ir::Index& index) {
 
 const ops::Tensor& tensor_in(const Graph& graph, const Value& value) {
   const Value::Impl& impl = Access::impl(value);
-  if (Access::pointer(impl.graph) != Access::pointer(graph)) fail("a value is from another graph");
+  if (&Access::impl(impl.graph) != &Access::impl(graph)) fail("a value is from another graph");
   return impl.tensor;
 }
 
 ir::Index index_in(const Graph& graph, const Size& size) {
   if (size.fixed()) return *size.fixed();
   const Size::Impl& impl = Access::impl(size);
-  if (Access::pointer(impl.graph) != Access::pointer(graph)) fail("a size is from another graph");
+  if (&Access::impl(impl.graph) != &Access::impl(graph)) fail("a size is from another graph");
   return impl.index;
 }
 

@@ -55,7 +55,7 @@ std::optional<Bytes> read_cached(const std::string& name) {
   std::error_code error;
   if (folder().empty() || !std::filesystem::exists(folder() / name, error)) return {};
   try {
-    const Bytes file = map_file(folder() / name);
+    const Bytes file = map_file(folder() / name).in_memory();
     if (file.data.size() < kFingerprintLength) return {};
     Bytes contents{file.owner, file.data.first(file.data.size() - kFingerprintLength)};
     if (!file.text().ends_with(seal(name, contents))) return {};

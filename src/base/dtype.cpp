@@ -25,11 +25,17 @@ constexpr std::array<Row, 10> kRows = {{{"bool", 1},
                                         {"float32", 4},
                                         {"float64", 8}}};
 
+const Row& row_of(DType dtype) {
+  const auto number = static_cast<std::size_t>(dtype);
+  if (number >= kRows.size()) fail("{} is not a value of DType", number);
+  return kRows[number];
+}
+
 }  // namespace
 
-std::size_t item_size(DType dtype) { return kRows.at(static_cast<std::size_t>(dtype)).size; }
+std::size_t item_size(DType dtype) { return row_of(dtype).size; }
 
-std::string_view dtype_name(DType dtype) { return kRows.at(static_cast<std::size_t>(dtype)).name; }
+std::string_view dtype_name(DType dtype) { return row_of(dtype).name; }
 
 DType dtype_from_name(std::string_view name) {
   const auto* row = std::ranges::find(kRows, name, &Row::name);

@@ -1,14 +1,21 @@
 #include "base/platform.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
 #include <fstream>
 #include <random>
 #include <system_error>
+#include <thread>
+#include <tuple>
 
 #include "base/error.h"
 
@@ -38,41 +45,92 @@ void make_file(const std::filesystem::path& path,
   write(path);
 }
 
-Bytes mapping(void* address, std::size_t size) {
-  return {std::shared_ptr<void>(address, [size](void* start) { ::munmap(start, size); }),
-          {static_cast<const std::byte*>(address), size},
-          true};
+class OpenFile {
+ public:
+  OpenFile(const std::filesystem::path& path, int flags)
+      : number_(::open(path.c_str(), flags | O_CLOEXEC)) {}
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() {
+    if (number_ >= 0) ::close(number_);
+  }
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+std::shared_ptr<void> mapping(void* address, std::size_t size) {
+  return {address, [size](void* start) { ::munmap(start, size); }};
 }
+
+class MappedFile final : public ByteSource {
+ public:
+  explicit MappedFile(const std::filesystem::path& path) : path_(path), file_(path, O_RDONLY) {
+    if (file_.number() < 0 || ::fstat(file_.number(), &opened_) != 0)
+      fail("cannot read the file: {}", last_error().message());
+    const auto size = static_cast<std::size_t>(opened_.st_size);
+    if (size == 0) return;
+    void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file_.number(), 0);
+    if (address == MAP_FAILED) fail("cannot map the file: {}", last_error().message());
+    mapping_ = mapping(address, size);
+    data_ = {static_cast<const std::byte*>(address), size};
+  }
+
+  std::span<const std::byte> data() const { return data_; }
+  std::string path() const override { return path_; }
+
+  void read(const std::byte* from, std::span<std::byte> to) const override {
+    for (off_t offset = from - data_.data(); !to.empty();) {
+      const ssize_t got = ::pread(file_.number(), to.data(), to.size(), offset);
+      if (got < 0 && errno == EINTR) continue;
+      if (got < 0) fail("cannot read {}: {}", path_, last_error().message());
+      if (got == 0) changed();
+      offset += got;
+      to = to.subspan(got);
+    }
+  }
+
+  void verify() const override {
+    struct stat now{};
+    if (::fstat(file_.number(), &now) != 0 || now.st_size != opened_.st_size ||
+        now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
+      changed();
+    }
+  }
+
+ private:
+  [[noreturn]] void changed() const {
+    fail("{} was overwritten after it was opened, so what it had is lost", path_);
+  }
+
+  std::string path_;
+  OpenFile file_;
+  struct stat opened_{};
+  std::shared_ptr<void> mapping_;
+  std::span<const std::byte> data_;
+};
+
+constexpr const char* kNote = "user.pumice";
 
 }  // namespace
 
 Bytes map_file(const std::filesystem::path& path) {
+  // This refuses folders, and pipes before they are waited for.
   std::error_code error;
-  const std::size_t size = std::filesystem::file_size(path, error);
+  std::ignore = std::filesystem::file_size(path, error);
   if (error) fail("cannot read the file: {}", error.message());
-  if (size == 0) return {};
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) fail("cannot read the file: {}", last_error().message());
-  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-  error = last_error();
-  ::close(file);
-  if (address == MAP_FAILED) fail("cannot map the file: {}", error.message());
-  return mapping(address, size);
+  const auto file = std::make_shared<const MappedFile>(path);
+  return {file, file->data(), file.get()};
 }
 
 Bytes map_zeros(std::size_t size) {
   if (size == 0) return {};
   void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (address == MAP_FAILED) fail("cannot map {} bytes of zeros: {}", size, last_error().message());
-  return mapping(address, size);
-}
-
-void release_pages(const Bytes& bytes) {
-  if (!bytes.mapped) return;
-  const auto page = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
-  const std::size_t before = reinterpret_cast<std::uintptr_t>(bytes.data.data()) % page;
-  ::madvise(const_cast<std::byte*>(bytes.data.data()) - before, before + bytes.data.size(),
-            MADV_DONTNEED);
+  return {mapping(address, size), {static_cast<const std::byte*>(address), size}};
 }
 
 void replace_file(const std::filesystem::path& path,
@@ -107,6 +165,35 @@ void write_file(const std::filesystem::path& path,
     file.close();
     if (!file) throw Error(last_error().message());
   });
+}
+
+void sync_to_disk(const std::filesystem::path& path) {
+  const OpenFile file(path, O_RDONLY);
+  // EINVAL is from a file system that has no such thing.
+  if (file.number() < 0 || (::fsync(file.number()) != 0 && errno != EINVAL))
+    fail("cannot write {}: {}", path.string(), last_error().message());
+}
+
+std::shared_ptr<void> lock_folder(const std::filesystem::path& folder, FolderLock kind,
+                                  void (*poll)()) {
+  const auto held = std::make_shared<const OpenFile>(folder / ".", O_RDONLY | O_DIRECTORY);
+  const int operation = (kind == FolderLock::Shared ? LOCK_SH : LOCK_EX) | LOCK_NB;
+  while (::flock(held->number(), operation) != 0 && errno == EWOULDBLOCK) {
+    if (poll != nullptr) poll();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  // Closing would not be enough where a fork has the descriptor too.
+  return {nullptr, [held](void*) { ::flock(held->number(), LOCK_UN); }};
+}
+
+void set_file_note(const std::filesystem::path& path, std::string_view note) {
+  ::setxattr(path.c_str(), kNote, note.data(), note.size(), 0);
+}
+
+std::string file_note(const std::filesystem::path& path) {
+  std::array<char, 256> note{};
+  const ssize_t size = ::getxattr(path.c_str(), kNote, note.data(), note.size());
+  return size < 0 ? std::string() : std::string(note.data(), size);
 }
 
 std::string environment(const char* name) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <initializer_list>
@@ -10,31 +11,15 @@
 #include <string>
 #include <string_view>
 
+#include "base/bytes.h"
+
 namespace pumice {
 
-/// Read-only bytes together with whatever keeps them alive.
-struct Bytes {
-  std::shared_ptr<const void> owner;
-  std::span<const std::byte> data;
-  bool mapped = false;  ///< their pages can be released
-
-  Bytes part(std::size_t offset, std::size_t size) const {
-    return {owner, data.subspan(offset, size), mapped};
-  }
-
-  std::string_view text() const {
-    return {reinterpret_cast<const char*>(data.data()), data.size()};
-  }
-};
-
-/// Maps a whole file into memory.
+/// A whole file, which stays open. It verifies until the file is written to.
 Bytes map_file(const std::filesystem::path& path);
 
 /// Zeros that take no memory, however many they are.
 Bytes map_zeros(std::size_t size);
-
-/// Takes the pages of a mapped file out of the process's memory. Reading them brings them back.
-void release_pages(const Bytes& bytes);
 
 /// Has `write` make a file under another name and then renames it, so that nobody sees a part of
 /// it.
@@ -42,6 +27,20 @@ void replace_file(const std::filesystem::path& path,
                   const std::function<void(const std::filesystem::path&)>& write);
 void write_file(const std::filesystem::path& path,
                 std::initializer_list<std::span<const std::byte>> parts);
+
+/// Waits until a file's contents, or a folder's names, would outlast a loss of power.
+void sync_to_disk(const std::filesystem::path& path);
+
+enum class FolderLock : std::uint8_t { Shared, Exclusive };
+/// Waits for an advisory lock, which lasts as long as the result, and calls `poll` meanwhile. A
+/// folder that is absent or cannot be locked is not waited for.
+std::shared_ptr<void> lock_folder(const std::filesystem::path& folder, FolderLock kind,
+                                  void (*poll)() = nullptr);
+
+/// A short text that goes with a file, outside its contents, where the file system keeps such.
+void set_file_note(const std::filesystem::path& path, std::string_view note);
+/// Empty if there is none.
+std::string file_note(const std::filesystem::path& path);
 
 /// An environment variable, or "" if it is not set.
 std::string environment(const char* name);

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +20,8 @@ struct ShaderSource {
   /// By binding, the bytes that each uniform block is given. The GLSL must differ where these do.
   std::map<int, std::int64_t> block_bytes = {};
   bool full_subgroups = false;  ///< needs subgroups of Capabilities::subgroup
+  /// Only a user's shader has it. Such a shader is checked before the driver sees it.
+  std::optional<std::array<int, 3>> user_workgroup = {};
 };
 
 }  // namespace pumice

@@ -27,8 +27,13 @@ inline Bytes checked_part(const Bytes& bytes, std::uint64_t offset, std::uint64_
 template <typename T>
 T number_at(const Bytes& bytes, std::uint64_t offset) {
   T number;
-  std::memcpy(&number, checked_part(bytes, offset, sizeof(T)).data.data(), sizeof(T));
+  std::memcpy(&number, checked_part(bytes, offset, sizeof(T)).in_memory().data.data(), sizeof(T));
   return number;
+}
+
+/// The four characters with which a header names its kind.
+inline std::string tag_at(const Bytes& bytes, std::uint64_t offset) {
+  return std::string(checked_part(bytes, offset, 4).in_memory().text());
 }
 
 /// A table. Its fields are numbered in the order of their schema, where a union counts twice: its
@@ -37,9 +42,9 @@ class Record {
  public:
   Record() = default;
 
-  Record(const Bytes& buffer, std::string_view identifier)
-      : buffer_(buffer.part(0, std::min<std::size_t>(buffer.data.size(), kMostBytes))) {
-    const std::string_view found = checked_part(buffer_, 4, 4).text();
+  /// The root. All of `buffer` is read, so it should end where the FlatBuffer does.
+  Record(const Bytes& buffer, std::string_view identifier) : buffer_(buffer.in_memory(kMostBytes)) {
+    const std::string found = tag_at(buffer_, 4);
     if (found != identifier)
       unsupported("the format is {:?}, and Pumice reads {:?}", found, identifier);
     require(reinterpret_cast<std::uintptr_t>(start()) % sizeof(std::uint64_t) == 0);

@@ -22,7 +22,10 @@ bool is_safetensors(std::string_view file) {
 
 }  // namespace
 
-void require_zip(std::string_view file) {
+void require_zip(const Bytes& whole) {
+  constexpr std::size_t kLongestSignature = 32;
+  const Bytes start = whole.in_memory(kLongestSignature);
+  const std::string_view file = start.text();
   if (is_safetensors(file))
     foreign("this is a safetensors file, which has weights but no graph", kLoadWeights);
   if (file.starts_with("PK")) return;

@@ -3,12 +3,13 @@
 
 #include <span>
 #include <string>
-#include <string_view>
+
+#include "base/bytes.h"
 
 namespace pumice::formats {
 
 /// Throws unless the file starts as a ZIP archive does.
-void require_zip(std::string_view file);
+void require_zip(const Bytes& whole);
 
 /// For a ZIP archive that has these members and no exported program.
 [[noreturn]] void refuse_archive(std::span<const std::string> members);

@@ -3,9 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/interrupt.h"
+#include "formats/folder_files.h"
 #include "formats/limits.h"
 #include "formats/pt2.h"
-#include "formats/zip.h"
 
 namespace pumice::formats {
 namespace {
@@ -13,15 +14,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kVersion = 1;
-constexpr const char* kSettings = "pumice.json";
-constexpr const char* kArchive = "model.pumice";
 /// In the archive, so that it is replaced together with the bytes that it describes.
 constexpr const char* kCodings = "codings.json";
-
-Bytes bytes_of(const Json& json) {
-  const auto text = std::make_shared<const std::string>(json.dump(2) + "\n");
-  return {text, std::as_bytes(std::span(*text))};
-}
 
 template <typename Use>
 void read_json(const char* name, const std::function<Bytes()>& read, const Use& use) {
@@ -49,16 +43,19 @@ ir::Coding coding_from(const Json& json) {
 }  // namespace
 
 ModelFolder ModelFolder::read(const std::filesystem::path& folder) {
+  const auto lock = lock_folder(folder, FolderLock::Shared, check_interruption);
   std::error_code error;
-  if (!std::filesystem::exists(folder / kSettings, error)) {
+  if (!std::filesystem::exists(locate(folder, kSettingsFile), error)) {
     fail(
         "there is no {} in it, so it is not a saved language model. In Python, "
         "LanguageModel.from_pretrained(name).save(folder) makes one",
-        kSettings);
+        kSettingsFile);
   }
   ModelFolder read;
+  std::string fingerprint;
   read_json(
-      kSettings, [&] { return map_file(folder / kSettings); },
+      kSettingsFile,
+      [&] { return map_file(locate(folder, kSettingsFile)).in_memory(kMaxJsonBytes); },
       [&](const Json& json) {
         const int version = json.at("format_version").get<int>();
         if (version != kVersion)
@@ -67,9 +64,15 @@ ModelFolder ModelFolder::read(const std::filesystem::path& folder) {
         json.at("precision").get_to(read.precision);
         json.at("weights").get_to(read.weights);
         json.at("stop_ids").get_to(read.stop_ids);
+        fingerprint = json.value("archive", "");
+        read.tokenizer = read_tokenizer(folder, json);
       });
-  read.archive = with_context([] { return kArchive; }, [&] { return map_file(folder / kArchive); });
-  const Zip zip(read.archive);
+  read.archive =
+      with_context([] { return kArchiveFile; },
+                   [&] { return std::make_shared<Zip>(map_file(locate(folder, kArchiveFile))); });
+  const Zip& zip = *read.archive;
+  if (!fingerprint.empty() && fingerprint != zip.fingerprint())
+    fail("{} was not saved with this {}, or one of them is damaged", kArchiveFile, kSettingsFile);
   if (!zip.contains(kCodings)) return read;
   read_json(
       kCodings, [&] { return zip.read(kCodings, kMaxJsonBytes); },
@@ -80,7 +83,7 @@ ModelFolder ModelFolder::read(const std::filesystem::path& folder) {
 }
 
 ir::Model ModelFolder::model() const {
-  ir::Model model = read_pt2(archive);
+  ir::Model model = read_pt2(*archive);
   for (ir::Storage& storage : model.storages) {
     if (codings.contains(storage.name)) storage.coding = codings.at(storage.name);
   }
@@ -90,9 +93,6 @@ ir::Model ModelFolder::model() const {
 void ModelFolder::write(
     const std::filesystem::path& folder,
     const std::function<std::optional<Bytes>(const std::string&)>& replacement) const {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) fail("cannot make the folder {}: {}", folder.string(), error.message());
   Json coded = Json::object();
   for (const auto& [name, coding] : codings) {
     coded[name] = {{"bits", coding.bits},
@@ -100,18 +100,20 @@ void ModelFolder::write(
                    {"depth", coding.depth},
                    {"transposed", coding.transposed}};
   }
-  const Zip zip(archive);
-  std::vector<std::string> names = zip.names();
-  if (!zip.contains(kCodings)) names.emplace_back(kCodings);
-  write_zip(folder / kArchive, names, [&](const std::string& name) {
-    const auto bytes = name == kCodings ? bytes_of(coded) : replacement(name);
-    return bytes ? *bytes : zip.read(name);
+  std::vector<std::string> names = archive->names();
+  if (!archive->contains(kCodings)) names.emplace_back(kCodings);
+  replace_model(folder, tokenizer, checkpoint, [&](const std::filesystem::path& path) {
+    write_zip(path, names, [&](const std::string& name) {
+      check_interruption();
+      const auto bytes = name == kCodings ? Bytes::of(coded.dump(2) + "\n") : replacement(name);
+      return bytes ? *bytes : archive->open(name);
+    });
+    return Json{{"format_version", kVersion},
+                {"precision", precision},
+                {"weights", weights},
+                {"stop_ids", stop_ids},
+                {"archive", Zip(map_file(path)).fingerprint()}};
   });
-  const Json settings{{"format_version", kVersion},
-                      {"precision", precision},
-                      {"weights", weights},
-                      {"stop_ids", stop_ids}};
-  write_file(folder / kSettings, {bytes_of(settings).data});
 }
 
 }  // namespace pumice::formats

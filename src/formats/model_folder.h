@@ -4,20 +4,26 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "formats/zip.h"
 #include "ir/model.h"
 
 namespace pumice::formats {
 
+/// All of one model. Nothing in it follows later changes to the folder.
 struct ModelFolder {
-  Bytes archive;
+  std::shared_ptr<const Zip> archive;
   /// As Options::set() takes them.
   std::string precision;
   std::string weights;
   std::vector<std::int64_t> stop_ids;
   std::map<std::string, ir::Coding> codings;  ///< by member of the archive
+  std::map<std::string, Bytes> tokenizer;     ///< its files, by their paths in the folder
+  /// The checkpoint that the tokenizer is from, if that is a folder.
+  std::filesystem::path checkpoint;
 
   static ModelFolder read(const std::filesystem::path& folder);
 

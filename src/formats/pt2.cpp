@@ -32,11 +32,11 @@ std::string find_graph(const Zip& zip) {
 
 class Archive {
  public:
-  explicit Archive(const Bytes& file) : zip_(file) {
+  explicit Archive(const Zip& zip) : zip_(zip) {
     const std::string graph = find_graph(zip_);
     root_ = graph.substr(0, graph.rfind("models/"));
     program_ = std::filesystem::path(graph).stem().string();
-    if (contains("byteorder") && read("byteorder").text() == "big") {
+    if (contains("byteorder") && zip_.read(root_ + "byteorder").text() == "big") {
       unsupported("the archive was written on a big-endian machine");
     }
   }
@@ -45,7 +45,7 @@ class Archive {
   const std::string& program() const { return program_; }
   std::string full_name(const std::string& name) const { return root_ + name; }
   bool contains(const std::string& name) const { return zip_.contains(root_ + name); }
-  Bytes read(const std::string& name) const { return zip_.read(root_ + name); }
+  Bytes open(const std::string& name) const { return zip_.open(root_ + name); }
 
   Json json(const std::string& name) const {
     const Bytes text = zip_.read(root_ + name, kMaxJsonBytes, check_json);
@@ -54,7 +54,7 @@ class Archive {
   }
 
  private:
-  Zip zip_;
+  const Zip& zip_;
   std::string root_;
   std::string program_;
 };
@@ -108,7 +108,7 @@ class ModelReader {
     }
     const auto path = payload.at("path_name").get<std::string>();
     const auto [storage, added] = storages_.try_emplace(path, count(model_.storages));
-    if (added) model_.storages.push_back({archive_.full_name(path), archive_.read(path)});
+    if (added) model_.storages.push_back({archive_.full_name(path), archive_.open(path)});
     const auto name = spec.at("arg").at("name").get<std::string>();
     model_.weights.push_back(
         {name, label, graph_.tensor_type(payload.at("tensor_meta")), storage->second});
@@ -177,8 +177,12 @@ class ModelReader {
 }  // namespace
 
 ir::Model read_pt2(const Bytes& file) {
-  require_zip(file.text());
-  const Archive archive(file);
+  require_zip(file);
+  return read_pt2(Zip(file));
+}
+
+ir::Model read_pt2(const Zip& zip) {
+  const Archive archive(zip);
   try {
     const Json program = archive.json("models/" + archive.program() + ".json");
     const int major = program.at("schema_version").at("major").get<int>();

@@ -33,6 +33,11 @@ constexpr int kHeader = 8;
 constexpr int kPteSegments = 24;
 constexpr int kPtdSegments = 32;
 
+/// A file with no segments has the `base` 0.
+Bytes before_segments(const Bytes& file, std::uint64_t base) {
+  return base == 0 ? file : file.part(0, std::min(base, file.data.size()));
+}
+
 std::vector<Bytes> segments_of(const Bytes& file, const std::vector<Record>& records,
                                std::uint64_t base) {
   const Bytes all = checked_part(file, base, file.data.size() - std::min(base, file.data.size()));
@@ -72,7 +77,7 @@ class NamedData {
     const std::vector<Entry>& found = entries_[key];
     for (const Entry& other : found) {
       if (found[0].file == program_ || &other == found.data() ||
-          other.bytes.text() == found[0].bytes.text())
+          other.bytes.in_memory().text() == found[0].bytes.in_memory().text())
         continue;
       fail("both {} and {} have a weight {}; name one with the option data", found[0].file.string(),
            other.file.string(), key);
@@ -112,11 +117,12 @@ class NamedData {
 
   void open(const fs::path& path) {
     const Bytes file = map_file(path);
-    const Record root(file, "FT01");
-    if (checked_part(file, kHeader, 4).text() != "FH01") fail("its header is not FH01");
+    const bool has_header = tag_at(file, kHeader) == "FH01";
+    const std::uint64_t base = has_header ? number_at<std::uint64_t>(file, kPtdSegments) : 0;
+    const Record root(before_segments(file, base), "FT01");
+    if (!has_header) fail("its header is not FH01");
     add(path, root.children(FlatTensorField::Named),
-        segments_of(file, root.children(FlatTensorField::Segments),
-                    number_at<std::uint64_t>(file, kPtdSegments)));
+        segments_of(file, root.children(FlatTensorField::Segments), base));
   }
 
   fs::path program_;
@@ -210,24 +216,25 @@ void add_signature(ir::Model& model, const Record& containers, Leaves leaves) {
 }  // namespace
 
 bool is_pte(const Bytes& file) {
-  const std::string_view text = file.text();
+  const Bytes start = file.in_memory(kHeader);
+  const std::string_view text = start.text();
   return text.size() >= kHeader && (text.substr(4, 2) == "ET" || text.substr(4, 4) == "FT01") &&
          !text.starts_with("PK\3\4");
 }
 
 ir::Model read_pte(const Bytes& file, const fs::path& path, const std::string& method,
                    const fs::path& data) {
-  if (checked_part(file, 4, 2).text() == "FT")
+  if (tag_at(file, 4).starts_with("FT"))
     fail("this is a .ptd file, which has weights but no graph; load its .pte");
-  const Record program(file, "ET12");
+  const std::uint64_t base = tag_at(file, kHeader) == "eh00"
+                                 ? number_at<std::uint64_t>(file, kPteSegments)
+                                 : file.data.size();
+  const Record program(before_segments(file, base), "ET12");
   if (const auto version = program.number<std::uint32_t>(ProgramField::Version); version != 0)
     unsupported("the schema is version {}, and Pumice reads version 0", version);
-  const bool has_header = checked_part(file, kHeader, 4).text() == "eh00";
   NamedData named(path, data);
-  const PteData outside{
-      segments_of(file, program.children(ProgramField::Segments),
-                  has_header ? number_at<std::uint64_t>(file, kPteSegments) : file.data.size()),
-      std::bind_front(&NamedData::find, &named)};
+  const PteData outside{segments_of(file, program.children(ProgramField::Segments), base),
+                        std::bind_front(&NamedData::find, &named)};
   named.add(path, program.children(ProgramField::Named), outside.segments);
 
   const Record plan = find_method(program, method);

@@ -53,7 +53,7 @@ std::string target_of(const std::string& name) {
 class Blob {
  public:
   Blob(PteGraph& graph, const PteData& data, const Bytes& blob) : graph_(graph), data_(data) {
-    if (checked_part(blob, 4, 4).text() != "VH00") fail("its header is not VH00");
+    if (tag_at(blob, 4) != "VH00") fail("its header is not VH00");
     const auto word = [&](int offset) { return number_at<std::uint32_t>(blob, offset); };
     root_ = Record(checked_part(blob, word(10), word(14)), "VK00");
     raw_ = checked_part(blob, word(18), number_at<std::uint64_t>(blob, 22));

@@ -87,6 +87,11 @@ struct Model {
   std::vector<Range> bounds;  ///< of `bounded`
   Shape bounded;              ///< sizes made of symbols that have a range of their own
   std::string calling_convention;
+
+  /// Throws if a weight is damaged or its file has changed. After the upload, this costs little.
+  void verify_storages() const {
+    for (const Storage& storage : storages) storage.bytes.verify();
+  }
 };
 
 }  // namespace pumice::ir

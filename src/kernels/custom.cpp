@@ -101,6 +101,21 @@ class Accessors {
     hook.finish();
   }
 
+  /// `texel`, which is the one at `at`, with zeros where it is padding. Memory that is new, shared
+  /// or an application's may have anything there.
+  std::string without_padding(const std::string& texel) const {
+    const ir::Layout& layout = stored_.layout;
+    const int elements = layout.per_texel();
+    if ((stored_.sizes.back() % elements).is(0)) return texel;
+    // The packed axis varies fastest along its side of the texture.
+    const std::string size =
+        fmt::format("{}_size({})", tensor_.name, -1 - static_cast<int>(tensor_.layout.packing));
+    const std::string first = fmt::format("at[{0}] % (({1} + {2} - 1) / {2}) * {2}",
+                                          layout.directions.back(), size, elements);
+    return fmt::format("mix({}(0), {}, lessThan({} + ivec4(0, 1, 2, 3) / {}, ivec4({})))",
+                       codegen::texel_type(layout), texel, first, 4 / elements, size);
+  }
+
   void define_texels() {
     Hook hook(shader_, fmt::format("ivec3 {}_extents()", tensor_.name));
     std::vector<std::string> sides;
@@ -114,12 +129,13 @@ class Accessors {
     const std::string at = stored_.layout.dimensions() == 2 ? "at.xy" : "at";
     if (tensor_.reads) {
       shader_.append(fmt::format("{0} {1}_load_texel(ivec3 at) {{ return {2} ? {3} : {0}(0); }}\n",
-                                 type, tensor_.name, inside, shader_.fetch_texel(id_, at)));
+                                 type, tensor_.name, inside,
+                                 without_padding(shader_.fetch_texel(id_, at))));
     }
     if (tensor_.writes) {
       shader_.append(fmt::format(
-          "void {}_store_texel(ivec3 at, {} texel) {{ if ({}) imageStore({}, {}, texel); }}\n",
-          tensor_.name, type, inside, shader_.image(id_), at));
+          "void {}_store_texel(ivec3 at, {} texel) {{ if ({}) imageStore({}, {}, {}); }}\n",
+          tensor_.name, type, inside, shader_.image(id_), at, without_padding("texel")));
     }
   }
 
@@ -191,6 +207,7 @@ Dispatch custom(Shader shader) {
       fmt::format("{}#line 1 \"source\"\n{}\n", named, user.glsl), user.workgroup);
   dispatch.shader.specialization = std::move(specialization);
   dispatch.shader.block_bytes = std::move(block_bytes);
+  dispatch.shader.user_workgroup = user.workgroup;
   dispatch.grid = grid;
   dispatch.label = fmt::format("kernel {}", ir::to_string(std::span(value.inner).first(3)));
   return dispatch;

@@ -47,7 +47,8 @@ std::optional<Dequantized> as_dequantized(const Graph& graph, const Expr& x, int
 }
 
 template <typename T>
-Range range_of_elements(const Bytes& bytes) {
+Range range_of_elements(const Bytes& stored) {
+  const Bytes bytes = stored.in_memory();
   Range range{Range::kUnbounded, -Range::kUnbounded};
   for (std::size_t i = 0; i + sizeof(T) <= bytes.data.size(); i += sizeof(T)) {
     T element;

@@ -215,9 +215,11 @@ void Executable::run_once() const {
       if (staged == kStagingBytes) flush();
       if (!staging) staging = gpu_.memory().pooled(kStagingBytes, gpu::Heap::Upload);
       const int64_t bytes = std::min(std::ssize(step.upload->data) - done, kStagingBytes - staged);
-      gpu::write(*staging, staged, step.upload->data.data() + done, bytes);
+      step.upload->part(done, bytes).for_each_piece([&](std::size_t offset, auto piece) {
+        gpu::write(*staging, staged + static_cast<int64_t>(offset), piece.data(),
+                   std::ssize(piece));
+      });
       commands->copy({staging, staged, bytes}, memory_[place.region].resource, place.offset + done);
-      release_pages(step.upload->part(done, bytes));
       done += bytes;
       staged = round_up(staged + bytes, 16);
     }

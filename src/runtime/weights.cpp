@@ -47,6 +47,8 @@ LoadedWeights load_weights(gpu::Gpu& gpu, ir::Graph& graph, const plan::Settings
   std::vector<gpu::ResourcePtr> arena;
   setup.bind(shared, arena);
   setup.run_once();
+  // Damage comes first, since it may be why a check has failed.
+  for (const ir::Value& value : graph.values) value.bytes.verify();
   status.throw_if_failed();
   for (ir::Value& value : graph.values) value.bytes = {};
   return weights;

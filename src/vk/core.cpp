@@ -35,12 +35,14 @@ Core::Core(Survey chosen) : instance(Instance::get()), survey(std::move(chosen))
       .queueFamilyIndex = survey.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
   const FeatureChain features = survey.features();
   const std::vector<const char*> extensions = survey.extensions();
-  device = survey.physical.createDevice(
-      {.pNext = &features.get<vk::PhysicalDeviceFeatures2>(),
-       .queueCreateInfoCount = 1,
-       .pQueueCreateInfos = &queues,
-       .enabledExtensionCount = static_cast<std::uint32_t>(extensions.size()),
-       .ppEnabledExtensionNames = extensions.data()});
+  const vk::DeviceCreateInfo info{
+      .pNext = &features.get<vk::PhysicalDeviceFeatures2>(),
+      .queueCreateInfoCount = 1,
+      .pQueueCreateInfos = &queues,
+      .enabledExtensionCount = static_cast<std::uint32_t>(extensions.size()),
+      .ppEnabledExtensionNames = extensions.data()};
+  device = survey.physical.createDevice(info);
+  enabled = enabled_features(info, std::min(survey.properties.apiVersion, vk::ApiVersion13));
   queue = device.getQueue(survey.queue_family, 0);
   create_allocator();
 }
@@ -48,8 +50,8 @@ Core::Core(Survey chosen) : instance(Instance::get()), survey(std::move(chosen))
 Core::Core(const vulkan::DeviceHandles& handles)
     : adopted(adopt_instance(handles)), instance(*adopted), queue_mutex(handles.queue_mutex) {
   const vk::raii::PhysicalDevice physical(instance.handle, handles.physical_device);
-  const Features features = features_of(physical, handles);
-  auto found = survey_device(physical, features);
+  enabled = features_of(physical, handles);
+  auto found = survey_device(physical, enabled);
   if (!found) fail("the instance and the device must have Vulkan 1.1 or later");
   const auto families = physical.getQueueFamilyProperties();
   if (handles.queue_family >= families.size() ||
@@ -59,8 +61,8 @@ Core::Core(const vulkan::DeviceHandles& handles)
   survey = *std::move(found);
   survey.queue_family = handles.queue_family;
   survey.timestamp_bits = families[handles.queue_family].timestampValidBits;
-  has_timelines = features.api_version >= vk::ApiVersion12 ||
-                  features.extensions.contains(vk::KHRTimelineSemaphoreExtensionName);
+  has_timelines = enabled.api_version >= vk::ApiVersion12 ||
+                  enabled.extensions.contains(vk::KHRTimelineSemaphoreExtensionName);
   device = vk::raii::Device(survey.physical, handles.device);
   try {
     queue = vk::raii::Queue(device, handles.queue);

@@ -59,7 +59,8 @@ using FeatureChain =
     vk::StructureChain<vk::PhysicalDeviceFeatures2, vk::PhysicalDeviceVulkan11Features,
                        vk::PhysicalDeviceVulkan12Features, vk::PhysicalDeviceVulkan13Features,
                        vk::PhysicalDeviceCooperativeMatrixFeaturesKHR,
-                       vk::PhysicalDeviceCooperativeMatrix2FeaturesNV>;
+                       vk::PhysicalDeviceCooperativeMatrix2FeaturesNV,
+                       vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT>;
 
 /// What a physical device offers, found without opening it.
 struct Survey {
@@ -72,7 +73,8 @@ struct Survey {
   bool portability_subset = false;
   Capabilities caps;  ///< after quirks and PUMICE_CAPS
 
-  /// The features and extensions to enable: those behind `caps`, and no others.
+  /// The features and extensions to enable: those behind `caps`, and with Vulkan 1.3 the types and
+  /// operations that users' kernels commonly ask for.
   FeatureChain features() const;
   std::vector<const char*> extensions() const;
 };
@@ -97,6 +99,7 @@ struct Core {
   std::unique_ptr<Instance> adopted;  ///< null unless the application owns the device
   const Instance& instance;
   Survey survey;
+  Features enabled;
   vk::raii::Device device{nullptr};
   vk::raii::Queue queue{nullptr};
   std::mutex* queue_mutex = nullptr;

@@ -32,6 +32,8 @@ Features offered_features(const vk::raii::PhysicalDevice& physical) {
   query(physical, all.v13);
   if (all.extensions.contains(vk::KHRCooperativeMatrixExtensionName)) query(physical, all.matrix);
   if (all.extensions.contains(vk::NVCooperativeMatrix2ExtensionName)) query(physical, all.matrix2);
+  if (all.extensions.contains(vk::EXTShaderAtomicFloatExtensionName))
+    query(physical, all.atomic_float);
   return all;
 }
 
@@ -45,14 +47,25 @@ Features enabled_features(const VkDeviceCreateInfo& info, std::uint32_t api_vers
               find<vk::PhysicalDeviceVulkan12Features>(chain),
               find<vk::PhysicalDeviceVulkan13Features>(chain),
               find<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>(chain),
-              find<vk::PhysicalDeviceCooperativeMatrix2FeaturesNV>(chain)};
+              find<vk::PhysicalDeviceCooperativeMatrix2FeaturesNV>(chain),
+              find<vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT>(chain)};
   if (info.pEnabledFeatures != nullptr)
     on.v10 = *reinterpret_cast<const vk::PhysicalDeviceFeatures*>(info.pEnabledFeatures);
 
-  on.v11.storageBuffer16BitAccess |=
-      find<vk::PhysicalDevice16BitStorageFeatures>(chain).storageBuffer16BitAccess;
-  on.v12.storageBuffer8BitAccess |=
-      find<vk::PhysicalDevice8BitStorageFeatures>(chain).storageBuffer8BitAccess;
+  const auto halves = find<vk::PhysicalDevice16BitStorageFeatures>(chain);
+  on.v11.storageBuffer16BitAccess |= halves.storageBuffer16BitAccess;
+  on.v11.uniformAndStorageBuffer16BitAccess |= halves.uniformAndStorageBuffer16BitAccess;
+  const auto bytes = find<vk::PhysicalDevice8BitStorageFeatures>(chain);
+  on.v12.storageBuffer8BitAccess |= bytes.storageBuffer8BitAccess;
+  on.v12.uniformAndStorageBuffer8BitAccess |= bytes.uniformAndStorageBuffer8BitAccess;
+  on.v12.shaderSharedInt64Atomics |=
+      find<vk::PhysicalDeviceShaderAtomicInt64Features>(chain).shaderSharedInt64Atomics;
+  on.v12.shaderSubgroupExtendedTypes |=
+      find<vk::PhysicalDeviceShaderSubgroupExtendedTypesFeatures>(chain)
+          .shaderSubgroupExtendedTypes;
+  on.v13.shaderZeroInitializeWorkgroupMemory |=
+      find<vk::PhysicalDeviceZeroInitializeWorkgroupMemoryFeatures>(chain)
+          .shaderZeroInitializeWorkgroupMemory;
   const auto narrow = find<vk::PhysicalDeviceShaderFloat16Int8Features>(chain);
   on.v12.shaderFloat16 |= narrow.shaderFloat16;
   on.v12.shaderInt8 |= narrow.shaderInt8;

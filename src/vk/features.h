@@ -17,6 +17,7 @@ struct Features {
   vk::PhysicalDeviceVulkan13Features v13;
   vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
   vk::PhysicalDeviceCooperativeMatrix2FeaturesNV matrix2;
+  vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomic_float;
 };
 
 /// All that the device has.

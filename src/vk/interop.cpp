@@ -24,6 +24,18 @@ Texel texel_of(vk::Format format) {
       vk::to_string(format));
 }
 
+/// Of the layouts of Vulkan 1.0, two are for depth images. Later ones are numbered as extensions.
+void check_layout(VkImageLayout layout) {
+  constexpr int kFirstOfExtensions = 1'000'000'000;
+  const int number = static_cast<int>(layout);
+  if (number < 0 || (number > VK_IMAGE_LAYOUT_PREINITIALIZED && number < kFirstOfExtensions) ||
+      layout == VK_IMAGE_LAYOUT_DEPTH_STENCIL_ATTACHMENT_OPTIMAL ||
+      layout == VK_IMAGE_LAYOUT_DEPTH_STENCIL_READ_ONLY_OPTIMAL ||
+      layout == VK_IMAGE_LAYOUT_MAX_ENUM) {
+    fail("{} is not a VkImageLayout of a colour image", number);
+  }
+}
+
 }  // namespace
 
 Slice borrow(Gpu& gpu, const vulkan::Buffer& buffer) {
@@ -58,6 +70,8 @@ Slice borrow(Gpu& gpu, const vulkan::Image& image) {
   if (image.image == VK_NULL_HANDLE) fail("the image is null");
   if (image.type != VK_IMAGE_TYPE_2D && image.type != VK_IMAGE_TYPE_3D)
     fail("a wrapped image must have two or three dimensions");
+  check_layout(image.entry_layout);
+  check_layout(image.exit_layout);
   const auto format = static_cast<vk::Format>(image.format);
   const Texel texel = texel_of(format);
   const Loan loan{

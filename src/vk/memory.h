@@ -38,6 +38,9 @@ Heap heap_of(const Resource& resource);
 void write(Resource& buffer, std::int64_t offset, const std::byte* data, std::int64_t bytes);
 void read(const Resource& buffer, std::int64_t offset, std::byte* data, std::int64_t bytes);
 
+/// Whether its memory is neither lent by an application nor part of a shared block.
+bool has_own_memory(const Resource& resource);
+
 /// The address through which shaders reach a buffer, on devices that have such addresses.
 std::uint64_t address_of(const Resource& buffer);
 

@@ -11,6 +11,7 @@
 #include "base/parallel.h"
 #include "vk/glsl.h"
 #include "vk/objects.h"
+#include "vk/user_shader.h"
 
 namespace pumice::gpu {
 
@@ -47,6 +48,10 @@ struct Pipelines::State {
   PipelinePtr create(const ShaderSource& source, std::span<const std::uint32_t> spirv,
                      bool trial) const {
     constexpr auto kCompute = vk::ShaderStageFlagBits::eCompute;
+    if (source.user_workgroup) {
+      with_context([&] { return "the kernel " + source.name; },
+                   [&] { check_user_shader(core, source, spirv); });
+    }
     auto pipeline = std::make_shared<Pipeline>();
     pipeline->descriptors = source.descriptors;
     std::vector<vk::DescriptorSetLayoutBinding> bindings;

@@ -173,6 +173,8 @@ bool is_own_buffer(const Resource& resource) {
   return resource.allocation != nullptr && !resource.region.is_image();
 }
 
+bool has_own_memory(const Resource& resource) { return resource.allocation != nullptr; }
+
 Heap heap_of(const Resource& resource) { return resource.heap; }
 
 void write(Resource& buffer, int64_t offset, const std::byte* data, int64_t bytes) {

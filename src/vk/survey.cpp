@@ -15,6 +15,7 @@ using Features12 = vk::PhysicalDeviceVulkan12Features;
 using Features13 = vk::PhysicalDeviceVulkan13Features;
 using MatrixFeatures = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR;
 using Matrix2Features = vk::PhysicalDeviceCooperativeMatrix2FeaturesNV;
+using AtomicFloatFeatures = vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT;
 
 constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
 
@@ -196,6 +197,29 @@ class Surveyor {
 
 vk::Bool32 flag(bool value) { return value ? vk::True : vk::False; }
 
+bool enables_float_atomics(const Survey& survey) {
+  return survey.caps.spirv_1_6 &&
+         offered_features(survey.physical).atomic_float.shaderSharedFloat32AtomicAdd != 0;
+}
+
+/// Pumice's own shaders do without these.
+void enable_for_users(const Features& offered, FeatureChain& chain) {
+  chain.get<vk::PhysicalDeviceFeatures2>().features.shaderInt16 = offered.v10.shaderInt16;
+  auto& v11 = chain.get<Features11>();
+  v11.uniformAndStorageBuffer16BitAccess = offered.v11.uniformAndStorageBuffer16BitAccess;
+  auto& v12 = chain.get<Features12>();
+  v12.uniformAndStorageBuffer8BitAccess = offered.v12.uniformAndStorageBuffer8BitAccess;
+  v12.shaderInt8 = offered.v12.shaderInt8;
+  v12.shaderSharedInt64Atomics = offered.v12.shaderSharedInt64Atomics;
+  v12.shaderSubgroupExtendedTypes = offered.v12.shaderSubgroupExtendedTypes;
+  auto& v13 = chain.get<Features13>();
+  v13.shaderIntegerDotProduct = offered.v13.shaderIntegerDotProduct;
+  v13.shaderZeroInitializeWorkgroupMemory = offered.v13.shaderZeroInitializeWorkgroupMemory;
+  auto& atomics = chain.get<AtomicFloatFeatures>();
+  atomics.shaderSharedFloat32Atomics = offered.atomic_float.shaderSharedFloat32Atomics;
+  atomics.shaderSharedFloat32AtomicAdd = offered.atomic_float.shaderSharedFloat32AtomicAdd;
+}
+
 }  // namespace
 
 std::optional<Survey> survey_device(const vk::raii::PhysicalDevice& physical,
@@ -241,6 +265,8 @@ FeatureChain Survey::features() const {
       v2.cooperativeMatrixTensorAddressing = flag(caps.workgroup_matrix);
   v2.cooperativeMatrixPerElementOperations = vk::True;
   v2.cooperativeMatrixReductions = v2.cooperativeMatrixConversions = vk::True;
+  if (caps.spirv_1_6) enable_for_users(offered_features(physical), chain);
+  if (!enables_float_atomics(*this)) chain.unlink<AtomicFloatFeatures>();
   if (!caps.matrix_reductions) chain.unlink<Matrix2Features>();
   if (!caps.has_matrix()) chain.unlink<MatrixFeatures>();
   if (!caps.spirv_1_6) {
@@ -256,6 +282,7 @@ std::vector<const char*> Survey::extensions() const {
   if (portability_subset) names.push_back(kPortabilitySubset);
   if (caps.has_matrix()) names.push_back(vk::KHRCooperativeMatrixExtensionName);
   if (caps.matrix_reductions) names.push_back(vk::NVCooperativeMatrix2ExtensionName);
+  if (enables_float_atomics(*this)) names.push_back(vk::EXTShaderAtomicFloatExtensionName);
   return names;
 }
 

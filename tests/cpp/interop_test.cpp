@@ -228,10 +228,19 @@ TEST_F(Interop, RefusesWhatItCannotUse) {
 
   vulkan::Image picture = image(vk::Format::eR8G8B8A8Unorm, vk::ImageUsageFlagBits::eSampled);
   expect_error([&] { vulkan::wrap(device(), picture, {4, 2, 2}); }, "the texture has 2 x 1 x 1");
+  expect_error([&] { vulkan::wrap(device(), picture, {4, 1, 2}, static_cast<Packing>(7)); },
+               "not a value of Packing");
+  picture.exit_layout = VK_IMAGE_LAYOUT_DEPTH_STENCIL_ATTACHMENT_OPTIMAL;
+  expect_error([&] { vulkan::wrap(device(), picture, {4, 1, 2}); }, "of a colour image");
   picture.exit_layout = VK_IMAGE_LAYOUT_UNDEFINED;
   expect_error([&] { vulkan::wrap(device(), picture, {4, 1, 2}); }, "handed back");
   picture.format = VK_FORMAT_R5G6B5_UNORM_PACK16;
   expect_error([&] { vulkan::wrap(device(), picture, {4, 1, 2}); }, "R5G6B5");
+
+  const Kernel wide("void main() { x_store(0, float(double(x_load(1)) * 3)); }",
+                    {{"x", Kernel::Use::ReadWrite}});
+  expect_error([&] { wide.run({Tensor(random_array({2}), device())}, {.threads = {1}}); },
+               "not enabled on this device: the capability Float64");
 
   expect_error([&] { vulkan::adopt(handles_); }, "create info");
   const VkDeviceCreateInfo nothing{};

@@ -11,7 +11,8 @@ using Extents = std::array<std::int64_t, 3>;
 Array random_bits(DType dtype, const Sizes& sizes) {
   static std::mt19937 generator(2);
   const Array array(dtype, sizes);
-  const std::span bytes = array.as<std::uint8_t>();
+  const std::span bytes(reinterpret_cast<std::uint8_t*>(array.bytes().data()),
+                        array.bytes().size());
   for (std::size_t i = 0; i < bytes.size(); ++i) {
     bytes[i] = generator() % (dtype == DType::Bool ? 2 : 256);
     if (dtype >= DType::Float16 && (i + 1) % item_size(dtype) == 0)
@@ -26,7 +27,7 @@ TEST_P(Tensors, RoundTripInEveryLayoutAndDtype) {
     for (const Layout layout : all_layouts()) {
       const Tensor tensor(array, Device::open(), layout);
       EXPECT_EQ(tensor.layout(), layout);
-      EXPECT_EQ(values_of<std::uint8_t>(tensor), values_of<std::uint8_t>(array))
+      EXPECT_EQ(values_of<std::byte>(tensor), values_of<std::byte>(array))
           << dtype_name(array.dtype());
     }
   }
@@ -105,6 +106,55 @@ TEST_P(Tensors, ResizeWithinTheirMemory) {
   }
   EXPECT_THROW(texture.reallocate({100000}), Error);
   EXPECT_EQ(values_of(texture), values_of(larger));
+}
+
+/// The sum of all components of all texels, with the padding.
+float sum_of_texels(const Tensor& x) {
+  const Kernel kernel(R"(void main() {
+      vec4 sum = vec4(0);
+      for (int z = 0; z < x_extents().z; ++z)
+        for (int y = 0; y < x_extents().y; ++y)
+          for (int i = 0; i < x_extents().x; ++i) sum += vec4(x_load_texel(ivec3(i, y, z)));
+      total_store(0, dot(sum, vec4(1)));
+    })",
+                      {{"x"}, {"total", Kernel::Use::Write}}, {1, 1, 1});
+  const Tensor total = Tensor::empty(DType::Float32, {1});
+  kernel.run({x, total}, {.threads = {1}});
+  return values_of(total)[0];
+}
+
+TEST_P(Tensors, PaddingIsZeroAfterAResize) {
+  const Array ones = floats({2, 8, 8, 8}, Floats(1024, 1));
+  for (const Layout layout : all_layouts()) {
+    if (layout.backing == Backing::Buffer) continue;
+    const Tensor own(ones, Device::open(), layout);
+    const Tensor bound = Tensor::unbound(DType::Float32, ones.sizes(), layout);
+    bound.bind(Allocation(bound.requirements()));
+    bound.write(ones);
+    for (const Tensor& x : {own, bound}) {
+      x.resize({2, 7, 5, 6});
+      EXPECT_EQ(sum_of_texels(x), 2 * 7 * 5 * 6);
+    }
+  }
+}
+
+TEST_P(Tensors, WhatAResizeMakesPaddingDoesNotComeBack) {
+  const Tensor x(floats({4, 1, 1}, {1, 2, 3, 4}), Device::open(), kImage);
+  const Tensor pairs = x.to(DType::Int64);
+  for (const Tensor& tensor : {x, pairs}) {
+    tensor.resize({3, 1, 1});
+    tensor.resize({4, 1, 1});
+    EXPECT_EQ(values_of(tensor.to(DType::Float32)), Floats({1, 2, 3, 0}));
+  }
+}
+
+TEST_P(Tensors, KernelsCannotFillThePadding) {
+  const Kernel fill("void main() { x_store_texel(ivec3(gl_GlobalInvocationID), ivec4(7)); }",
+                    {{"x", Kernel::Use::Write}});
+  const Tensor x = Tensor::empty(DType::Int32, {6, 1, 1}, kImage);
+  fill.run({x}, {.threads = {2}});
+  x.resize({8, 1, 1});
+  EXPECT_EQ(values_of<int>(x), (std::vector{7, 7, 7, 7, 7, 7, 0, 0}));
 }
 
 TEST_P(Tensors, TakeTurnsInASharedAllocation) {

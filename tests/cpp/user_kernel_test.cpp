@@ -152,5 +152,130 @@ TEST_P(UserKernels, ErrorsGiveTheUsersLine) {
   expect_error([&] { axpy().run({x}, {.threads = {1}}); }, "takes 2 tensors");
 }
 
+/// Runs a shader that writes to `y`, eagerly or as a node of a graph.
+Floats run_on_two(const std::string& glsl, Launch launch = {}, bool in_graph = false) {
+  const Kernel kernel(glsl, {{"y", ReadWrite}}, {2, 1, 1});
+  const Array array = floats({2}, {1, 2});
+  launch.threads = {2};
+  if (!in_graph) {
+    const Tensor y(array);
+    kernel.run({y}, launch);
+    return values_of(y);
+  }
+  const Graph graph;
+  const Value y = graph.input("y", DType::Float32, {2}) + 0;
+  graph.run(kernel, {y}, launch);
+  graph.output(y);
+  return values_of(graph.compile().run({array})[0]);
+}
+
+TEST_P(UserKernels, HaveNoBindingsOrPushConstantsOfTheirOwn) {
+  for (const bool in_graph : {false, true}) {
+    const auto refused = [&](const std::string& declaration, const char* value, const char* why) {
+      const std::string glsl = declaration + "\nvoid main() { y_store(0, " + value + "); }";
+      expect_error([&] { run_on_two(glsl, {}, in_graph); }, why);
+    };
+    refused("layout(binding = 5) buffer Own { float v[]; };", "v[0]", "Own at set 0, binding 5");
+    refused("layout(binding = 0) buffer Own { float v[]; };", "v[1]", "Own at set 0, binding 0");
+    refused("layout(set = 1, binding = 0) uniform Own { float v; } o[2];", "o[1].v", "set 1");
+    refused("layout(binding = 1) uniform sampler2D s;", "texelFetch(s, ivec2(0), 0).x", "s at set");
+    refused("layout(binding = 1, r32f) uniform image2D unused;", "1.0", "unused at set");
+    refused("layout(push_constant) uniform Own { float v; };", "v", "push");
+  }
+  const float word = 0;
+  const Launch::Block two{"float a; };\nlayout(binding = 9) uniform More { float b;",
+                          std::as_bytes(std::span(&word, 1))};
+  expect_error([&] { run_on_two("void main() { y_store(0, b); }", {.uniforms = {two}}); }, "More");
+}
+
+TEST_P(UserKernels, KeepTheirWorkgroup) {
+  const std::string body = " void main() { y_store(0, float(gl_WorkGroupSize.x)); }";
+  EXPECT_EQ(run_on_two("layout(local_size_x = 2) in;" + body), Floats({2, 2}));
+  EXPECT_THROW(run_on_two("layout(local_size_x = 4) in;" + body), Error);
+  EXPECT_THROW(
+      run_on_two("layout(local_size_x_id = 0) in;" + body, {.specialization = {{"N", 1 << 20}}}),
+      Error);
+}
+
+TEST_P(UserKernels, SharedMemoryMustFit) {
+  const auto run = [](const std::string& declaration, int length) {
+    return run_on_two(declaration + R"(
+        void main() {
+          s[gl_LocalInvocationIndex].x = y_load(int(gl_LocalInvocationIndex));
+          barrier();
+          y_store(int(gl_LocalInvocationIndex), s[1 - gl_LocalInvocationIndex].x);
+        })",
+                      {.specialization = {{"N", length}}});
+  };
+  // Every device has 16,384 bytes.
+  EXPECT_EQ(run("shared vec4 s[N * 2];", 512), Floats({2, 1}));
+  EXPECT_EQ(run("shared vec2 s[N > 4 ? uint(N) / 2u : gl_WorkGroupSize.x];", 1), Floats({2, 1}));
+  expect_error([&] { run("shared vec4 s[N * 2];", 1 << 16); }, "2097152 bytes of shared memory");
+  expect_error([&] { run("shared vec3 s[1 << 28];", 1); }, "4294967296 bytes of shared memory");
+  expect_error([&] { run("struct S { float x; mat3 m; bool b[3]; }; shared S s[N];", 100'000); },
+               "8000000 bytes of shared memory");
+  expect_error([&] { run("shared vec4 s[N - 1];", 1); }, "the length 0");
+  expect_error([&] { run("shared vec4 s[N];", -4); }, "the length -4");
+}
+
+TEST_P(UserKernels, AnInvocationsArraysMustFit) {
+  const auto run = [](int length) {
+    return run_on_two(R"(void main() {
+        float own[N];
+        int i = int(gl_LocalInvocationIndex);
+        for (int k = 1; k <= 2; ++k) own[N - k - i] = k * y_load(i);
+        y_store(i, own[N - 2]);
+      })",
+                      {.specialization = {{"N", length}}});
+  };
+  EXPECT_EQ(run(64), Floats({2, 2}));
+  expect_error([&] { run(1 << 26); }, "268435456 bytes in each invocation");
+}
+
+TEST_P(UserKernels, UseOnlyWhatTheDeviceHasEnabled) {
+  const auto with = [](const std::string& extension, const std::string& rest) {
+    return run_on_two("#extension " + extension + " : require\n" + rest);
+  };
+  expect_error(
+      [&] {
+        with("GL_EXT_shader_realtime_clock",
+             "void main() { y_store(0, float(clockRealtime2x32EXT().x)); }");
+      },
+      "the extension SPV_KHR_shader_clock");
+  expect_error(
+      [&] { with("GL_NV_shader_sm_builtins", "void main() { y_store(0, float(gl_SMCountNV)); }"); },
+      "the capability ShaderSMBuiltinsNV");
+  EXPECT_EQ(with("GL_KHR_shader_subgroup_basic", "void main() { y_store(0, gl_NumSubgroups); }"),
+            Floats({1, 2}));
+
+  const std::vector<std::string>& features = Device::open().info().features;
+  const auto in_double = [] {
+    return run_on_two("void main() { y_store(0, float(double(y_load(1)) * 3)); }");
+  };
+  if (std::ranges::count(features, "float64") != 0) {
+    EXPECT_EQ(in_double(), Floats({6, 2}));
+  } else {
+    expect_error(in_double, "the capability Float64");
+  }
+  const auto in_int16 = [&] {
+    return with("GL_EXT_shader_explicit_arithmetic_types_int16",
+                "void main() { y_store(0, float(int16_t(y_load(1)) << 14)); }");
+  };
+  if (std::ranges::count(features, "float16") != 0) {
+    EXPECT_EQ(in_int16(), Floats({-32768, 2}));
+  } else {
+    EXPECT_THROW(in_int16(), UnsupportedError);
+  }
+  EXPECT_THROW(with("GL_KHR_cooperative_matrix", R"(
+      #extension GL_KHR_memory_scope_semantics : require
+      #pragma use_vulkan_memory_model
+      void main() {
+        coopmat<float, gl_ScopeSubgroup, 5, 7, gl_MatrixUseAccumulator> m =
+            coopmat<float, gl_ScopeSubgroup, 5, 7, gl_MatrixUseAccumulator>(y_load(0));
+        y_store(0, m[0]);
+      })"),
+               UnsupportedError);
+}
+
 }  // namespace
 }  // namespace pumice::testing

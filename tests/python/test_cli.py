@@ -89,6 +89,46 @@ def test_run_reads_each_form_of_npy(folder, tmp_path, order, dtype, version):
     assert_outputs(folder, tmp_path)
 
 
+@pytest.fixture(scope="module")
+def run_with(folder):
+    """Runs a model with 1 or 3 outputs, or with 2 of which one is bfloat16."""
+    functions = {1: lambda x: -x, 2: lambda x: (x + 1, x.bfloat16()), 3: lambda x: x.unbind()}
+    for count, function in functions.items():
+        pumice.export(function, (torch.randn(3, 4),), folder / f"{count}.pt2")
+
+    def run(count, output, **settings):
+        model = folder / f"{count}.pt2"
+        return cli("run", model, "--input", folder / "x.npy", "--output", output, **settings)
+
+    return run
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_run_removes_the_outputs_of_an_earlier_run_and_nothing_else(folder, run_with, tmp_path):
+    run_with(3, tmp_path)
+    (tmp_path / "1.npy").rename(tmp_path / "8.npy")
+    for name in ("3.npy", "01.npy", "2024.npy", "notes.txt"):
+        (tmp_path / name).write_text("mine")
+    others = {k: v for k, v in contents(tmp_path).items() if k not in ("0.npy", "2.npy")}
+    for count in (1, 3, 1):
+        run_with(count, tmp_path)
+        assert contents(tmp_path).keys() - others.keys() == {f"{i}.npy" for i in range(count)}
+        assert others.items() < contents(tmp_path).items()
+    np.testing.assert_array_equal(np.load(tmp_path / "0.npy"), -np.load(folder / "x.npy"))
+
+
+def test_a_run_that_is_refused_changes_no_file(run_with, tmp_path):
+    for position in range(3):
+        np.save(tmp_path / f"{position}.npy", position)
+    before = contents(tmp_path)
+    assert "1.npy would pass for an output" in run_with(1, tmp_path, status=1).stderr
+    assert "output 1 is bfloat16" in run_with(2, tmp_path, status=1).stderr
+    assert contents(tmp_path) == before
+
+
 def test_bench(folder):
     report = json.loads(cli("bench", folder / "model.pt2", "--json").stdout)
     assert 0 < report["min_ms"] <= report["median_ms"]

@@ -172,3 +172,19 @@ def test_an_export_that_does_not_fit_leaves_the_old_file(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     gc.collect()  # A writer of PyTorch's that has seen an error aborts when it is destroyed.
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_an_export_has_no_name_until_it_is_whole_and_keeps_a_link(tmp_path, monkeypatch):
+    link, target = tmp_path / "latest.pt2", tmp_path / "model.pt2"
+    target.write_text("old")
+    link.symlink_to(target.name)
+    seen, save = [], torch.export.save
+
+    def save_and_look(*arguments):
+        save(*arguments)
+        seen.append((sorted(tmp_path.iterdir()), target.read_text()))
+
+    monkeypatch.setattr(torch.export, "save", save_and_look)
+    pumice.export(torch.neg, (torch.ones(1),), link)
+    assert seen == [([link, target], "old")]
+    assert (link.is_symlink(), pumice.load(target)(torch.ones(1))) == (True, -1)

@@ -48,9 +48,9 @@ def _load(arguments: argparse.Namespace) -> LanguageModel:
         if is_saved(arguments.model):
             progress("moving the weights to the GPU")
             model = LanguageModel.load(arguments.model, **options)
+            progress("reading the tokenizer")
         else:
             model = LanguageModel.from_pretrained(arguments.model, progress=progress, **options)
-        progress("reading the tokenizer")
         if model.tokenizer is None:
             raise Error(f"{arguments.model} has no tokenizer")
         if arguments.save:

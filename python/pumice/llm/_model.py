@@ -14,8 +14,9 @@ from .._core import DeviceInfo, Error, Stats
 from .._export import import_torch
 from .._program import settings_from
 from .._progress import if_slow
+from . import _checkpoints
+from ._checkpoints import Folder
 
-Folder = str | os.PathLike[str]
 Progress = Callable[[str], None]
 
 _LEAST_LENGTH = 4
@@ -23,14 +24,6 @@ _LEAST_LENGTH = 4
 
 def _silently(_: str) -> None:
     pass
-
-
-def _import_transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise Error("this needs transformers: pip install transformers") from None
-    return transformers
 
 
 def _integer(value: Any, name: str) -> int:
@@ -59,7 +52,8 @@ def _stop_ids(model: Any) -> list[int]:
 
 
 def is_saved(folder: Folder) -> bool:
-    return Path(folder, "pumice.json").is_file()
+    """The second place is that of a save which was killed after it had taken effect."""
+    return any(Path(folder, place, "pumice.json").is_file() for place in ("", ".pumice-saved"))
 
 
 class LanguageModel:
@@ -72,14 +66,16 @@ class LanguageModel:
 
     _core: _core.LanguageModel
     _tokenizer: Any = None
-    _tokenizer_source: Folder | None = None
+    _tokenizer_files: _checkpoints.Files | None = None  # until the tokenizer is made from them
+    _tokenizer_error: Error | None = None
+    _checkpoint = ""  # the folder that the tokenizer is from
 
     @if_slow("converting the model")
     def __init__(
         self, model: Any, max_length: int = 2048, *, progress: Progress = _silently, **options: Any
     ) -> None:
         import_torch()
-        _import_transformers()
+        _checkpoints.import_transformers()
         from ._step import export_step
 
         settings = settings_from(options)
@@ -105,14 +101,18 @@ class LanguageModel:
     ) -> Self:
         """Takes a model and its tokenizer from the Hugging Face Hub, or from a folder like its."""
         import_torch()
-        progress("reading the checkpoint")
-        try:
-            model = _import_transformers().AutoModelForCausalLM.from_pretrained(name)
-        except (OSError, ValueError) as error:
-            raise Error(f"cannot load {name}: {error}") from error
-        loaded = cls(model, max_length, progress=progress, **options)
+        loaded = cls(
+            _checkpoints.read_model(name, progress), max_length, progress=progress, **options
+        )
         if not Path(name).is_dir() or any(Path(name).glob("tokenizer*")):
-            loaded._tokenizer_source = name
+            progress("reading the tokenizer")
+            try:  # Now, while the checkpoint is this model's. Ids can be generated without it.
+                loaded.tokenizer = _checkpoints.read_tokenizer(
+                    name, f"cannot load the tokenizer of {name}"
+                )
+            except Error as error:
+                loaded._tokenizer_error = error
+            loaded._checkpoint = os.path.abspath(name)
         return loaded
 
     @classmethod
@@ -121,34 +121,33 @@ class LanguageModel:
         """Loads what `save` wrote, with the precision and the weights that it had."""
         loaded = cls.__new__(cls)
         loaded._core = _core.LanguageModel.load(folder, settings_from(options))
-        if Path(folder, "tokenizer_config.json").is_file():
-            loaded._tokenizer_source = Path(folder).resolve()
+        loaded._tokenizer_files = loaded._core.tokenizer_files()
         return loaded
 
     @if_slow("saving")
     def save(self, folder: Folder) -> None:
-        """Writes a folder for `load`, here or in C++. It has the tokenizer too, if there is one."""
-        self._core.save(folder)
-        if self.tokenizer is not None:
-            self.tokenizer.save_pretrained(folder)
+        """Writes a folder for `load`, here or in C++. It has the tokenizer too, if there is one.
+
+        A model that is there is replaced all at once, and no other file is deleted.
+        """
+        files = self._tokenizer_files
+        if files is None:
+            files = {} if self.tokenizer is None else _checkpoints.files_of(self.tokenizer)
+        self._core.save(folder, files, self._checkpoint)
 
     @property
     def tokenizer(self) -> Any:
         """That of `from_pretrained` or of the saved folder, or one that was assigned, or None."""
-        if self._tokenizer is None and self._tokenizer_source is not None:
-            try:
-                self._tokenizer = _import_transformers().AutoTokenizer.from_pretrained(
-                    self._tokenizer_source
-                )
-            except (OSError, ValueError) as error:
-                raise Error(
-                    f"cannot load the tokenizer of {self._tokenizer_source}: {error}"
-                ) from error
+        if self._tokenizer_error is not None:
+            raise self._tokenizer_error
+        if self._tokenizer_files:
+            self.tokenizer = _checkpoints.tokenizer_from(self._tokenizer_files)
         return self._tokenizer
 
     @tokenizer.setter
     def tokenizer(self, tokenizer: Any) -> None:
-        self._tokenizer, self._tokenizer_source = tokenizer, None
+        self._tokenizer, self._tokenizer_files, self._tokenizer_error = tokenizer, None, None
+        self._checkpoint = ""
 
     def generate(
         self,

@@ -11,6 +11,7 @@ from transformers import Cache
 
 from .._core import Error, UnsupportedError
 from .._export import save_exported
+from ._kinds import check_model
 
 _MOST_TOKENS = 512  # in one step
 _LONGEST_REHEARSAL = 2048
@@ -140,11 +141,7 @@ def _example_cache(like: Any, length: int) -> Any:
 
 
 def export_step(model: Any, max_length: int, path: Path) -> None:
-    if not hasattr(model, "config") or model.config.is_encoder_decoder or not model.can_generate():
-        raise UnsupportedError(
-            f"{type(model).__name__} is not a decoder with a language-model head; "
-            "load it with transformers.AutoModelForCausalLM"
-        )
+    check_model(model)
     with _for_inference(model):
         length = _reachable_length(model, max_length)
         caches = _rehearse(model, length)

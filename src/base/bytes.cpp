@@ -1,0 +1,50 @@
+#include "base/bytes.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace pumice {
+
+std::shared_ptr<std::byte> allocate_on_host(std::size_t bytes) {
+  auto* data = static_cast<std::byte*>(::operator new(bytes, std::nothrow));
+  if (data == nullptr) fail("cannot allocate {} bytes of host memory", bytes);
+  return {data, [](std::byte* used) { ::operator delete(used); }};
+}
+
+Bytes Bytes::of(std::string text) {
+  const auto kept = std::make_shared<const std::string>(std::move(text));
+  return {kept, std::as_bytes(std::span(*kept))};
+}
+
+Bytes Bytes::in_memory(std::size_t most) const {
+  Bytes wanted = part(0, std::min(most, data.size()));
+  if (source == nullptr) return wanted;
+  const std::shared_ptr<std::byte> copy = allocate_on_host(wanted.data.size());
+  wanted.copy_to(copy.get());
+  verify();
+  return {copy, {copy.get(), wanted.data.size()}};
+}
+
+void Bytes::copy_to(std::byte* to) const {
+  if (source != nullptr) return source->read(data.data(), {to, data.size()});
+  std::ranges::copy(data, to);
+}
+
+void Bytes::for_each_piece(
+    const std::function<void(std::size_t, std::span<const std::byte>)>& use) const {
+  if (source == nullptr) return use(0, data);
+  constexpr std::size_t kPieceBytes = 256 << 10;
+  const std::shared_ptr<std::byte> piece = allocate_on_host(std::min(data.size(), kPieceBytes));
+  for (std::size_t done = 0; done < data.size(); done += kPieceBytes) {
+    const std::size_t size = std::min(data.size() - done, kPieceBytes);
+    part(done, size).copy_to(piece.get());
+    use(done, {piece.get(), size});
+  }
+}
+
+void Bytes::verify() const {
+  if (source != nullptr) source->verify();
+}
+
+}  // namespace pumice

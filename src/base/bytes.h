@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace pumice {
+
+/// Memory that is not set. Throws Error if there is none.
+std::shared_ptr<std::byte> allocate_on_host(std::size_t bytes);
+
+/// A mapped file, or a member of an archive in one. Its errors name the file.
+class ByteSource {
+ public:
+  virtual ~ByteSource() = default;
+
+  virtual std::string path() const = 0;
+  /// Fills `to` with what the file has for the mapped address `from`.
+  virtual void read(const std::byte* from, std::span<std::byte> to) const = 0;
+  /// Throws unless all that has been read is as it was written.
+  virtual void verify() const = 0;
+};
+
+/// Read-only bytes together with whatever keeps them alive.
+///
+/// With a `source`, take their contents from the methods and not from `data`: a mapping shows
+/// whatever is written to its file later, and kills the process if the file has become shorter.
+struct Bytes {
+  std::shared_ptr<const void> owner;
+  std::span<const std::byte> data;
+  const ByteSource* source = nullptr;  ///< null if they are in memory
+
+  static Bytes of(std::string text);
+
+  Bytes part(std::size_t offset, std::size_t size) const {
+    return {owner, data.subspan(offset, size), source};
+  }
+
+  /// Of bytes that are in memory.
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(data.data()), data.size()};
+  }
+
+  /// These, or a verified copy of them. Only the first `most` are taken.
+  Bytes in_memory(std::size_t most = std::dynamic_extent) const;
+
+  // What the next two give can be trusted once verify() has passed.
+  void copy_to(std::byte* to) const;
+  /// In order, and in pieces that stay in the CPU's cache.
+  void for_each_piece(
+      const std::function<void(std::size_t offset, std::span<const std::byte>)>& use) const;
+  void verify() const;
+};
+
+}  // namespace pumice
