@@ -10,6 +10,7 @@
 
 #include <algorithm>
 
+#include "api/calls.h"
 #include "storages.h"
 
 namespace pumice::python {
@@ -31,6 +32,15 @@ std::vector<Array> borrow_all(const std::vector<HostInput>& inputs) {
   std::vector<Array> arrays;
   for (const HostInput& input : inputs) arrays.push_back(borrow(input));
   return arrays;
+}
+
+/// For each input, its strides and its storage offset at the caller's.
+using GivenStrides = std::vector<std::pair<Sizes, std::int64_t>>;
+
+std::vector<HostStrides> host_strides(const GivenStrides& given) {
+  std::vector<HostStrides> all;
+  for (const auto& [strides, offset] : given) all.push_back({strides, offset});
+  return all;
 }
 
 void bind_records(nb::module_& m) {
@@ -125,14 +135,26 @@ void bind_program(nb::module_& m) {
           Interruptibly())
       .def("run", nb::overload_cast<const std::vector<Tensor>&>(&Program::run, nb::const_),
            Interruptibly())
+      .def(
+          "run_strided",
+          [](const Program& program, const std::vector<Tensor>& inputs, const GivenStrides& strides) {
+            return api::run(program, inputs, host_strides(strides));
+          },
+          Interruptibly())
       .def("run_on_host",
-           [](const Program& program, const std::vector<HostInput>& inputs) {
+           [](const Program& program, const std::vector<HostInput>& inputs,
+              const GivenStrides& strides) {
              const std::vector<Array> arrays = borrow_all(inputs);
+             const auto run = [&] { return api::run(program, arrays, host_strides(strides)); };
              std::vector<HostOutput> outputs;
-             for (const Array& array : interruptibly([&] { return program.run(arrays); }))
-               outputs.push_back(to_numpy(array));
+             for (const Array& array : interruptibly(run)) outputs.push_back(to_numpy(array));
              return outputs;
            })
+      .def("check_overlap", api::check_overlap)
+      .def("tracks_write", api::tracks_write)
+      .def("duplicate", api::duplicate, WithoutGil())
+      .def_prop_ro("reads_strides", api::reads_strides)
+      .def_prop_ro("data_files", api::data_files)
       .def("profile",
            [](const Program& program, const std::vector<HostInput>& inputs) {
              const std::vector<Array> arrays = borrow_all(inputs);
@@ -221,6 +243,7 @@ NB_MODULE(_core, m) {
   m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");
   m.def("synchronize", &synchronize, Interruptibly(),
         "Waits for all queued work, and raises if a call failed unseen.");
+  m.def("is_in_bad_fork", api::is_in_bad_fork);
   m.def("check_options", [](const Settings& settings) { options_from(settings); });
   m.def("supports", &supports_operator);
   m.def("operators", &operator_schemas);

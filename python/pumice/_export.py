@@ -13,6 +13,7 @@ from ._program import Program, load_temporary
 from ._progress import if_slow
 from ._saving import save_whole
 from ._size_arithmetic import make_saveable
+from ._tracing import noting_questions
 
 _SOURCE_NOTES = {"stack_trace", "from_node", "source_fn_stack", "torch_fn"}
 
@@ -127,9 +128,17 @@ def export(
 ) -> None:
     """Writes a standard .pt2 file. `args`, `kwargs` and `dynamic_shapes` go to `torch.export`."""
     torch = import_torch()
-    args, kwargs = _distinct(as_call(args, kwargs))
-    exported = torch.export.export(as_module(model), args, kwargs, dynamic_shapes=dynamic_shapes)
-    save_exported(exported, path)
+    from ._guards import missing_guards, without_needless_guards
+
+    module, call = as_module(model), _distinct(as_call(args, kwargs))
+    with noting_questions() as questions:
+        traced = torch.export.export(module, *call, dynamic_shapes=dynamic_shapes)
+    exported = _decomposed(traced)
+    missing = missing_guards(module, traced, call, questions, decomposed=exported is not traced)
+    if exported is traced:
+        exported = without_needless_guards(exported, questions)
+    exported._guards_code += missing
+    _save(exported, path)
 
 
 def save_exported(exported: Any, path: str | os.PathLike[str], bare: bool = False) -> None:
@@ -139,6 +148,10 @@ def save_exported(exported: Any, path: str | os.PathLike[str], bare: bool = Fals
         exported.example_inputs = None
         for node in (node for graph in _graphs(exported) for node in graph.nodes):
             node.meta = {key: node.meta[key] for key in node.meta.keys() - _SOURCE_NOTES}
+    _save(exported, path)
+
+
+def _save(exported: Any, path: str | os.PathLike[str]) -> None:
     for graph in _graphs(exported):
         make_saveable(graph)
     _name_result_types()

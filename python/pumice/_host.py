@@ -1,6 +1,7 @@
 """NumPy arrays and torch tensors on their way to and from the core."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,12 +36,21 @@ def to_host(value: Any) -> HostInput:
 def _from_torch(tensor: Any) -> HostInput:
     torch = sys.modules["torch"]
     if tensor.dtype == torch.bfloat16:
-        return to_host(tensor.detach().view(torch.int16))[0], "bfloat16"
+        return to_host(tensor.detach().resolve_neg().view(torch.int16))[0], "bfloat16"
     try:
         array = tensor.numpy(force=True)
     except TypeError as error:
         raise _core.UnsupportedError(str(error)) from None
     return to_host(array)
+
+
+def strides_of(value: Any) -> tuple[Sequence[int], int]:
+    """The strides and the storage offset, in elements. No strides stand for row-major ones."""
+    if is_torch(value):
+        return value.stride(), value.storage_offset()
+    if isinstance(value, np.ndarray):
+        return [stride // value.itemsize for stride in value.strides], 0
+    return (), 0
 
 
 def zeros(sizes: list[int], dtype: str) -> HostInput:

@@ -1,20 +1,20 @@
 """Calling a compiled model the way the model itself is called."""
 
+import itertools
 import json
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, cast
 
 from . import _core, _host
 from ._core import Error, Tensor
 from ._profile import Dispatch, Profile
 from ._progress import if_slow
-from ._source import Contents
+from ._source import Contents, WatchedFile
 from ._trees import Tree
+from ._writes import Writes
 
 _CONSTANTS = ("constant", "float")
 
@@ -31,11 +31,12 @@ def _is_same_constant(value: Any, fixed: Any) -> bool:
 class Program:
     """A model on the GPU. It answers in kind: torch, NumPy or `pumice.Tensor`.
 
-    It pickles as its source and options: the path for `load`, and the whole file for `compile`.
+    It pickles as its source and options: the path and a hash for `load`, and the whole file for
+    `compile`. A deep copy shares the weights, and has its own copy of the buffers as they are now.
     """
 
     def __init__(
-        self, core: _core.Program, source: Path | Contents, options: dict[str, Any]
+        self, core: _core.Program, source: list[WatchedFile] | Contents, options: dict[str, Any]
     ) -> None:
         self._core = core
         self._source, self._options = source, options
@@ -52,7 +53,8 @@ class Program:
         self._names: list[str] = names + (named.keys or [])
         self._inputs: list[dict[str, Any]] = call["inputs"]
         self._outputs: list[dict[str, Any]] = call["outputs"]
-        self._mutated = [i for i, info in enumerate(core.inputs) if info.mutated]
+        self._writes = Writes(core)
+        self._reads_strides = core.reads_strides
         self._dtypes = [info.dtype for info in core.outputs]
         self._flat = all(tree.type is None for tree in self._parameters) and all(
             leaf["kind"] == "tensor" for leaf in self._inputs
@@ -60,7 +62,16 @@ class Program:
         self._only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._source, self._options)
+        if isinstance(self._source, Contents):
+            return _restore_contents, (self._source, self._options)
+        digests = [file.digest() for file in self._source]
+        return _restore_files, (self._source[0].path, digests, self._options)
+
+    def __copy__(self) -> "Program":
+        return Program(self._core, self._source, self._options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Program":
+        return Program(self._core.duplicate(), self._source, self._options)
 
     @property
     def stats(self) -> _core.Stats:
@@ -97,11 +108,13 @@ class Program:
                 return self(*args, **kwargs)
         plain = self._flat and not kwargs and len(args) == len(self._parameters)
         inputs = list(args) if plain else self._flatten(args, kwargs)
+        strides = [_host.strides_of(value) for value in inputs] if self._reads_strides else []
         outputs: list[Any]
         if any(type(value) is Tensor for value in inputs):
-            outputs = self._core.run([self._on_device(*entry) for entry in enumerate(inputs)])
+            tensors = [self._on_device(*entry) for entry in enumerate(inputs)]
+            outputs = self._core.run_strided(tensors, strides) if strides else self._core.run(tensors)
         else:
-            outputs = self._run_on_host(inputs)
+            outputs = self._run_on_host(inputs, strides)
         return self._result.unflatten(iter(outputs) if self._only_tensors else self._mix(outputs))
 
     def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -129,22 +142,17 @@ class Program:
     def _on_device(self, position: int, value: Any) -> Tensor:
         if type(value) is Tensor:
             return value
-        if position in self._mutated:
+        if position in self._writes.positions:
             raise Error("an input that the model writes to must be a pumice.Tensor like the rest")
         return self._core.upload(_host.to_host(value))
 
-    def _run_on_host(self, inputs: list[Any]) -> list[Any]:
+    def _run_on_host(self, inputs: list[Any], strides: list[Any]) -> list[Any]:
         arrays = [_host.to_host(value) for value in inputs]
-        for i in self._mutated:
-            if isinstance(inputs[i], np.ndarray) and not inputs[i].flags.writeable:
-                raise Error(f"the model writes to {self._core.inputs[i].name}, which is read-only")
-        outputs = self._core.run_on_host(arrays)
-        for i in self._mutated:
-            # The core wrote to what it was given, which may have been a copy.
-            if _host.is_torch(inputs[i]):
-                inputs[i].data.copy_(_host.to_torch(*arrays[i]))
-            else:
-                inputs[i][...] = arrays[i][0]
+        if self._writes.positions:
+            self._writes.check(inputs)
+        outputs = self._core.run_on_host(arrays, strides)
+        if self._writes.positions:
+            self._writes.finish(inputs, arrays)
         wants_torch = any(_host.is_torch(value) for value in inputs)
         convert = _host.to_torch if wants_torch else _host.to_numpy
         return [convert(*entry) for entry in zip(outputs, self._dtypes, strict=True)]
@@ -176,7 +184,11 @@ def load(path: str | os.PathLike[str], **options: Any) -> Program:
     The options are `device`, `precision`, `weights`, `storage` and `tune`. For a .pte, `method`
     chooses one of its methods, and `data` names its .ptd file.
     """
-    return Program(_load_core(path, options), Path(os.fsdecode(path)).absolute(), options)
+    file = WatchedFile(Path(os.fsdecode(path)).absolute())
+    core = _load_core(path, options)
+    if options.get("data"):
+        options["data"] = Path(options["data"]).absolute()
+    return Program(core, [file, *(WatchedFile(one.absolute()) for one in core.data_files)], options)
 
 
 def load_temporary(path: Path, options: dict[str, Any]) -> Program:
@@ -188,9 +200,16 @@ def _load_core(path: str | os.PathLike[str], options: dict[str, Any]) -> _core.P
         return _core.Program.load(path, settings_from(options))
 
 
-def _restore(source: Path | Contents, options: dict[str, Any]) -> Program:
-    if isinstance(source, Path):
-        return load(source, **options)
+def _restore_files(path: Path, digests: list[bytes], options: dict[str, Any]) -> Program:
+    program = load(path, **options)
+    files = cast(list[WatchedFile], program._source)
+    for file, digest in itertools.zip_longest(files, digests):
+        if file is None or file.digest() != digest:
+            raise Error(f"{(file or files[0]).path} is not what the program was loaded from")
+    return program
+
+
+def _restore_contents(source: Contents, options: dict[str, Any]) -> Program:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.pt2")
         path.write_bytes(source.data)

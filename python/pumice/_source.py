@@ -1,9 +1,12 @@
 """Where a program came from, which is what its pickle holds."""
 
+import hashlib
 import mmap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+
+from ._core import Error
 
 _SMALL = 1 << 20
 
@@ -24,3 +27,39 @@ class Contents:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Contents, (bytes(self.data),)
+
+
+class WatchedFile:
+    """A file as it is now. Most programs are never pickled, so a large one is hashed only then."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._stamp = self._stamp_now()
+        self._digest: bytes | None = None
+        # A small file can be written twice within one tick of the file system's clock.
+        if self._stamp and self._stamp[0] < _SMALL and path.is_file():
+            self._digest = self._digest_now()
+
+    def _stamp_now(self) -> tuple[int, ...] | None:
+        try:
+            found = self.path.stat()
+        except (OSError, ValueError):
+            return None
+        return found.st_size, found.st_dev, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
+
+    def _digest_now(self) -> bytes | None:
+        try:
+            with self.path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        except OSError:
+            return None
+
+    def digest(self) -> bytes:
+        if self._digest is None:
+            digest = self._digest_now()
+            if digest is None or self._stamp_now() != self._stamp:
+                raise Error(
+                    f"the program cannot be pickled: {self.path} has changed since it was loaded"
+                )
+            self._digest = digest
+        return self._digest

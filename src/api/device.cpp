@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 
+#include "api/calls.h"
 #include "api/impl.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -22,6 +23,7 @@ struct OpenDevices {
   std::map<std::pair<std::string, std::string>, Device> by_selector;
 
   std::vector<Device> all() {
+    gpu::refuse_bad_fork();
     const std::scoped_lock lock(mutex);
     std::vector<Device> devices;
     for (const auto& entry : by_index) devices.push_back(entry.second);
@@ -36,6 +38,7 @@ OpenDevices& open_devices() {
 
 /// A driver's threads must not be at work while its library is torn down.
 void finish_work_at_exit() {
+  if (gpu::is_in_bad_fork()) return;
   for (const Device& device : open_devices().all()) {
     try {
       gpu_of(device).stream().wait_idle();
@@ -90,7 +93,10 @@ int choose(const std::vector<DeviceInfo>& all, const std::string& selector) {
 
 std::vector<DeviceInfo> devices() { return gpu::list_devices(); }
 
+bool api::is_in_bad_fork() { return gpu::is_in_bad_fork(); }
+
 Device Device::open(std::string_view selector) {
+  gpu::refuse_bad_fork();
   const std::string mask = environment("PUMICE_CAPS");
   const std::string wanted =
       selector.empty() ? environment("PUMICE_DEVICE") : std::string(selector);
@@ -124,9 +130,9 @@ void Device::synchronize() const {
   impl_->watcher.synchronize();
 }
 
-MemoryStats Device::memory() const { return impl_->gpu.memory().stats(); }
+MemoryStats Device::memory() const { return gpu_of(*this).memory().stats(); }
 
-void Device::trim() const { impl_->gpu.memory().trim(); }
+void Device::trim() const { gpu_of(*this).memory().trim(); }
 
 void synchronize() {
   for (const Device& device : open_devices().all()) device.synchronize();

@@ -11,6 +11,7 @@
 #include "ir/packing.h"
 #include "ops/random.h"
 #include "runtime/status.h"
+#include "vk/fork.h"
 #include "vk/gpu.h"
 
 namespace pumice {
@@ -108,7 +109,10 @@ struct Access {
   }
 };
 
-inline gpu::Gpu& gpu_of(const Device& device) { return Access::impl(device).gpu; }
+inline gpu::Gpu& gpu_of(const Device& device) {
+  gpu::refuse_bad_fork();
+  return Access::impl(device).gpu;
+}
 
 namespace api {
 

@@ -72,6 +72,7 @@ ops::StepHeader header_for(const Generation& generation, std::int64_t vocabulary
 /// Gives `work` the decoder to itself.
 template <typename Work>
 auto in_turn(LanguageModel::Impl& model, const Work& work) {
+  gpu::refuse_bad_fork();
   const std::scoped_lock lock(model.mutex);
   if (std::exchange(model.busy, true)) fail("the model cannot be run from within its own poll");
   const std::unique_ptr<bool, void (*)(bool*)> done(&model.busy, [](bool* busy) { *busy = false; });
@@ -154,6 +155,7 @@ std::int64_t LanguageModel::cache_bytes() const {
 }
 
 std::int64_t LanguageModel::tokens_computed() const {
+  gpu::refuse_bad_fork();
   const std::scoped_lock lock(impl_->mutex);
   return impl_->decoder.tokens_computed();
 }

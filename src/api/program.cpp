@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "api/calls.h"
 #include "api/eager.h"
+#include "api/overlap.h"
 #include "base/log.h"
 #include "formats/pt2.h"
 #include "formats/pte.h"
@@ -79,6 +81,7 @@ Program from_model(const ir::Model& model, const Device& device, const Options& 
   auto program =
       std::make_shared<Program::Impl>(device, lower(), options, model.calling_convention);
   model.verify_storages();
+  program->data_files = model.data_files;
   return Access::wrap<Program>(std::move(program));
 }
 
@@ -91,9 +94,14 @@ Runner make_runner(const Device& device, ops::Lowered model, const Options& opti
   return Runner(std::in_place_type<runtime::Stages>, gpu_of(device), std::move(model), options);
 }
 
-runtime::Call start_call(Runner& runner, std::span<const runtime::Argument> arguments,
-                         gpu::Heap heap) {
-  return std::visit([&](auto& one) { return one.call(arguments, heap); }, runner);
+runtime::Call start_call(Program::Impl& program, std::span<const runtime::Argument> arguments,
+                         std::span<const HostStrides> strides, gpu::Heap heap) {
+  if (program.reads_strides) {
+    std::vector<runtime::Given> given;
+    for (const runtime::Argument& argument : arguments) given.push_back(argument.given);
+    runtime::check_strides(program.model(), given, strides);
+  }
+  return std::visit([&](auto& one) { return one.call(arguments, heap); }, program.runner);
 }
 
 std::string describe_plan(Runner& runner) {
@@ -156,7 +164,8 @@ Program::Impl::Impl(const Device& device, ops::Lowered lowered, const Options& o
                     std::string convention)
     : device(device),
       runner(make_runner(device, std::move(lowered), options)),
-      calling_convention(std::move(convention)) {
+      calling_convention(std::move(convention)),
+      reads_strides(runtime::reads_strides(model())) {
   const runtime::Symbols example = runtime::example_symbols(model());
   inputs = describe_ports(model().inputs, example);
   outputs = describe_ports(model().outputs, example);
@@ -178,25 +187,37 @@ Program Program::load(const std::filesystem::path& path, const Device& device,
 }
 
 std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {
+  return api::run(*this, inputs, {});
+}
+
+std::vector<Array> Program::run(const std::vector<Array>& inputs) const {
+  return api::run(*this, inputs, {});
+}
+
+std::vector<Tensor> api::run(const Program& program, const std::vector<Tensor>& inputs,
+                             std::span<const HostStrides> strides) {
+  Program::Impl& impl = Access::impl(program);
+  const Device& device = impl.device;
+  check_overlaps(impl.model(), inputs);
   std::vector<Tensor> plain;
   std::vector<runtime::Argument> arguments;
   runtime::Statuses statuses;
   for (const Tensor& tensor : inputs) {
     const int position = count(plain);
     const Tensor::Impl& input =
-        Access::impl(plain.emplace_back(as_input(*impl_, position, tensor)));
+        Access::impl(plain.emplace_back(as_input(impl, position, tensor)));
     runtime::Given given{input.type.dtype, input.type.sizes};
-    if (takes_number(*impl_, position, input.type.dtype, input.type.sizes))
+    if (takes_number(impl, position, input.type.dtype, input.type.sizes))
       given.number = tensor.read().as<std::int64_t>()[0];
     arguments.push_back({given, input.dense()});
     runtime::inherit(statuses, input.statuses);
   }
-  runtime::Call queued = start_call(impl_->runner, arguments, gpu::Heap::Device);
+  runtime::Call queued = start_call(impl, arguments, strides, gpu::Heap::Device);
   if (queued.status) {
     statuses.push_back(queued.status);
-    Access::impl(device()).watcher.watch(queued.status);
+    Access::impl(device).watcher.watch(queued.status);
   }
-  for (const int i : impl_->model().mutated_inputs) {
+  for (const int i : impl.model().mutated_inputs) {
     Access::impl(plain[i]).statuses = statuses;
     if (plain[i].dtype() != inputs[i].dtype()) {
       call("copy_", {inputs[i], plain[i]});
@@ -206,29 +227,51 @@ std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {
   }
   std::vector<Tensor> results;
   for (int i = 0; i < count(queued.sizes); ++i) {
-    api::TensorType type(outputs()[i].dtype, std::move(queued.sizes[i]), {},
-                         gpu_of(device()).caps());
+    api::TensorType type(impl.outputs[i].dtype, std::move(queued.sizes[i]), {},
+                         gpu_of(device).caps());
     results.push_back(
-        api::make_tensor(device(), std::move(type), std::move(queued.outputs[i].resource)));
+        api::make_tensor(device, std::move(type), std::move(queued.outputs[i].resource)));
     Access::impl(results.back()).statuses = statuses;
   }
   return results;
 }
 
-std::vector<Array> Program::run(const std::vector<Array>& inputs) const {
+std::vector<Array> api::run(const Program& program, const std::vector<Array>& inputs,
+                            std::span<const HostStrides> strides) {
+  Program::Impl& impl = Access::impl(program);
+  const Device& device = impl.device;
+  check_overlaps(impl.model(), inputs);
   runtime::Call call =
-      start_call(impl_->runner, staged_arguments(*impl_, inputs), gpu::Heap::Download);
+      start_call(impl, staged_arguments(impl, inputs), strides, gpu::Heap::Download);
   std::vector<Array> results;
   for (int i = 0; i < count(call.sizes); ++i)
-    results.emplace_back(outputs()[i].dtype, std::move(call.sizes[i]));
-  gpu_of(device()).stream().wait(call.ticket);
+    results.emplace_back(impl.outputs[i].dtype, std::move(call.sizes[i]));
+  gpu_of(device).stream().wait(call.ticket);
   if (call.status) call.status->throw_if_failed();
   for (int i = 0; i < count(call.outputs); ++i) {
     const Array& target =
-        i < count(results) ? results[i] : inputs[impl_->model().mutated_inputs[i - count(results)]];
+        i < count(results) ? results[i] : inputs[impl.model().mutated_inputs[i - count(results)]];
     gpu::read(*call.outputs[i].resource, 0, target.bytes().data(), call.outputs[i].bytes);
   }
   return results;
+}
+
+bool api::reads_strides(const Program& program) { return Access::impl(program).reads_strides; }
+
+void api::check_overlap(const Program& program, int first, int second, bool same) {
+  runtime::check_overlap(Access::impl(program).model(), first, second, same);
+}
+
+bool api::tracks_write(const Program& program, int input) {
+  return Access::impl(program).model().tracked_writes.contains(input);
+}
+
+Program api::duplicate(const Program& program) {
+  return Access::wrap<Program>(std::make_shared<Program::Impl>(Access::impl(program)));
+}
+
+std::vector<std::filesystem::path> api::data_files(const Program& program) {
+  return Access::impl(program).data_files;
 }
 
 std::vector<DispatchTime> Program::profile(const std::vector<Array>& inputs, int repeats) const {

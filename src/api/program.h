@@ -20,6 +20,8 @@ struct Program::Impl {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::string calling_convention;
+  std::vector<std::filesystem::path> data_files;
+  bool reads_strides;
 };
 
 }  // namespace pumice

@@ -4,6 +4,7 @@
 #include "formats/foreign.h"
 #include "formats/limits.h"
 #include "formats/pt2_graph.h"
+#include "formats/pt2_guards.h"
 #include "formats/zip.h"
 
 namespace pumice::formats {
@@ -81,6 +82,7 @@ class ModelReader {
         {"namedtuples", module_.value("treespec_namedtuple_fields", Json::object())},
         {"inputs", inputs_},
         {"outputs", outputs_}}.dump();
+    model_.writes_in_order = model_.mutations.empty();
     return std::move(model_);
   }
 
@@ -190,7 +192,9 @@ ir::Model read_pt2(const Zip& zip) {
       unsupported("the export schema is version {}, and Pumice reads version {}", major,
                   kSchemaMajor);
     }
-    return ModelReader(archive, program).read();
+    ir::Model model = ModelReader(archive, program).read();
+    read_guards(program.value("guards_code", Json::array()), model);
+    return model;
   } catch (const Json::exception& error) {
     fail("the model's JSON is damaged: {}", error.what());
   }

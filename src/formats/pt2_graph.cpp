@@ -92,12 +92,22 @@ Index GraphReader::symbol(std::string_view name) {
   return symbols_[std::string(name)] = Index::symbol(count(model_.symbols) - 1, range);
 }
 
+void GraphReader::note_example(const Index& size, const Json& hint) {
+  if (!hint.contains("as_int") || size.terms().size() != 1) return;
+  const auto& [coefficient, factors] = size.terms()[0];
+  if (coefficient < 1 || factors.size() != 1 || factors[0]->kind != ir::Atom::Kind::Symbol) return;
+  const Index multiple = Index(hint.at("as_int").get<int64_t>()) - size.offset();
+  model_.examples.try_emplace(factors[0]->id, multiple.value() / coefficient);
+}
+
 Index GraphReader::size(const Json& json) {
   const auto [tag, value] = unpack(json);
   if (tag == "as_int") return value.get<int64_t>();
   const auto text = value.at("expr_str").get<std::string>();
   try {
-    return size_from_text(text);
+    Index size = size_from_text(text);
+    note_example(size, value.value("hint", Json()));
+    return size;
   } catch (const UnsupportedError&) {
     // Such a size is as unknown as one that depends on data: its operator will tell.
     return symbol(text);

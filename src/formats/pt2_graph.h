@@ -32,6 +32,7 @@ class GraphReader {
   ir::Index size(const Json& json);
   ir::Index size_from_text(std::string_view text);
   ir::Index symbol(std::string_view name);
+  void note_example(const ir::Index& size, const Json& hint);
   ir::Argument subgraph(const Json& graph, int nesting);
   ir::Node node(const Json& json, int nesting);
 

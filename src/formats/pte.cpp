@@ -94,6 +94,8 @@ class NamedData {
     return found[0].bytes;
   }
 
+  const std::vector<fs::path>& files() const { return files_; }
+
  private:
   struct Entry {
     fs::path file;
@@ -116,7 +118,7 @@ class NamedData {
   }
 
   void open(const fs::path& path) {
-    const Bytes file = map_file(path);
+    const Bytes file = map_file(files_.emplace_back(path));
     const bool has_header = tag_at(file, kHeader) == "FH01";
     const std::uint64_t base = has_header ? number_at<std::uint64_t>(file, kPtdSegments) : 0;
     const Record root(before_segments(file, base), "FT01");
@@ -128,6 +130,7 @@ class NamedData {
   fs::path program_;
   fs::path given_;
   bool opened_ = false;
+  std::vector<fs::path> files_;
   std::map<std::string, std::vector<Entry>> entries_;
 };
 
@@ -241,6 +244,7 @@ ir::Model read_pte(const Bytes& file, const fs::path& path, const std::string& m
   PteGraph graph;
   add_signature(graph.model, plan.child(PlanField::Containers),
                 read_method(graph, outside, program, plan));
+  graph.model.data_files = named.files();
   return std::move(graph.model);
 }
 

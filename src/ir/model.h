@@ -11,6 +11,7 @@
 #include "base/dtype.h"
 #include "base/platform.h"
 #include "ir/coding.h"
+#include "ir/guard.h"
 
 namespace pumice::ir {
 
@@ -86,7 +87,20 @@ struct Model {
   std::vector<Range> symbols;
   std::vector<Range> bounds;  ///< of `bounded`
   Shape bounded;              ///< sizes made of symbols that have a range of their own
+  std::vector<Guard> guards;
+  std::map<int, int64_t> examples;  ///< by symbol, its value when the model was traced
+  /// Whether writes stand where the model made them, and were not moved to the end.
+  bool writes_in_order = false;
   std::string calling_convention;
+  std::vector<std::filesystem::path> data_files;  ///< those that were read beside its own
+
+  /// `size` with the symbols replaced that have an example.
+  Index in_example(const Index& size) const {
+    return substitute(size, [&](const Atom& atom) -> std::optional<Index> {
+      if (atom.kind != Atom::Kind::Symbol || !examples.contains(atom.id)) return {};
+      return examples.at(atom.id);
+    });
+  }
 
   /// Throws if a weight is damaged or its file has changed. After the upload, this costs little.
   void verify_storages() const {

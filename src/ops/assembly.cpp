@@ -1,5 +1,7 @@
 #include "ops/assembly.h"
 
+#include <algorithm>
+
 #include "ops/common.h"
 #include "ops/sizes.h"
 
@@ -45,6 +47,20 @@ void Assembly::add_output(std::string name, const Item& item) {
   model_.outputs.push_back({std::move(name), output.dtype(), output.sizes()});
 }
 
+/// Values are numbered in the order of the operators that made them.
+void Assembly::find_reads_before_writes() {
+  const ir::Graph& graph = model_.graph;
+  const std::vector<std::vector<ir::ValueId>> users = graph.users();
+  for (int other = 0; other < count(inputs_); ++other) {
+    if (inputs_[other].first_write() || model_.inputs[other].number) continue;
+    for (const int written : model_.mutated_inputs) {
+      const auto is_earlier = [&](ir::ValueId id) { return id <= inputs_[written].first_write(); };
+      if (std::ranges::all_of(users[graph.inputs[other]], is_earlier))
+        model_.read_before_write.emplace(written, other);
+    }
+  }
+}
+
 Lowered Assembly::finish() {
   builder_.set_origin("output");
   for (int i = 0; i < count(inputs_); ++i) {
@@ -52,6 +68,7 @@ Lowered Assembly::finish() {
     model_.mutated_inputs.push_back(i);
     pinned_copy(inputs_[i]);
   }
+  if (!model_.mutated_inputs.empty()) find_reads_before_writes();
   if (!builder_.host_steps().empty()) builder_.add_host_step();
   model_.host_steps = std::move(builder_.host_steps());
   return std::move(model_);

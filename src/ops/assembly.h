@@ -23,6 +23,7 @@ class Assembly {
 
  private:
   Tensor pinned_copy(const Tensor& tensor);
+  void find_reads_before_writes();
 
   Lowered model_;
   Builder builder_{model_.graph};

@@ -91,6 +91,7 @@ void Tensor::assign(const Tensor& values) const {
         [&](const Coords& coords) { return Write{ir::at(source_, coords), element(coords)}; });
   }
   storage_->value = written.storage_value();
+  if (!storage_->first_write) storage_->first_write = storage_->value;
 }
 
 Tensor Builder::add(Value value) {

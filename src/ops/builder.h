@@ -55,6 +55,8 @@ class Tensor {
   bool aliases(const Tensor& other) const { return storage_ && storage_ == other.storage_; }
   /// The value that the whole storage holds now.
   ir::ValueId storage_value() const { return storage_->value; }
+  /// The value that the first write gave the storage, if there was one.
+  std::optional<ir::ValueId> first_write() const { return storage_->first_write; }
 
   /// PyTorch's strides and storage offset, if the front end gave them.
   struct Strided {
@@ -66,10 +68,14 @@ class Tensor {
   /// The view of this storage that was declared first, which is the one PyTorch allocated it for.
   Tensor base() const;
 
+  /// For Aliasing, which of PyTorch's allocations it is in. Views inherit it.
+  int allocation = -1;
+
  private:
   struct Storage {
     ir::ValueId value;
     std::shared_ptr<const Tensor> base = {};  ///< without its storage, which would be a cycle
+    std::optional<ir::ValueId> first_write = {};
   };
 
   Builder* builder_ = nullptr;

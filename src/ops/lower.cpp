@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ops/aliasing.h"
 #include "ops/assembly.h"
 #include "ops/common.h"
 #include "ops/control_flow.h"
@@ -30,6 +31,34 @@ Item autocast(Item item, DType dtype) {
   return convert(*tensor, dtype);
 }
 
+/// Whether a node gives the same for any shape of its first operand that has the same elements.
+bool ignores_shape(const Node& node) {
+  constexpr std::array kTargets = {"aten.view.default",      "aten._unsafe_view.default",
+                                   "aten.view_copy.default", "aten.reshape.default",
+                                   "aten.ravel.default",     "aten.sym_numel.default",
+                                   "aten.sum.default",       "aten.mean.default",
+                                   "aten.max.default",       "aten.min.default"};
+  return std::ranges::count(kTargets, node.target) != 0 ||
+         (node.target == "aten.flatten.using_ints" && node.inputs.size() == 1);
+}
+
+void add_names(const Argument& argument, std::set<std::string>& names) {
+  if (const auto* name = std::get_if<ir::Name>(&argument)) names.insert(name->text);
+  if (const auto* list = std::get_if<std::vector<Argument>>(&argument)) {
+    for (const Argument& entry : *list) add_names(entry, names);
+  }
+}
+
+std::set<std::string> names_whose_shape_counts(const Block& block) {
+  std::set<std::string> names;
+  add_names(block.outputs, names);
+  for (const Node& node : block.nodes) {
+    for (int i = ignores_shape(node) ? 1 : 0; i < count(node.inputs); ++i)
+      add_names(node.inputs[i].second, names);
+  }
+  return names;
+}
+
 class Lowering {
  public:
   using MakeInput = std::function<Tensor(const Port&)>;
@@ -44,8 +73,16 @@ class Lowering {
   void run(const MakeInput& input, const std::function<void(const List&)>& finish) && {
     Scope scope{model_.main};
     const Weights weights(builder_, model_);
-    for (const ir::Weight& weight : model_.weights) scope.items[weight.name] = weights[weight];
-    for (const std::string& name : model_.main.inputs) add_input(scope, name, input);
+    for (const ir::Weight& weight : model_.weights) {
+      Tensor tensor = weights[weight];
+      aliasing_.add_weight(tensor);
+      scope.items[weight.name] = tensor;
+    }
+    for (int i = 0; i < count(model_.main.inputs); ++i) {
+      const std::string& name = model_.main.inputs[i];
+      add_input(scope, name, input);
+      if (auto* tensor = std::get_if<Tensor>(&scope.items[name])) aliasing_.add_input(*tensor, i);
+    }
     require_bounds();
     const List outputs = run_block(scope);
     refuse_if_unsupported();
@@ -55,7 +92,11 @@ class Lowering {
     for (const auto& [target, source] : model_.mutations) {
       mutations.emplace_back(tensor_named(scope, target), clone(tensor_named(scope, source)));
     }
-    for (const auto& [target, source] : mutations) target.assign(source);
+    for (const auto& [target, source] : mutations) {
+      target.assign(source);
+      aliasing_.add_mutation(target);
+    }
+    if (whole_) aliasing_.finish(outputs, assembly_.model());
     weights.keep_changes();
   }
 
@@ -178,7 +219,13 @@ class Lowering {
   }
 
   List run_higher_order(std::string_view name, const List& arguments) {
-    if (name == "wrap_with_set_grad_enabled") return inline_wrapper(arguments);
+    if (name == "wrap_with_set_grad_enabled") {
+      const bool* enabled = arguments.empty() ? nullptr : std::get_if<bool>(arguments.data());
+      const bool outside = std::exchange(grad_enabled_, enabled == nullptr || *enabled);
+      List results = inline_wrapper(arguments);
+      grad_enabled_ = outside;
+      return results;
+    }
     if (name == "wrap_with_autocast") {
       const bool outside = std::exchange(autocast_, true);
       List results = inline_wrapper(arguments);
@@ -247,7 +294,9 @@ class Lowering {
       List arguments;
       for (const auto& input : node.inputs) arguments.push_back(resolve(scope, input.second));
       List results = run_higher_order(node.target.substr(kHigherOrder.size()), arguments);
-      return results.size() == 1 ? results[0] : Item(std::move(results));
+      Item result = results.size() == 1 ? results[0] : Item(std::move(results));
+      aliasing_.add_node(node, {{"", arguments}}, {}, result, grad_enabled_);
+      return result;
     }
     const std::optional<DType> dtype = result_dtype(scope.block, node);
     Call::Given given;
@@ -266,16 +315,35 @@ class Lowering {
     if (!form) throw UnsupportedError("");
     ++assembly_.model().operator_counts[node.target];
     if (const auto integer = given_integer(node, given)) return *integer;
-    if (autocast_ && dtype && is_float(*dtype))
-      return apply_with_autocast(*form, std::move(given), *dtype);
-    return apply(builder_, *form, std::move(given));
+    const std::vector<ir::ValueId> before = Aliasing::values_in(given);
+    Item result = autocast_ && dtype && is_float(*dtype) ? apply_with_autocast(*form, given, *dtype)
+                                                         : apply(builder_, *form, given);
+    aliasing_.add_node(node, given, before, result, grad_enabled_);
+    return result;
+  }
+
+  /// A squeeze may keep a dynamic size that is 1, if nothing looks at the shape of its result.
+  Item run_squeeze(const Scope& scope, const Node& node) {
+    const std::size_t required = builder_.graph().requirements.size();
+    Item result = run_node(scope, node);
+    // What it requires of a tensor that it does squeeze must stay.
+    const auto* self = std::get_if<ir::Name>(&node.inputs.at(0).second);
+    if (self == nullptr) return result;
+    const Shape& kept = std::get<Tensor>(result).sizes();
+    if (ir::product(kept) == tensor_named(scope, self->text).numel())
+      builder_.graph().requirements.resize(required);
+    return result;
   }
 
   List run_block(Scope& scope) {
+    const std::set<std::string> shaped = names_whose_shape_counts(scope.block);
     for (const Node& node : scope.block.nodes) {
       const Argument names = node.outputs.size() == 1 ? node.outputs[0] : Argument(node.outputs);
       try {
-        const Item result = run_node(scope, node);
+        const auto* name = std::get_if<ir::Name>(&names);
+        const bool harmless =
+            node.target.starts_with("aten.squeeze.") && name != nullptr && !shaped.contains(name->text);
+        const Item result = harmless ? run_squeeze(scope, node) : run_node(scope, node);
         if (!node.outputs.empty()) bind(scope, names, result, may_be_misrecorded(node.target));
       } catch (const UnsupportedError& error) {
         refusals_[{node.target, error.what()}].push_back(node.place());
@@ -311,7 +379,9 @@ class Lowering {
   Assembly& assembly_;
   Builder& builder_ = assembly_.builder();
   Recorded recorded_;
+  Aliasing aliasing_;
   bool whole_;
+  bool grad_enabled_ = true;
   bool autocast_ = false;
   bool misrecorded_ = false;  ///< a recorded type was wrong, so later ones may be too
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> refusals_;
@@ -327,7 +397,11 @@ Lowered lower(const ir::Model& model) {
              for (int i = 0; i < count(outputs); ++i)
                assembly.add_output(std::get<ir::Name>(model.main.outputs[i]).text, outputs[i]);
            });
-  return assembly.finish();
+  Lowered lowered = assembly.finish();
+  lowered.guards = model.guards;
+  lowered.examples = model.examples;
+  if (!model.writes_in_order) lowered.read_before_write.clear();
+  return lowered;
 }
 
 std::vector<Tensor> lower_within(Assembly& assembly, const ir::Model& model,

@@ -237,8 +237,10 @@ void define_batch_norms(Registry& r) {
       "~cudnn_enabled)",
       [](const Call& c) {
         // PyTorch looks at nothing else if the input is empty.
-        if (!c.self().numel().is(0)) return updating_batch_norm(c)[0];
-        return Item(clone(c.self()));
+        if (c.self().numel().is(0)) return Item(clone(c.self()));
+        if (c.flag("training") && c.has("running_mean"))
+          c.builder().require_le(1, c.self().numel(), "an empty batch has no statistics to keep");
+        return updating_batch_norm(c)[0];
       });
   for (const char* name : {"native_batch_norm", "_native_batch_norm_legit"})
     r.def(fmt::format("{}({}, training, ~momentum, eps)", name, kTensors), updating_batch_norm);

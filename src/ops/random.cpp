@@ -24,9 +24,7 @@ Tensor generator_state(Builder& builder) {
     });
   }
   ir::Graph& graph = builder.graph();
-  for (const ir::ValueId update : graph.updates) {
-    if (graph[update].origin == kCounterOrigin) return {builder, *graph[update].overwrites};
-  }
+  if (const auto state = generator_of(graph)) return {builder, *state};
   const auto words = std::make_shared<std::array<std::uint32_t, 2>>(std::array{fresh_seed(), 0U});
   Tensor state = clone(builder.add({.primitive = ir::Primitive::Stored,
                                     .dtype = DType::Int32,
@@ -285,6 +283,13 @@ List native_dropout(const Call& c) {
 }  // namespace
 
 // A torch.Generator cannot be exported, so `generator` must be None.
+std::optional<ir::ValueId> generator_of(const ir::Graph& graph) {
+  for (const ir::ValueId update : graph.updates) {
+    if (graph[update].origin == kCounterOrigin) return graph[update].overwrites;
+  }
+  return {};
+}
+
 std::uint32_t fresh_seed() {
   const std::string text(environment("PUMICE_SEED"));
   if (text.empty()) return std::random_device{}();

@@ -7,6 +7,18 @@ namespace {
 
 bool is_symbol(const ir::Atom& atom) { return atom.kind == ir::Atom::Kind::Symbol; }
 
+/// PyTorch's strides count an empty axis as 1. Without that they compare equal to products of sizes.
+Index unless_empty(const Index& stride, const Shape& sizes) {
+  return ir::substitute(stride, [&](const ir::Atom& atom) -> std::optional<Index> {
+    if (atom.kind != ir::Atom::Kind::Max) return {};
+    for (const Index& size : sizes) {
+      const Index extra = max(size, 1) - Index(atom);
+      if (extra.is_constant()) return size - extra;
+    }
+    return {};
+  });
+}
+
 }  // namespace
 
 Recorded::Recorded(const ir::Model& model) : meanings_(model.symbols.size()) {
@@ -21,12 +33,23 @@ Recorded::Recorded(const ir::Model& model) : meanings_(model.symbols.size()) {
       });
     }
   }
+  // An example with gaps has strides that no size gives. They are fixed as they were.
+  for (const std::string& name : main.inputs) {
+    if (!main.types.contains(name)) continue;
+    const ir::TensorType& type = main.types.at(name);
+    for (const Index& stride : joined(type.strides, {type.offset})) {
+      ir::for_each_atom(stride, [&](const ir::Atom& atom) {
+        if (is_symbol(atom) && !meanings_[atom.id] && model.examples.contains(atom.id))
+          meanings_[atom.id] = model.examples.at(atom.id);
+      });
+    }
+  }
 }
 
 std::vector<ir::Range> Recorded::input_symbols() const {
   std::vector<ir::Range> ranges;
   for (const auto& meaning : meanings_)
-    ranges.push_back(meaning ? meaning->range() : ir::Range{0, 0});
+    ranges.push_back(meaning && !meaning->is_constant() ? meaning->range() : ir::Range{0, 0});
   return ranges;
 }
 
@@ -72,7 +95,7 @@ Tensor Recorded::conform(Tensor tensor, const ir::TensorType& type) {
 
   Shape strides;
   for (const Index& stride : type.strides) {
-    if (const auto known = translate(stride)) strides.push_back(*known);
+    if (const auto known = translate(stride)) strides.push_back(unless_empty(*known, sizes));
   }
   const auto offset = translate(type.offset);
   if (offset && strides.size() == type.strides.size()) tensor.declare({strides, *offset});

@@ -94,6 +94,9 @@ int64_t checked_parts(int64_t parts) {
 List split_evenly(const Tensor& x, int axis, const Index& length, int64_t parts) {
   Shape lengths(checked_parts(parts), length);
   lengths.back() = x.size(axis) - length * (parts - 1);
+  // PyTorch makes no empty last part of a tensor that has elements.
+  x.builder().require_le(min(x.size(axis), 1), lengths.back(),
+                         "the number of parts differs from the model's");
   return split_into(x, axis, lengths);
 }
 
@@ -105,6 +108,7 @@ List split(const Call& c) {
   // A model has one number of parts at all its sizes, even where the algebra cannot show it.
   const int64_t parts = ir::typical(ceil_div(size, length));
   c.builder().require_le(size, length * parts, "the number of parts differs from the model's");
+  if (parts > 1) c.builder().require_le(1, size, "an empty tensor has only one part");
   return split_evenly(c.self(), axis, length, parts);
 }
 

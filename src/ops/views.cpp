@@ -9,11 +9,11 @@ namespace pumice::ops {
 namespace {
 
 /// Fills in the one size that may be -1.
-Shape inferred(Shape sizes, const Index& numel) {
+Shape inferred(Builder& builder, Shape sizes, const Index& numel) {
   const auto unknown = std::ranges::find(sizes, Index(-1));
   if (unknown != sizes.end()) {
     *unknown = 1;
-    if (ir::product(sizes).is(0)) fail("the size -1 could be anything beside a size of 0");
+    builder.require_le(1, ir::product(sizes), "the size -1 could be anything beside a size of 0");
     *unknown = numel / ir::product(sizes);
   }
   return sizes;
@@ -42,11 +42,21 @@ Tensor reshape_or_copy(const Tensor& x, const Shape& sizes) {
   return reshape(viewable(x, sizes) ? x : clone(x), sizes);
 }
 
+/// A result has one rank in all calls, so a dynamic size must always be 1 or never.
 Tensor squeeze(const Call& c) {
   Tensor x = c.self();
   const auto axes = c.has("dim") ? wrap_axes(c.integers("dim"), x.rank()) : axis_range(0, x.rank());
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    if (x.size(*axis).is(1)) x = select(x, *axis, 0);
+    const Index size = x.size(*axis);
+    const std::string message = fmt::format(
+        "the rank of the result depends on whether dimension {}, of the dynamic size {}, is 1",
+        *axis, size);
+    if (size.range().hi == 1) {
+      c.builder().require_le(1, size, message);
+      x = select(x, *axis, 0);
+    } else {
+      require_unequal(c.builder(), size, 1, message);
+    }
   }
   return x;
 }
@@ -112,6 +122,11 @@ List meshgrid(const Call& c) {
 
 }  // namespace
 
+void require_unequal(Builder& builder, const Index& a, const Index& b, const std::string& message) {
+  if (ir::provably_lt(a, b) || ir::provably_lt(b, a)) return;
+  builder.require_le(1, max(a - b, b - a), message);
+}
+
 Tensor at_least(Tensor x, int rank) {
   while (x.rank() < rank) x = unsqueeze(x, 0);
   return x;
@@ -139,11 +154,11 @@ void define_views(Registry& r) {
   }
   for (const char* name : {"view", "_unsafe_view"}) {
     r.def(fmt::format("{}(self, size)", name), [](const Call& c) {
-      return reshape(c.self(), inferred(c.sizes("size"), c.self().numel()));
+      return reshape(c.self(), inferred(c.builder(), c.sizes("size"), c.self().numel()));
     });
   }
   r.def("reshape(self, shape)", [](const Call& c) {
-    return reshape_or_copy(c.self(), inferred(c.sizes("shape"), c.self().numel()));
+    return reshape_or_copy(c.self(), inferred(c.builder(), c.sizes("shape"), c.self().numel()));
   });
   r.def("view_as(self, other)",
         [](const Call& c) { return reshape(c.self(), c.tensor("other").sizes()); });
@@ -170,7 +185,7 @@ void define_views(Registry& r) {
   r.def("unflatten.int(self, dim, sizes)", [](const Call& c) {
     const Tensor x = c.self();
     const int axis = c.axis("dim", x);
-    const Shape parts = inferred(c.sizes("sizes"), x.size(axis));
+    const Shape parts = inferred(c.builder(), c.sizes("sizes"), x.size(axis));
     return reshape(
         x, joined(joined(first(x.sizes(), axis), parts), last(x.sizes(), x.rank() - axis - 1)));
   });

@@ -12,6 +12,9 @@ Tensor at_least(Tensor x, int rank);
 inline Tensor flattened(const Tensor& x) { return reshape(x, {x.numel()}); }
 Tensor diagonal(const Tensor& x, const Index& offset, int64_t dim1, int64_t dim2);
 
+/// Makes the calls fail for whose sizes `a` and `b` are equal.
+void require_unequal(Builder& builder, const Index& a, const Index& b, const std::string& message);
+
 /// Whether PyTorch would find `x` to be in a memory format, given by its name in Python.
 bool has_format(const Tensor& x, std::string_view format);
 

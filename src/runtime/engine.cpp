@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "runtime/run.h"
 #include "runtime/tuner.h"
+#include "vk/fork.h"
 
 namespace pumice::runtime {
 namespace {
@@ -41,6 +42,22 @@ Engine::Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
   } else {
     plan_for(example_symbols(model_), false);
   }
+}
+
+Engine::Engine(const Engine& other)
+    : gpu_(other.gpu_),
+      model_(other.model_),
+      passes_(other.passes_),
+      settings_(other.settings_),
+      tunes_(other.tunes_),
+      errors_(other.errors_) {
+  const auto lock = other.take_turn();
+  weights_ = with_own_state(gpu_, model_.graph, other.weights_);  // NOLINT(*-member-initializer)
+}
+
+std::unique_lock<std::mutex> Engine::take_turn() const {
+  gpu::refuse_bad_fork();
+  return std::unique_lock(mutex_);
 }
 
 plan::Plan Engine::plan_for(const Symbols& symbols, bool tuned) const {
@@ -101,7 +118,7 @@ Symbols Engine::symbols_of(std::span<const Argument> arguments) const {
 
 Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap, int skipped) {
   const Symbols symbols = symbols_of(arguments);
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   const Recording& recording = recording_for(symbols);
   const plan::Plan& plan = recording.executable->plan();
 
@@ -129,7 +146,7 @@ Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap, int skipp
 std::vector<DispatchTime> Engine::profile(std::span<const Argument> arguments, int repeats) {
   if (repeats < 1) fail("repeats must be at least 1");
   const Symbols symbols = symbols_of(arguments);
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   const Executable& executable = *recording_for(symbols).executable;
   const std::vector<plan::Step>& steps = executable.plan().steps;
   std::vector<std::vector<double>> samples(steps.size());
@@ -154,7 +171,7 @@ Executable& Engine::latest() {
 }
 
 Stats Engine::stats() {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   const plan::Plan& plan = latest().plan();
   Stats stats{.dispatches = std::ssize(plan.steps),
               .barriers = std::ranges::count_if(plan.steps, &plan::Step::barrier),
@@ -166,7 +183,7 @@ Stats Engine::stats() {
 }
 
 plan::Plan Engine::latest_plan() {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   return latest().plan();
 }
 

@@ -36,6 +36,10 @@ class Engine {
  public:
   /// Optimizes the graph and loads its weights.
   Engine(gpu::Gpu& gpu, ops::Lowered model, const Options& options);
+  /// Shares the weights, and copies the state.
+  Engine(const Engine& other);
+  Engine& operator=(const Engine&) = delete;
+  ~Engine() = default;
 
   const ops::Lowered& model() const { return model_; }
 
@@ -62,6 +66,7 @@ class Engine {
   Executable& executable_for(const Symbols& symbols);
   const Recording& recording_for(const Symbols& symbols);
   Executable& latest();
+  std::unique_lock<std::mutex> take_turn() const;
   Symbols symbols_of(std::span<const Argument> arguments) const;
 
   gpu::Gpu& gpu_;
@@ -71,7 +76,7 @@ class Engine {
   bool tunes_;
   LoadedWeights weights_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::vector<gpu::ResourcePtr> arena_;  ///< the buffers that all plans share
   std::map<Symbols, std::unique_ptr<Executable>> executables_;  ///< by the tops of the ranges
   std::list<Recording> recordings_;                             ///< the latest first

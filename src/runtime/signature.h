@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "base/strides.h"
 #include "ops/lower.h"
 
 namespace pumice::runtime {
@@ -20,8 +21,18 @@ struct Given {
   std::optional<std::int64_t> number;  ///< its value, for an input that is an integer
 };
 
-/// Checks the inputs of a call against the model, and finds the symbols from their sizes.
+/// Checks the inputs of a call against the model and those of its guards that read no strides, and
+/// finds the symbols from their sizes.
 Symbols bind_symbols(const ops::Lowered& model, std::span<const Given> inputs);
+
+bool reads_strides(const ops::Lowered& model);
+/// Throws if the model would give another result for tensors with these strides than for their
+/// copies. Where there are none, the inputs are row-major.
+void check_strides(const ops::Lowered& model, std::span<const Given> inputs,
+                   std::span<const HostStrides> strides);
+
+/// Throws unless two inputs may have memory in common. With `same`, they are the same elements.
+void check_overlap(const ops::Lowered& model, int first, int second, bool same);
 
 /// Throws for the first requirement that does not hold.
 void check_requirements(std::span<const ir::Requirement> requirements, const Symbols& symbols);

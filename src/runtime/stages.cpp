@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/interrupt.h"
+#include "ops/random.h"
 #include "runtime/transfer.h"
+#include "vk/fork.h"
 
 namespace pumice::runtime {
 
@@ -23,9 +25,25 @@ Stages::Stages(gpu::Gpu& gpu, ops::Lowered model, const Options& options)
   model_.graph.requirements = model_.host_steps.front().requirements;
 }
 
+Stages::Stages(const Stages& other)
+    : gpu_(other.gpu_), model_(other.model_), stages_(other.stages_), updates_(other.updates_) {
+  const auto lock = other.take_turn();
+  state_ = other.state_;  // NOLINT(*-member-initializer)
+  if (const auto generator = ops::generator_of(model_.graph)) {
+    gpu::Slice& state = state_.at(*generator);
+    state = {gpu_.memory().pooled(state.bytes, gpu::Heap::Device), 0, state.bytes};
+    seed_generator(gpu_, state);
+  }
+}
+
+std::unique_lock<std::mutex> Stages::take_turn() const {
+  gpu::refuse_bad_fork();
+  return std::unique_lock(mutex_);
+}
+
 Stages::Stage Stages::load(std::optional<Part> part, const Options& options) const {
   if (!part) return {};
-  auto engine = std::make_unique<Engine>(gpu_, std::exchange(part->model, {}), options);
+  auto engine = std::make_shared<Engine>(gpu_, std::exchange(part->model, {}), options);
   return {*std::move(part), std::move(engine)};
 }
 
@@ -108,7 +126,7 @@ Stages::Frame Stages::run(std::span<const Argument> arguments, const Observer& o
 }
 
 Call Stages::call(std::span<const Argument> arguments, gpu::Heap heap) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   const Frame frame = run(arguments, {});
   Call call;
   for (const ops::Port& port : model_.outputs)
@@ -137,7 +155,7 @@ Call Stages::call(std::span<const Argument> arguments, gpu::Heap heap) {
 }
 
 std::vector<DispatchTime> Stages::profile(std::span<const Argument> arguments, int repeats) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = take_turn();
   std::vector<DispatchTime> times;
   run(arguments, [&](Engine& engine, std::span<const Argument> given) {
     std::ranges::move(engine.profile(given, repeats), std::back_inserter(times));

@@ -15,6 +15,10 @@ namespace pumice::runtime {
 class Stages {
  public:
   Stages(gpu::Gpu& gpu, ops::Lowered model, const Options& options);
+  /// Shares the engines, and copies the state.
+  Stages(const Stages& other);
+  Stages& operator=(const Stages&) = delete;
+  ~Stages() = default;
 
   const ops::Lowered& model() const { return model_; }
 
@@ -31,7 +35,7 @@ class Stages {
  private:
   struct Stage {
     Part part;  ///< its model has moved into the engine
-    std::unique_ptr<Engine> engine;
+    std::shared_ptr<Engine> engine;  ///< it has no state
   };
   /// How far a call has come.
   struct Frame {
@@ -44,6 +48,7 @@ class Stages {
   Frame run(std::span<const Argument> arguments, const Observer& observe);
   void run_stage(const Stage& stage, Frame& frame, const Observer& observe) const;
   void run_host_step(const ir::HostStep& step, Frame& frame) const;
+  std::unique_lock<std::mutex> take_turn() const;
   double read_number(ir::ValueId id, const Frame& frame) const;
 
   gpu::Gpu& gpu_;
@@ -51,8 +56,8 @@ class Stages {
   std::vector<Stage> stages_;  ///< one before each step of the host; it may have no engine
   std::vector<ir::HostStep::Move> updates_;
 
-  std::mutex mutex_;
-  std::map<ir::ValueId, gpu::Slice> state_;
+  mutable std::mutex mutex_;
+  std::map<ir::ValueId, gpu::Slice> state_;  ///< a call replaces these, and writes to none
 };
 
 }  // namespace pumice::runtime

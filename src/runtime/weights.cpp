@@ -1,8 +1,10 @@
 #include "runtime/weights.h"
 
 #include "base/log.h"
+#include "ops/random.h"
 #include "runtime/executable.h"
 #include "runtime/status.h"
+#include "runtime/transfer.h"
 
 namespace pumice::runtime {
 
@@ -52,6 +54,30 @@ LoadedWeights load_weights(gpu::Gpu& gpu, ir::Graph& graph, const plan::Settings
   status.throw_if_failed();
   for (ir::Value& value : graph.values) value.bytes = {};
   return weights;
+}
+
+LoadedWeights with_own_state(gpu::Gpu& gpu, const ir::Graph& graph, LoadedWeights weights) {
+  std::set<int> regions;
+  for (ir::ValueId id = 0; id < graph.size(); ++id) {
+    if (graph[id].state) regions.insert(weights.places.places[id].region);
+  }
+  for (const int id : regions) {
+    const Region& region = weights.places.regions.at(id);
+    gpu::ResourcePtr own = allocate(gpu, region);
+    gpu.stream().copy({weights.memory[id], 0, region.bytes}, {own, 0, region.bytes});
+    weights.memory[id] = std::move(own);
+  }
+  if (const auto generator = ops::generator_of(graph)) {
+    const plan::Place& place = weights.places.places[*generator];
+    seed_generator(gpu, {weights.memory[place.region], place.offset, place.bytes});
+  }
+  weights.shaders_compiled = 0;
+  return weights;
+}
+
+void seed_generator(gpu::Gpu& gpu, const gpu::Slice& state) {
+  const std::array words{ops::fresh_seed(), 0U};
+  upload(gpu, std::as_bytes(std::span(words)), state);
 }
 
 }  // namespace pumice::runtime

@@ -17,4 +17,10 @@ struct LoadedWeights {
 /// lets go of the bytes that they came from.
 LoadedWeights load_weights(gpu::Gpu& gpu, ir::Graph& graph, const plan::Settings& settings);
 
+/// The same constants, with a copy of the state as it is after the work so far.
+LoadedWeights with_own_state(gpu::Gpu& gpu, const ir::Graph& graph, LoadedWeights weights);
+
+/// Starts the state of random operators afresh, as a load does.
+void seed_generator(gpu::Gpu& gpu, const gpu::Slice& state);
+
 }  // namespace pumice::runtime

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/math.h"
 #include "vk/core.h"
+#include "vk/fork.h"
 
 namespace pumice::gpu {
 namespace {
@@ -73,6 +74,10 @@ Gpu::Gpu(std::unique_ptr<Core> core, int index)
       stream_(*core_) {}
 
 Gpu::~Gpu() {
+  if (is_in_bad_fork()) {
+    std::ignore = core_.release();
+    return;
+  }
   try {
     pipelines_.save();
   } catch (const Error& error) {

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/platform.h"
 #include "vk/core.h"
+#include "vk/fork.h"
 
 namespace pumice::gpu {
 namespace {
@@ -84,6 +85,8 @@ std::unique_ptr<Instance> create() {
 }  // namespace
 
 std::unique_ptr<Instance> Instance::load() {
+  refuse_bad_fork();
+  watch_for_forks();
   try {
     return std::make_unique<Instance>();
   } catch (const std::runtime_error&) {
@@ -92,6 +95,7 @@ std::unique_ptr<Instance> Instance::load() {
 }
 
 const Instance& Instance::get() {
+  refuse_bad_fork();
   // Drivers and layers have destructors of their own at exit, in an order that nobody controls.
   static const Instance* const instance = vulkan_call("start Vulkan", create).release();
   return *instance;

@@ -69,6 +69,7 @@ auto Memory::with_relief(const Make& make) {
 }
 
 ResourcePtr Memory::allocate(const Region& region) {
+  refuse_bad_fork();
   // Weights and arenas are few and large, and would leave much of a shared block unused.
   constexpr int64_t kLarge = 4 << 20;
   const bool alone = !region.is_image() && region.bytes >= kLarge;
@@ -76,13 +77,14 @@ ResourcePtr Memory::allocate(const Region& region) {
 }
 
 ResourcePtr Memory::pooled(Region region, Heap heap) {
+  refuse_bad_fork();
   if (!region.is_image() && region.bytes < core_.survey.caps.allocation_bytes)
     region.bytes = std::min(size_class(region.bytes), core_.survey.caps.allocation_bytes);
   ResourcePtr owner = pool_->take(region, heap);
   if (!owner) owner = with_relief([&] { return create_resource(core_, region, heap); });
   Resource* const resource = owner.get();
   return {resource, [pool = pool_, owner = std::move(owner)](Resource*) mutable {
-            pool->give(std::move(owner));
+            if (!is_in_bad_fork()) pool->give(std::move(owner));
           }};
 }
 

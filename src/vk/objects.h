@@ -5,6 +5,7 @@
 
 #include "base/shader_source.h"
 #include "vk/core.h"
+#include "vk/fork.h"
 #include "vk/memory.h"
 
 namespace pumice::gpu {
@@ -63,6 +64,11 @@ vk::Format format_of(Texel texel);
 void create_view(Resource& image, vk::Format format);
 
 struct Pipeline {
+  Pipeline() = default;
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline();
+
   std::vector<Descriptor> descriptors;
   vk::raii::DescriptorSetLayout set_layout{nullptr};
   vk::raii::PipelineLayout layout{nullptr};

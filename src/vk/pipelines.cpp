@@ -125,11 +125,21 @@ Pipelines::Pipelines(Core& core) {
   });
 }
 
-Pipelines::~Pipelines() = default;
+Pipeline::~Pipeline() {
+  if (!is_in_bad_fork()) return;
+  handle.release();
+  layout.release();
+  set_layout.release();
+}
+
+Pipelines::~Pipelines() {
+  if (is_in_bad_fork()) state_->cache.release();
+}
 
 void Pipelines::save() { state_->save(true); }
 
 Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources, bool trial) {
+  refuse_bad_fork();
   const Timed timed("compiling shaders");
   std::vector<std::string> keys;
   std::unordered_map<std::string, PipelinePtr> found;

@@ -60,9 +60,15 @@ vk::Format format_of(Texel texel) {
   return kFormats.at(static_cast<std::size_t>(texel));
 }
 
-Block::~Block() { vmaFreeMemory(core.allocator, allocation); }
+Block::~Block() {
+  if (!is_in_bad_fork()) vmaFreeMemory(core.allocator, allocation);
+}
 
 Resource::~Resource() {
+  if (is_in_bad_fork()) {
+    view.release();
+    return;
+  }
   view.clear();
   if (loan) return;
   if (buffer != VK_NULL_HANDLE) vmaDestroyBuffer(core.allocator, buffer, allocation);
@@ -178,6 +184,7 @@ bool has_own_memory(const Resource& resource) { return resource.allocation != nu
 Heap heap_of(const Resource& resource) { return resource.heap; }
 
 void write(Resource& buffer, int64_t offset, const std::byte* data, int64_t bytes) {
+  refuse_bad_fork();
   if (vmaCopyMemoryToAllocation(buffer.core.allocator, data, buffer.allocation, offset, bytes) !=
       VK_SUCCESS) {
     fail("cannot write to staging memory");
@@ -185,6 +192,7 @@ void write(Resource& buffer, int64_t offset, const std::byte* data, int64_t byte
 }
 
 void read(const Resource& buffer, int64_t offset, std::byte* data, int64_t bytes) {
+  refuse_bad_fork();
   if (vmaCopyAllocationToMemory(buffer.core.allocator, buffer.allocation, offset, data, bytes) !=
       VK_SUCCESS) {
     fail("cannot read staging memory");

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "vk/batch.h"
 #include "vk/core.h"
+#include "vk/fork.h"
 
 namespace pumice::gpu {
 namespace {
@@ -48,6 +49,7 @@ struct Stream::State {
   /// Batches that are closed. They stay if submitting fails, since tensors count on their work.
   std::vector<CommandsPtr> unsent = {};
   bool dropped_work = false;
+  std::shared_ptr<State> abandoned = {};  ///< itself, so that it is never destroyed
 
   bool has_gathered() const { return batch.is_open() || !unsent.empty(); }
 
@@ -142,6 +144,10 @@ struct Stream::State {
 Stream::Stream(Core& core) : state_(std::make_shared<State>(core)) {}
 
 Stream::~Stream() {
+  if (is_in_bad_fork()) {
+    state_->abandoned = state_;
+    return;
+  }
   try {
     hand_back();
     wait_idle();
@@ -160,6 +166,7 @@ Stream::~Stream() {
 }
 
 CommandsPtr Stream::record() {
+  refuse_bad_fork();
   std::unique_ptr<Commands> commands;
   {
     const std::scoped_lock lock(state_->idle_mutex);
@@ -171,6 +178,7 @@ CommandsPtr Stream::record() {
   if (!commands) commands = std::make_unique<Commands>(state_->core);
   commands->begin();
   return {commands.release(), [state = state_](Commands* pointer) {
+            if (is_in_bad_fork()) return;
             std::unique_ptr<Commands> used(pointer);
             used->reset();
             const std::scoped_lock lock(state->idle_mutex);
@@ -182,6 +190,7 @@ CommandsPtr Stream::record() {
 /// Runs `work`, and returns the ticket by which all work so far will have ended.
 template <typename Work>
 Ticket Stream::locked(const Work& work) {
+  refuse_bad_fork();
   std::unique_lock lock(state_->mutex);
   state_->require_intact();
   vulkan_call("submit work to the GPU", [&] {
@@ -240,6 +249,7 @@ void Stream::signal(const Semaphore& semaphore) {
 }
 
 void Stream::wait(Ticket ticket) {
+  refuse_bad_fork();
   vulkan_call("finish work on the GPU", [&] {
     std::unique_lock lock(state_->mutex);
     state_->require_intact();
