@@ -137,7 +137,8 @@ void bind_program(nb::module_& m) {
            Interruptibly())
       .def(
           "run_strided",
-          [](const Program& program, const std::vector<Tensor>& inputs, const GivenStrides& strides) {
+          [](const Program& program, const std::vector<Tensor>& inputs,
+             const GivenStrides& strides) {
             return api::run(program, inputs, host_strides(strides));
           },
           Interruptibly())

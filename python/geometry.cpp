@@ -142,7 +142,9 @@ bool Geometry::is_row_major() const {
   return true;
 }
 
-bool Geometry::is_dense() const { return is_row_major() || is_dense_in(*this, memory_order(*this)); }
+bool Geometry::is_dense() const {
+  return is_row_major() || is_dense_in(*this, memory_order(*this));
+}
 
 Sizes Arrangement::strides_for(const Sizes& sizes) const {
   const bool applies = order.size() == sizes.size();

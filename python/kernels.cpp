@@ -81,7 +81,8 @@ struct Strides {
     static const Geometry number;
     std::vector<const Geometry*> operands;
     const auto add = [&](nb::handle object) {
-      if (!object.is_none()) operands.push_back(is_torch_tensor(object) ? geometry(object) : &number);
+      if (!object.is_none())
+        operands.push_back(is_torch_tensor(object) ? geometry(object) : &number);
     };
     for (const std::size_t position : positions) {
       if (position < args.size()) for_each_entry(args[position], add);
@@ -114,11 +115,11 @@ void refuse_overlap(const Geometry& written, const Geometry& read, Overlap least
 
 class TorchKernel {
  public:
-  /// `returns` is "self" for an operator in place, "list" for one list, or else a T for each tensor.
-  /// `mask_at` is the position of the argument output_mask, or -1.
-  /// `otherwise` gets the Error, or None if an argument does not suit, and then the arguments.
-  /// `strides` gets the arguments and gives an Arrangement, unless all tensors are row-major.
-  /// `check` gets the arguments and may raise, until it has returned True for their dtypes.
+  /// `returns` is "self" for an operator in place, "list" for one list, or else a T for each
+  /// tensor. `mask_at` is the position of the argument output_mask, or -1. `otherwise` gets the
+  /// Error, or None if an argument does not suit, and then the arguments. `strides` gets the
+  /// arguments and gives an Arrangement, unless all tensors are row-major. `check` gets the
+  /// arguments and may raise, until it has returned True for their dtypes.
   TorchKernel(std::string target, std::string returns, int mask_at, nb::object otherwise,
               nb::object strides, nb::object check, std::optional<Overlap> refused_overlap)
       : target_(std::move(target)),
@@ -259,8 +260,7 @@ void bind_kernels(nb::module_& m) {
   m.def("refuse_overlap", [](nb::handle written, nb::handle read, Overlap least) {
     const auto a = operand_of(written);
     const auto b = operand_of(read);
-    if (a && b)
-      refuse_overlap(a->geometry, b->geometry, least);
+    if (a && b) refuse_overlap(a->geometry, b->geometry, least);
   });
   nb::class_<TorchKernel>(m, "Kernel")
       .def(nb::init<std::string, std::string, int, nb::object, nb::object, nb::object,

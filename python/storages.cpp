@@ -129,15 +129,17 @@ Tensor allocate(std::int64_t bytes) {
   return api::allocate_bytes(torch_device(), bytes);
 }
 
-/// A tensor of more bytes at a storage's address. PyTorch cannot be told that the storage has grown,
-/// so this is a second one, and the two share their buffer.
+/// A tensor of more bytes at a storage's address. PyTorch cannot be told that the storage has
+/// grown, so this is a second one, and the two share their buffer.
 nb::object grow(std::uint64_t address, std::int64_t bytes) {
   const auto [old, offset] = locate(address);
   if (offset != 0) throw Error("a part of a storage cannot grow");
   const std::int64_t held = api::capacity_of(old);
   const Tensor memory = bytes > held ? allocate(bytes) : old;
   if (bytes > held) {
-    const auto front = [&](const Tensor& x) { return api::strided(x, 0, DType::UInt8, {held}, {1}); };
+    const auto front = [&](const Tensor& x) {
+      return api::strided(x, 0, DType::UInt8, {held}, {1});
+    };
     call("copy_", {front(memory), front(old)});
   }
   const std::size_t slot = (address - kFirstAddress) >> kOffsetBits;

@@ -88,7 +88,8 @@ class PUMICE_API Program {
   /// Uploads, runs and downloads in one submission, and waits for it.
   std::vector<Array> run(const std::vector<Array>& inputs) const;
 
-  /// The median GPU time of each dispatch, each run on its own, over `repeats` calls.
+  /// The median GPU time of each dispatch, each run on its own, over `repeats` calls. They
+  /// work on a copy of the buffers that the model changes.
   std::vector<DispatchTime> profile(const std::vector<Array>& inputs, int repeats = 10) const;
 
   const std::vector<TensorInfo>& inputs() const;

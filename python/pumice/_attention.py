@@ -6,7 +6,13 @@ import torch
 
 
 def follows_query(
-    query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0, *_: Any, **rest: Any
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0,
+    *_: Any,
+    **rest: Any,
 ) -> bool:
     """Whether the CPU takes its fused kernel, whose result has the axes in the query's order."""
     parts = (query, key, value)

@@ -141,7 +141,11 @@ class _Finder:
 
         def printed(number: Any, example: int) -> str:
             known = _expression(number).free_symbols <= codes.keys()
-            return PythonPrinter().doprint(_expression(number).xreplace(codes)) if known else str(example)
+            return (
+                PythonPrinter().doprint(_expression(number).xreplace(codes))
+                if known
+                else str(example)
+            )
 
         for i, source in self._sources.items():
             example, traced = self._trial.examples[i], self._trial.traced[i]
@@ -162,7 +166,8 @@ def missing_guards(
 ) -> list[str]:
     """`exported` is as it was traced. If it will be `decomposed`, that fixes what aliases what."""
     writes_through = decomposed and any(
-        getattr(node.target, "overloadpacket", None) in _VIEW_OR_COPY for node in written_nodes(exported)
+        getattr(node.target, "overloadpacket", None) in _VIEW_OR_COPY
+        for node in written_nodes(exported)
     )
     if not (questions.comparisons or questions.layout or writes_through):
         return []

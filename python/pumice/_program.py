@@ -112,7 +112,9 @@ class Program:
         outputs: list[Any]
         if any(type(value) is Tensor for value in inputs):
             tensors = [self._on_device(*entry) for entry in enumerate(inputs)]
-            outputs = self._core.run_strided(tensors, strides) if strides else self._core.run(tensors)
+            outputs = (
+                self._core.run_strided(tensors, strides) if strides else self._core.run(tensors)
+            )
         else:
             outputs = self._run_on_host(inputs, strides)
         return self._result.unflatten(iter(outputs) if self._only_tensors else self._mix(outputs))

@@ -50,7 +50,9 @@ def noting_questions() -> Iterator[Questions]:
             result = original(*args, **kwargs)
             if torch.compiler.is_dynamo_compiling() or threading.get_ident() != thread:
                 return result
-            return after(name, result, *args, **kwargs) if _is_model_code(sys._getframe(1)) else result
+            return (
+                after(name, result, *args, **kwargs) if _is_model_code(sys._getframe(1)) else result
+            )
 
         method.__name__ = name
         return mock.patch.object(owner, name, method)

@@ -22,7 +22,9 @@ def _views_behind(node: Any) -> Iterator[Any]:
 
 def written_nodes(exported: Any) -> list[Any]:
     """The nodes whose memory the graph may write to."""
-    graphs = [module.graph for module in exported.graph_module.modules() if hasattr(module, "graph")]
+    graphs = [
+        module.graph for module in exported.graph_module.modules() if hasattr(module, "graph")
+    ]
     return [
         behind
         for node in itertools.chain.from_iterable(graph.nodes for graph in graphs)

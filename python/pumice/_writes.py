@@ -108,7 +108,12 @@ def _bounds(value: Any) -> tuple[int, int]:
 def _footprint(value: Any) -> NDArray[Any]:
     """An array at the same addresses. They may be a device's, so it must not be read."""
     address, width, shape, strides = _place(value)
-    interface = {"data": (address, True), "typestr": f"V{width}", "shape": shape, "strides": strides}
+    interface = {
+        "data": (address, True),
+        "typestr": f"V{width}",
+        "shape": shape,
+        "strides": strides,
+    }
     return np.asarray(types.SimpleNamespace(__array_interface__=interface | {"version": 3}))
 
 

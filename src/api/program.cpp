@@ -204,8 +204,7 @@ std::vector<Tensor> api::run(const Program& program, const std::vector<Tensor>& 
   runtime::Statuses statuses;
   for (const Tensor& tensor : inputs) {
     const int position = count(plain);
-    const Tensor::Impl& input =
-        Access::impl(plain.emplace_back(as_input(impl, position, tensor)));
+    const Tensor::Impl& input = Access::impl(plain.emplace_back(as_input(impl, position, tensor)));
     runtime::Given given{input.type.dtype, input.type.sizes};
     if (takes_number(impl, position, input.type.dtype, input.type.sizes))
       given.number = tensor.read().as<std::int64_t>()[0];
@@ -276,7 +275,10 @@ std::vector<std::filesystem::path> api::data_files(const Program& program) {
 
 std::vector<DispatchTime> Program::profile(const std::vector<Array>& inputs, int repeats) const {
   const std::vector<runtime::Argument> arguments = staged_arguments(*impl_, inputs);
-  return std::visit([&](auto& one) { return one.profile(arguments, repeats); }, impl_->runner);
+  const auto time = [&](auto& one) { return one.profile(arguments, repeats); };
+  if (impl_->model().graph.updates.empty()) return std::visit(time, impl_->runner);
+  Runner with_own_state = impl_->runner;
+  return std::visit(time, with_own_state);
 }
 
 const std::vector<TensorInfo>& Program::inputs() const { return impl_->inputs; }

@@ -228,9 +228,8 @@ void Hook::combine(const Lane& lane, const ir::Function& function) {
   const DType stored = shader_.graph()[target_].stored;
   const int64_t bits = width_of(stored) * 8;
   const Index address = address_of(target_, lane.coords);
-  const Expr valid = shader_.protects_state()
-                         ? lane.valid & named(nothing_overflowed(), DType::Bool)
-                         : lane.valid;
+  const Expr valid =
+      shader_.protects_state() ? lane.valid & named(nothing_overflowed(), DType::Bool) : lane.valid;
   open(fmt::format("if ({})", value(valid)));
   const std::string addend = value(lane.value);
   if (stored == DType::Int64) {

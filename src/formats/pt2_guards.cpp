@@ -87,9 +87,9 @@ class GuardReader {
       return step.value_or(Step{});
     });
     if (!blind) {
-      return {std::move(steps),
-              fmt::format("the model was exported under the guard {}, which these inputs fail",
-                          code)};
+      return {
+          std::move(steps),
+          fmt::format("the model was exported under the guard {}, which these inputs fail", code)};
     }
     return {as_in_example(reads),
             fmt::format("the model was exported under the guard {}, which reads what a call does "

@@ -1,5 +1,5 @@
 // The elementary functions that models use in float64, mostly for tables of positions. GLSL has
-// none. The error grows with the size of an angle, or of a power's logarithm, as their ulps do.
+// none. The error of a power grows with its logarithm, as the ulp of that does.
 
 #define LIBM64_INFINITY packDouble2x32(uvec2(0, 0x7ff00000))
 #define LIBM64_NAN packDouble2x32(uvec2(0, 0x7ff80000))
@@ -56,15 +56,55 @@ double libm64_pow(double x, double y) {
   return libm64_negative(x) && odd ? -power : power;
 }
 
+// As libm_reduce_angle, for an x of 2^19 or more, with 192 bits of 1 / 2 pi.
+double libm64_reduce_large_angle(double x, out int quadrant) {
+  const uint turns[39] = {
+      0u, 0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u,
+      0x7f9458eau, 0xf7aef158u, 0x6dc91b8eu, 0x909374b8u, 0x01924bbau, 0x82746487u, 0x3f877ac7u, 0x2c4a69cfu,
+      0xba208d7du, 0x4baed121u, 0x3a671c09u, 0xad17df90u, 0x4e64758eu, 0x60d4ce7du, 0x272117e2u, 0xef7e4a0eu,
+      0xc7fe25ffu, 0xf7816603u, 0xfbcbc462u, 0xd6829b47u, 0xdb4d9fb3u, 0xc9f2c26du, 0xd3d18fd9u, 0xa797fa8bu,
+      0x5d49eeb1u, 0xfaf97c5eu, 0xcf41ce7du, 0xe294a4bau, 0x9afed7ecu, 0x47e35742u, 0x1580cc11u};
+  uvec2 bits = unpackDouble2x32(x);
+  uint start = (bits.y >> 20) - 1011u;
+  uvec2 mantissa = uvec2(bits.x, bits.y & 0xfffffu | 0x100000u);
+  // The words of the fraction of a turn, from the lowest.
+  uint fraction[6] = {0u, 0u, 0u, 0u, 0u, 0u};
+  [[unroll]] for (int m = 0; m < 2; ++m) {
+    uint carry = 0u;
+    [[unroll]] for (int i = m; i < 6; ++i) {
+      uint word = (start >> 5) + uint(5 - i + m);
+      uint window = turns[word] << (start & 31u) | turns[word + 1u] >> 1 >> (31u - (start & 31u));
+      uint high;
+      uint low;
+      umulExtended(window, mantissa[m], high, low);
+      low += carry;
+      fraction[i] += low;
+      carry = high + uint(low < carry) + uint(fraction[i] < low);
+    }
+  }
+  quadrant = int((fraction[5] + 0x20000000u) >> 30);
+  precise double rest = double(int(fraction[5] - (uint(quadrant) << 30)));
+  [[unroll]] for (int i = 1; i < 4; ++i) rest += double(fraction[5 - i]) * libm64_two_to(-32 * i);
+  return rest * (3.14159265358979323846lf / 2147483648.0lf);
+}
+
+// x = quadrant * pi / 2 + the result, for an x that is not negative.
+double libm64_reduce_angle(double x, out int quadrant) {
+  if (x >= 524288.0) return libm64_reduce_large_angle(x, quadrant);
+  double quarters = roundEven(x * 0.63661977236758134lf);
+  quadrant = int(quarters);
+  precise double rest = x - quarters * 1.57079632673412561417lf - quarters * 6.07710050630396597660e-11lf - quarters * 2.02226624879595063154e-21lf;
+  return rest;
+}
+
 // The sine and the cosine.
 dvec2 libm64_sincos(double x) {
   if (!libm64_finite(x)) return dvec2(LIBM64_NAN);
-  double quarters = roundEven(x * 0.63661977236758134lf);
-  precise double reduced = x - quarters * 1.57079632673412561417lf - quarters * 6.07710050630396597660e-11lf - quarters * 2.02226624879595063154e-21lf;
-  double r = clamp(reduced, -1.0lf, 1.0lf);
+  int quadrant;
+  double r = libm64_reduce_angle(abs(x), quadrant);
   dvec2 series = dvec2(1.0);
   [[unroll]] for (int k = 16; k > 0; k -= 2) series = 1.0 - series * (r * r) * (1.0lf / dvec2(k * (k + 1), k * (k - 1)));
-  int quadrant = int(quarters - 4.0 * floor(quarters * 0.25));
   dvec2 turned = (quadrant & 1) != 0 ? dvec2(series.y, -r * series.x) : dvec2(r * series.x, series.y);
-  return (quadrant & 2) != 0 ? -turned : turned;
+  if ((quadrant & 2) != 0) turned = -turned;
+  return dvec2(libm64_negative(x) ? -turned.x : turned.x, turned.y);
 }

@@ -174,7 +174,8 @@ class Matvec {
     const Index k = Index::var(shader_.graph().next_var, matrices_.k());
     std::vector<std::string> sums;
     for (int side = 1; side <= last_side(); ++side) {
-      const Expr term = matrices_.factor(0, batch, row, k) * matrices_.factor(side, batch, column, k);
+      const Expr term =
+          matrices_.factor(0, batch, row, k) * matrices_.factor(side, batch, column, k);
       sums.push_back(hook.value(ir::fold(ir::fn::add, k, term, ir::constant(0, DType::Float32))));
     }
     hook.finish(fmt::format("SUM({})", fmt::join(sums, ", ")));

@@ -87,9 +87,9 @@ std::optional<Level> strides_read_by(std::string_view name, const Call::Given& g
 
 /// `x` has gaps or is permuted in general. It must be so at the sizes of each call too.
 void require_not_contiguous(const Tensor& x, const std::string& reason) {
-  const std::string message =
-      fmt::format("{} was exported for a tensor that is not contiguous, but at these sizes {} may be",
-                  reason, ir::to_string(x.sizes()));
+  const std::string message = fmt::format(
+      "{} was exported for a tensor that is not contiguous, but at these sizes {} may be", reason,
+      ir::to_string(x.sizes()));
   std::optional<Index> dense;
   for (int axis = x.rank(); axis-- > 0;) {
     if (x.size(axis).is(1)) continue;

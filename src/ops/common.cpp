@@ -88,7 +88,8 @@ DType result_type(const std::vector<Tensor>& operands) {
   std::array<std::optional<DType>, 3> groups;
   for (const Tensor& x : operands) {
     auto& group = groups.at(x.is_number() ? 2 : (x.rank() == 0 ? 1 : 0));
-    const DType dtype = x.is_number() && is_float(x.dtype()) ? x.builder().default_float : x.dtype();
+    const DType dtype =
+        x.is_number() && is_float(x.dtype()) ? x.builder().default_float : x.dtype();
     group = promote(group.value_or(dtype), dtype);
   }
   std::optional<DType> result;

@@ -20,7 +20,8 @@ Filling argument(const char* name) {
 /// Sizes and type are given, or else are those of `self`.
 Build filled(const Filling& filling) {
   return [=](const Call& c) {
-    const DType dtype = c.dtype("dtype", c.has("self") ? c.self().dtype() : c.builder().default_float);
+    const DType dtype =
+        c.dtype("dtype", c.has("self") ? c.self().dtype() : c.builder().default_float);
     return full(c.builder(), c.has("size") ? c.sizes("size") : c.self().sizes(), dtype, filling(c));
   };
 }

@@ -20,7 +20,8 @@ Tensor binary_cross_entropy(const Call& c) {
   const Tensor x = c.self();
   const Tensor target = reshape(c.tensor("target"), x.sizes());
   if (!is_float(x.dtype()) || target.dtype() != x.dtype())
-    fail("the input and the target must have one float type, not {} and {}", x.dtype(), target.dtype());
+    fail("the input and the target must have one float type, not {} and {}", x.dtype(),
+         target.dtype());
   const Tensor weight = c.has("weight") ? expand(c.tensor("weight"), x.sizes()) : Tensor();
   return reduced(c, [&](const Coords& at) {
     constexpr double kLeastLog = -100;

@@ -341,8 +341,8 @@ class Lowering {
       const Argument names = node.outputs.size() == 1 ? node.outputs[0] : Argument(node.outputs);
       try {
         const auto* name = std::get_if<ir::Name>(&names);
-        const bool harmless =
-            node.target.starts_with("aten.squeeze.") && name != nullptr && !shaped.contains(name->text);
+        const bool harmless = node.target.starts_with("aten.squeeze.") && name != nullptr &&
+                              !shaped.contains(name->text);
         const Item result = harmless ? run_squeeze(scope, node) : run_node(scope, node);
         if (!node.outputs.empty()) bind(scope, names, result, may_be_misrecorded(node.target));
       } catch (const UnsupportedError& error) {

@@ -192,8 +192,7 @@ Tensor multinomial(const Call& c) {
   builder.require_le(1, c.self().size(axis), "there are no categories");
   builder.require_le(c.self().size(axis), 1 << 24, "there are more than 2^24 categories");
   const Tensor weights = replacement ? unsqueeze(c.self(), axis) : c.self();
-  const Tensor largest =
-      reduce(weights, {weights.rank() - 1}, true, weights.dtype(), &Fiber::max);
+  const Tensor largest = reduce(weights, {weights.rank() - 1}, true, weights.dtype(), &Fiber::max);
   const Shape sizes = replacement ? replaced(weights.sizes(), axis, samples) : weights.sizes();
   const Tensor speeds =
       sampled(builder, sizes, DType::Float32, [&](const Draws& draws, const Coords& at) {

@@ -7,7 +7,8 @@ namespace {
 
 bool is_symbol(const ir::Atom& atom) { return atom.kind == ir::Atom::Kind::Symbol; }
 
-/// PyTorch's strides count an empty axis as 1. Without that they compare equal to products of sizes.
+/// PyTorch's strides count an empty axis as 1. Without that they compare equal to products of
+/// sizes.
 Index unless_empty(const Index& stride, const Shape& sizes) {
   return ir::substitute(stride, [&](const ir::Atom& atom) -> std::optional<Index> {
     if (atom.kind != ir::Atom::Kind::Max) return {};

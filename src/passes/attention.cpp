@@ -105,7 +105,8 @@ std::optional<Value> recognise(const Graph& graph, const std::vector<std::vector
   const Index& key = product.inner[0];
   const Expr weight = without_rounding(at(graph[weights->value].body, weights->indices), dtype);
   const bool safe = weight->op == Op::Where && weight->args[1].is(0);
-  const auto argument = softmax_argument(safe ? without_rounding(weight->args[2], dtype) : weight, key);
+  const auto argument =
+      softmax_argument(safe ? without_rounding(weight->args[2], dtype) : weight, key);
   if (!argument || (safe && !finds_empty_row(graph, weight->args[0], *argument, key))) return {};
   Expr scores = *argument;
   while (is_rounding(scores)) scores = scores->args[0];

@@ -131,8 +131,8 @@ void limit_keys(Graph& graph) {
     // No product of a query and a key makes up for the lowest number of their type. One may well
     // make up for a fill such as -1e9, whose keys are therefore all computed.
     constexpr double kLowestFloats = -1e38;
-    const auto mask = mask_of(
-        score, key, value.operand_dtype == DType::Float16 ? -kLargestHalf : kLowestFloats);
+    const auto mask =
+        mask_of(score, key, value.operand_dtype == DType::Float16 ? -kLargestHalf : kLowestFloats);
     if (!mask) continue;
     const Expr& last = mask->last;
     Expr seen = (last >= 0) & (last < from_index(keys, last->dtype));

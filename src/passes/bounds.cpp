@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <tuple>
 #include <unordered_map>
 
 #include "base/parallel.h"
@@ -25,25 +26,25 @@ std::int32_t ordered(std::int32_t bits) { return bits < 0 ? bits ^ 0x7fffffff : 
 /// `Word` holds the upper bits of a float32. Comparing integers lets the compiler use vectors.
 template <typename Word>
 Bounds scan(const Bytes& bytes) {
-  constexpr std::size_t kChunk = 4 << 20;
   constexpr std::uint32_t kExponent = 0x7f800000;
   std::int32_t lo = std::numeric_limits<std::int32_t>::max();
   std::int32_t hi = std::numeric_limits<std::int32_t>::min();
   std::int32_t specials = 0;
-  for (std::size_t done = 0; done < bytes.data.size(); done += kChunk) {
-    const Bytes chunk = bytes.part(done, std::min(kChunk, bytes.data.size() - done));
-    for (std::size_t i = 0; i < chunk.data.size() / sizeof(Word); ++i) {
+  bytes.for_each_piece([&](std::size_t, std::span<const std::byte> piece) {
+    // Copies that no store can alias stay in registers.
+    auto [least, greatest, found] = std::tuple(lo, hi, specials);
+    for (std::size_t i = 0; i < piece.size() / sizeof(Word); ++i) {
       Word word = 0;
-      std::memcpy(&word, chunk.data.data() + i * sizeof(Word), sizeof(Word));
+      std::memcpy(&word, piece.data() + i * sizeof(Word), sizeof(Word));
       const std::uint32_t bits = static_cast<std::uint32_t>(word) << (32 - 8 * sizeof(Word));
       const std::int32_t special = (bits & kExponent) == kExponent ? -1 : 0;
       const std::int32_t key = ordered(static_cast<std::int32_t>(bits)) & ~special;
-      lo = std::min(lo, key);
-      hi = std::max(hi, key);
-      specials |= special;
+      least = std::min(least, key);
+      greatest = std::max(greatest, key);
+      found |= special;
     }
-    release_pages(chunk);
-  }
+    std::tie(lo, hi, specials) = std::tuple(least, greatest, found);
+  });
   return {std::bit_cast<float>(ordered(lo)), std::bit_cast<float>(ordered(hi)), specials == 0};
 }
 
@@ -58,7 +59,8 @@ Known hull(const Bounds& a, const Bounds& b) {
 
 Known unary(const Function* function, const Bounds& x) {
   if (function == &fn::neg) return spanning({-x.lo, -x.hi}, x.finite);
-  if (function == &fn::abs) return spanning({std::max({x.lo, -x.hi, 0.0}), x.magnitude()}, x.finite);
+  if (function == &fn::abs)
+    return spanning({std::max({x.lo, -x.hi, 0.0}), x.magnitude()}, x.finite);
   if (function == &fn::sigmoid) return spanning({0, 1}, x.finite);
   if (function == &fn::tanh || function == &fn::erf) return spanning({-1, 1}, x.finite);
   if (!x.finite) return {};
@@ -87,9 +89,9 @@ Known converted(const Graph& graph, const Expr& cast, const Known& source) {
   const Expr& x = cast->args[0];
   const DType dtype = x->op == Op::Load ? graph[x->value].dtype : x->dtype;
   if (item_size(dtype) == 1) {
-    return spanning({static_cast<double>(lowest(dtype)->integer),
-                     static_cast<double>(highest(dtype)->integer)},
-                    true);
+    return spanning(
+        {static_cast<double>(lowest(dtype)->integer), static_cast<double>(highest(dtype)->integer)},
+        true);
   }
   if (!source) return {};
   // Rounding keeps the order.

@@ -27,13 +27,13 @@ enum class Need : std::uint8_t {
 /// What a function needs of its operands. Functions go by name, since operators define their own.
 Need need_of(const Function& function) {
   static const std::map<std::string_view, Need> needs = {
-      {"sin", Need::Exact},         {"cos", Need::Exact},          {"tan", Need::Exact},
-      {"fmod", Need::Exact},        {"floor", Need::Exact},        {"ceil", Need::Exact},
-      {"round", Need::Exact},       {"trunc", Need::Exact},        {"to_bits", Need::Exact},
-      {"exp", Need::Wide},          {"accurate_exp", Need::Wide},  {"exp2", Need::Wide},
-      {"pow", Need::Wide},          {"sinh", Need::Wide},          {"cosh", Need::Wide},
-      {"logaddexp", Need::Wide},    {"asin", Need::Wide},          {"acos", Need::Wide},
-      {"acosh", Need::Wide},        {"atanh", Need::Wide},         {"log", Need::Small},
+      {"sin", Need::Exact},          {"cos", Need::Exact},         {"tan", Need::Exact},
+      {"fmod", Need::Exact},         {"floor", Need::Exact},       {"ceil", Need::Exact},
+      {"round", Need::Exact},        {"trunc", Need::Exact},       {"to_bits", Need::Exact},
+      {"exp", Need::Wide},           {"accurate_exp", Need::Wide}, {"exp2", Need::Wide},
+      {"pow", Need::Wide},           {"sinh", Need::Wide},         {"cosh", Need::Wide},
+      {"logaddexp", Need::Wide},     {"asin", Need::Wide},         {"acos", Need::Wide},
+      {"acosh", Need::Wide},         {"atanh", Need::Wide},        {"log", Need::Small},
       {"accurate_log", Need::Small}, {"log2", Need::Small},        {"log10", Need::Small},
       {"rsqrt", Need::Small}};
   const auto found = needs.find(function.name);

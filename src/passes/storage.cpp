@@ -128,9 +128,9 @@ void store_as_half(Graph& graph) {
     if (value.primitive == Primitive::Stored) {
       half[id] = is_matrix(value) && allowed[id].result;
     } else {
-      half[id] = follows(value) || value.coding ||
-                 (value.primitive == Primitive::Contraction &&
-                  value.operand_dtype != DType::Float16);
+      half[id] =
+          follows(value) || value.coding ||
+          (value.primitive == Primitive::Contraction && value.operand_dtype != DType::Float16);
     }
     // A model with float16 of its own means the float32 that it has besides.
     half[id] = half[id] && is_float(value.dtype) && value.dtype != DType::Float16;

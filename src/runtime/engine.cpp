@@ -49,8 +49,7 @@ Engine::Engine(const Engine& other)
       model_(other.model_),
       passes_(other.passes_),
       settings_(other.settings_),
-      tunes_(other.tunes_),
-      errors_(other.errors_) {
+      tunes_(other.tunes_) {
   const auto lock = other.take_turn();
   weights_ = with_own_state(gpu_, model_.graph, other.weights_);  // NOLINT(*-member-initializer)
 }

@@ -180,7 +180,8 @@ Symbols bind_symbols(const ops::Lowered& model, std::span<const Given> inputs) {
 }
 
 bool reads_strides(const ops::Lowered& model) {
-  return !model.stride_needs.empty() || std::ranges::any_of(model.guards, &ir::Guard::reads_strides);
+  return !model.stride_needs.empty() ||
+         std::ranges::any_of(model.guards, &ir::Guard::reads_strides);
 }
 
 void check_strides(const ops::Lowered& model, std::span<const Given> inputs,

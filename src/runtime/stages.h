@@ -34,7 +34,7 @@ class Stages {
 
  private:
   struct Stage {
-    Part part;  ///< its model has moved into the engine
+    Part part;                       ///< its model has moved into the engine
     std::shared_ptr<Engine> engine;  ///< it has no state
   };
   /// How far a call has come.

@@ -77,7 +77,8 @@ std::map<Problem, ir::ValueId> products_of(const Subject& subject) {
         graph[plan::memory_owner(graph, id)].state ||
         ir::evaluate(value.numel(), subject.symbols) == 0)
       continue;
-    products.emplace(kernels::Contraction(graph, id).problem(subject.ranges, subject.settings.caps), id);
+    products.emplace(kernels::Contraction(graph, id).problem(subject.ranges, subject.settings.caps),
+                     id);
   }
   return products;
 }

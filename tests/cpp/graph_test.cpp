@@ -22,7 +22,7 @@ TEST_P(Graphs, ServeEverySizeInRangeAsEagerOperatorsDo) {
     for (const std::int64_t size : {3, 1, 8}) {
       const Tensor input(random_array({size, 3, 9, 7}), Device::open(), kImage);
       const std::vector<Tensor> outputs = program.run({input});
-      expect_near(values_of(outputs[0]), values_of(model(input)), 1e-4);
+      expect_near(values_of(outputs[0]), values_of(model(input)), 2e-5);
       EXPECT_EQ(outputs[1].sizes(), Sizes({size * 3, 63}));
     }
     expect_error([&] { program.run({random_array({9, 3, 9, 7})}); }, "from 1 to 8");

@@ -3,7 +3,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from checks import assert_same
+from checks import WHOLE_MODEL, assert_same
 
 import pumice
 
@@ -17,9 +17,8 @@ def load_plain_export(model, args, kwargs=None, dynamic_shapes=None, **options):
 
 
 def check_plain_export(model, *args, **kwargs):
-    """Matches PyTorch to 1e-3 of the largest output, in fp32."""
     program = load_plain_export(model.eval(), args, kwargs)
     with torch.no_grad():
         expected = model(*copy.deepcopy(args), **kwargs)
-    assert_same(program(*args, **kwargs), expected, 1e-3)
+    assert_same(program(*args, **kwargs), expected, WHOLE_MODEL)
     return program

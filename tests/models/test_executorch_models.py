@@ -6,7 +6,7 @@ import timm
 import torch
 import torchvision
 import transformers
-from checks import assert_same
+from checks import WHOLE_MODEL, assert_same
 from PIL import Image
 from torch import nn
 from torch.export import Dim, export
@@ -31,7 +31,7 @@ def _without_gradients():
         yield
 
 
-def check_pte(folder, model, calls, vulkan, shapes=None, tolerance=1e-4, exporter=export):
+def check_pte(folder, model, calls, vulkan, shapes=None, tolerance=WHOLE_MODEL, exporter=export):
     """Also checks that it takes about as many dispatches as the .pt2, and no more weights."""
     exported = exporter(model, calls[0], dynamic_shapes=shapes)
     options = VARYING if vulkan and shapes else vulkan
@@ -90,7 +90,7 @@ def steps(*lengths):
     return [(torch.randint(128, (1, length)), torch.tensor([start])) for length, start in pairs]
 
 
-def check_prefill_and_decode(folder, model, vulkan, tolerance=1e-4):
+def check_prefill_and_decode(folder, model, vulkan, tolerance=WHOLE_MODEL):
     shapes = ({1: Dim("length", min=1, max=31)}, None)
     return check_pte(folder, model, steps(5, 1, 1, 7), vulkan, shapes, tolerance, export_decoder)
 
@@ -115,7 +115,9 @@ def test_llama_with_groups_of_4_bits(tmp_path, activations):
     model = llama(custom_operators=True, enable_dynamic_shape=True)
     quantize_to_4_bits(model, 32, activations)
     # An activation near the middle between two codes may take the other, which is 1/255 away.
-    program = check_prefill_and_decode(tmp_path, model, True, 4 / 255 if activations else 1e-4)
+    program = check_prefill_and_decode(
+        tmp_path, model, True, 4 / 255 if activations else WHOLE_MODEL
+    )
     assert "q4gsw" in program.describe()
 
 

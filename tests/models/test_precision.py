@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 import torchvision
-from checks import relative_error
+from checks import WHOLE_MODEL, relative_error
 from plain_export import load_plain_export
 
 from bench.models import calibrated
@@ -25,5 +25,5 @@ def test_fp32_and_fp16(name, caps):
     full = relative_error(load_plain_export(model, (x,))(x), expected)
     half = relative_error(load_plain_export(model, (x,), precision="fp16")(x), expected)
     print(f"errors of {name} [{caps}]: fp32 {full:.1e}, fp16 {half:.1e}, PyTorch's fp16 {own:.1e}")
-    assert full <= 1e-3
+    assert full <= WHOLE_MODEL
     assert half <= 2 * own

@@ -109,7 +109,9 @@ def main():
         jobs += own[: options.slice]
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
     done = {
-        job for job, result in results.items() if not options.retry or result["status"] in STATES[:2]
+        job
+        for job, result in results.items()
+        if not options.retry or result["status"] in STATES[:2]
     }
 
     def work(job, report):
@@ -120,7 +122,9 @@ def main():
         suite, dtype, name = job.split("/")
         checks = getattr(device_operators, suite, None) or getattr(device_modules, suite)
         torch.manual_seed(0)
-        return verdict(checks(suites[suite][0][name], getattr(torch, dtype), options.sample), report)
+        return verdict(
+            checks(suites[suite][0][name], getattr(torch, dtype), options.sample), report
+        )
 
     gc.freeze()
     start = time.monotonic()

@@ -37,7 +37,8 @@ def _called(module, given, device, dtype):
     moved = on_device(leaves) if device == "vulkan" else leaves
     args, kwargs = pytree.tree_unflatten(moved, spec)
     args = [  # The lengths of packed sequences stay on the CPU.
-        x._replace(batch_sizes=x.batch_sizes.cpu()) if hasattr(x, "batch_sizes") else x for x in args
+        x._replace(batch_sizes=x.batch_sizes.cpu()) if hasattr(x, "batch_sizes") else x
+        for x in args
     ]
     with torch.set_grad_enabled(module.training):
         results = [x for x in pytree.tree_leaves(module(*args, **kwargs)) if is_tensor(x)]

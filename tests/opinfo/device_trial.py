@@ -133,7 +133,9 @@ def too_far(actual, expected, exact, dtype):
         truth = exact()[index].to(wide)
         own_error = (want - truth).nan_to_num(0, 0, 0).abs().max().item()
         if not (good | torch.isclose(got, truth, 0, slack + own_error, equal_nan=True)).all():
-            return f"result {index} is off by {(got - want)[~good].abs().max():.3g}, not {slack:.3g}"
+            return (
+                f"result {index} is off by {(got - want)[~good].abs().max():.3g}, not {slack:.3g}"
+            )
     return None
 
 
@@ -170,7 +172,9 @@ def verdict(checks, report):
             complaint = check()
             torch.vulkan.synchronize()
             helped = ", ".join(map(str, _errors.warned))
-            found = ("wrong", complaint) if complaint else ("fallback" if helped else "strict", helped)
+            found = (
+                ("wrong", complaint) if complaint else ("fallback" if helped else "strict", helped)
+            )
         except NoReferenceError:
             continue
         except Exception as error:

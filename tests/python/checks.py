@@ -9,6 +9,7 @@ import pumice
 
 # Errors relative to the largest element. A few roundings at each precision stay well below these.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
+WHOLE_MODEL = 2e-5  # in float32
 
 
 def relative_error(actual, expected):

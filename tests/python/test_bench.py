@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from checks import assert_same
+from checks import WHOLE_MODEL, assert_same
 from torch import nn
 
 from bench.models import calibrated
@@ -41,4 +41,4 @@ def test_ncnn_is_given_the_same_network_with_everything_fused(tmp_path, monkeypa
     with net.create_extractor() as extractor:
         extractor.input("input", ncnn.Mat(x[0].numpy()))
         output = np.array(extractor.extract("output")[1])
-    assert_same(torch.from_numpy(output), model(x)[0], 1e-4)
+    assert_same(torch.from_numpy(output), model(x)[0], WHOLE_MODEL)

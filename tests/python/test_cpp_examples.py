@@ -30,7 +30,7 @@ quantize_to.register_fake(lambda x, step: torch.empty_like(x))
 def assert_best(done, scores):
     """Validation messages would be in the output too."""
     label, score = done.stdout.removeprefix("class ").split(", score ")
-    assert (int(label), float(score)) == (scores.argmax(), pytest.approx(scores.max().item(), 1e-4))
+    assert (int(label), float(score)) == (scores.argmax(), pytest.approx(scores.max().item(), 2e-5))
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")

@@ -185,6 +185,13 @@ def test_float64_elementary_functions():
     check_each(functions | {"pow": torch.pow}, a, b, rtol=1e-13, atol=1e-300)
 
 
+def test_float64_angles_of_any_size():
+    angles = torch.randn(1000, dtype=torch.float64) * 2.0 ** torch.arange(15, 1015).double()
+    nearest_to_a_right_angle = torch.tensor([6381956970095103 * 2.0**797], dtype=torch.float64)
+    angles = torch.cat([angles, nearest_to_a_right_angle])
+    check_each(named(torch, "sin cos"), angles, rtol=1e-13, atol=0)
+
+
 def test_type_promotion_between_tensors_and_numbers():
     def mixed(flags, small, halves, scalar):
         return (

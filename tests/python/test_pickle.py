@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import pytest
@@ -25,6 +26,19 @@ def test_a_loaded_program_is_its_path_and_options(tmp_path, monkeypatch):
         pickle.loads(pickled)
 
 
+@pytest.mark.parametrize("width", [4, 600], ids=["hashed at once", "hashed on demand"])
+def test_a_copy_is_the_same_model_after_its_file_has_changed(tmp_path, width):
+    model, x, path = nn.Linear(width, width), torch.randn(width), tmp_path / "model.pt2"
+    pumice.export(model, (x,), path)
+    program, pickled = pumice.load(path), pickle.dumps(pumice.load(path))
+    pumice.export(nn.Linear(width, width), (x,), path)
+    assert_same([copy.deepcopy(program)(x), copy.copy(program)(x)], [model(x)] * 2)
+    with pytest.raises(pumice.Error, match="is not what the program was loaded from"):
+        pickle.loads(pickled)
+    with pytest.raises(pumice.Error, match="was loaded"):
+        pickle.loads(pickle.dumps(program))
+
+
 class Counting(nn.Module):
     def __init__(self, length):
         super().__init__()
@@ -49,3 +63,17 @@ program, x, expected = pickle.load(open(sys.argv[1], "rb"))
 assert numpy.array_equal(program(x), expected) and "torch" not in sys.modules
 """
     run_python(code, tmp_path / "pickle")
+
+
+@pytest.mark.parametrize("in_stages", [False, True])
+def test_a_deep_copy_and_a_profile_have_their_own_buffers(in_stages):
+    class Positive(Counting):
+        def forward(self, x):
+            return super().forward(x[x > 0].sum())
+
+    model, x = (Positive if in_stages else Counting)(3), torch.ones(1)
+    program = pumice.compile(model, (x,))
+    first = program(x)
+    twin = copy.deepcopy(program)
+    assert program.profile(x)
+    assert_same([program(x), program(x), twin(x)], [first + 1, first + 2, first + 1])

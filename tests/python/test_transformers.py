@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers as hf
-from checks import assert_same
+from checks import WHOLE_MODEL, assert_same
 
 import pumice
 
@@ -38,7 +38,7 @@ def test_one_bert_program_serves_lengths_2_to_512():
             expected = model(**inputs)
         actual = program(**inputs)
         assert type(actual) is type(expected)
-        assert_same(actual, expected, 1e-4)
+        assert_same(actual, expected, WHOLE_MODEL)
         compiled[length] = program.stats.shaders_compiled
     assert compiled[300] == compiled[100], "a length in a class that is warm compiled a shader"
     with pytest.raises(pumice.Error, match="from 2 to 512"):
@@ -56,7 +56,7 @@ def test_bert_on_the_weakest_device(monkeypatch, storage):
     inputs = bert_inputs(21)
     program = pumice.compile(model, (), inputs, storage=storage)
     with torch.no_grad():
-        assert_same(program(**inputs), model(**inputs), 1e-4)
+        assert_same(program(**inputs), model(**inputs), WHOLE_MODEL)
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
@@ -68,7 +68,7 @@ def test_llama_has_fused_attention_and_norms(attention):
     inputs = {"input_ids": torch.randint(100, (1, 11)), "use_cache": False}
     program = pumice.compile(model, (), inputs)
     with torch.no_grad():
-        assert_same(program(**inputs), model(**inputs), 1e-4)
+        assert_same(program(**inputs), model(**inputs), WHOLE_MODEL)
     plan = program.describe().partition("Plan for")[2]
     assert plan.count(" attention 2 of ") + plan.count(" attention 4 of ") == 1
     # Each of the three norms is one kernel that both reduces and scales.

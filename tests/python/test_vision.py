@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 import torchvision
-from checks import assert_same, check, relative_error
+from checks import WHOLE_MODEL, assert_same, check, relative_error
 
 import pumice
 from bench.models import calibrated
@@ -23,7 +23,7 @@ def model_named(name):
 
 @pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "efficientnet_b0"])
 def test_fp32(name):
-    check(model_named(name), torch.randn(1, *IMAGE), tolerance=1e-3)
+    check(model_named(name), torch.randn(1, *IMAGE), tolerance=WHOLE_MODEL)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small"])
@@ -42,7 +42,7 @@ def test_one_program_serves_batches_1_to_8():
     for size in (8, 1, 5, 2, 7, 3, 4, 6, 1):
         x = torch.randn(size, *IMAGE)
         with torch.no_grad():
-            assert_same(program(x), model(x), 1e-3)
+            assert_same(program(x), model(x), WHOLE_MODEL)
         compiled[size] = program.stats.shaders_compiled
     assert compiled[6] == compiled[3], "a size in a class that is warm compiled a shader"
     with pytest.raises(pumice.Error, match="from 1 to 8"):
@@ -53,7 +53,10 @@ def test_one_program_serves_batches_1_to_8():
 def test_weak_devices_and_textures(monkeypatch, mask, storage):
     monkeypatch.setenv("PUMICE_CAPS", mask)
     check(
-        model_named("mobilenet_v3_small"), torch.randn(1, *IMAGE), tolerance=1e-3, storage=storage
+        model_named("mobilenet_v3_small"),
+        torch.randn(1, *IMAGE),
+        tolerance=WHOLE_MODEL,
+        storage=storage,
     )
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from checks import assert_same
+from checks import WHOLE_MODEL, assert_same
 
 from bench.models import calibrated
 
@@ -14,7 +14,7 @@ torchvision = pytest.importorskip("torchvision")
 def test_torchvision():
     model, x = calibrated(torchvision.models.resnet18(), 3, 32, 32), torch.randn(1, 3, 32, 32)
     expected = model(x)
-    assert_same(model.to("vulkan")(x.to("vulkan")).cpu(), expected, 1e-4)
+    assert_same(model.to("vulkan")(x.to("vulkan")).cpu(), expected, WHOLE_MODEL)
 
 
 def test_generate_and_pipelines():

@@ -5,7 +5,7 @@ import gc
 
 import pytest
 import torch
-from checks import assert_same
+from checks import WHOLE_MODEL, assert_same
 from torch import nn
 from torch.nn import functional
 
@@ -72,7 +72,7 @@ def test_a_small_gpt_follows_the_cpu(device, compiles):
     expected = losses(model, "cpu")
     assert expected[-1] < 0.7 * expected[0]
     actual = losses(model, device, compiled) if compiles else losses(model, device)
-    assert actual == pytest.approx(expected, abs=1e-3)
+    assert actual == pytest.approx(expected, abs=WHOLE_MODEL * expected[0])
 
 
 @pytest.mark.filterwarnings("error:a graph runs")
@@ -147,7 +147,7 @@ def test_sizes_that_vary_share_one_program(monkeypatch):
         ids = torch.randint(50, shape)
         for loss in (model(ids), run(ids.vulkan())):
             loss.backward()
-        assert_same(moved.mix.weight.grad.cpu(), model.mix.weight.grad, 1e-4)
+        assert_same(moved.mix.weight.grad.cpu(), model.mix.weight.grad, WHOLE_MODEL)
     assert len(made) == 2
 
 
@@ -212,7 +212,7 @@ def test_transforms_and_inference_mode_see_through_whole_operators():
         assert_same(
             [y.cpu() for y in torch.func.jvp(moved, (x.vulkan(),), (x.vulkan() * 2,))],
             expected,
-            1e-4,
+            WHOLE_MODEL,
         )
     with torch.inference_mode():
         assert_same(moved(x.vulkan()).cpu(), expected[0])

@@ -76,11 +76,15 @@ def _parameters_of_norm(given: Arguments) -> bool:
     """They may be float32 beside an input in 16 bits."""
     x = given["input"]
     allowed = (x.dtype, torch.float32) if x.itemsize == 2 else (x.dtype,)
-    return _dtypes("weight bias running_mean running_var", allowed.__contains__, str(x.dtype))(given)
+    return _dtypes("weight bias running_mean running_var", allowed.__contains__, str(x.dtype))(
+        given
+    )
 
 
 def _no_bools(given: Arguments) -> bool:
-    if any(getattr(given[n], "dtype", type(given[n])) in (torch.bool, bool) for n in ("self", "other")):
+    if any(
+        getattr(given[n], "dtype", type(given[n])) in (torch.bool, bool) for n in ("self", "other")
+    ):
         raise Error("bools cannot be subtracted; use ^ or ~")
     return True
 
@@ -135,7 +139,9 @@ _fits_self = _representable("value", stored=True)
 def _fills(given: Arguments) -> bool:
     """A single 16-bit float stands for a number, and may be rounded to infinity."""
     x = given["self"]
-    return False if x.itemsize <= 2 and x.is_floating_point() and x.numel() == 1 else _fits_self(given)
+    return (
+        False if x.itemsize <= 2 and x.is_floating_point() and x.numel() == 1 else _fits_self(given)
+    )
 
 
 def _number(name: str, allowed: Callable[[Any], bool], what: str) -> Check:
@@ -245,19 +251,87 @@ def check_for(op: Any) -> Callable[..., bool] | None:
 
 # What these write may not share any memory with what they read.
 _APART = frozenset(
-    "cat gather index index_add index_copy _index_put_impl index_put index_reduce index_select "
-    "kthvalue masked_select put scatter scatter_add scatter_reduce take".split()
+    [
+        "cat",
+        "gather",
+        "index",
+        "index_add",
+        "index_copy",
+        "_index_put_impl",
+        "index_put",
+        "index_reduce",
+        "index_select",
+        "kthvalue",
+        "masked_select",
+        "put",
+        "scatter",
+        "scatter_add",
+        "scatter_reduce",
+        "take",
+    ]
 )
 # Other operators convert their results to the dtype of `out=` only if they are elementwise.
 _CONVERTING = frozenset(
-    "all any arange bernoulli cat cumprod cumsum eye floor_divide glu huber_loss linspace logspace "
-    "logsumexp mean mse_loss nansum norm normal prod rand randint randn randperm smooth_l1_loss "
-    "stack std sum var".split()
+    [
+        "all",
+        "any",
+        "arange",
+        "bernoulli",
+        "cat",
+        "cumprod",
+        "cumsum",
+        "eye",
+        "floor_divide",
+        "glu",
+        "huber_loss",
+        "linspace",
+        "logspace",
+        "logsumexp",
+        "mean",
+        "mse_loss",
+        "nansum",
+        "norm",
+        "normal",
+        "prod",
+        "rand",
+        "randint",
+        "randn",
+        "randperm",
+        "smooth_l1_loss",
+        "stack",
+        "std",
+        "sum",
+        "var",
+    ]
 )
 _NOT_CONVERTING = frozenset(
-    "abs bitwise_not ceil elu floor frac gelu hardshrink hardsigmoid hardtanh isneginf isposinf "
-    "leaky_relu mish nan_to_num neg round sgn sign signbit silu softplus softshrink trunc "
-    "where".split()
+    [
+        "abs",
+        "bitwise_not",
+        "ceil",
+        "elu",
+        "floor",
+        "frac",
+        "gelu",
+        "hardshrink",
+        "hardsigmoid",
+        "hardtanh",
+        "isneginf",
+        "isposinf",
+        "leaky_relu",
+        "mish",
+        "nan_to_num",
+        "neg",
+        "round",
+        "sgn",
+        "sign",
+        "signbit",
+        "silu",
+        "softplus",
+        "softshrink",
+        "trunc",
+        "where",
+    ]
 )
 
 

@@ -48,7 +48,9 @@ def _copy_otherwise(error: _core.Error | None, target: Any, source: Any) -> Any:
     return _copy_through_host(target, source, error or f"from {source.dtype} to {target.dtype}")
 
 
-_copy_plain = _core.Kernel("aten.copy_.default", "self", -1, _copy_otherwise, refused_overlap=_core.Overlap.PARTIAL)
+_copy_plain = _core.Kernel(
+    "aten.copy_.default", "self", -1, _copy_otherwise, refused_overlap=_core.Overlap.PARTIAL
+)
 
 
 def _as_stored(tensor: Any) -> Any:

@@ -73,6 +73,6 @@ def explained(error: Exception, op: Any, args: Any, kwargs: dict[str, Any]) -> E
     try:
         with torch.random.fork_rng(devices=[]):
             op(*host_args, **host_kwargs)
-    except Exception as theirs:  # noqa: BLE001
+    except Exception as theirs:
         return like_pytorchs(theirs, error)
     return error

@@ -92,7 +92,7 @@ def _explaining(op: Any, kernel: Kernel) -> Kernel:
     def run(*args: Any, **kwargs: Any) -> Any:
         try:
             return kernel(*args, **kwargs)
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             raise explained(error, op, args, kwargs)  # noqa: B904
 
     return run
@@ -103,7 +103,9 @@ def _core_kernel(op: Any) -> Kernel:
 
     def otherwise(error: _core.Error | None, *args: Any, **kwargs: Any) -> Any:
         if error is None:
-            if any(torch.is_tensor(x) and x.device.type != NAME for x in tree_leaves((args, kwargs))):
+            if any(
+                torch.is_tensor(x) and x.device.type != NAME for x in tree_leaves((args, kwargs))
+            ):
                 args, kwargs = _on_device(op, args, kwargs)
                 return kernel(*args, **kwargs)
         elif name_of(op) in ("fill_", "zero_") and (once := _without_repeats(args[0])) is not None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._core import Arrangement, StrideRule, Strides
-from ._private import aliases, family_of, schema_of, tree_leaves
+from ._private import aliases, family_of, schema_of, tree_leaves, tree_map
 
 Rule = Callable[..., Arrangement]
 
@@ -171,15 +171,15 @@ def arranged(op: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
             strides = arrangement.strides_for(x.shape)
             if (
                 x.storage_offset()
-                or any(n > 1 and a != b for n, a, b in zip(x.shape, x.stride(), strides, strict=True))
+                or any(
+                    n > 1 and a != b for n, a, b in zip(x.shape, x.stride(), strides, strict=True)
+                )
                 or any(aliases(x, other) for other in taken)
             ):
                 x = x.new_empty_strided(x.shape, strides).copy_(x)
             taken.append(x)
             return x
 
-        if isinstance(results, (tuple, list)):
-            return type(results)([fitted(x) for x in results])
-        return fitted(results)
+        return tree_map(fitted, results)
 
     return run

@@ -14,7 +14,7 @@ aten = torch.ops.aten
 _KEY_PADDING = 1  # the mask_type of a mask [batch, keys]
 
 
-def _attention(  # noqa: PLR0913, PLR0917
+def _attention(
     query: Any,
     key: Any,
     value: Any,

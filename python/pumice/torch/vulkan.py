@@ -141,5 +141,4 @@ def is_bf16_supported() -> bool:
     return True
 
 
-def _is_in_bad_fork() -> bool:
-    return False
+_is_in_bad_fork = _core.is_in_bad_fork

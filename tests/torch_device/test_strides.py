@@ -1,0 +1,83 @@
+"""Results have PyTorch's strides, so the same steps copy and the same steps alias."""
+
+import pytest
+import torch
+from beside_cpu import WAYS, check
+from torch.nn import functional
+
+pytestmark = pytest.mark.filterwarnings("error:a graph runs")
+
+
+def channels_last(*sizes):
+    return torch.randn(sizes).contiguous(memory_format=torch.channels_last)
+
+
+@WAYS
+def test_contiguous_copies_a_transposed_result(way):
+    def function(x):
+        y = x.transpose(1, 2).relu()
+        y.contiguous().add_(1)
+        return y
+
+    check(function, torch.randn(2, 3, 4), way=way)
+
+
+@WAYS
+def test_a_view_after_attention(way):
+    def function(x):
+        heads = x.transpose(1, 2)
+        mixed = functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        return mixed.transpose(1, 2).view(2, 5, 24)
+
+    check(function, torch.randn(2, 5, 3, 8), way=way)
+
+
+@WAYS
+def test_a_view_after_a_channels_last_convolution(way):
+    def function(x, weight):
+        y = functional.max_pool2d(functional.conv2d(x, weight).relu(), 2)
+        return y, y.permute(0, 2, 3, 1).view(2, -1)
+
+    check(function, channels_last(2, 3, 6, 6), torch.randn(4, 3, 3, 3), way=way)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x + x.contiguous(), x.contiguous() + x, x[:, :1] * x.contiguous()),
+        lambda x: (x.double(), x.clone(), torch.zeros_like(x), x.flip(2), x > 0),
+        lambda x: (torch.cat([x, x], 1), torch.cat([x, x.contiguous()]), torch.stack([x, x], 2)),
+        lambda x: (x.softmax(1), x.sum(1), x.cumsum(2), x.sort(1).values),
+        lambda x: (functional.interpolate(x, scale_factor=2), functional.pad(x, (1, 1))),
+        lambda x: (functional.group_norm(x, 1), functional.avg_pool2d(x, 2)),
+        lambda x: (x[:, torch.tensor([0, 2])], x[..., ::2].neg(), x.nonzero()),
+    ],
+)
+def test_results_of_a_channels_last_input(function):
+    check(function, channels_last(2, 3, 4, 6))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x * 1, x.to(copy=True), x.repeat(1, 1), x.flip(()), x.roll(0)),
+        lambda x: (x.to(x.dtype), x.reshape(-1), x.contiguous(), functional.dropout(x, 0.5, False)),
+        lambda x: (torch.cat([x]), functional.pad(x, (0, 0)), x.sum(()), x.T.reshape(-1)),
+    ],
+)
+def test_steps_that_change_nothing_copy_or_alias_as_on_the_cpu(function):
+    check(function, torch.randn(3, 4))
+
+
+def test_views_follow_a_storage_that_grows():
+    def function(x):
+        y = x.clone()
+        view = y[1:]
+        y.resize_(64, 4)[:3].add_(1)
+        return view + 0
+
+    check(function, torch.randn(3, 4))
+
+
+def test_an_expanded_tensor_can_be_filled():
+    check(lambda x: x.expand(3, 4).fill_(2), torch.randn(4))
