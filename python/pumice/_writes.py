@@ -66,12 +66,12 @@ def _why_not_writable(value: Any, tracked: bool) -> str | None:
         torch = sys.modules["torch"]
         if value.is_inference() and not torch.is_inference_mode_enabled():
             return "which is an inference tensor, outside of inference mode"
-        if tracked and value.requires_grad and torch.is_grad_enabled():
-            if value.is_leaf or (value._base is not None and value._base.is_leaf):
-                return (
-                    "but a leaf Variable that requires grad, or a view of one, cannot be used in "
-                    "an in-place operation"
-                )
+        is_leaf = value.is_leaf or (value._base is not None and value._base.is_leaf)
+        if is_leaf and tracked and value.requires_grad and torch.is_grad_enabled():
+            return (
+                "but a leaf Variable that requires grad, or a view of one, cannot be used in an "
+                "in-place operation"
+            )
         contiguous = value.is_contiguous()
     elif isinstance(value, np.ndarray):
         if not value.flags.writeable:
@@ -118,7 +118,7 @@ def _footprint(value: Any) -> NDArray[Any]:
 
 
 def _overlaps_itself(value: Any) -> bool:
-    """Two elements that meet differ in some first axis, and one of them can be moved to its start."""
+    """Two elements that meet differ in some first axis, and one can be moved to its start."""
     array = _footprint(value)
     while array.ndim > 0:
         if np.shares_memory(array[:1], array[1:]):

@@ -180,7 +180,7 @@ def test_errors_are_exceptions():
     x = torch.ones(3, device="vulkan", requires_grad=True)
     with pytest.raises(RuntimeError, match="same device"):
         x + torch.ones(3)
-    with pytest.raises(RuntimeError, match="size of tensor a .3. must match"):
+    with pytest.raises(RuntimeError, match=r"size of tensor a \(3\) must match"):
         x + torch.ones(4, device="vulkan")
     with pytest.raises(RuntimeError, match="cannot be cast"):
         x.long().add_(0.5)

@@ -28,6 +28,10 @@ def _add(families: str, check: Check) -> None:
         _CHECKS.setdefault(family, []).append(check)
 
 
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def _tensors(given: Arguments, names: str) -> list[tuple[str, Any]]:
     return [(name, given[name]) for name in names.split() if torch.is_tensor(given.get(name))]
 
@@ -250,88 +254,19 @@ def check_for(op: Any) -> Callable[..., bool] | None:
 
 
 # What these write may not share any memory with what they read.
-_APART = frozenset(
-    [
-        "cat",
-        "gather",
-        "index",
-        "index_add",
-        "index_copy",
-        "_index_put_impl",
-        "index_put",
-        "index_reduce",
-        "index_select",
-        "kthvalue",
-        "masked_select",
-        "put",
-        "scatter",
-        "scatter_add",
-        "scatter_reduce",
-        "take",
-    ]
+_APART = _names(
+    "cat gather index index_add index_copy _index_put_impl index_put index_reduce index_select "
+    "kthvalue masked_select put scatter scatter_add scatter_reduce take"
 )
 # Other operators convert their results to the dtype of `out=` only if they are elementwise.
-_CONVERTING = frozenset(
-    [
-        "all",
-        "any",
-        "arange",
-        "bernoulli",
-        "cat",
-        "cumprod",
-        "cumsum",
-        "eye",
-        "floor_divide",
-        "glu",
-        "huber_loss",
-        "linspace",
-        "logspace",
-        "logsumexp",
-        "mean",
-        "mse_loss",
-        "nansum",
-        "norm",
-        "normal",
-        "prod",
-        "rand",
-        "randint",
-        "randn",
-        "randperm",
-        "smooth_l1_loss",
-        "stack",
-        "std",
-        "sum",
-        "var",
-    ]
+_CONVERTING = _names(
+    "all any arange bernoulli cat cumprod cumsum eye floor_divide glu huber_loss linspace "
+    "logspace logsumexp mean mse_loss nansum norm normal prod rand randint randn randperm "
+    "smooth_l1_loss stack std sum var"
 )
-_NOT_CONVERTING = frozenset(
-    [
-        "abs",
-        "bitwise_not",
-        "ceil",
-        "elu",
-        "floor",
-        "frac",
-        "gelu",
-        "hardshrink",
-        "hardsigmoid",
-        "hardtanh",
-        "isneginf",
-        "isposinf",
-        "leaky_relu",
-        "mish",
-        "nan_to_num",
-        "neg",
-        "round",
-        "sgn",
-        "sign",
-        "signbit",
-        "silu",
-        "softplus",
-        "softshrink",
-        "trunc",
-        "where",
-    ]
+_NOT_CONVERTING = _names(
+    "abs bitwise_not ceil elu floor frac gelu hardshrink hardsigmoid hardtanh isneginf isposinf "
+    "leaky_relu mish nan_to_num neg round sgn sign signbit silu softplus softshrink trunc where"
 )
 
 
@@ -347,8 +282,9 @@ def check_targets(plain: Any, targets: Sequence[Any], args: Any) -> None:
     for target in targets:
         if any(n > 1 and step == 0 for n, step in zip(target.shape, target.stride(), strict=True)):
             raise Error("several elements of the tensor that is written to share their memory")
-        for read in filter(torch.is_tensor, tree_leaves(args)) if least else ():
-            _core.refuse_overlap(target, read, least)
+        for read in tree_leaves(args):
+            if least is not None and torch.is_tensor(read):
+                _core.refuse_overlap(target, read, least)
 
 
 def check_conversion(plain: Any, result: Any, out: Any) -> None:

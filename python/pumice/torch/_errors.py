@@ -34,7 +34,7 @@ def announce(op: Any, reason: object) -> None:
 
 
 @functools.cache
-def _also_ours(kind: type[Exception]) -> type[Exception]:
+def _also_ours(kind: type) -> type[Exception]:
     if issubclass(Error, kind):
         return Error
     return type(kind.__name__, (Error, kind), {"__reduce__": lambda error: (kind, error.args)})
@@ -42,6 +42,7 @@ def _also_ours(kind: type[Exception]) -> type[Exception]:
 
 def like_pytorchs(theirs: Exception, ours: Exception) -> Exception:
     """A `pumice.Error` with the type and the words of PyTorch's exception."""
-    error = _also_ours(type(theirs))(str(theirs))
+    kind: type = type(theirs)
+    error = _also_ours(kind)(str(theirs))
     error.__cause__ = ours
     return error

@@ -73,7 +73,7 @@ def _on_device(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[st
                 f"Expected all tensors to be on the same device, but {op} got {name} on "
                 f"{value.device} and another argument on {NAME}:0"
             )
-        # A GPU may lack float64, which an elementwise operator then needs no more than for a number.
+        # A GPU may lack float64, and here it counts no more than a number does.
         if value.dtype == torch.float64 and dtype_is_settled and torch.Tag.pointwise in op.tags:
             return value.item()
         return value.to(NAME)

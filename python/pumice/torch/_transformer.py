@@ -61,11 +61,11 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
         hidden = (functional.gelu if gelu else functional.relu)(functional.linear(x, *mlp[:2]))
         return functional.linear(hidden, *mlp[2:])
 
-    for block, norm in ((attend, norms[:2]), (feed_forward, norms[2:])):
+    for block, (weight, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
         if norm_first:
-            x = x + block(functional.layer_norm(x, (width,), *norm, eps))
+            x = x + block(functional.layer_norm(x, (width,), weight, bias, eps))
         else:
-            x = functional.layer_norm(x + block(x), (width,), *norm, eps)
+            x = functional.layer_norm(x + block(x), (width,), weight, bias, eps)
     return x.contiguous()
 
 
