@@ -46,6 +46,7 @@ struct Pooling {
 
 Pooling sliding(const Call& c, int rank) {
   Pooling p(c.tensor("self"), rank);
+  if (rank > 1) c.builder().require_le(1, last(p.x.sizes(), rank + 1)[0], "there is no channel");
   const Shape kernel = c.sizes("kernel_size", rank);
   const Window window{kernel, c.sizes("stride").empty() ? kernel : c.sizes("stride", rank),
                       c.sizes("padding", rank),

@@ -78,6 +78,14 @@ def test_a_wait_waits(wait):
         wait()
 
 
+def test_the_accelerator_is_this_device():
+    x = torch.ones(1000, device="vulkan")
+    torch.accelerator.empty_host_cache()
+    assert torch.accelerator.memory.memory_allocated() >= x.nbytes
+    with pytest.raises(pumice.Error, match="there is no vulkan:1"):
+        torch.accelerator.set_device_index(1)
+
+
 class Labelled(torch.Generator):
     def __init__(self):
         self.label = "mine"

@@ -283,6 +283,8 @@ def check_targets(plain: Any, targets: Sequence[Any], args: Any) -> None:
         if any(n > 1 and step == 0 for n, step in zip(target.shape, target.stride(), strict=True)):
             raise Error("several elements of the tensor that is written to share their memory")
         for read in tree_leaves(args):
+            if least == Overlap.FULL and read is target:
+                raise Error("the tensor that is written to is also an input")
             if least is not None and torch.is_tensor(read):
                 _core.refuse_overlap(target, read, least)
 

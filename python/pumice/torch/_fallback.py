@@ -6,7 +6,7 @@ import torch
 
 from .._core import Error, UnsupportedError
 from ._errors import announce, check_memory, like_pytorchs
-from ._memory import resize_like, to_host
+from ._memory import has_gaps, read, resize_like
 from ._private import NAME, schema_of, tree_map
 from ._random import with_generator
 
@@ -23,7 +23,7 @@ class _Twins:
         if not isinstance(value, torch.Tensor) or value.device.type != NAME:
             return value
         if id(value) not in self._pairs:
-            self._pairs[id(value)] = (value, to_host(value))
+            self._pairs[id(value)] = (value, read(value))
         return self._pairs[id(value)][1]
 
     def write_back(self, value: Any) -> None:
@@ -35,8 +35,11 @@ class _Twins:
         if not isinstance(result, torch.Tensor):
             return result
         originals = (value for value, twin in self._pairs.values() if twin is result)
-        original = next(originals, None)
-        return result.to(NAME) if original is None else original
+        if (original := next(originals, None)) is not None:
+            return original
+        if result.layout == torch.strided and has_gaps(result):
+            return result.new_empty_strided(result.shape, result.stride(), device=NAME).copy_(result)
+        return result.to(NAME)
 
 
 def run_on_cpu(op: Any, args: Any, kwargs: dict[str, Any], reason: object = None) -> Any:

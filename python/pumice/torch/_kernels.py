@@ -18,7 +18,7 @@ from ._fallback import explained, run_on_cpu
 from ._memory import resize_like
 from ._private import NAME, family_of, name_of, schema_of, tree_leaves, tree_map
 from ._random import passing_generator, seeded
-from ._strides import ROW_MAJOR, arranged, like_first, rule_for
+from ._strides import ROW_MAJOR, arranged, as_out, like_first, rule_for
 from ._transformer import FAST_PATH
 
 Kernel = Callable[..., Any]
@@ -180,7 +180,7 @@ def _plain_forms(op: Any) -> Iterator[Any]:
             yield other
 
 
-def _write(target: Any, result: Any, resizes: bool) -> Any:
+def _check_result(target: Any, result: Any) -> None:
     if not torch.can_cast(result.dtype, target.dtype):
         raise _core.Error(
             f"result type {result.dtype} can't be cast to the output type {target.dtype}"
@@ -189,9 +189,6 @@ def _write(target: Any, result: Any, resizes: bool) -> Any:
         raise _core.Error(
             f"Expected all tensors to be on the same device, but one is on {target.device}"
         )
-    if not resizes and target.shape != result.shape:
-        raise _core.Error(f"the output has the shape {target.shape}, but the result {result.shape}")
-    return resize_like(target, result).copy_(result)
 
 
 def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
@@ -200,7 +197,11 @@ def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
 
     def in_place(target: Any, *args: Any, **kwargs: Any) -> Any:
         check_targets(plain, [target], args)
-        return _write(target, kernel(target, *args, **kwargs), resizes=False)
+        result = kernel(target, *args, **kwargs)
+        _check_result(target, result)
+        if target.shape != result.shape:
+            raise _core.Error(f"the output has the shape {target.shape}, not {result.shape}")
+        return target.copy_(result)
 
     def to_out(*args: Any, **kwargs: Any) -> Any:
         targets = [kwargs.pop(name) for name in outs]
@@ -216,7 +217,10 @@ def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
         pairs = list(zip(tree_leaves(targets), tree_leaves(kernel(*args, **kwargs)), strict=True))
         for target, result in pairs:
             check_conversion(plain, result, target)
-        written = tuple(_write(target, result, resizes=True) for target, result in pairs)
+            _check_result(target, result)
+            if target.shape != result.shape:
+                check_targets(plain, [resize_like(target, as_out(plain, result))], args)
+        written = tuple(target.copy_(result) for target, result in pairs)
         return None if not schema_of(op).returns else written[0] if len(outs) == 1 else written
 
     return _explaining(op, to_out if outs else in_place)
@@ -284,6 +288,9 @@ def register() -> None:
         op = getattr(getattr(aten, name), overload or "default")
         if _is_defined(op) and _takes_tensors(op) and not _private.is_composite(op):
             _private.implement(op, _core_kernel(op))
+    # PyTorch's kernels for any device give other strides than the CPU's, or refuse this device.
+    for op in (aten.addr.out, aten.mode.values):
+        _private.implement(op, functools.partial(_any_operator, op))
     for op, steps in COMPOSITES.items():
         _private.implement(op, _in_steps(op, steps))
     wholes = {op: _whole_unless_watched(op) for op in (getattr(aten, n).default for n in _WHOLE)}

@@ -11,7 +11,6 @@ from .. import _core
 from . import _private
 from ._errors import check_memory
 from ._private import implement
-from ._strides import like_first
 from .vulkan import check_device
 
 aten = torch.ops.aten
@@ -116,8 +115,8 @@ def resize_like(out: Any, result: Any) -> Any:
             f", which does not match the required output shape {list(result.shape)}",
             stacklevel=2,
         )
-    stride = like_first(result).strides_for(result.shape)
-    return _set_growing(out, out.untyped_storage(), out.storage_offset(), result.shape, stride)
+    storage, offset = out.untyped_storage(), out.storage_offset()
+    return _set_growing(out, storage, offset, result.shape, result.stride())
 
 
 def host_twin(tensor: Any) -> Any:

@@ -16,10 +16,14 @@ from ._private import NAME
 from ._random import Generator
 from .vulkan import check_device
 
-_ACCELERATOR = (
-    *("synchronize", "empty_cache", "memory_allocated", "max_memory_allocated"),
-    *("memory_reserved", "reset_peak_memory_stats"),
-)
+_MEMORY = {
+    "empty_cache": vulkan.empty_cache,
+    "empty_host_cache": lambda: None,
+    "max_memory_allocated": vulkan.max_memory_allocated,
+    "memory_allocated": vulkan.memory_allocated,
+    "memory_reserved": vulkan.memory_reserved,
+    "reset_peak_memory_stats": vulkan.reset_peak_memory_stats,
+}
 
 
 def _is_ours(device: Any) -> bool:
@@ -95,5 +99,7 @@ def register() -> None:
     for kind in (torch.Stream, torch.Event):
         _override(kind, "synchronize", lambda _: vulkan.synchronize())
         _override(kind, "query", _finished)
-    for name in _ACCELERATOR:
-        setattr(torch.accelerator, name, getattr(vulkan, name))
+    torch.accelerator.synchronize = vulkan.synchronize
+    torch.accelerator.set_device_index = check_device
+    for module in (torch.accelerator, torch.accelerator.memory):
+        vars(module).update(_MEMORY)

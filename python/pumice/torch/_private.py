@@ -54,6 +54,8 @@ storage_base = _need("_C.StorageBase")
 archive_writer = _need("_C.PyTorchFileWriter")
 aliases = _need("_C._is_alias_of")
 fake_kernels = _need("_subclasses.fake_impls.op_implementations_dict")
+convolution_backend = _need("_C._select_conv_backend")
+convolution_format = _need("_C._conv_determine_backend_memory_format")
 suggest_format = _need("_prims_common.suggest_memory_format")
 
 # Kernels last as long as their library does.

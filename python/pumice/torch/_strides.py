@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._core import Arrangement, StrideRule, Strides
-from ._private import aliases, family_of, schema_of, tree_leaves, tree_map
+from ._private import aliases, convolution_backend, convolution_format, family_of, schema_of, tree_leaves, tree_map
 
 Rule = Callable[..., Arrangement]
 
@@ -20,6 +20,7 @@ ROW_MAJOR = Arrangement([])
 _TABLE = (
     (StrideRule.ELEMENTWISE, "other self", "rsub"),
     (StrideRule.ELEMENTWISE, "self other", "floor_divide __lshift__ __rshift__"),
+    (StrideRule.ELEMENTWISE, "real imag abs angle", "complex polar"),
     (StrideRule.ELEMENTWISE, "self target", "huber_loss"),
     (StrideRule.ELEMENTWISE, "self weight grad_output", "_prelu_kernel _prelu_kernel_backward"),
     (StrideRule.ELEMENTWISE, "self", "addr glu hardswish"),
@@ -65,8 +66,6 @@ _TABLE = (
         "native_batch_norm native_batch_norm_backward _native_batch_norm_legit "
         "_native_batch_norm_legit_functional _native_batch_norm_legit_no_training",
     ),
-    (StrideRule.CONVOLUTION, "input weight", "convolution _convolution convolution_overrideable"),
-    (StrideRule.CONVOLUTION_GRADIENT, "input weight", "convolution_backward"),
 )
 _BY_FAMILY = {
     family: (rule, names.split()) for rule, names, families in _TABLE for family in families.split()
@@ -127,7 +126,30 @@ def _constant_pad(x: Any, pad: Sequence[int], value: Any = 0) -> Arrangement:
     return (_format_of_first if any(n > 0 for n in pad) else like_first)(x)
 
 
+def volume_format(x: Any, weight: Any, _bias: Any, *how: Any) -> Any:
+    """Only some of the CPU's convolutions in 3-D keep channels last, and sizes choose among them."""
+    pair = [torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="cpu") for t in (x, weight)]
+    return convolution_format(*pair, convolution_backend(*pair, None, *how[:6]))
+
+
+def _convolution(rule: StrideRule, first: int) -> Rule:
+    up_to_2d = Strides(rule, [first, first + 1])
+
+    def arrange(*args: Any, **_: Any) -> Arrangement:
+        if args[first].dim() != 5:
+            return up_to_2d(*args)
+        is_last = volume_format(*args[first:]) == torch.channels_last_3d
+        return Arrangement([0, 2, 3, 4, 1]) if is_last else ROW_MAJOR
+
+    return arrange
+
+
 _SPECIAL: dict[str, Rule | None] = {
+    **dict.fromkeys(
+        ("convolution", "_convolution", "convolution_overrideable"),
+        _convolution(StrideRule.CONVOLUTION, 0),
+    ),
+    "convolution_backward": _convolution(StrideRule.CONVOLUTION_GRADIENT, 1),
     "constant_pad_nd": _constant_pad,
     "index": _index,
     "_unsafe_index": _index,
@@ -154,9 +176,17 @@ def rule_for(op: Any) -> Rule | None:
     return None
 
 
+def as_out(op: Any, result: Any) -> Any:
+    """A tensor with the strides that an `out=` argument gets when it is resized for `result`."""
+    if family_of(op) == "mvlgamma":
+        return _stand_in(result.shape, ROW_MAJOR.strides_for(result.shape))
+    return result
+
+
 def arranged(op: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
     """Copies each result of `kernel` that has other strides than `op` gives, or is a view."""
-    if op.is_view or schema_of(op).is_mutable:
+    returns = schema_of(op).returns
+    if not returns or any(result.alias_info for result in returns):
         return kernel
     rule = rule_for(op)
 

@@ -7,6 +7,7 @@ import torch
 
 from . import _private
 from ._private import NAME
+from ._strides import volume_format
 
 aten = torch.ops.aten
 
@@ -28,6 +29,8 @@ def _keeping_channels_last(original: Callable[..., Any], first: int) -> Callable
             return torch.empty_like(y, memory_format=form) if is_image else y
 
         with mode:
+            if weight.dim() == 5 and volume_format(*args[first:]) != form:
+                return results
             return tuple(map(last, results)) if isinstance(results, tuple) else last(results)
 
     return convolve
