@@ -1,6 +1,7 @@
 """From the graph that Dynamo has captured to forward and backward graphs of ATen operators."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -65,10 +66,13 @@ def _keep_strides_of_attention(module: Any) -> None:
 
 
 def trace(module: Any, inputs: Sequence[Any], compiler: Callable[..., Any]) -> Callable[..., Any]:
+    table = _decompositions()
+    if device := sys.modules.get("pumice.torch._tracing"):
+        table = {op: device.keeping_strides(op, steps) for op, steps in table.items()}
     tracer = aot_autograd(
         fw_compiler=compiler,
         bw_compiler=compiler,
-        decompositions=_decompositions(),
+        decompositions=table,
         partition_fn=_partition,
     )
     # The CPU's own kernels for attention have no decomposition.

@@ -44,6 +44,21 @@ def _fetch(result: _core.Tensor, traced: Any, arrangement: _core.Arrangement) ->
     return stored.as_strided(sizes, arrangement.strides_for(sizes)).detach()
 
 
+def _has_gaps(traced: Any, arrangement: _core.Arrangement) -> bool:
+    """Or overlaps, either of which only `empty_strided` can ask for."""
+    if not all(isinstance(n, int) for n in (*traced.shape, *traced.stride())):
+        return False
+    steps = zip(traced.shape, traced.stride(), arrangement.strides_for(traced.shape), strict=True)
+    return any(size > 1 and given != dense for size, given, dense in steps)
+
+
+def _spread(dense: Any, strides: Sequence[int]) -> Any:
+    result = dense.new_empty_strided(dense.shape, strides)
+    once = tuple(slice(None if step else 1) for step in strides)
+    result[once] = dense[once]
+    return result
+
+
 def _is_view(node: Any) -> bool:
     if node.target is operator.getitem:
         return _is_view(node.args[0])
@@ -86,6 +101,11 @@ class _Compiled:
         last = _better_channels_last(nodes)
         self._arrangements = {
             node: _arrangement(node.meta["val"], node in last) for node in self._computed
+        }
+        self._with_gaps = {
+            place: node.meta["val"].stride()
+            for place, (node, found) in enumerate(self._arrangements.items())
+            if node not in last and _has_gaps(node.meta["val"], found)
         }
         self._orders = {node: found.order for node, found in self._arrangements.items()}
         self._programs: collections.OrderedDict[Any, Any] = collections.OrderedDict()
@@ -177,6 +197,8 @@ class _Compiled:
             _fetch(output, node.meta["val"], arrangement)
             for output, (node, arrangement) in zip(outputs, self._arrangements.items(), strict=True)
         ]
+        for place, strides in self._with_gaps.items():
+            results[place] = _spread(results[place], strides)
         return self._finish(args, results)
 
 

@@ -64,7 +64,7 @@ def _wrong_module(kind, sample, dtype, training, arrange):
     complaint = judge.wrong_types(actual, expected) or wrong_strides(results, expected_results)
     if complaint or is_random:
         return complaint
-    return too_far(actual, expected, lambda: _called(module, given, "cpu", torch.float64)[1], dtype)
+    return too_far(actual, expected, lambda other: _called(module, given, "cpu", other)[1], dtype)
 
 
 def _call_wrongly(kind, sample, device):
@@ -118,8 +118,8 @@ def _wrong_optimizer(info, settings, dtype):
     with reference():
         expected = _stepped(info, settings, start, "cpu", dtype)
     actual = _stepped(info, settings, start, "vulkan", dtype)
-    exact = functools.partial(_stepped, info, settings, start, "cpu", torch.float64)
-    return too_far(actual, expected, exact, dtype)
+    again = functools.partial(_stepped, info, settings, start, "cpu")
+    return too_far(actual, expected, again, dtype)
 
 
 def optimizers(info, dtype, limit):

@@ -70,10 +70,8 @@ def _wrong_forward(case, dtype, ours=None):
         complaint = judge.wrong_distribution(case, dtype, *draws)
     else:
         complaint = judge.wrong_values(case, dtype, results, on_host(expected[0]))
-        written = [i for i, x in enumerate(expected[1]) if not any(x is y for y in expected[0])]
-        complaint = complaint or judge.wrong_inputs(
-            case, dtype, [inputs[i] for i in written], [expected[1][i] for i in written]
-        )
+        others = [None if any(x is y for y in expected[0]) else x for x in expected[1]]
+        complaint = complaint or judge.wrong_inputs(case, dtype, inputs, others)
     return complaint or wrong_strides(actual[0], expected[0]) or wrong_aliases(actual, expected)
 
 
@@ -81,7 +79,9 @@ def _into_empty_tensors(op, like):
     def call(*args, **kwargs):
         tensors = [x for x in pytree.tree_leaves((args, kwargs)) if is_tensor(x)]
         device = tensors[0].device if tensors else kwargs.get("device")
-        out = [torch.empty(0, dtype=x.dtype, device=device) for x in like]
+        is_exact = any(x.dtype == torch.float64 for x in tensors)  # as the judge calls it
+        dtypes = [torch.float64 if is_exact and x.is_floating_point() else x.dtype for x in like]
+        out = [torch.empty(0, dtype=dtype, device=device) for dtype in dtypes]
         return op(*args, **kwargs, out=out[0] if len(out) == 1 else tuple(out))
 
     return _variant(op, call)
@@ -129,9 +129,10 @@ def compiled(op, dtype, limit):
 
 
 def _gradients(case, process, device, dtype=None):
+    is_exact = dtype == torch.float64
     leaves = filter(is_tensor, pytree.tree_leaves((case.args, case.kwargs)))
     tensors = [
-        (tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor).requires_grad_(
+        (tensor.double() if is_exact and tensor.is_floating_point() else tensor).requires_grad_(
             leaf.requires_grad
         )
         for tensor, leaf in zip(case.tensors(), leaves, strict=True)
@@ -147,7 +148,8 @@ def _gradients(case, process, device, dtype=None):
     weights = [
         torch.randn(r.shape, generator=generator).bfloat16().to(r.device, r.dtype) for r in results
     ]
-    return on_host(torch.autograd.grad(results, inputs, weights, materialize_grads=True))
+    found = on_host(torch.autograd.grad(results, inputs, weights, materialize_grads=True))
+    return judge.settled_gradients(case, found)
 
 
 def _wrong_gradients(case, dtype, process):
@@ -156,7 +158,7 @@ def _wrong_gradients(case, dtype, process):
     actual = _gradients(case, process, "vulkan")
     if (complaint := judge.wrong_types(actual, expected)) or _is_random(case):
         return complaint
-    return too_far(actual, expected, lambda: _gradients(case, process, "cpu", torch.float64), dtype)
+    return too_far(actual, expected, functools.partial(_gradients, case, process, "cpu"), dtype)
 
 
 def gradients(op, dtype, limit):

@@ -5,6 +5,8 @@ import random
 
 import torch
 from torch.testing._internal.common_utils import noncontiguous_like
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import pumice.torch
 from pumice.torch import _errors
@@ -116,11 +118,44 @@ def wrong_aliases(actual, expected):
     return None if got == want else f"the results lie in the storages {got}, not {want}"
 
 
-def too_far(actual, expected, exact, dtype):
+def _is_narrow(x):
+    return is_tensor(x) and x.dtype in _SLACK
+
+
+class _RoundedOnce(TorchDispatchMode):
+    """Each operator gives the 16-bit floats that are nearest to its exact result."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        given = args, kwargs or {}
+        if op.is_view or not any(map(_is_narrow, pytree.tree_leaves(given))):
+            return op(*args, **given[1])
+        wide = pytree.tree_map_only(
+            torch.Tensor, lambda x: x.double() if x.is_floating_point() else x.clone(), given
+        )
+        results, exact = op(*args, **given[1]), op(*wide[0], **wide[1])
+        written = (args[0], wide[0][0]) if results is None else (results, exact)
+        for rounded, better in zip(*map(pytree.tree_leaves, written), strict=True):
+            if _is_narrow(rounded) and is_tensor(better):
+                rounded.copy_(better)
+        return results
+
+
+def too_far(actual, expected, again, dtype):
     """A tensor may be off by a share of its largest element, beyond PyTorch's own error.
 
-    `exact` gives the results in float64.
+    `again(dtype)` gives the CPU's results. Where steps cancel, the last bit of each decides, and
+    the CPU's 16-bit kernels often miss that. So they are also tried with every step well rounded.
     """
+    complaint = _further_than_pytorch(actual, expected, again, dtype)
+    if complaint and dtype in _SLACK:
+        with contextlib.suppress(RuntimeError):
+            with _RoundedOnce():
+                rounded = again(dtype)
+            return _further_than_pytorch(actual, rounded, again, dtype) and complaint
+    return complaint
+
+
+def _further_than_pytorch(actual, expected, again, dtype):
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
         if not is_tensor(want) or not want.numel():
             continue
@@ -130,7 +165,7 @@ def too_far(actual, expected, exact, dtype):
         good = torch.isclose(got, want, 0, slack, equal_nan=True)
         if good.all():
             continue
-        truth = exact()[index].to(wide)
+        truth = again(torch.float64)[index].to(wide)
         own_error = (want - truth).nan_to_num(0, 0, 0).abs().max().item()
         if not (good | torch.isclose(got, truth, 0, slack + own_error, equal_nan=True)).all():
             return (

@@ -64,6 +64,14 @@ def _settled(case: Case, results: Sequence[Any]) -> list[Any]:
     return [values, found, inside, distinct]
 
 
+def settled_gradients(case: Case, gradients: Sequence[Any]) -> list[Any]:
+    """Where PyTorch leaves open which of several equal elements gets which, these are sorted."""
+    if case.op.name not in (*_ANY_OF_EQUALS, "msort") or case.kwargs.get("stable"):
+        return list(gradients)
+    values, order = gradients[0].flatten().sort()
+    return [values[case.args[0].detach().flatten()[order].argsort(stable=True)]]
+
+
 def _in_float64(case: Case, index: int) -> Any:
     wide = case.in_float64()
     try:
@@ -107,10 +115,17 @@ def wrong_values(
 def wrong_inputs(
     case: Case, dtype: Any, actual: Sequence[Any], expected: Sequence[Any]
 ) -> str | None:
-    """The inputs after the call, to which an operator may have written."""
+    """The inputs after the call, to which an operator may have written. None stands for any."""
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
+        if want is None or got.shape != want.shape:
+            continue
         rtol, atol = tolerances(case.op, dtype, want.dtype) if want.is_floating_point() else (0, 0)
-        if got.shape == want.shape and not torch.allclose(got, want, rtol, atol, equal_nan=True):
+        good = torch.isclose(got, want, rtol, atol, equal_nan=True)
+        if want.is_floating_point() and not good.all():
+            wide = case.in_float64()
+            wide(exact := wide.tensors())
+            good |= torch.isclose(got.double(), exact[index], rtol, atol)
+        if not good.all():
             return f"input {index} differs after the call"
     return None
 

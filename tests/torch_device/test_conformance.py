@@ -28,4 +28,6 @@ def test_the_runner_notices_strides_aliases_and_silence():
     assert device_trial.wrong_aliases(([x[1]], [x]), ([x[1].clone()], [x]))
     assert device_trial.wrong_aliases(([x[1]], [x]), ([x[2]], [x]))
     assert device_trial.wrong_error(lambda: x.sum(2), lambda: None)
-    assert device_trial.too_far([x * 1.001], [x], lambda: [x.double()], x.dtype)
+    assert device_trial.too_far([x * 1.001], [x], lambda dtype: [x.to(dtype)], x.dtype)
+    x = x.half()
+    assert device_trial.too_far([x * 1.01], [x], lambda dtype: [x.to(dtype)], x.dtype)

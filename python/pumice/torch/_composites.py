@@ -77,6 +77,15 @@ def _replication_backward(gradient: Any, x: Any, padding: list[int]) -> Any:
     return gradient
 
 
+def _batch_norm(training: bool) -> Callable[..., Any]:
+    def normalize(x: Any, *arguments: Any) -> Any:
+        *tensors, momentum, eps = arguments
+        results = aten.native_batch_norm.default(x, *tensors, training, momentum, eps)
+        return *results, x.new_empty(0, dtype=torch.uint8)
+
+    return normalize
+
+
 def _unscale(gradients: list[Any], found_inf: Any, inverse_scale: Any) -> None:
     for gradient in gradients:
         found_inf.masked_fill_(~gradient.isfinite().all(), 1)
@@ -210,6 +219,8 @@ _RESAMPLINGS = [
 
 COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten.equal.default: _equal,
+    aten._batch_norm_with_update.default: _batch_norm(training=True),
+    aten._batch_norm_no_update.default: _batch_norm(training=False),
     aten._fused_adam_.default: _adam_step(decoupled=False),
     aten._fused_adam_.tensor_lr: _adam_step(decoupled=False),
     aten._fused_adamw_.default: _adam_step(decoupled=True),

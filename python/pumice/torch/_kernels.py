@@ -18,7 +18,7 @@ from ._fallback import explained, run_on_cpu
 from ._memory import resize_like
 from ._private import NAME, family_of, name_of, schema_of, tree_leaves, tree_map
 from ._random import passing_generator, seeded
-from ._strides import ROW_MAJOR, arranged, as_out, like_first, rule_for
+from ._strides import ROW_MAJOR, arranged, as_out, is_listed, like_first, rule_for
 from ._transformer import FAST_PATH
 
 Kernel = Callable[..., Any]
@@ -237,6 +237,18 @@ def _own_kernel(op: Any) -> Kernel | None:
             return _writing_form(op, plain, kernel)
     decomposition = _private.decompositions.get(op)
     return _in_steps(op, decomposition) if decomposition and not _outs(op) else None
+
+
+@functools.cache
+def has_stride_rule(op: Any) -> bool:
+    """Whether all results of `op` are new tensors, whose strides follow `rule_for`."""
+    if getattr(op, "namespace", None) != "aten" or _ABOUT_MEMORY.fullmatch(name_of(op)):
+        return False
+    if any(result.alias_info for result in schema_of(op).returns) or not _takes_tensors(op):
+        return False
+    if is_listed(op) or (_is_defined(op) and not _private.is_composite(op)):
+        return True
+    return not _private.has_generic_kernel(op) and _own_kernel(op) is not None
 
 
 def _any_operator(op: Any, *args: Any, **kwargs: Any) -> Any:

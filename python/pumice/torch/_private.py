@@ -53,10 +53,10 @@ without_subclasses = _need("_C.DisableTorchFunctionSubclass")
 storage_base = _need("_C.StorageBase")
 archive_writer = _need("_C.PyTorchFileWriter")
 aliases = _need("_C._is_alias_of")
-fake_kernels = _need("_subclasses.fake_impls.op_implementations_dict")
+fake_mode = _need("_subclasses.FakeTensorMode")
+without_modes = _need("utils._python_dispatch._disable_current_modes")
 convolution_backend = _need("_C._select_conv_backend")
 convolution_format = _need("_C._conv_determine_backend_memory_format")
-suggest_format = _need("_prims_common.suggest_memory_format")
 
 # Kernels last as long as their library does.
 _aten = torch.library.Library("aten", "IMPL")
@@ -90,6 +90,24 @@ def family_of(op: Any) -> str:
 def is_composite(op: Any) -> bool:
     """Whether PyTorch takes it apart before autograd sees it."""
     return bool(_has_kernel(op.name(), "CompositeImplicitAutograd"))
+
+
+def has_generic_kernel(op: Any) -> bool:
+    """Whether PyTorch has one kernel for all devices, which calls other operators."""
+    return bool(_has_kernel(op.name(), "CompositeExplicitAutograd")) or is_composite(op)
+
+
+def composite_kernel(op: Any) -> Callable[..., Any]:
+    return functools.partial(op._op_dk, _keys.CompositeImplicitAutograd)
+
+
+def traced_form(op: Any) -> Any:
+    """The steps in Python that a tracer takes in place of the operator, if it has any."""
+    return op.py_kernels.get(_keys.Autograd)
+
+
+def trace_as(op: Any, steps: Callable[..., Any]) -> None:
+    op.py_impl(_keys.AutogradPrivateUse1)(steps)
 
 
 def is_watched(arguments: Iterable[Any]) -> bool:

@@ -23,7 +23,7 @@ _TABLE = (
     (StrideRule.ELEMENTWISE, "real imag abs angle", "complex polar"),
     (StrideRule.ELEMENTWISE, "self target", "huber_loss"),
     (StrideRule.ELEMENTWISE, "self weight grad_output", "_prelu_kernel _prelu_kernel_backward"),
-    (StrideRule.ELEMENTWISE, "self", "addr glu hardswish"),
+    (StrideRule.ELEMENTWISE, "self", "addr glu hardswish leaky_relu"),
     (
         StrideRule.ELEMENTWISE,
         "grad_out grad_output self",
@@ -76,8 +76,8 @@ _format_of_first = Strides(StrideRule.FORMAT, [0])
 _elementwise_of_first = Strides(StrideRule.ELEMENTWISE, [0])
 
 
-def _stand_in(sizes: Sequence[int], strides: Sequence[int]) -> Any:
-    return torch.empty_strided(sizes, strides, device="meta")
+def stand_in(sizes: Sequence[int], strides: Sequence[int], dtype: Any = None) -> Any:
+    return torch.empty_strided(sizes, strides, dtype=dtype, device="meta")
 
 
 def _index(x: Any, indices: Sequence[Any]) -> Arrangement:
@@ -85,7 +85,7 @@ def _index(x: Any, indices: Sequence[Any]) -> Arrangement:
     given: list[Any] = []
     for index in indices:
         is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-        given += [_stand_in([2], [1])] * index.dim() if is_mask else [index]
+        given += [stand_in([2], [1])] * index.dim() if is_mask else [index]
     axes = [axis for axis, index in enumerate(given) if index is not None]
     kept = [axis for axis in range(x.dim()) if axis not in axes]
     if not axes or axes[-1] >= x.dim():
@@ -98,8 +98,8 @@ def _index(x: Any, indices: Sequence[Any]) -> Arrangement:
         return [*own[:start], *[middle] * rank, *own[start:]]
 
     after = len(kept) - start
-    operands = [_stand_in(around(x.shape, 1), around(x.stride(), 0))] + [
-        _stand_in([*given[axis].shape, *[1] * after], [*given[axis].stride(), *[0] * after])
+    operands = [stand_in(around(x.shape, 1), around(x.stride(), 0))] + [
+        stand_in([*given[axis].shape, *[1] * after], [*given[axis].stride(), *[0] * after])
         for axis in axes
     ]
     return _elementwise_of_first(operands)
@@ -112,7 +112,7 @@ def _stack(tensors: Sequence[Any], dim: int = 0) -> Arrangement:
         return ROW_MAJOR
     axis = dim % (rank + 1)
     if axis == rank:
-        return _format_of_first([_stand_in([*x.shape, 1], [*x.stride(), 1]) for x in tensors])
+        return _format_of_first([stand_in([*x.shape, 1], [*x.stride(), 1]) for x in tensors])
     order = _format_of_first(tensors).order
     split = {old: [old, old + 1] if old == axis else [old + (old > axis)] for old in order}
     return Arrangement([new for old in order for new in split[old]])
@@ -160,6 +160,10 @@ _SPECIAL: dict[str, Rule | None] = {
 }
 
 
+def is_listed(op: Any) -> bool:
+    return family_of(op) in _BY_FAMILY
+
+
 @functools.cache
 def rule_for(op: Any) -> Rule | None:
     family = family_of(op)
@@ -179,7 +183,7 @@ def rule_for(op: Any) -> Rule | None:
 def as_out(op: Any, result: Any) -> Any:
     """A tensor with the strides that an `out=` argument gets when it is resized for `result`."""
     if family_of(op) == "mvlgamma":
-        return _stand_in(result.shape, ROW_MAJOR.strides_for(result.shape))
+        return stand_in(result.shape, ROW_MAJOR.strides_for(result.shape))
     return result
 
 

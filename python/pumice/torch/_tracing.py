@@ -1,41 +1,98 @@
-"""What `torch.compile` believes of the device, which it learns from fake tensors."""
+"""What `torch.compile` believes of the device's strides and aliasing.
 
+It learns them from fake tensors and from decompositions, and both depart from the CPU's kernels.
+"""
+
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from .._fx import inverse
 from . import _private
-from ._private import NAME
-from ._strides import volume_format
+from ._kernels import has_stride_rule
+from ._private import NAME, tree_leaves, tree_map
+from ._strides import ROW_MAJOR, rule_for, stand_in
 
 aten = torch.ops.aten
 
-_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+def _example(value: Any) -> Any:
+    """What a symbolic number or tensor stands for in the traced call. This adds no guard."""
+    if isinstance(value, torch.Tensor):
+        sizes, strides = ([_example(n) for n in part] for part in (value.shape, value.stride()))
+        return stand_in(sizes, strides, value.dtype)
+    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        if value.node.hint is None:
+            raise LookupError("the value depends on data")
+        return value.node.hint
+    return value
 
 
-def _keeping_channels_last(original: Callable[..., Any], first: int) -> Callable[..., Any]:
-    """PyTorch takes the convolutions of a device that it does not know to be row-major."""
+def _is_strided_here(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.device.type == NAME and x.layout == torch.strided
 
-    def convolve(mode: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
-        results = original(mode, op, *args, **kwargs)
-        x, weight = args[first : first + 2]
-        form = _FORMATS.get(weight.dim())
-        if x.fake_device.type != NAME or form not in map(_private.suggest_format, (x, weight)):
-            return results
 
-        def last(y: Any) -> Any:
-            is_image = y is not None and y.dim() == weight.dim()
-            return torch.empty_like(y, memory_format=form) if is_image else y
+def _rearranged(op: Any, args: Any, kwargs: Any, results: Any, move: Callable[..., Any]) -> Any:
+    """`move` gets each result that `op` would lay out otherwise, and the order of its axes."""
+    if not any(map(_is_strided_here, tree_leaves(results))) or not has_stride_rule(op):
+        return results
+    try:
+        with _private.without_modes():
+            args, kwargs, examples = tree_map(_example, (args, kwargs, results))
+            rule = rule_for(op)
+            arrangement = rule(*args, **kwargs) if rule else ROW_MAJOR
+    except LookupError:
+        return results
 
-        with mode:
-            if weight.dim() == 5 and volume_format(*args[first:]) != form:
-                return results
-            return tuple(map(last, results)) if isinstance(results, tuple) else last(results)
+    def fitted(x: Any, example: Any) -> Any:
+        if not _is_strided_here(x) or not example.numel():
+            return x
+        steps = zip(example.shape, example.stride(), arrangement.strides_for(example.shape))
+        if all(size == 1 or given == wanted for size, given, wanted in steps):
+            return x
+        return move(x, arrangement.order if len(arrangement.order) == x.dim() else range(x.dim()))
 
-    return convolve
+    return tree_map(fitted, results, examples)
+
+
+def _with_our_strides(dispatch: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(dispatch)
+    def method(mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        def empty(x: Any, order: Any) -> Any:
+            with mode:
+                return torch.empty_permuted(x.shape, list(order), dtype=x.dtype, device=x.device)
+
+        return _rearranged(op, args, kwargs, dispatch(mode, op, types, args, kwargs), empty)
+
+    return method
+
+
+def keeping_strides(op: Any, decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    def copied(x: Any, order: Any) -> Any:
+        stored = x.permute(list(order)).clone(memory_format=torch.contiguous_format)
+        return stored.permute(inverse(order))
+
+    def steps(*args: Any, **kwargs: Any) -> Any:
+        return _rearranged(op, args, kwargs, decomposition(*args, **kwargs), copied)
+
+    return steps
+
+
+def _split_into_views(x: Any, sizes: Any, dim: int = 0) -> list[Any]:
+    """Unlike the results of `split`, these may be written to."""
+    lengths = [part.shape[dim] for part in x.split(sizes, dim)]
+    return [x.narrow(dim, sum(lengths[:i]), length) for i, length in enumerate(lengths)]
 
 
 def register() -> None:
-    for op, first in ((aten.convolution.default, 0), (aten.convolution_backward.default, 1)):
-        _private.fake_kernels[op] = _keeping_channels_last(_private.fake_kernels[op], first)
+    mode = _private.fake_mode
+    mode._dispatch_impl = _with_our_strides(mode._dispatch_impl)
+    for op in _private.decompositions:
+        if "upsample" in str(op) and (steps := _private.traced_form(op)):
+            _private.trace_as(op, keeping_strides(op, steps))
+    # These would be traced as copies.
+    _private.trace_as(aten.dropout.default, _private.composite_kernel(aten.dropout.default))
+    _private.trace_as(aten.unsafe_split.Tensor, _split_into_views)
+    _private.trace_as(aten.unsafe_split_with_sizes.default, _split_into_views)
