@@ -4,7 +4,6 @@ import copy
 import functools
 
 import torch
-from torch.testing._internal import common_optimizers
 from torch.utils import _pytree as pytree
 
 from . import judge
@@ -124,9 +123,9 @@ def _wrong_optimizer(info, settings, dtype):
 
 def optimizers(info, dtype, limit):
     """Each setting with each implementation: a loop, foreach and fused."""
-    inputs = common_optimizers._get_optim_inputs_including_global_cliquey_kwargs(
-        "cpu", dtype, info, skip=("differentiable",)
-    )
-    for number, sample in chosen(inputs, limit and 3 * limit):
-        check = functools.partial(_wrong_optimizer, info, sample.kwargs, dtype)
-        yield f"#{number} {sample.desc}", check
+    flags = [flag for flag in ("foreach", "fused") if flag in info.supported_impls]
+    for number, sample in chosen(info.optim_inputs_func("cpu"), limit):
+        for way in ("loop", *flags):
+            settings = sample.kwargs | {flag: flag == way for flag in flags}
+            check = functools.partial(_wrong_optimizer, info, settings, dtype)
+            yield f"#{number} {sample.desc}, {way}", check

@@ -127,7 +127,8 @@ class _RoundedOnce(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         given = args, kwargs or {}
-        if op.is_view or not any(map(_is_narrow, pytree.tree_leaves(given))):
+        is_view = op.is_view or torch.Tag.inplace_view in op.tags
+        if is_view or not any(map(_is_narrow, pytree.tree_leaves(given))):
             return op(*args, **given[1])
         wide = pytree.tree_map_only(
             torch.Tensor, lambda x: x.double() if x.is_floating_point() else x.clone(), given
@@ -148,10 +149,12 @@ def too_far(actual, expected, again, dtype):
     """
     complaint = _further_than_pytorch(actual, expected, again, dtype)
     if complaint and dtype in _SLACK:
-        with contextlib.suppress(RuntimeError):
+        try:
             with _RoundedOnce():
                 rounded = again(dtype)
-            return _further_than_pytorch(actual, rounded, again, dtype) and complaint
+        except Exception as error:
+            return f"{complaint}, and well rounded steps raise {error.__cause__ or error!r}"
+        return _further_than_pytorch(actual, rounded, again, dtype) and complaint
     return complaint
 
 

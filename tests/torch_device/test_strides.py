@@ -69,6 +69,47 @@ def test_steps_that_change_nothing_copy_or_alias_as_on_the_cpu(function):
     check(function, torch.randn(3, 4))
 
 
+ON_THE_DEVICE = pytest.mark.parametrize("way", ["eager", "compiled"])
+
+
+@ON_THE_DEVICE
+def test_results_whose_fake_tensors_have_other_strides(way):
+    def function(x, weight):
+        rows = x[0].transpose(0, 2)
+        return (
+            torch.logical_and(x, x),
+            torch.logaddexp(x, x),
+            functional.channel_shuffle(x, 3),
+            functional.batch_norm(rows, None, None, training=True),
+            functional.conv1d(rows[0].T, weight),
+            functional.pad(rows, (1, 1), "reflect"),
+            functional.interpolate(x[None].transpose(1, 4).transpose(2, 4), scale_factor=2),
+            x.new_empty_strided((2, 3), (8, 2)).copy_(weight[..., 0]),
+        )
+
+    check(function, channels_last(2, 3, 4, 6), torch.randn(2, 3, 2), way=way)
+
+
+@ON_THE_DEVICE
+def test_a_write_keeps_the_strides_of_its_target(way):
+    def function(x):
+        y = x.clone().masked_fill_(x > 0, 1).cumsum_(1).tril_()
+        return y, y.permute(0, 2, 3, 1).view(-1), x.clone().zero_()
+
+    check(function, channels_last(2, 3, 4, 6), way=way)
+
+
+@ON_THE_DEVICE
+def test_steps_that_a_tracer_would_copy_still_alias(way):
+    def function(x):
+        y = x.clone()
+        functional.dropout(y, 0.5, training=False).add_(1)
+        y.unsafe_chunk(2)[1].mul_(2)
+        return y
+
+    check(function, torch.randn(4, 3), way=way)
+
+
 def test_views_follow_a_storage_that_grows():
     def function(x):
         y = x.clone()

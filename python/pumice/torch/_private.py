@@ -101,6 +101,10 @@ def composite_kernel(op: Any) -> Callable[..., Any]:
     return functools.partial(op._op_dk, _keys.CompositeImplicitAutograd)
 
 
+def autograd_kernel(op: Any) -> Callable[..., Any]:
+    return functools.partial(op._op_dk, _keys.AutogradPrivateUse1)
+
+
 def traced_form(op: Any) -> Any:
     """The steps in Python that a tracer takes in place of the operator, if it has any."""
     return op.py_kernels.get(_keys.Autograd)

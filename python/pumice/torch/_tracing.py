@@ -9,13 +9,20 @@ from typing import Any
 
 import torch
 
-from .._fx import inverse
+from .._fx import inverse, memory_order
 from . import _private
 from ._kernels import has_stride_rule
 from ._private import NAME, tree_leaves, tree_map
 from ._strides import ROW_MAJOR, rule_for, stand_in
 
 aten = torch.ops.aten
+
+# A tracer turns these into their forms that write to nothing, whose results are row-major.
+_IN_PLACE = (
+    "addbmm_ addmm_ addmv_ baddbmm_ bernoulli_ cumprod_ cumsum_ index_add_ index_copy_ "
+    "index_reduce_ masked_fill_ masked_scatter_ random_ renorm_ scatter_ scatter_add_ "
+    "scatter_reduce_ tril_ triu_"
+)
 
 
 def _example(value: Any) -> Any:
@@ -80,6 +87,17 @@ def keeping_strides(op: Any, decomposition: Callable[..., Any]) -> Callable[...,
     return steps
 
 
+def _keeping_target(op: Any) -> Callable[..., Any]:
+    write = _private.autograd_kernel(op)
+
+    def steps(x: Any, *args: Any, **kwargs: Any) -> Any:
+        if memory_order(x) == list(range(x.dim())):
+            return write(x, *args, **kwargs)
+        return x.copy_(write(x.clone(memory_format=torch.contiguous_format), *args, **kwargs))
+
+    return steps
+
+
 def _split_into_views(x: Any, sizes: Any, dim: int = 0) -> list[Any]:
     """Unlike the results of `split`, these may be written to."""
     lengths = [part.shape[dim] for part in x.split(sizes, dim)]
@@ -92,6 +110,9 @@ def register() -> None:
     for op in _private.decompositions:
         if "upsample" in str(op) and (steps := _private.traced_form(op)):
             _private.trace_as(op, keeping_strides(op, steps))
+    for packet in (getattr(aten, name) for name in _IN_PLACE.split()):
+        for op in (getattr(packet, overload) for overload in packet.overloads()):
+            _private.trace_as(op, _keeping_target(op))
     # These would be traced as copies.
     _private.trace_as(aten.dropout.default, _private.composite_kernel(aten.dropout.default))
     _private.trace_as(aten.unsafe_split.Tensor, _split_into_views)
