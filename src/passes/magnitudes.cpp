@@ -12,11 +12,13 @@ using namespace ir;  // NOLINT(*-using-namespace)
 namespace {
 
 Magnitude within(const Bounds& bounds) {
+  constexpr double kMildestFill = -1024;  // Beside this, float16 has only whole numbers.
   const double top = bounds.magnitude();
   return {.low = (bounds.lo < -kLargestHalf),
           .high = (bounds.hi > kLargestHalf),
           .tiny = top > 0 && top < kSmallestNormalHalf,
-          .zero = top == 0};
+          .zero = top == 0,
+          .masked = bounds.lo <= kMildestFill};
 }
 
 Depth after_nonlinear(Depth depth) { return depth == Depth::Given ? depth : Depth::Activation; }

@@ -24,7 +24,7 @@ struct Magnitude {
   bool tiny = false;  ///< all of it is scaled down into float16's subnormal numbers
   bool zero = false;
   bool counted = false;  ///< it is a sum or an integer, which a tiny factor brings back to size
-  bool masked = false;   ///< an input is broadcast and added to it, as a mask of any size may be
+  bool masked = false;   ///< it takes in a large fill, or a broadcast input that may hold one
 
   bool out_of_range() const { return low || high || tiny; }
 };

@@ -4,6 +4,7 @@
 
 #include "ir/analysis.h"
 #include "passes/inlining.h"
+#include "passes/magnitudes.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
@@ -68,11 +69,18 @@ void merge(Graph& graph, const std::vector<ValueId>& parts, std::vector<Expr>& e
 
 }  // namespace
 
-void merge_products(Graph& graph) {
+void merge_products(Graph& graph, bool half_storage) {
+  // A part that is too small for float16 would go unnoticed beside one of ordinary size.
+  const auto magnitudes = half_storage ? std::make_optional<Magnitudes>(graph) : std::nullopt;
+  const auto is_tiny = [&](ValueId id) {
+    return magnitudes &&
+           (magnitudes->of(id).tiny || magnitudes->of(id, graph[id].operands[1]).tiny);
+  };
   std::map<std::uint64_t, std::vector<ValueId>> groups;
   const int size = graph.size();
   for (ValueId id = 0; id < size; ++id) {
-    if (const auto key = merge_key(graph, graph[id])) groups[*key].push_back(id);
+    const auto key = merge_key(graph, graph[id]);
+    if (key && !is_tiny(id)) groups[*key].push_back(id);
   }
   std::vector<Expr> elements(size);
   for (const auto& [key, parts] : groups) {

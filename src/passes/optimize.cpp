@@ -26,10 +26,12 @@ void optimize(ir::Graph& graph, const Settings& settings) {
     run("recognise_attention", recognise_attention);
     run("group_queries", group_queries);
     run("limit_keys", limit_keys);
-    run("merge_products", merge_products);
-    run("fuse_producers", fuse_producers);
   }
   if (settings.constants) bound_constants(graph, settings.half_storage);
+  if (settings.fuse) {
+    run("merge_products", [&](ir::Graph& g) { merge_products(g, settings.half_storage); });
+    run("fuse_producers", fuse_producers);
+  }
   run("pack_factors", [&](ir::Graph& g) { pack_factors(g, settings.half_storage); });
   run("choose_layouts", choose_layouts);
   if (settings.half_storage) run("store_as_half", store_as_half);

@@ -66,8 +66,8 @@ void group_queries(ir::Graph& graph);
 /// Finds the key from which on a causal mask hides all, even if that depends on data.
 void limit_keys(ir::Graph& graph);
 
-/// Joins the products of one input with several weights.
-void merge_products(ir::Graph& graph);
+/// Joins the products of one input with several weights. Needs the bounds of the constants.
+void merge_products(ir::Graph& graph, bool half_storage);
 
 /// Moves what is left into its one reader, where that repeats little work.
 void fuse_producers(ir::Graph& graph);

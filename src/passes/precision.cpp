@@ -68,8 +68,8 @@ class Needs {
     seen_.clear();
     result_ = value.body ? Need::None : values_[id_];
     // The input of a norm has the rounding errors of all layers before it anyway.
-    const bool ends = value.body && !has_only_windows(value.body) &&
-                      magnitudes_.of(id_).depth == Depth::Activation;
+    const bool ends =
+        value.body && value.body->has_fold && magnitudes_.of(id_).depth == Depth::Activation;
     if (value.body) visit(value.body, ends ? Need::None : values_[id_]);
     if (value.multiplies()) result_ = need_of_multiplicands(value);
     if (value.primitive == Primitive::Sort) result_ = Need::Wide;

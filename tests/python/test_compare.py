@@ -31,11 +31,12 @@ def test_a_right_model_matches_and_is_left_alone():
     assert not model.total.any()
 
 
-def test_the_first_node_that_overflows_float16_is_named():
+def test_the_first_node_that_float16_is_too_coarse_for_is_named():
     if "float16" not in pumice.devices()[0].features:
         pytest.skip("the device has no float16")
-    model = nn.Sequential(nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 16), nn.Linear(16, 16))
-    model[2].weight.data *= 1e7
+    model = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 16), nn.Linear(16, 16))
+    model[0].bias.data += 3000
+    model[2].weight.data -= model[2].weight.mean(1, keepdim=True)  # The 3000 cancels.
     result = pumice.compare(model, (torch.randn(16, 16),), precision="fp16")
     assert not result.ok
     assert result.first_mismatch == "linear_1"

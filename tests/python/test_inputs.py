@@ -216,7 +216,7 @@ def test_an_example_with_gaps_and_dynamic_sizes():
 
 def test_a_write_through_a_view_of_a_dynamic_result():
     def model(x):
-        y = F.max_pool1d(x, 2) + 1
+        y = F.avg_pool1d(x, 2) + 1
         y.flatten().mul_(2)
         return y
 

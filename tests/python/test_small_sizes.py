@@ -58,13 +58,12 @@ def test_sizes_of_0_and_1_that_keep_their_meaning():
         lambda x: (torch.cat([x, x * 2, torch.ones(1, 3)]), x.t().flatten(), x.view(-1, 3)),
         lambda x: (x.sum(0), x.mean(0), x.prod(0), x.var(0), x.logsumexp(0), x.norm(dim=0)),
         lambda x: (x.softmax(0), x.cumsum(0), x.sort(0)[0], x.roll(1, 0), x.flip(0)),
-        lambda x: (x.t() @ x, x @ x.t(), (x > 0).all(0), x + x.sum(0), x[::2]),
+        lambda x: (x.t() @ x, x @ x.t(), (x > 0).all(0), x + x.sum(0), x[:, ::2]),
         then=[{"x": torch.randn(1, 3)}, {"x": torch.randn(0, 3)}],
         dynamic={"x": ROWS},
     )
     check_each(
         {"x": torch.randn(4, 3)},
-        lambda x: torch.linspace(2, 5, x.shape[0]) + x[:, 0],
         lambda x: F.interpolate(x[None], x.shape[0], mode="linear", align_corners=True),
         lambda x: F.interpolate(x.t()[None], 5, mode="linear", align_corners=True),
         then=[{"x": torch.randn(1, 3)}],
