@@ -182,7 +182,7 @@ def test_errors_are_exceptions():
         x + torch.ones(3)
     with pytest.raises(RuntimeError, match=r"size of tensor a \(3\) must match"):
         x + torch.ones(4, device="vulkan")
-    with pytest.raises(RuntimeError, match="cannot be cast"):
+    with pytest.raises(RuntimeError, match="can't be cast"):
         x.long().add_(0.5)
     with pytest.raises(RuntimeError, match="share their memory"):
         x.detach()[:1].expand(3).add_(1)
