@@ -56,7 +56,8 @@ std::string Hook::decode(DType stored, const std::string& word, const Index& ite
                                 ? fmt::to_string(item.offset() * bits)
                                 : fmt::format("{} * {}", emit_index(item, guard), bits);
   const std::string field =
-      fmt::format("bitfieldExtract({}({}), {}, {})", is_signed ? "int" : "uint", word, shift, bits);
+      fmt::format("{}({}({}), {}, {})", item.is_constant() ? "bitfieldExtract" : "field_of",
+                  is_signed ? "int" : "uint", word, shift, bits);
   if (stored == DType::Float16) return let("float", fmt::format("unpackHalf2x16({}).x", field));
   if (stored == DType::BFloat16)
     return let("float", fmt::format("uintBitsToFloat({} << 16)", field));
@@ -176,7 +177,7 @@ void Hook::store_part(const Index& address, const std::string& value) {
   // Others may write the rest of the word meanwhile. One atomic exchange keeps two writes to the
   // same element from mixing their bits.
   const std::string word = shader_.element(target_, Access::Words1, index(address / (32 / bits)));
-  line(fmt::format("UPDATE_WORD({}, bitfieldInsert(seen, {}, {} * {}, {}))", word,
+  line(fmt::format("UPDATE_WORD({}, with_field(seen, {}, {} * {}, {}))", word,
                    encode(stored, value), index(address % (32 / bits)), bits, bits));
 }
 
@@ -248,7 +249,7 @@ void Hook::combine(const Lane& lane, const ir::Function& function) {
   open(fmt::format("for (uint seen = {};;)", word));
   const std::string merged =
       emit_call(function, lane.value->dtype, {decode(stored, "seen", item, ""), addend});
-  line(fmt::format("uint found = atomicCompSwap({}, seen, bitfieldInsert(seen, {}, {}, {}));", word,
+  line(fmt::format("uint found = atomicCompSwap({}, seen, with_field(seen, {}, {}, {}));", word,
                    encode(stored, merged), shift, bits));
   line("if (found == seen) break;");
   line("seen = found;");

@@ -2,12 +2,34 @@
 
 #include <pthread.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "base/error.h"
 
 namespace pumice::gpu {
 
+namespace {
+
+/// Drivers and layers clean up at exit, and in a child that hangs or tears down the parent's queue.
+/// Exit handlers run newest first, so this one keeps all that the child inherited from running.
+void skip_inherited_exit_handlers() {
+#ifdef __GLIBC__
+  ::on_exit(
+      [](int status, void* /*unused*/) {
+        static_cast<void>(std::fflush(nullptr));
+        std::_Exit(status);
+      },
+      nullptr);
+#endif
+}
+
+}  // namespace
+
 void watch_for_forks() {
-  static const int result = ::pthread_atfork(nullptr, nullptr, [] { bad_fork = true; });
+  static const int result = ::pthread_atfork(nullptr, nullptr, [] {
+    if (!bad_fork.exchange(true)) skip_inherited_exit_handlers();
+  });
   if (result != 0) fail("cannot register a handler for fork");
 }
 

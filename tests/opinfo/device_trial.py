@@ -4,6 +4,7 @@ import contextlib
 import random
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.common_utils import noncontiguous_like
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -150,7 +151,7 @@ def too_far(actual, expected, again, dtype):
     complaint = _further_than_pytorch(actual, expected, again, dtype)
     if complaint and dtype in _SLACK:
         try:
-            with _RoundedOnce():
+            with _RoundedOnce(), sdpa_kernel(SDPBackend.MATH):
                 rounded = again(dtype)
         except Exception as error:
             return f"{complaint}, and well rounded steps raise {error.__cause__ or error!r}"

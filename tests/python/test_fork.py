@@ -28,12 +28,6 @@ def refused(*calls):
 """
 
 
-@pytest.fixture(autouse=True)
-def _without_validation(monkeypatch):
-    """At a child's exit, the validation layer waits for a thread that only the parent has."""
-    monkeypatch.delenv("PUMICE_VALIDATE", raising=False)
-
-
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     path = tmp_path_factory.mktemp("fork") / "model.pt2"

@@ -88,3 +88,10 @@ def test_a_scale_that_differs_from_the_ratio_of_the_sizes(mode, axes, antialias,
         return y.detach(), *torch.autograd.grad(y, x, y.detach())
 
     check(function, torch.randn(1, 2, *[5] * axes))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_product_whose_two_columns_share_a_word(dtype):
+    right = torch.arange(16, dtype=dtype).view(8, 2)
+    check(torch.mm, torch.eye(2, 8, dtype=dtype), right)
+    check(torch.mm, torch.eye(2, 4, dtype=dtype), right[:4])
