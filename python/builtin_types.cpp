@@ -1,7 +1,6 @@
 // Adds to classes that PyTorch defines in C++, which Python cannot change. Putting subclasses in
 // their place would show on every device: in type(), in pickles, and in earlier imports.
 #include <algorithm>
-#include <bit>
 #include <span>
 
 #include "bindings.h"
@@ -47,8 +46,8 @@ void intercept_constructor(const nb::type_object& type, const nb::object& factor
   const std::span words(reinterpret_cast<void**>(type.ptr()), bytes / sizeof(void*));
   const auto slot = std::ranges::find(words, original);
   if (original == nullptr || slot == words.end()) throw Error("the class has no constructor");
-  interception() = {type, factory, std::bit_cast<newfunc>(original)};
-  *slot = std::bit_cast<void*>(&intercepted_new);
+  interception() = {type, factory, reinterpret_cast<newfunc>(original)};
+  *slot = reinterpret_cast<void*>(&intercepted_new);
 }
 
 }  // namespace

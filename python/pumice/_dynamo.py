@@ -48,8 +48,7 @@ def _has_gaps(traced: Any, arrangement: _core.Arrangement) -> bool:
     """Or overlaps, either of which only `empty_strided` can ask for."""
     if not all(isinstance(n, int) for n in (*traced.shape, *traced.stride())):
         return False
-    steps = zip(traced.shape, traced.stride(), arrangement.strides_for(traced.shape), strict=True)
-    return any(size > 1 and given != dense for size, given, dense in steps)
+    return not _fx.has_strides(traced, arrangement.strides_for(traced.shape))
 
 
 def _spread(dense: Any, strides: Sequence[int]) -> Any:

@@ -42,6 +42,12 @@ def memory_order(tensor: Any) -> list[int]:
     return sorted(range(tensor.dim()), key=lambda axis: -steps[axis])
 
 
+def has_strides(tensor: Any, strides: Sequence[int]) -> bool:
+    """Along the axes where they matter."""
+    steps = zip(tensor.shape, tensor.stride(), strides, strict=True)
+    return all(size <= 1 or own == other for size, own, other in steps)
+
+
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 

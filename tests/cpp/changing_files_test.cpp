@@ -15,7 +15,7 @@ class ChangingFiles : public ::testing::Test {
     formats::write_zip(path_, {"weight"}, [&](const std::string&) { return Bytes::of(text_); });
     fs::last_write_time(path_, fs::last_write_time(path_) - std::chrono::seconds(1));
   }
-  ~ChangingFiles() override { fs::remove(path_); }
+  void TearDown() override { fs::remove(path_); }
 
   void overwrite() const {
     std::fstream(path_, std::ios::in | std::ios::out | std::ios::binary).seekp(500'000) << 'b';

@@ -23,7 +23,9 @@ def check(function, *inputs, way="eager"):
     actual = tree_leaves((function if way == "eager" else compiled(function))(*twins))
     expected = tree_leaves(function(*inputs))
     assert_same(on_host([*actual, *twins]), [*expected, *inputs])
-    complaint = wrong_strides(actual, expected) or wrong_aliases((actual, twins), (expected, inputs))
+    complaint = wrong_strides(actual, expected) or wrong_aliases(
+        (actual, twins), (expected, inputs)
+    )
     assert complaint is None, complaint
 
 

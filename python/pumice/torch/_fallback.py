@@ -38,7 +38,9 @@ class _Twins:
         if (original := next(originals, None)) is not None:
             return original
         if result.layout == torch.strided and has_gaps(result):
-            return result.new_empty_strided(result.shape, result.stride(), device=NAME).copy_(result)
+            return result.new_empty_strided(result.shape, result.stride(), device=NAME).copy_(
+                result
+            )
         return result.to(NAME)
 
 

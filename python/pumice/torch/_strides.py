@@ -10,7 +10,16 @@ from typing import Any
 import torch
 
 from .._core import Arrangement, StrideRule, Strides
-from ._private import aliases, convolution_backend, convolution_format, family_of, schema_of, tree_leaves, tree_map
+from .._fx import has_strides
+from ._private import (
+    aliases,
+    convolution_backend,
+    convolution_format,
+    family_of,
+    schema_of,
+    tree_leaves,
+    tree_map,
+)
 
 Rule = Callable[..., Arrangement]
 
@@ -127,8 +136,10 @@ def _constant_pad(x: Any, pad: Sequence[int], value: Any = 0) -> Arrangement:
 
 
 def volume_format(x: Any, weight: Any, _bias: Any, *how: Any) -> Any:
-    """Only some of the CPU's convolutions in 3-D keep channels last, and sizes choose among them."""
-    pair = [torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="cpu") for t in (x, weight)]
+    """Only some of the CPU's 3-D convolutions keep channels last, and sizes choose among them."""
+    pair = [
+        torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="cpu") for t in (x, weight)
+    ]
     return convolution_format(*pair, convolution_backend(*pair, None, *how[:6]))
 
 
@@ -205,9 +216,7 @@ def arranged(op: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
             strides = arrangement.strides_for(x.shape)
             if (
                 x.storage_offset()
-                or any(
-                    n > 1 and a != b for n, a, b in zip(x.shape, x.stride(), strides, strict=True)
-                )
+                or not has_strides(x, strides)
                 or any(aliases(x, other) for other in taken)
             ):
                 x = x.new_empty_strided(x.shape, strides).copy_(x)

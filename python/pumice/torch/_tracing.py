@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._fx import inverse, memory_order
+from .._fx import has_strides, inverse, memory_order
 from . import _private
 from ._kernels import has_stride_rule
 from ._private import NAME, tree_leaves, tree_map
@@ -56,8 +56,7 @@ def _rearranged(op: Any, args: Any, kwargs: Any, results: Any, move: Callable[..
     def fitted(x: Any, example: Any) -> Any:
         if not _is_strided_here(x) or not example.numel():
             return x
-        steps = zip(example.shape, example.stride(), arrangement.strides_for(example.shape))
-        if all(size == 1 or given == wanted for size, given, wanted in steps):
+        if has_strides(example, arrangement.strides_for(example.shape)):
             return x
         return move(x, arrangement.order if len(arrangement.order) == x.dim() else range(x.dim()))
 
