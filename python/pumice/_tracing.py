@@ -32,6 +32,13 @@ def _is_model_code(frame: Any) -> bool:
     return module.startswith("torch.nn.") or not module.startswith(("torch.", "sympy."))
 
 
+def pooling_any_size() -> contextlib.AbstractContextManager[Any]:
+    """For a pooling's size, torch 2.11 branches on a remainder in vain, and that leaves a guard."""
+    from unittest import mock
+
+    return mock.patch("torch._meta_registrations.div_rtn", operator.floordiv, create=True)
+
+
 @contextlib.contextmanager
 def noting_questions() -> Iterator[Questions]:
     """It also keeps contiguous() in the graph, which export drops if the example needs none."""
@@ -72,7 +79,7 @@ def noting_questions() -> Iterator[Questions]:
         # Without the alias, the graph would use the result wherever the model uses the operand.
         return torch.ops.aten.contiguous.default(torch.ops.aten.alias.default(tensor), **how)
 
-    with _patching, contextlib.ExitStack() as patches:
+    with _patching, pooling_any_size(), contextlib.ExitStack() as patches:
         for number in (torch.SymInt, torch.SymFloat):
             for name in _COMPARISONS:
                 patches.enter_context(watched(number, f"__{name}__", compared))

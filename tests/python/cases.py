@@ -8,6 +8,7 @@ import torch
 from checks import assert_same
 
 import pumice
+from pumice._tracing import pooling_any_size
 
 
 class Module(torch.nn.Module):
@@ -21,7 +22,7 @@ class Module(torch.nn.Module):
 
 def load_plain(model, args, dynamic_shapes=None, **options):
     """Loads a plain export, so that an operator cannot pass by being decomposed."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, pooling_any_size():
         path = Path(folder) / "model.pt2"
         torch.export.save(torch.export.export(model, args, dynamic_shapes=dynamic_shapes), path)
         return pumice.load(path, **options)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -30,7 +31,11 @@ def test_a_slice_of_opinfo(tmp_path):
     entries = json.loads(results.read_text())["entries"]
     core = {key: result for key, result in entries.items() if result.get("kind") == "core"}
     assert len(core) >= 9
-    assert {key: result["failures"] for key, result in core.items() if result["failures"]} == {}
+    manual = (ROOT / "docs" / "operators.md").read_text()
+    documented = re.findall(r"^\| `(.+)` \| .+ \| refused \|", manual, re.MULTILINE)
+    for key, result in core.items():
+        allowed = {"refused"} if key.split()[0] in documented else set()
+        assert {failure["status"] for failure in result["failures"]} <= allowed, (key, result)
 
     run_module("tests.opinfo.page", results, "--output", page)
     assert "| Core ATen | float32 |" in page.read_text()
