@@ -88,6 +88,9 @@ def variables() -> dict[str, str]:
     _prepend(result, "VK_ADD_LAYER_PATH", PREFIX / "share" / "vulkan" / "explicit_layer.d")
     _prepend(result, "VK_ADD_DRIVER_FILES", lavapipe())
     result.setdefault("CCACHE_DIR", str(WORK / "ccache"))
+    # Where bytecode may not be written, each process would compile most of torch again.
+    if result.pop("PYTHONDONTWRITEBYTECODE", ""):
+        result.setdefault("PYTHONPYCACHEPREFIX", str(WORK / "bytecode"))
     return CCACHE_SETTINGS | result
 
 
