@@ -49,11 +49,11 @@ uvec2 address_at(uvec2 base, int index, uint bytes) {
 bool is_nan(float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
 
 int to_uint8(int x) { return x & 0xff; }
-// For fields of under 32 bits at an offset that varies, where NVIDIA's bitfieldExtract can err.
-uint field_of(uint word, int offset, int bits) { return (word >> offset) & ((1u << bits) - 1u); }
+// For an offset that varies, where NVIDIA's bitfieldExtract can err.
+uint field_of(uint word, int offset, int bits) { return (word >> offset) & (~0u >> (32 - bits)); }
 int field_of(int word, int offset, int bits) { return (word << (32 - bits - offset)) >> (32 - bits); }
 uint with_field(uint word, uint field, int offset, int bits) {
-  uint mask = ((1u << bits) - 1u) << offset;
+  uint mask = (~0u >> (32 - bits)) << offset;
   return (word & ~mask) | ((field << offset) & mask);
 }
 
