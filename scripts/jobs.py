@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import environment
@@ -51,6 +52,17 @@ def bench(arguments: list[str]) -> None:
     _call(PYTHON, "-m", "bench", *arguments)
 
 
+def _test_in_shards(variables: dict[str, str]) -> None:
+    shards = min(os.cpu_count() or 1, 4)
+
+    def shard(index: int) -> None:
+        part = {"GTEST_TOTAL_SHARDS": str(shards), "GTEST_SHARD_INDEX": str(index)}
+        _call(BUILD / "pumice_tests", "--gtest_brief=1", **variables, **part)
+
+    with ThreadPoolExecutor(shards) as pool:
+        list(pool.map(shard, range(shards)))
+
+
 def test(arguments: list[str]) -> None:
     """run the tests on lavapipe with validation; any arguments go to pytest alone"""
     _prepare(*([] if arguments else ["pumice_tests"]))
@@ -61,9 +73,9 @@ def test(arguments: list[str]) -> None:
         "PUMICE_CACHE_DIR": str(WORK / "cache"),
     }
     if not arguments:
-        _call(BUILD / "pumice_tests", "--gtest_brief=1", **checked)
+        _test_in_shards(checked)
     # The PyTorch device changes its process for good, so its tests run apart.
-    parallel = ["-n", "auto", "--maxprocesses", "8"]
+    parallel = ["-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
     for own in [arguments] if arguments else [parallel, [*parallel, "tests/torch_device"]]:
         _call(PYTHON, "-m", "pytest", "-q", *own, **checked)
 
