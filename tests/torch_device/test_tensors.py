@@ -184,7 +184,7 @@ def test_errors_are_exceptions():
         x + torch.ones(4, device="vulkan")
     with pytest.raises(RuntimeError, match="can't be cast"):
         x.long().add_(0.5)
-    with pytest.raises(RuntimeError, match="share their memory"):
+    with pytest.raises(RuntimeError, match="more than one element of the written-to"):
         x.detach()[:1].expand(3).add_(1)
     with pytest.raises(RuntimeError, match="no vulkan:1"):
         x.to("vulkan:1")
