@@ -46,9 +46,9 @@ def _fetch(result: _core.Tensor, traced: Any, arrangement: _core.Arrangement) ->
 
 def _has_gaps(traced: Any, arrangement: _core.Arrangement) -> bool:
     """Or overlaps, either of which only `empty_strided` can ask for."""
-    if not all(isinstance(n, int) for n in (*traced.shape, *traced.stride())):
-        return False
-    return not _fx.has_strides(traced, arrangement.strides_for(traced.shape))
+    sizes, strides = ([_fx.hint_of(n) for n in part] for part in (traced.shape, traced.stride()))
+    example = torch.empty_strided(sizes, strides, device="meta")
+    return 0 not in sizes and not _fx.has_strides(example, arrangement.strides_for(sizes))
 
 
 def _spread(dense: Any, strides: Sequence[int]) -> Any:
@@ -197,8 +197,16 @@ class _Compiled:
             for output, (node, arrangement) in zip(outputs, self._arrangements.items(), strict=True)
         ]
         for place, strides in self._with_gaps.items():
-            results[place] = _spread(results[place], strides)
+            results[place] = _spread(results[place], [self._value_of(n, args) for n in strides])
         return self._finish(args, results)
+
+    def _value_of(self, number: Any, args: Sequence[Any]) -> int:
+        if isinstance(number, int):
+            return number
+        traced = (node.meta.get("val") for node in self._inputs)
+        pairs = zip(traced, args, strict=True)
+        known = [(n.node.expr, value) for n, value in pairs if isinstance(n, torch.SymInt)]
+        return int(number.node.expr.subs(known))
 
 
 @functools.cache

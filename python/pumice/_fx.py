@@ -32,11 +32,14 @@ def _expression(number: Any) -> Any:
     return number.node.expr if isinstance(number, _SYMBOLIC) else number
 
 
+def hint_of(number: Any) -> Any:
+    """What a size or a stride was when it was traced, or 0 if data decides it."""
+    return number.node.hint or 0 if isinstance(number, _SYMBOLIC) else number
+
+
 def memory_order(tensor: Any) -> list[int]:
     """The axes from outermost to innermost, for the sizes that were traced."""
-    steps = [
-        step.node.hint or 0 if isinstance(step, _SYMBOLIC) else step for step in tensor.stride()
-    ]
+    steps = [hint_of(step) for step in tensor.stride()]
     if 0 in steps:
         return list(range(tensor.dim()))
     return sorted(range(tensor.dim()), key=lambda axis: -steps[axis])
@@ -187,7 +190,9 @@ class Translation:
         if not self._fixed:
             return self._number(node.meta["val"])
         if node.target is torch.ops.aten.sym_size.int:
-            return args[0].sizes[args[1]]
+            if (size := args[0].sizes[args[1]]) < 0:
+                raise _core.UnsupportedError("the graph reads a size that depends on data")
+            return size
         if any(isinstance(arg, _core.Value) for arg in args):
             raise _core.UnsupportedError(f"{node.target} gives a number from a tensor")
         return node.target(*args)

@@ -122,10 +122,10 @@ def _wrong_optimizer(info, settings, dtype):
 
 
 def optimizers(info, dtype, limit):
-    """Each setting with each implementation: a loop, foreach and fused."""
+    """Each setting with each implementation: the default, foreach and fused."""
     flags = [flag for flag in ("foreach", "fused") if flag in info.supported_impls]
     for number, sample in chosen(info.optim_inputs_func("cpu"), limit):
-        for way in ("loop", *flags):
-            settings = sample.kwargs | {flag: flag == way for flag in flags}
+        for way in ("default", *flags):
+            settings = sample.kwargs | {flag: True for flag in flags if flag == way}
             check = functools.partial(_wrong_optimizer, info, settings, dtype)
             yield f"#{number} {sample.desc}, {way}", check

@@ -84,7 +84,7 @@ def test_results_whose_fake_tensors_have_other_strides(way):
             functional.conv1d(rows[0].T, weight),
             functional.pad(rows, (1, 1), "reflect"),
             functional.interpolate(x[None].transpose(1, 4).transpose(2, 4), scale_factor=2),
-            x.new_empty_strided((2, 3), (8, 2)).copy_(weight[..., 0]),
+            x.new_empty_strided((2, 3), (8, 2)).fill_(2),
         )
 
     check(function, channels_last(2, 3, 4, 6), torch.randn(2, 3, 2), way=way)
@@ -97,6 +97,43 @@ def test_a_write_keeps_the_strides_of_its_target(way):
         return y, y.permute(0, 2, 3, 1).view(-1), x.clone().zero_()
 
     check(function, channels_last(2, 3, 4, 6), way=way)
+
+
+@ON_THE_DEVICE
+def test_a_write_keeps_the_strides_of_a_view_and_an_out_argument(way):
+    def function(x):
+        base, out = x.contiguous(), x.new_zeros(x.shape)
+        base.transpose(1, 3).cumprod_(0).masked_fill_(x.transpose(1, 3) > 0, 2)
+        torch.add(x, 1, out=out)
+        gaps = x.new_empty_strided((2, 3), (8, 2)).zero_().add_(x[..., 0, 0]).tril_()
+        return base, out, gaps, gaps.contiguous()
+
+    check(function, channels_last(2, 3, 4, 6), way=way)
+
+
+def test_gaps_follow_a_dynamic_size():
+    def function(x):
+        return x.new_empty_strided(x.shape, (4 * x.shape[1], 2)).zero_().add_(x)
+
+    dynamic = torch.compile(function, backend="pumice", dynamic=True)
+    for columns in (3, 5):
+        x = torch.randn(2, columns)
+        y = dynamic(x.to("vulkan"))
+        assert y.stride() == (4 * columns, 2)
+        assert torch.equal(y.cpu(), x)
+
+
+def test_strides_of_sizes_that_data_decides():
+    def function(x):
+        rows = x[x[:, 0] > 0].T
+        y = torch.logaddexp(rows, rows)
+        y.contiguous().add_(1)
+        return y, y.sum(1) / y.shape[1]
+
+    x = torch.randn(6, 3)
+    x[:, 0] = torch.tensor([1, -1, 2, 3, -2, 4])
+    with pytest.warns(UserWarning, match="a size that depends on data"):
+        check(function, x, way="compiled")
 
 
 @ON_THE_DEVICE

@@ -31,6 +31,16 @@ def test_fused_optimizers_compute_in_float32(kind, value, dtype):
     assert stepped("vulkan")[0].item() == pytest.approx(value, abs=torch.finfo(dtype).eps / 2)
 
 
+def test_optimizers_take_the_steps_of_the_cpu_by_default():
+    def stepped(device):
+        weight = torch.nn.Parameter(torch.ones(3, dtype=torch.float16, device=device))
+        weight.grad = torch.full_like(weight, 2**-8)
+        torch.optim.RAdam([weight], lr=0.5).step()
+        return weight.detach().cpu()
+
+    assert stepped("vulkan").tolist() == stepped("cpu").tolist() == [1 - 2**-9] * 3
+
+
 @pytest.mark.parametrize("device", ["vulkan", "cpu"])
 @pytest.mark.filterwarnings("ignore:a graph runs", "ignore:.*runs on the CPU")
 def test_compiled_graphs_see_lazy_conjugation_and_negation(device, monkeypatch):

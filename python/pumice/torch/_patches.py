@@ -89,6 +89,7 @@ def register() -> None:
     torch.Tensor.vulkan = torch.nn.Module.vulkan = _move
     torch.Tensor.is_vulkan = property(lambda tensor: tensor.device.type == NAME)
     _core.intercept_constructor(torch.Generator, _generator)
+    _private.prefer_loops()
 
     torch.UntypedStorage.__new__ = staticmethod(_storage_or_ours)
     _override(torch.UntypedStorage, "new", lambda _: new_storage(0))

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 import torch._decomp
 import torch._refs.nn.functional
 import torch._refs.special
+import torch._subclasses.functional_tensor
 
 from .. import _core
 
@@ -38,6 +40,8 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _is_functional = _need("_is_functional_tensor")
 _modes = _need("_C._len_torch_dispatch_stack")
 _transforms = _need("_C._are_functorch_transforms_active")
+_overload = _need("_ops.OpOverload")
+_foreach_devices = _need("utils._foreach_utils._get_foreach_kernels_supported_devices")
 _forward_ad = _need("autograd.forward_ad")
 
 operator_names = _need("_C._dispatch_get_all_op_names")
@@ -54,6 +58,8 @@ storage_base = _need("_C.StorageBase")
 archive_writer = _need("_C.PyTorchFileWriter")
 aliases = _need("_C._is_alias_of")
 fake_mode = _need("_subclasses.FakeTensorMode")
+functional_mode = _need("_subclasses.functional_tensor.FunctionalTensorMode")
+is_surely_contiguous = _need("_prims_common.is_contiguous_or_false")
 without_modes = _need("utils._python_dispatch._disable_current_modes")
 convolution_backend = _need("_C._select_conv_backend")
 convolution_format = _need("_C._conv_determine_backend_memory_format")
@@ -101,8 +107,18 @@ def composite_kernel(op: Any) -> Callable[..., Any]:
     return functools.partial(op._op_dk, _keys.CompositeImplicitAutograd)
 
 
-def autograd_kernel(op: Any) -> Callable[..., Any]:
-    return functools.partial(op._op_dk, _keys.AutogradPrivateUse1)
+def writes(op: Any) -> bool:
+    return isinstance(op, _overload) and bool(op._schema.is_mutable)
+
+
+def example_of(number: Any, from_data: int) -> Any:
+    """What a symbolic number is in the traced call, with `from_data` for what data decides."""
+    node = number.node
+    if node.hint is not None:
+        return node.hint
+    known = node.shape_env.backed_var_to_val
+    values = {symbol: known.get(symbol, from_data) for symbol in node.expr.free_symbols}
+    return node.pytype(node.expr.subs(values))
 
 
 def traced_form(op: Any) -> Any:
@@ -135,6 +151,13 @@ def cpu_kernel(op: Any) -> Callable[..., Any]:
 def bare_tensor(dtype: Any) -> Any:
     """A tensor on the device that has no memory."""
     return _accelerators.create_empty_tensor((0,), dtype)
+
+
+def prefer_loops() -> None:
+    """Has optimizers and averaged models default to the CPU's steps, which `foreach` reorders."""
+    others = [name for name in _foreach_devices() if name != NAME]
+    for module in ("torch.optim.optimizer", "torch.optim.swa_utils"):
+        vars(sys.modules[module])[_foreach_devices.__name__] = lambda: others
 
 
 def register_device(module: ModuleType) -> None:

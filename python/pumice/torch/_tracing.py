@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._fx import has_strides, inverse, memory_order
+from .._fx import has_strides, inverse
 from . import _private
 from ._kernels import has_stride_rule
 from ._private import NAME, tree_leaves, tree_map
@@ -17,12 +17,7 @@ from ._strides import ROW_MAJOR, rule_for, stand_in
 
 aten = torch.ops.aten
 
-# A tracer turns these into their forms that write to nothing, whose results are row-major.
-_IN_PLACE = (
-    "addbmm_ addmm_ addmv_ baddbmm_ bernoulli_ cumprod_ cumsum_ index_add_ index_copy_ "
-    "index_reduce_ masked_fill_ masked_scatter_ random_ renorm_ scatter_ scatter_add_ "
-    "scatter_reduce_ tril_ triu_"
-)
+_SIZE_FROM_DATA = 3  # Orders of axes are the same for every size above 1.
 
 
 def _example(value: Any) -> Any:
@@ -31,9 +26,7 @@ def _example(value: Any) -> Any:
         sizes, strides = ([_example(n) for n in part] for part in (value.shape, value.stride()))
         return stand_in(sizes, strides, value.dtype)
     if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
-        if value.node.hint is None:
-            raise LookupError("the value depends on data")
-        return value.node.hint
+        return _private.example_of(value, _SIZE_FROM_DATA)
     return value
 
 
@@ -45,13 +38,10 @@ def _rearranged(op: Any, args: Any, kwargs: Any, results: Any, move: Callable[..
     """`move` gets each result that `op` would lay out otherwise, and the order of its axes."""
     if not any(map(_is_strided_here, tree_leaves(results))) or not has_stride_rule(op):
         return results
-    try:
-        with _private.without_modes():
-            args, kwargs, examples = tree_map(_example, (args, kwargs, results))
-            rule = rule_for(op)
-            arrangement = rule(*args, **kwargs) if rule else ROW_MAJOR
-    except LookupError:
-        return results
+    with _private.without_modes():
+        args, kwargs, examples = tree_map(_example, (args, kwargs, results))
+        rule = rule_for(op)
+        arrangement = rule(*args, **kwargs) if rule else ROW_MAJOR
 
     def fitted(x: Any, example: Any) -> Any:
         if not _is_strided_here(x) or not example.numel():
@@ -86,15 +76,48 @@ def keeping_strides(op: Any, decomposition: Callable[..., Any]) -> Callable[...,
     return steps
 
 
-def _keeping_target(op: Any) -> Callable[..., Any]:
-    write = _private.autograd_kernel(op)
+def _targets(op: Any, args: Any, kwargs: Any) -> list[Any]:
+    """The tensors that `op` writes to, and whose strides the form that writes nothing may lose."""
+    if op is aten.copy_.default or torch.Tag.inplace_view in op.tags:
+        return []
+    arguments = _private.schema_of(op).arguments
+    given = dict(zip((argument.name for argument in arguments), args, strict=False)) | kwargs
+    return [
+        x
+        for argument in arguments
+        if argument.alias_info and argument.alias_info.is_write
+        for x in tree_leaves(given.get(argument.name))
+        if _is_strided_here(x)
+        and _example(x.numel())
+        and (argument.is_out or not _private.is_surely_contiguous(x))
+    ]
 
-    def steps(x: Any, *args: Any, **kwargs: Any) -> Any:
-        if memory_order(x) == list(range(x.dim())):
-            return write(x, *args, **kwargs)
-        return x.copy_(write(x.clone(memory_format=torch.contiguous_format), *args, **kwargs))
 
-    return steps
+def _keeping_targets(dispatch: Callable[..., Any]) -> Callable[..., Any]:
+    """A tracer puts a new tensor in the place of one that is written to. Only after `copy_` is that
+    sure to have the old strides, so other operators write to a clone, which is copied back."""
+
+    @functools.wraps(dispatch)
+    def method(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        targets = {id(x): x for x in _targets(op, args, kwargs)} if _private.writes(op) else {}
+        if not targets:
+            return dispatch(mode, op, types, args, kwargs)
+        dense = {"memory_format": torch.contiguous_format}
+        clones = {
+            key: dispatch(mode, aten.clone.default, types, (x,), dense)
+            for key, x in targets.items()
+        }
+        results = dispatch(
+            mode, op, types, *tree_map(lambda x: clones.get(id(x), x), (args, kwargs))
+        )
+        written = {
+            id(clone): dispatch(mode, aten.copy_.default, types, (targets[key], clone), {})
+            for key, clone in clones.items()
+        }
+        return tree_map(lambda x: written.get(id(x), x), results)
+
+    return method
 
 
 def _split_into_views(x: Any, sizes: Any, dim: int = 0) -> list[Any]:
@@ -109,9 +132,8 @@ def register() -> None:
     for op in _private.decompositions:
         if "upsample" in str(op) and (steps := _private.traced_form(op)):
             _private.trace_as(op, keeping_strides(op, steps))
-    for packet in (getattr(aten, name) for name in _IN_PLACE.split()):
-        for op in (getattr(packet, overload) for overload in packet.overloads()):
-            _private.trace_as(op, _keeping_target(op))
+    mode = _private.functional_mode
+    mode.__torch_dispatch__ = _keeping_targets(mode.__torch_dispatch__)
     # These would be traced as copies.
     _private.trace_as(aten.dropout.default, _private.composite_kernel(aten.dropout.default))
     _private.trace_as(aten.unsafe_split.Tensor, _split_into_views)
