@@ -63,21 +63,32 @@ def _test_in_shards(variables: dict[str, str]) -> None:
         list(pool.map(shard, range(shards)))
 
 
-def test(arguments: list[str]) -> None:
-    """run the tests on lavapipe with validation; any arguments go to pytest alone"""
-    _prepare(*([] if arguments else ["pumice_tests"]))
-    checked = {
+def _checked() -> dict[str, str]:
+    return {
         "VK_DRIVER_FILES": str(environment.lavapipe()),
         "PUMICE_VALIDATE": "1",
         "PUMICE_VERIFY": "1",
         "PUMICE_CACHE_DIR": str(WORK / "cache"),
     }
-    if not arguments:
-        _test_in_shards(checked)
-    # The PyTorch device changes its process for good, so its tests run apart.
+
+
+def _test_python(marks: str, variables: dict[str, str]) -> None:
     parallel = ["-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
-    for own in [arguments] if arguments else [parallel, [*parallel, "tests/torch_device"]]:
-        _call(PYTHON, "-m", "pytest", "-q", *own, **checked)
+    # The PyTorch device changes its process for good, so its tests run apart.
+    for folder in ("tests/python", "tests/torch_device"):
+        _call(PYTHON, "-m", "pytest", "-q", *parallel, "-m", marks, folder, **variables)
+
+
+def test(arguments: list[str]) -> None:
+    """run the tests on lavapipe with validation; any arguments go to pytest alone"""
+    _prepare(*([] if arguments else ["pumice_tests"]))
+    # These shaders take lavapipe longer to optimize than to run.
+    variables = _checked() | {"GALLIVM_PERF": "nopt"}
+    if arguments:
+        _call(PYTHON, "-m", "pytest", "-q", *arguments, **variables)
+    else:
+        _test_in_shards(variables)
+        _test_python("not slow", variables)
 
 
 def models(arguments: list[str]) -> None:
@@ -91,8 +102,10 @@ def models(arguments: list[str]) -> None:
 
 
 def extended(arguments: list[str]) -> None:
-    """test the wheel, the snippets in the docs, Ray and a huge file; arguments go to pytest"""
+    """run the slow tests, such as those of the wheel and the docs; arguments go to pytest"""
     _prepare()
+    if not arguments:
+        _test_python("slow", _checked())
     _call(PYTHON, "-m", "pytest", "-q", "tests/extended", *arguments)
 
 

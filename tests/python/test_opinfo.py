@@ -42,13 +42,14 @@ def test_a_slice_of_opinfo(tmp_path):
 
 
 @pytest.mark.parametrize("storage", ["buffer", "texture"])
-def test_a_slice_of_opinfo_runs_eagerly_on_the_weakest_device(tmp_path, monkeypatch, storage):
+@pytest.mark.parametrize("size", [24, pytest.param(80, marks=pytest.mark.slow)])
+def test_a_slice_runs_eagerly_on_the_weakest_device(tmp_path, monkeypatch, storage, size):
     monkeypatch.setenv("PUMICE_CAPS", "minimal")
     results = tmp_path / "results.json"
-    how = ["--eager", "--storage", storage, "--slice", 80, "--sample", 3]
+    how = ["--eager", "--storage", storage, "--slice", size, "--sample", 3]
     run_module("tests.opinfo", *how, "--results", results)
     statuses = [entry["status"] for entry in json.loads(results.read_text())["entries"].values()]
-    assert statuses.count("pass") >= 55
+    assert statuses.count("pass") >= size * 11 / 16
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -13,6 +13,10 @@ from bench.models import calibrated
 IMAGE = (3, 64, 64)
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def model_named(name):
     model = calibrated(torchvision.models.get_model(name), *IMAGE)
     with torch.no_grad():
@@ -21,12 +25,12 @@ def model_named(name):
     return model
 
 
-@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "efficientnet_b0"])
+@pytest.mark.parametrize("name", ["mobilenet_v2", slow("resnet50"), slow("efficientnet_b0")])
 def test_fp32(name):
     check(model_named(name), torch.randn(1, *IMAGE), tolerance=WHOLE_MODEL)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small"])
+@pytest.mark.parametrize("name", ["resnet18", slow("mobilenet_v3_small")])
 def test_fp16_is_within_twice_pytorchs_own_error(name):
     model, x = model_named(name), torch.randn(1, *IMAGE)
     with torch.no_grad():
@@ -34,6 +38,7 @@ def test_fp16_is_within_twice_pytorchs_own_error(name):
     check(model, x, precision="fp16", tolerance=2 * own)
 
 
+@pytest.mark.slow
 def test_one_program_serves_batches_1_to_8():
     model = model_named("resnet18")
     batch = torch.export.Dim("batch", min=1, max=8)
@@ -49,7 +54,7 @@ def test_one_program_serves_batches_1_to_8():
         program(torch.randn(9, *IMAGE))
 
 
-@pytest.mark.parametrize(("mask", "storage"), [("minimal", "buffer"), ("minimal", "texture")])
+@pytest.mark.parametrize(("mask", "storage"), [("minimal", "buffer"), slow("minimal", "texture")])
 def test_weak_devices_and_textures(monkeypatch, mask, storage):
     monkeypatch.setenv("PUMICE_CAPS", mask)
     check(

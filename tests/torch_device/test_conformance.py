@@ -9,12 +9,13 @@ from test_opinfo import run_module
 from tests.opinfo import device_trial
 from tests.opinfo.device import SUITES
 
-SLICES = {"operators": 60, "gradients": 30, "compiled": 8, "errors": 40, "modules": 12}
+SLICES = {"operators": 30, "gradients": 15, "compiled": 4, "errors": 20, "modules": 6}
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_a_slice(suite, tmp_path):
-    results, size = tmp_path / "results.json", SLICES.get(suite, 6)
+@pytest.mark.parametrize("times", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_slice(suite, times, tmp_path):
+    results, size = tmp_path / "results.json", times * SLICES.get(suite, 3)
     how = ["--suites", suite, "--slice", size, "--sample", 2]
     run_module("tests.opinfo.device", *how, "--results", results)
     statuses = [entry["status"] for entry in json.loads(results.read_text()).values()]
