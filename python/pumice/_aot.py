@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import CheckpointPolicy
 
-from . import _fx
+from . import _aot_writes, _fx
 from ._attention import with_strides
 
 aten = torch.ops.aten
@@ -77,5 +77,5 @@ def trace(module: Any, inputs: Sequence[Any], compiler: Callable[..., Any]) -> C
     )
     # The CPU's own kernels for attention have no decomposition.
     _keep_strides_of_attention(module)
-    with sdpa_kernel(SDPBackend.MATH):
+    with sdpa_kernel(SDPBackend.MATH), _aot_writes.traced_exactly():
         return tracer(module, inputs)  # type: ignore[no-any-return]

@@ -79,6 +79,13 @@ def _better_channels_last(nodes: list[Any]) -> set[Any]:
     }
 
 
+def _give_up(error: Exception, args: Sequence[Any]) -> None:
+    on_gpu = any(torch.is_tensor(value) and _on_vulkan(value) for value in args)
+    if not on_gpu and os.environ.get("PUMICE_STRICT", "0") not in ("", "0"):
+        raise error
+    warnings.warn(f"a graph runs in PyTorch, operator by operator: {error}", stacklevel=2)
+
+
 class _Compiled:
     """One forward or backward graph.
 
@@ -151,13 +158,6 @@ class _Compiled:
                 self._programs.popitem(last=False)
         return found
 
-    def _give_up(self, error: Exception, args: Sequence[Any]) -> None:
-        on_gpu = any(torch.is_tensor(value) and _on_vulkan(value) for value in args)
-        if not on_gpu and os.environ.get("PUMICE_STRICT", "0") not in ("", "0"):
-            raise error
-        warnings.warn(f"a graph runs in PyTorch, operator by operator: {error}", stacklevel=2)
-        self._eager = True
-
     def __call__(self, args: list[Any]) -> Any:
         try:
             return self._run(args)
@@ -176,7 +176,8 @@ class _Compiled:
         try:
             translation, program = self._program(args, orders)
         except _core.UnsupportedError as error:
-            self._give_up(error, args)
+            _give_up(error, args)
+            self._eager = True
             return self._module(*given)
         tensors = [
             value if value.is_contiguous() else value.permute(order)
@@ -232,4 +233,8 @@ def backend(
     if settings.get("weights", "none") != "none":
         raise _core.UnsupportedError("weights= needs weights that are fixed; use pumice.compile")
 
-    return _aot.trace(module, example_inputs, lambda graph, _: _Compiled(graph, settings))
+    try:
+        return _aot.trace(module, example_inputs, lambda graph, _: _Compiled(graph, settings))
+    except _core.UnsupportedError as error:
+        _give_up(error, example_inputs)
+        return module.forward  # type: ignore[no-any-return]

@@ -90,7 +90,7 @@ def test_results_whose_fake_tensors_have_other_strides(way):
     check(function, channels_last(2, 3, 4, 6), torch.randn(2, 3, 2), way=way)
 
 
-@ON_THE_DEVICE
+@WAYS
 def test_a_write_keeps_the_strides_of_its_target(way):
     def function(x):
         y = x.clone().masked_fill_(x > 0, 1).cumsum_(1).tril_()
@@ -99,7 +99,7 @@ def test_a_write_keeps_the_strides_of_its_target(way):
     check(function, channels_last(2, 3, 4, 6), way=way)
 
 
-@ON_THE_DEVICE
+@WAYS
 def test_a_write_keeps_the_strides_of_a_view_and_an_out_argument(way):
     def function(x):
         base, out = x.contiguous(), x.new_zeros(x.shape)
@@ -109,6 +109,27 @@ def test_a_write_keeps_the_strides_of_a_view_and_an_out_argument(way):
         return base, out, gaps, gaps.contiguous()
 
     check(function, channels_last(2, 3, 4, 6), way=way)
+
+
+@pytest.mark.parametrize("way", ["compiled", "compiled on the CPU"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y: y.unfold(0, 2, 3).neg_(),
+        lambda y: y.unfold(0, 2, 2).T[1].copy_(y[:1].clone()),
+        lambda y: y.expand(3, -1).fill_(2),
+        lambda y: y.fill_(-torch.inf).expand(1, -1)[0, 2:].zero_(),
+    ],
+)
+def test_writes_that_a_tracer_would_get_wrong(write, way, monkeypatch):
+    def function(x):
+        y = x.clone()
+        write(y)
+        return y
+
+    monkeypatch.delenv("PUMICE_STRICT")
+    with pytest.warns(UserWarning, match=r"cannot trace .* on a result of aten.(unfold|expand)"):
+        check(function, torch.randn(7), way=way)
 
 
 def test_gaps_follow_a_dynamic_size():

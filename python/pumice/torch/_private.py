@@ -13,7 +13,6 @@ import torch
 import torch._decomp
 import torch._refs.nn.functional
 import torch._refs.special
-import torch._subclasses.functional_tensor
 
 from .. import _core
 
@@ -40,7 +39,6 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _is_functional = _need("_is_functional_tensor")
 _modes = _need("_C._len_torch_dispatch_stack")
 _transforms = _need("_C._are_functorch_transforms_active")
-_overload = _need("_ops.OpOverload")
 _foreach_devices = _need("utils._foreach_utils._get_foreach_kernels_supported_devices")
 _forward_ad = _need("autograd.forward_ad")
 
@@ -58,8 +56,6 @@ storage_base = _need("_C.StorageBase")
 archive_writer = _need("_C.PyTorchFileWriter")
 aliases = _need("_C._is_alias_of")
 fake_mode = _need("_subclasses.FakeTensorMode")
-functional_mode = _need("_subclasses.functional_tensor.FunctionalTensorMode")
-is_surely_contiguous = _need("_prims_common.is_contiguous_or_false")
 without_modes = _need("utils._python_dispatch._disable_current_modes")
 convolution_backend = _need("_C._select_conv_backend")
 convolution_format = _need("_C._conv_determine_backend_memory_format")
@@ -105,10 +101,6 @@ def has_generic_kernel(op: Any) -> bool:
 
 def composite_kernel(op: Any) -> Callable[..., Any]:
     return functools.partial(op._op_dk, _keys.CompositeImplicitAutograd)
-
-
-def writes(op: Any) -> bool:
-    return isinstance(op, _overload) and bool(op._schema.is_mutable)
 
 
 def example_of(number: Any, from_data: int) -> Any:

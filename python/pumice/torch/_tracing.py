@@ -76,50 +76,6 @@ def keeping_strides(op: Any, decomposition: Callable[..., Any]) -> Callable[...,
     return steps
 
 
-def _targets(op: Any, args: Any, kwargs: Any) -> list[Any]:
-    """The tensors that `op` writes to, and whose strides the form that writes nothing may lose."""
-    if op is aten.copy_.default or torch.Tag.inplace_view in op.tags:
-        return []
-    arguments = _private.schema_of(op).arguments
-    given = dict(zip((argument.name for argument in arguments), args, strict=False)) | kwargs
-    return [
-        x
-        for argument in arguments
-        if argument.alias_info and argument.alias_info.is_write
-        for x in tree_leaves(given.get(argument.name))
-        if _is_strided_here(x)
-        and _example(x.numel())
-        and (argument.is_out or not _private.is_surely_contiguous(x))
-    ]
-
-
-def _keeping_targets(dispatch: Callable[..., Any]) -> Callable[..., Any]:
-    """A tracer puts a new tensor in the place of one that is written to. Only after `copy_` is that
-    sure to have the old strides, so other operators write to a clone, which is copied back."""
-
-    @functools.wraps(dispatch)
-    def method(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        targets = {id(x): x for x in _targets(op, args, kwargs)} if _private.writes(op) else {}
-        if not targets:
-            return dispatch(mode, op, types, args, kwargs)
-        dense = {"memory_format": torch.contiguous_format}
-        clones = {
-            key: dispatch(mode, aten.clone.default, types, (x,), dense)
-            for key, x in targets.items()
-        }
-        results = dispatch(
-            mode, op, types, *tree_map(lambda x: clones.get(id(x), x), (args, kwargs))
-        )
-        written = {
-            id(clone): dispatch(mode, aten.copy_.default, types, (targets[key], clone), {})
-            for key, clone in clones.items()
-        }
-        return tree_map(lambda x: written.get(id(x), x), results)
-
-    return method
-
-
 def _split_into_views(x: Any, sizes: Any, dim: int = 0) -> list[Any]:
     """Unlike the results of `split`, these may be written to."""
     lengths = [part.shape[dim] for part in x.split(sizes, dim)]
@@ -132,8 +88,6 @@ def register() -> None:
     for op in _private.decompositions:
         if "upsample" in str(op) and (steps := _private.traced_form(op)):
             _private.trace_as(op, keeping_strides(op, steps))
-    mode = _private.functional_mode
-    mode.__torch_dispatch__ = _keeping_targets(mode.__torch_dispatch__)
     # These would be traced as copies.
     _private.trace_as(aten.dropout.default, _private.composite_kernel(aten.dropout.default))
     _private.trace_as(aten.unsafe_split.Tensor, _split_into_views)
