@@ -37,7 +37,7 @@ struct Application {
            (types.at(type).propertyFlags & flags) != flags)
       ++type;
     vk::raii::DeviceMemory memory(device, vk::MemoryAllocateInfo(needs.size, type));
-    resource.bindMemory(memory, 0);
+    resource.bindMemory(*memory, 0);
     return memory;
   }
 };
@@ -51,8 +51,8 @@ class Drawing {
         staging_(app.device, {{}, pixels.bytes().size(), vk::BufferUsageFlagBits::eTransferSrc}),
         memory_(app.memory_for(staging_, vk::MemoryPropertyFlagBits::eHostVisible |
                                              vk::MemoryPropertyFlagBits::eHostCoherent)),
-        commands_(app.device, {app.pool, vk::CommandBufferLevel::ePrimary, 1}) {
-    std::ranges::copy(pixels.bytes(), static_cast<std::byte*>(memory_.mapMemory(0, vk::WholeSize)));
+        commands_(app.device, {*app.pool, vk::CommandBufferLevel::ePrimary, 1}) {
+    std::ranges::copy(pixels.bytes(), static_cast<std::byte*>(memory_.mapMemory(0, VK_WHOLE_SIZE)));
     constexpr auto kColor = vk::ImageAspectFlagBits::eColor;
     constexpr auto kTarget = vk::ImageLayout::eTransferDstOptimal;
     const vk::raii::CommandBuffer& commands = commands_[0];
@@ -61,7 +61,7 @@ class Drawing {
         vk::PipelineStageFlagBits::eTopOfPipe, vk::PipelineStageFlagBits::eTransfer, {}, {}, {},
         vk::ImageMemoryBarrier({}, vk::AccessFlagBits::eTransferWrite, {}, kTarget, app.family,
                                app.family, image, {kColor, 0, 1, 0, 1}));
-    commands.copyBufferToImage(staging_, image, kTarget,
+    commands.copyBufferToImage(*staging_, image, kTarget,
                                vk::BufferImageCopy(0, 0, 0, {kColor, 0, 0, 1}, {}, extent));
     commands.end();
     queue_.submit(vk::SubmitInfo({}, {}, *commands, drawn));
@@ -92,13 +92,14 @@ void classify(const char* model, const pumice::Array& pixels) {
           .setUsage(usage));
   const auto memory = app.memory_for(image, vk::MemoryPropertyFlagBits::eDeviceLocal);
   const vk::raii::Semaphore drawn(app.device, vk::SemaphoreCreateInfo());
-  const Drawing drawing(app, pixels, image, extent, drawn);
+  const Drawing drawing(app, pixels, *image, extent, *drawn);
+  const VkDeviceCreateInfo& device_info = app.device_info;
 
   // Pumice's objects come last, so they go before the application's.
   const pumice::Device device = pumice::vulkan::adopt({.instance = *app.instance,
                                                        .physical_device = *app.physical,
                                                        .device = *app.device,
-                                                       .created_with = app.device_info,
+                                                       .created_with = &device_info,
                                                        .queue_family = app.family,
                                                        .queue = *app.queue});
   const pumice::Program program = pumice::Program::load(model, device);
