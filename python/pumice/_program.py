@@ -14,6 +14,7 @@ from ._profile import Dispatch, Profile
 from ._progress import if_slow
 from ._source import Contents, WatchedFile
 from ._trees import Tree
+from ._untraced import untraced
 from ._writes import Writes
 
 _CONSTANTS = ("constant", "float")
@@ -41,6 +42,7 @@ class Program:
         self._core = core
         self._source, self._options = source, options
         self._first_call = True
+        untraced(Program.__call__)  # Here, since torch may be imported after Pumice.
         call = json.loads(core.calling_convention)
         arguments = Tree.parse(call["in_spec"], call["namedtuples"])
         if len(arguments.children) != 2:

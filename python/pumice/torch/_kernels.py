@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._untraced import untraced
 from .._attention import follows_query, with_strides
 from . import _private
 from ._checks import check_conversion, check_for, check_targets, refused_overlap
@@ -127,9 +128,9 @@ def _core_kernel(op: Any) -> Kernel:
         str(op),
         "self" if in_place else returns,
         names.index("output_mask") if "output_mask" in names else -1,
-        otherwise,
-        strides=None if in_place else rule_for(op),
-        check=check and _explaining(op, check),
+        untraced(otherwise),
+        strides=None if in_place else untraced(rule_for(op)),
+        check=check and untraced(_explaining(op, check)),
         refused_overlap=refused_overlap(op) if in_place else None,
     )
     if op is aten.nonzero.default:  # Its result is column-major whatever the input is.

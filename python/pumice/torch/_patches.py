@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._untraced import untraced
 from . import _private, vulkan
 from ._memory import as_bytes, new_storage
 from ._private import NAME
@@ -33,6 +34,7 @@ def _is_ours(device: Any) -> bool:
     return type(device) is int or getattr(device, "type", None) == NAME
 
 
+@untraced
 def _generator(*args: Any, device: Any = None, **_: Any) -> Any:
     device = args[0] if args else device
     if not _is_ours(device):
@@ -41,6 +43,7 @@ def _generator(*args: Any, device: Any = None, **_: Any) -> Any:
     return Generator()
 
 
+@untraced
 def _storage_or_ours(kind: type, *args: Any, **options: Any) -> Any:
     if not _is_ours(options.get("device")):
         return _private.storage_base.__new__(kind, *args, **options)
@@ -56,6 +59,7 @@ def _byteswap(storage: Any, width: int) -> None:
 
 
 def _reading_on_host(write_record: Any) -> Any:
+    @untraced
     @functools.wraps(write_record)
     def method(writer: Any, name: str, data: Any, size: int) -> Any:
         on_device = torch.is_storage(data) and data.device.type == NAME

@@ -15,6 +15,7 @@ import torch._refs.nn.functional
 import torch._refs.special
 
 from .. import _core
+from .._untraced import untraced
 
 NAME = "vulkan"
 KEY = "PrivateUse1"
@@ -66,11 +67,11 @@ _everything = torch.library.Library("_", "IMPL")
 
 
 def implement(op: Any, kernel: Callable[..., Any], key: str = KEY) -> None:
-    _aten.impl(op, kernel, key)
+    _aten.impl(op, untraced(kernel), key)
 
 
 def implement_the_rest(kernel: Callable[..., Any], key: str = KEY) -> None:
-    _everything.fallback(kernel, key)
+    _everything.fallback(untraced(kernel), key)
 
 
 def schema_of(op: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._untraced import untraced
 from ._random import default_generator
 
 default_generators = (default_generator,)
@@ -97,6 +98,7 @@ def empty_cache() -> None:
     _core.trim()
 
 
+@untraced
 def manual_seed(seed: int) -> None:
     default_generator.manual_seed(seed)
 
@@ -104,6 +106,7 @@ def manual_seed(seed: int) -> None:
 manual_seed_all = manual_seed
 
 
+@untraced
 def seed() -> None:
     default_generator.seed()
 
@@ -111,14 +114,17 @@ def seed() -> None:
 seed_all = seed
 
 
+@untraced
 def initial_seed() -> int:
     return int(default_generator.initial_seed())
 
 
+@untraced
 def get_rng_state(device: Any = None) -> Any:
     return default_generator.get_state()
 
 
+@untraced
 def set_rng_state(new_state: Any, device: Any = None) -> None:
     default_generator.set_state(new_state.cpu())
 
