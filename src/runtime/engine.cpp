@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/log.h"
 #include "runtime/run.h"
@@ -88,6 +89,7 @@ Executable& Engine::executable_for(const Symbols& symbols) {
 
 const Engine::Recording& Engine::recording_for(const Symbols& symbols) {
   const auto found = std::ranges::find(recordings_, symbols, &Recording::symbols);
+  if (found != recordings_.begin() || recordings_.empty()) last_status_ = nullptr;
   if (found != recordings_.end()) {
     recordings_.splice(recordings_.begin(), recordings_, found);
     return recordings_.front();
@@ -121,7 +123,8 @@ Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap, int skipp
   const Recording& recording = recording_for(symbols);
   const plan::Plan& plan = recording.executable->plan();
 
-  Run run(gpu_, *recording.executable, symbols);
+  const StatusPtr before = std::exchange(last_status_, nullptr);
+  Run run(gpu_, *recording.executable, symbols, before && before->known_good);
   for (int i = 0; i < count(arguments); ++i) run.bring_in(i, arguments[i].data);
   Call call{.sizes = recording.sizes};
   for (int i = 0; i < count(plan.outputs) - skipped; ++i) {
@@ -139,6 +142,7 @@ Call Engine::call(std::span<const Argument> arguments, gpu::Heap heap, int skipp
   }
   call.ticket = run.finish(recording.parts);
   if (call.status) call.status->ticket = call.ticket;
+  last_status_ = call.status;
   return call;
 }
 
@@ -147,6 +151,7 @@ std::vector<DispatchTime> Engine::profile(std::span<const Argument> arguments, i
   const Symbols symbols = symbols_of(arguments);
   const auto lock = take_turn();
   const Executable& executable = *recording_for(symbols).executable;
+  last_status_ = nullptr;
   const std::vector<plan::Step>& steps = executable.plan().steps;
   std::vector<std::vector<double>> samples(steps.size());
   for (int repeat = 0; repeat <= repeats; ++repeat) {

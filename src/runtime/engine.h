@@ -80,6 +80,9 @@ class Engine {
   std::vector<gpu::ResourcePtr> arena_;  ///< the buffers that all plans share
   std::map<Symbols, std::unique_ptr<Executable>> executables_;  ///< by the tops of the ranges
   std::list<Recording> recordings_;                             ///< the latest first
+  /// Of the call that used the arena last, if it was the first recording's. After a good one the
+  /// status word needs no clearing, which would cost a barrier.
+  StatusPtr last_status_;
   int64_t shaders_compiled_ = 0;
 };
 

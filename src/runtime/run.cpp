@@ -9,13 +9,13 @@ namespace pumice::runtime {
 
 using Between = gpu::Commands::Between;
 
-Run::Run(gpu::Gpu& gpu, const Executable& executable, Symbols symbols)
+Run::Run(gpu::Gpu& gpu, const Executable& executable, Symbols symbols, bool status_is_zero)
     : gpu_(gpu),
       executable_(executable),
       symbols_(std::move(symbols)),
       regions_(executable.memory()) {
   open().barrier(Between::Work);
-  if (const auto& status = executable.plan().status) {
+  if (const auto& status = executable.plan().status; status && !status_is_zero) {
     open().zero(slice(*status, kStatusBytes));
     copies_in_ = true;
   }

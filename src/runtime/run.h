@@ -11,7 +11,8 @@ namespace pumice::runtime {
 /// time().
 class Run {
  public:
-  Run(gpu::Gpu& gpu, const Executable& executable, Symbols symbols);
+  /// The status word is cleared first, unless it is known to be 0.
+  Run(gpu::Gpu& gpu, const Executable& executable, Symbols symbols, bool status_is_zero = false);
 
   void bring_in(int input, const gpu::Slice& data);
   /// A target that is `shared` with an input is written only after the last step.

@@ -1,5 +1,8 @@
 """With precision="fp16", what overflows float16 is an error that names the layer."""
 
+import contextlib
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -109,6 +112,25 @@ def test_a_tensor_on_the_device_fails_when_it_is_read():
     result = pumice.compile(model, (x,), precision="fp16")(pumice.asarray(x))
     with overflow_in("at first"):
         result.numpy()
+
+
+def test_each_call_has_its_own_verdict():
+    """Calls of several sizes share an arena, and are read at once or after later ones."""
+    model, draw = TwoLayers(), random.Random(0)
+    sizes = {"x": {0: torch.export.Dim("rows", max=256)}}
+    program = pumice.compile(model, (torch.randn(4, 32),), dynamic_shapes=sizes, precision="fp16")
+    unread = []
+    for _ in range(80):
+        fails = draw.random() < 0.3
+        x = torch.randn(draw.choice([4, 4, 4, 5, 200]), 32) + 1000 * fails
+        unread.append((program(pumice.asarray(x)), x, fails))
+        while unread and draw.random() < 0.7:
+            result, x, fails = unread.pop()
+            with overflow_in("at first") if fails else contextlib.nullcontext():
+                assert_same(torch.from_numpy(result.numpy()), expected(model, x), HALF)
+    for result, _, fails in unread:
+        with overflow_in("at first") if fails else contextlib.nullcontext():
+            result.numpy()
 
 
 def test_a_float16_model_overflows_as_in_pytorch():

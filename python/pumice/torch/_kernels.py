@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._untraced import untraced
 from .._attention import follows_query, with_strides
+from .._untraced import untraced
 from . import _private
 from ._checks import check_conversion, check_for, check_targets, refused_overlap
 from ._composites import COMPOSITES, DIFFERENTIATED, in_float32
