@@ -158,5 +158,6 @@ def test_pretrained_int8_resnet_on_photographs(tmp_path, int8_resnet, form):
     for arguments in photographs:
         scores, expected = program(*arguments), model(*arguments)
         print(form, int(expected.argmax()), float((scores - expected).abs().max()))
-        assert expected[0, scores.argmax()] == expected.max()
+        # Scores in int8 tie, on either side.
+        assert ((scores == scores.max()) & (expected == expected.max())).any()
     assert program.stats.weight_bytes < 0.26 * float_bytes

@@ -6,8 +6,11 @@ import wave
 import numpy as np
 import pytest
 import skimage.data
+import torch
 import transformers as hf
-from plain_export import check_plain_export
+from checks import WHOLE_MODEL, assert_same, relative_error
+from plain_export import check_plain_export, load_plain_export
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 SENTENCE = "Pumice is a volcanic rock so full of gas bubbles that it floats on water."
 RATE = 16000
@@ -33,6 +36,20 @@ def pixels(name, **arguments):
 def sound(name, seconds):
     extractor = hf.AutoFeatureExtractor.from_pretrained(name)
     return dict(extractor(speech(seconds), sampling_rate=RATE, return_tensors="pt"))
+
+
+@torch.no_grad()
+def check_sensitive(model, **inputs):
+    """For models in which PyTorch's own float32 is further than WHOLE_MODEL from float64.
+
+    Two results that each have that error may be twice as far from each other.
+    """
+    actual = load_plain_export(model.eval(), (), inputs)(**inputs)
+    expected = model(**inputs)
+    wide = tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, inputs)
+    exact = model.double()(**wide)
+    for got, want, true in zip(*map(tree_leaves, (actual, expected, exact)), strict=True):
+        assert_same(got, want, WHOLE_MODEL + 2 * relative_error(want, true))
 
 
 def test_vit():
@@ -74,7 +91,7 @@ def test_t5():
 
 def test_whisper():
     name = "openai/whisper-tiny"
-    check_plain_export(
+    check_sensitive(
         hf.AutoModelForSpeechSeq2Seq.from_pretrained(name),
         **sound(name, 10),
         decoder_input_ids=tokens(name, " Hello?")["input_ids"],
@@ -84,4 +101,4 @@ def test_whisper():
 
 def test_wav2vec2():
     name = "facebook/wav2vec2-base-960h"
-    check_plain_export(hf.AutoModelForCTC.from_pretrained(name), **sound(name, 2))
+    check_sensitive(hf.AutoModelForCTC.from_pretrained(name), **sound(name, 2))
