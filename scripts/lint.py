@@ -10,8 +10,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .environment import BUILD, ROOT
+from .environment import BUILD, ROOT, WORK
 from .layers import wrong_includes
+from .lint_record import Record
 
 _PRECOMPILED = "cmake_pch.hxx"
 _TYPED = ("python/", "scripts/", "bench/", "examples/")
@@ -31,9 +32,17 @@ def _files(names: list[str]) -> list[str]:
 
 
 def _clang_tidy(files: list[str]) -> bool:
-    """Headers are checked through the sources that include them."""
+    """Headers are checked through the sources that include them.
+
+    The other tools take seconds. This one takes minutes, so it skips what has passed before.
+    """
     commands = (BUILD / "compile_commands.json").read_text()
+    flags_of = {entry["file"]: entry["command"] for entry in json.loads(commands)}
+    record = Record(ROOT, WORK / "linted.json")
     sources = [name for name in files if name.endswith(".cpp")]
+    sources = [name for name in sources if record.is_new(name, flags_of.get(str(ROOT / name), ""))]
+    if not sources:
+        return True
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         # GCC's precompiled headers mean nothing to Clang, which makes its own.
         headers = []
@@ -55,8 +64,13 @@ def _clang_tidy(files: list[str]) -> bool:
             "-p",
             folder,
         ]
-        runs = [pool.submit(_passes, *command, source) for source in sources]
-    return all(run.result() for run in runs)
+        outcomes = pool.map(lambda source: _passes(*command, source), sources)
+        failed = False
+        for source, passed in zip(sources, outcomes, strict=True):
+            if passed:
+                record.note_passed(source)
+            failed |= not passed
+    return not failed
 
 
 def main() -> None:
