@@ -96,9 +96,8 @@ endif()
 if(PUMICE_FUZZ)
   # All that comes before a GPU.
   set(planning ${sources})
-  list(FILTER planning EXCLUDE REGEX "/src/(api|runtime|vk)/")
-  add_library(pumice_planning STATIC ${planning} src/runtime/partition.cpp src/runtime/signature.cpp
-                                     tests/fuzz/planning.cpp ${embedded})
+  list(FILTER planning EXCLUDE REGEX "/src/(api|llm|runtime|vk)/")
+  add_library(pumice_planning STATIC ${planning} tests/fuzz/planning.cpp ${embedded})
   target_link_libraries(pumice_planning PUBLIC pumice_internals)
   target_precompile_headers(pumice_planning PRIVATE src/base/standard.h)
   foreach(reader npy pt2 pte size_expression)

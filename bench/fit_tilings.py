@@ -3,9 +3,10 @@
 PUMICE_DEBUG=2 pumice inspect MODEL --tune 2> trials.log
 python -m bench.fit_tilings trials.log ...
 
-It rewrites src/kernels/weights.inc. A weight that no trial exercises stays as it is.
+It rewrites src/kernels/cost_terms.inc. A weight that no trial exercises stays as it is.
 """
 
+import re
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from scipy.sparse import csr_array
 
 Floats = NDArray[np.floating[Any]]
 
-WEIGHTS = Path(__file__).parent.parent / "src" / "kernels" / "weights.inc"
+WEIGHTS = Path(__file__).parent.parent / "src" / "kernels" / "cost_terms.inc"
 
 
 class Trials(NamedTuple):
@@ -38,15 +39,16 @@ class Trials(NamedTuple):
         return np.asarray(self.time[chosen] / self.best())
 
 
-def read_trials(paths: list[str], families: int) -> Trials:
+def read_trials(paths: list[str], names: list[str], families: int) -> Trials:
     lines = (line for path in paths for line in Path(path).read_text().splitlines())
     # The columns: a label, the problem, the tiling, the check, the time, the family and the terms.
     rows = [line.split(";") for line in lines if line.startswith("pumice: trial;")]
     rows = [row for row in rows if len(row) == 7 and row[3] == "right"]
-    own = np.array([row[6].split(",") for row in rows], dtype=float)
+    logged = [dict(term.split("=") for term in row[6].split()) for row in rows]
+    own = np.array([[one.get(name, 0) for name in names] for one in logged], dtype=float)
     terms = np.zeros((len(rows), families, own.shape[1]))
     terms[np.arange(len(rows)), [int(row[5]) for row in rows]] = own
-    # Tilings without matrix units compete only among themselves.
+    # Tilings without cooperative matrices compete only among themselves.
     keys = [f"{row[1]} {row[2].startswith('portable')}" for row in rows]
     times = np.array([float(row[4]) for row in rows])
     return Trials(np.unique(keys, return_inverse=True)[1], times, terms.reshape(len(rows), -1))
@@ -79,17 +81,19 @@ def fit(trials: Trials) -> Floats:
 
 
 def main() -> None:
-    rows = [line.strip("{},").split(",") for line in WEIGHTS.read_text().splitlines()[1:]]
-    trials = read_trials(sys.argv[1:], len(rows))
-    width = trials.terms.shape[1] // len(rows)
-    weights = np.array([row + ["0"] * (width - len(row)) for row in rows], dtype=float).ravel()
+    text = WEIGHTS.read_text()
+    table = {name: row.split(",") for name, row in re.findall(r"PUMICE_TERM\((\w+),(.*)\)", text)}
+    by_family = np.array(list(table.values()), dtype=float).T
+    trials = read_trials(sys.argv[1:], list(table), len(by_family))
+    weights = by_family.flatten()
     before, used = trials.losses(weights), trials.terms.any(axis=0)
     weights[used] = fit(trials._replace(terms=trials.terms[:, used]))
     for name, losses in (("before", before), ("after", trials.losses(weights))):
         print(f"chosen over best, {name}: mean {losses.mean():.3f}, worst {losses.max():.2f}")
-    lines = ["// Fitted with bench/fit_tilings.py."]
-    for row in weights.reshape(-1, width):
-        lines.append("{" + ", ".join(f"{x:.3g}" if x > 1e-6 else "0" for x in row) + "},")
+    lines = [line for line in text.splitlines() if line.startswith("//")]
+    for name, row in zip(table, weights.reshape(by_family.shape).T, strict=True):
+        numbers = ", ".join(f"{x:.3g}" if x > 1e-6 else "0" for x in row)
+        lines.append(f"PUMICE_TERM({name}, {numbers})")
     WEIGHTS.write_text("\n".join(lines) + "\n")
 
 

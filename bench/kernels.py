@@ -61,8 +61,8 @@ def matmul(seconds: float) -> dict[str, dict[str, float]]:
     """TFLOP/s by dtype and contender. PyTorch does not use TF32 for this unless it is told to."""
     results = {}
     for name in ("float16", "float32"):
-        factors = [_random(SIDE, SIDE, dtype=getattr(torch, name)) for _ in range(2)]
-        times = _seconds(lambda a, b: a @ b, factors, seconds, tune=True)
+        operands = [_random(SIDE, SIDE, dtype=getattr(torch, name)) for _ in range(2)]
+        times = _seconds(lambda a, b: a @ b, operands, seconds, tune=True)
         results[name] = _rates(f"matmul in {name}", 2 * SIDE**3, "TFLOP/s", times)
     return results
 

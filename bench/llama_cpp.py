@@ -43,16 +43,16 @@ def _write(config: Any, kind: str, path: Path) -> None:
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_vocab_size(config.vocab_size)
     writer.add_tokenizer_model("no_vocab")
-    coding = gguf.GGMLQuantizationType[kind]
+    quant_type = gguf.GGMLQuantizationType[kind]
     random = np.random.default_rng(0)
     for name, shape in _shapes(config).items():
         if len(shape) == 1:
             writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
             continue
         # Speed does not depend on the values, so a few rows are repeated.
-        rows = gguf.quantize(random.normal(0, 0.02, (61, shape[1])).astype(np.float32), coding)
+        rows = gguf.quantize(random.normal(0, 0.02, (61, shape[1])).astype(np.float32), quant_type)
         writer.add_tensor(
-            f"{name}.weight", np.resize(rows, (shape[0], rows.shape[1])), raw_dtype=coding
+            f"{name}.weight", np.resize(rows, (shape[0], rows.shape[1])), raw_dtype=quant_type
         )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -40,7 +40,7 @@ def _models() -> Iterator[Target]:
         for name in names:
             figure = partial(_over_best, ("models", name), "pumice", peers)
             yield Target(f"{name}: time over that of {peer}", True, limit, figure)
-    for part, how, limit in (("models", "", 5), ("no_matrix", ", without matrix units", 3)):
+    for part, how, limit in (("models", "", 5), ("no_matrix", ", without cooperative matrices", 3)):
         for name in CONVOLUTIONAL:
             figure = partial(_over_best, (part, name), "ncnn", ("pumice-host",))
             yield Target(f"{name}: speed over that of ncnn{how}", False, limit, figure)

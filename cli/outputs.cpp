@@ -63,10 +63,9 @@ fs::path output_path(const fs::path& folder, std::size_t position) {
 }
 
 void save_outputs(const std::vector<Array>& outputs, const fs::path& folder) {
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
+  for (std::size_t i = 0; i < outputs.size(); ++i)
     if (outputs[i].dtype() == DType::BFloat16)
       unsupported("output {} is bfloat16, which an .npy file cannot hold", i);
-  }
   fs::create_directories(folder);
   const auto lock = lock_folder(folder, FolderLock::Exclusive);
   const std::vector<fs::path> stale = stale_files(folder, outputs.size());

@@ -133,6 +133,13 @@ void bind_program(nb::module_& m) {
             return Program::load(path, options_from(settings));
           },
           Interruptibly())
+      .def_static(
+          "load_methods",
+          [](const std::filesystem::path& path, const std::vector<std::string>& names,
+             const Settings& settings) {
+            return Program::load_methods(path, names, options_from(settings));
+          },
+          Interruptibly())
       .def("run", nb::overload_cast<const std::vector<Tensor>&>(&Program::run, nb::const_),
            Interruptibly())
       .def(
@@ -153,7 +160,7 @@ void bind_program(nb::module_& m) {
            })
       .def("check_overlap", api::check_overlap)
       .def("tracks_write", api::tracks_write)
-      .def("duplicate", api::duplicate, WithoutGil())
+      .def_static("duplicate", api::duplicate, WithoutGil())
       .def_prop_ro("reads_strides", api::reads_strides)
       .def_prop_ro("data_files", api::data_files)
       .def("profile",
@@ -203,7 +210,10 @@ nb::object to_exception(const Error& error) {
   const bool refusal = dynamic_cast<const UnsupportedError*>(&error) != nullptr;
   // Paths and names from files need not be UTF-8.
   const nb::object text = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
-  return nb::module_::import_("pumice._core").attr(refusal ? "UnsupportedError" : "Error")(text);
+  nb::object exception =
+      nb::module_::import_("pumice._core").attr(refusal ? "UnsupportedError" : "Error")(text);
+  if (error.out_of_memory) exception.attr("out_of_memory") = true;
+  return exception;
 }
 
 HostOutput to_numpy(Array array) {
@@ -230,6 +240,7 @@ NB_MODULE(_core, m) {
   using namespace pumice::python;  // NOLINT(*-using-namespace)
   nb::set_leak_warnings(false);
   const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
+  error.attr("out_of_memory") = false;
   const nb::exception<UnsupportedError> refusal(m, "UnsupportedError", error);
   nb::register_exception_translator(translate_error);
   bind_records(m);

@@ -60,9 +60,8 @@ std::vector<int> agreed_order(Operands operands) {
   for (const Geometry* x : operands) rank = std::max(rank, rank_of(*x));
   Sizes sizes(rank, 1);
   for (const Geometry* x : operands) {
-    for (int axis = 0; axis < rank_of(*x); ++axis) {
+    for (int axis = 0; axis < rank_of(*x); ++axis)
       if (x->sizes[axis] != 1) sizes[rank - rank_of(*x) + axis] = x->sizes[axis];
-    }
   }
   const auto stride = [&](const Geometry& x, int axis) -> std::int64_t {
     const int own = axis - rank + rank_of(x);

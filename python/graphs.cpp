@@ -1,5 +1,4 @@
 // Graphs, for the torch.compile back end. The package does not offer these.
-#include <nanobind/operators.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -11,12 +10,7 @@
 namespace pumice::python {
 
 void bind_graphs(nb::module_& m) {
-  nb::class_<Size>(m, "Size")
-      .def(nb::init_implicit<std::int64_t>())
-      .def("__add__", [](const Size& a, const Size& b) { return a + b; })
-      .def("__sub__", [](const Size& a, const Size& b) { return a - b; })
-      .def("__mul__", [](const Size& a, const Size& b) { return a * b; })
-      .def("__floordiv__", [](const Size& a, const Size& b) { return a / b; });
+  nb::class_<Size>(m, "Size").def(nb::init_implicit<std::int64_t>());
   nb::class_<Value>(m, "Value")
       .def_prop_ro("dtype", [](const Value& value) { return dtype_name(value.dtype()); })
       .def_prop_ro("sizes", [](const Value& value) {
@@ -27,6 +21,7 @@ void bind_graphs(nb::module_& m) {
   nb::class_<Graph>(m, "Graph")
       .def(nb::init<>())
       .def("dimension", &Graph::dimension)
+      .def("size", api::parse_size)
       .def("input",
            [](const Graph& graph, std::string name, std::string_view dtype,
               const std::vector<Size>& sizes) {

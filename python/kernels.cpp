@@ -47,17 +47,15 @@ class Converter {
   const auto& operands() const { return operands_; }
 
   nb::object result(const Tensor& result, const Arrangement& arrangement) const {
-    for (const auto& [object, operand] : operands_) {
+    for (const auto& [object, operand] : operands_)
       if (api::is_same(operand.tensor, result)) return nb::borrow(object);
-    }
     return to_torch(result, arrangement);
   }
 
  private:
   const Operand* find(nb::handle object) const {
-    for (const auto& [known, operand] : operands_) {
+    for (const auto& [known, operand] : operands_)
       if (known.is(object)) return &operand;
-    }
     return nullptr;
   }
 
@@ -84,9 +82,8 @@ struct Strides {
       if (!object.is_none())
         operands.push_back(is_torch_tensor(object) ? geometry(object) : &number);
     };
-    for (const std::size_t position : positions) {
+    for (const std::size_t position : positions)
       if (position < args.size()) for_each_entry(args[position], add);
-    }
     return arrange(rule, operands);
   }
 

@@ -125,7 +125,11 @@ std::pair<Tensor, std::int64_t> locate(std::uint64_t address) {
 }
 
 Tensor allocate(std::int64_t bytes) {
-  if (bytes >> kOffsetBits != 0) throw Error("cannot allocate " + std::to_string(bytes) + " bytes");
+  if (bytes >> kOffsetBits != 0) {
+    Error error("cannot allocate " + std::to_string(bytes) + " bytes");
+    error.out_of_memory = true;
+    throw Error(error);
+  }
   return api::allocate_bytes(torch_device(), bytes);
 }
 
@@ -184,9 +188,8 @@ bool is_torch_tensor(nb::handle object) {
 }
 
 std::optional<DType> dtype_of(nb::handle dtype) {
-  for (int i = 0; i < kDTypes; ++i) {
+  for (int i = 0; i < kDTypes; ++i)
     if (state().dtypes.at(i).is(dtype)) return static_cast<DType>(i);
-  }
   return {};
 }
 
@@ -212,10 +215,9 @@ std::optional<Operand> operand_of(nb::handle tensor) {
 
 nb::object to_torch(const Tensor& tensor, const Arrangement& arrangement) {
   Sizes sizes = tensor.sizes();
-  if (arrangement.order.size() == sizes.size()) {
+  if (arrangement.order.size() == sizes.size())
     for (std::size_t place = 0; place < sizes.size(); ++place)
       sizes.at(arrangement.order[place]) = tensor.sizes()[place];
-  }
   return wrap(new_slot(tensor), tensor.dtype(), sizes, arrangement.strides_for(sizes));
 }
 

@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 _ROW = re.compile(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|$", re.MULTILINE)
-_INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 _VULKAN = ("vulkan/", "vk_mem_alloc.h", "vk/vulkan.h")
 
 
@@ -35,7 +35,7 @@ def wrong_includes(root: Path, files: list[str]) -> Iterator[str]:
             ("src/vk/", "include/pumice/vulkan.h")
         )
         for number, line in enumerate((root / name).read_text().splitlines(), 1):
-            header = found[1] if (found := _INCLUDE.match(line)) else ""
+            header = found[1] if (found := INCLUDE.match(line)) else ""
             if (
                 header.partition("/")[0] in folders - may_include
                 or (".." in Path(header).parts and top != "tests")

@@ -10,6 +10,9 @@ namespace pumice {
 class PUMICE_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+
+  /// Whether the cause is a lack of memory, or a tensor that is too large for the device.
+  bool out_of_memory = false;
 };
 
 /// The request is valid, but Pumice or this device cannot run it.

@@ -40,7 +40,7 @@ class PUMICE_API TokenStream {
   detail::Handle<Impl, "TokenStream"> impl_;
 };
 
-/// A decoder with its weights and its cache of keys and values on a GPU. Copies refer to the same
+/// A decoder with its weights and its KV cache on a GPU. Copies refer to the same
 /// model. Threads and streams may share it, but take turns with the one cache.
 class PUMICE_API LanguageModel {
  public:

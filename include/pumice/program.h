@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -16,7 +17,7 @@ namespace pumice {
 
 enum class Precision : std::uint8_t {
   Native,  ///< the model's own dtypes
-  Fp16,    ///< fp16 storage with fp32 sums; inputs and outputs keep their declared dtypes
+  Fp16,    ///< fp16 storage with fp32 accumulators; inputs and outputs keep their declared dtypes
 };
 
 enum class Storage : std::uint8_t {
@@ -37,7 +38,7 @@ struct PUMICE_API Options {
   Precision precision = Precision::Native;
   Storage storage = Storage::Auto;
   Weights weights = Weights::Unchanged;
-  bool tune = false;   ///< times the tilings of each product on this GPU, and remembers the winners
+  bool tune = false;   ///< times the tilings of each matmul on this GPU, and remembers the winners
   std::string method;  ///< of a .pte file; by default "forward", or its only one
   std::string data;    ///< the .ptd file of a .pte, or a folder of them; by default those beside it
 
@@ -49,8 +50,8 @@ struct PUMICE_API Options {
 struct TensorInfo {
   std::string name;
   DType dtype = DType::Float32;
-  Sizes sizes;           ///< a size that varies is given as a small valid example
-  std::string shape;     ///< as text, with the names of the sizes that vary: "[s0, 3, 224, 224]"
+  Sizes sizes;           ///< a dynamic size is given as a small valid example
+  std::string shape;     ///< as text, with the names of the dynamic sizes: "[s0, 3, 224, 224]"
   bool mutated = false;  ///< for an input, whether the model writes to it
 };
 
@@ -58,9 +59,9 @@ struct TensorInfo {
 struct Stats {
   std::int64_t dispatches = 0;
   std::int64_t barriers = 0;
-  std::int64_t arena_bytes = 0;      ///< memory for all but what stays in the caller's tensors
-  std::int64_t peak_live_bytes = 0;  ///< the least that the arena could be
-  std::int64_t weight_bytes = 0;
+  std::int64_t arena_bytes = 0;       ///< memory for all but what stays in the caller's tensors
+  std::int64_t peak_live_bytes = 0;   ///< the least that the arena could be
+  std::int64_t weight_bytes = 0;      ///< with the state, and with what other programs share
   std::int64_t shaders_compiled = 0;  ///< since loading; shaders found in a cache do not count
 };
 
@@ -80,6 +81,16 @@ class PUMICE_API Program {
   /// The same on a device that is open already, in place of `options.device`.
   static Program load(const std::filesystem::path& path, const Device& device,
                       const Options& options = {});
+
+  /// Loads several methods of a .pte file, or all if `names` is empty. They share their weights and
+  /// the state that the file has them share, such as a KV cache, and their calls take turns.
+  static std::map<std::string, Program> load_methods(const std::filesystem::path& path,
+                                                     const std::vector<std::string>& names = {},
+                                                     const Options& options = {});
+  static std::map<std::string, Program> load_methods(const std::filesystem::path& path,
+                                                     const std::vector<std::string>& names,
+                                                     const Device& device,
+                                                     const Options& options = {});
 
   /// Queues a call and returns without waiting. A later call never changes these outputs. Inputs
   /// may have any layout, and outputs are row-major buffers.

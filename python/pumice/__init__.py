@@ -17,7 +17,7 @@ from ._core import (
 from ._export import compile, export
 from ._host import asarray
 from ._profile import Dispatch, Profile
-from ._program import Program, load
+from ._program import Program, load, load_methods
 
 __all__ = [
     "Comparison",
@@ -36,5 +36,6 @@ __all__ = [
     "devices",
     "export",
     "load",
+    "load_methods",
     "synchronize",
 ]

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from . import _aot, _core, _fx, _host
-from ._program import settings_from
+from ._loading import settings_from
 
 aten = torch.ops.aten
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from . import _core
-from ._program import Program, load_temporary
+from ._loading import Loaded
+from ._program import Program
 from ._progress import if_slow
 from ._saving import save_whole
 from ._size_arithmetic import make_saveable
@@ -170,4 +171,4 @@ def compile(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.pt2"
         export(model, args, path, kwargs, dynamic_shapes)
-        return load_temporary(path, options)
+        return Program(Loaded.from_temporary(path, options))

@@ -1,10 +1,10 @@
 """A graph of ATen operators from torch.fx as a program."""
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
 import torch
 
 from . import _core
@@ -74,7 +74,7 @@ class Translation:
         self._graph = _core.Graph()
         self._graph.set_default_float(dtype_name(torch.get_default_dtype()))
         self._fixed = fixed
-        self._symbols: dict[Any, _core.Size] = {}
+        self._symbols: dict[str, _core.Size] = {}
         self._values: dict[Any, Any] = {}
         self.lengths: list[int] = []  # positions in the arguments
         nodes = list(module.graph.nodes)
@@ -105,13 +105,13 @@ class Translation:
             if (
                 not isinstance(number, torch.SymInt)
                 or not symbol.is_Symbol
-                or symbol in self._symbols
+                or symbol.name in self._symbols
             ):
                 return False
             bounds = number.node.shape_env.var_to_range[symbol]
             if bounds.lower < 0:
                 raise NeedsFixedSizesError
-            self._symbols[symbol] = self._graph.dimension(
+            self._symbols[symbol.name] = self._graph.dimension(
                 int(bounds.lower), int(min(bounds.upper, _MOST))
             )
             return True
@@ -125,18 +125,11 @@ class Translation:
     def _size(self, expression: Any) -> _core.Size:
         if isinstance(expression, int) or expression.is_Integer:
             return _core.Size(int(expression))
-        if expression in self._symbols:
-            return self._symbols[expression]
-        parts = [self._size(part) for part in expression.args]
-        kind = type(expression).__name__
-        if kind in ("Add", "Mul"):
-            return functools.reduce(operator.add if kind == "Add" else operator.mul, parts)
-        if kind == "Pow" and expression.exp.is_Integer and expression.exp > 0:
-            return functools.reduce(operator.mul, [parts[0]] * int(expression.exp))
-        if kind in ("FloorDiv", "CleanDiv", "Mod", "PythonMod") and expression.args[1].is_positive:
-            quotient = parts[0] // parts[1]
-            return parts[0] - quotient * parts[1] if kind.endswith("Mod") else quotient
-        raise NeedsFixedSizesError
+        # The core divides only by what is positive.
+        for part in sympy.preorder_traversal(expression):
+            if type(part).__name__.endswith(("Div", "Mod")) and not part.args[1].is_positive:
+                raise NeedsFixedSizesError
+        return self._graph.size(sympy.srepr(expression), self._symbols)
 
     def _number(self, traced: Any) -> Any:
         if isinstance(traced, (torch.SymFloat, torch.SymBool)):

@@ -1,18 +1,15 @@
 """Calling a compiled model the way the model itself is called."""
 
-import itertools
 import json
 import os
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, cast
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from . import _core, _host
 from ._core import Error, Tensor
+from ._loading import Loaded
 from ._profile import Dispatch, Profile
 from ._progress import if_slow
-from ._source import Contents, WatchedFile
 from ._trees import Tree
 from ._untraced import untraced
 from ._writes import Writes
@@ -36,11 +33,9 @@ class Program:
     `compile`. A deep copy shares the weights, and has its own copy of the buffers as they are now.
     """
 
-    def __init__(
-        self, core: _core.Program, source: list[WatchedFile] | Contents, options: dict[str, Any]
-    ) -> None:
-        self._core = core
-        self._source, self._options = source, options
+    def __init__(self, loaded: Loaded, method: str = "") -> None:
+        self._loaded, self._method = loaded, method
+        self._core = core = loaded.cores[method]
         self._first_call = True
         untraced(Program.__call__)  # Here, since torch may be imported after Pumice.
         call = json.loads(core.calling_convention)
@@ -64,16 +59,7 @@ class Program:
         self._only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if isinstance(self._source, Contents):
-            return _restore_contents, (self._source, self._options)
-        digests = [file.digest() for file in self._source]
-        return _restore_files, (self._source[0].path, digests, self._options)
-
-    def __copy__(self) -> "Program":
-        return Program(self._core, self._source, self._options)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Program":
-        return Program(self._core.duplicate(), self._source, self._options)
+        return Program, (self._loaded, self._method)
 
     @property
     def stats(self) -> _core.Stats:
@@ -104,7 +90,7 @@ class Program:
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._first_call:  # With sizes that vary, this one compiles the shaders.
+        if self._first_call:  # With dynamic shapes, this one compiles the shaders.
             self._first_call = False
             with if_slow("running for the first time"):
                 return self(*args, **kwargs)
@@ -174,47 +160,22 @@ class Program:
                 yield (number.numpy() if type(number) is Tensor else number).item()
 
 
-def settings_from(options: dict[str, Any]) -> dict[str, str]:
-    return {
-        name: str(value).lower() if isinstance(value, bool) else str(value)
-        for name, value in options.items()
-        if value is not None
-    }
-
-
 def load(path: str | os.PathLike[str], **options: Any) -> Program:
     """Loads a .pt2 or .pte file.
 
     The options are `device`, `precision`, `weights`, `storage` and `tune`. For a .pte, `method`
     chooses one of its methods, and `data` names its .ptd file.
     """
-    file = WatchedFile(Path(os.fsdecode(path)).absolute())
-    core = _load_core(path, options)
-    if options.get("data"):
-        options["data"] = Path(options["data"]).absolute()
-    return Program(core, [file, *(WatchedFile(one.absolute()) for one in core.data_files)], options)
+    return Program(Loaded.from_file(path, options))
 
 
-def load_temporary(path: Path, options: dict[str, Any]) -> Program:
-    return Program(_load_core(path, options), Contents.of(path), options)
+def load_methods(
+    path: str | os.PathLike[str], names: Iterable[str] | None = None, **options: Any
+) -> dict[str, Program]:
+    """Loads the methods `names` of a .pte file, or else all of them, with the options of `load`.
 
-
-def _load_core(path: str | os.PathLike[str], options: dict[str, Any]) -> _core.Program:
-    with if_slow("loading"):
-        return _core.Program.load(path, settings_from(options))
-
-
-def _restore_files(path: Path, digests: list[bytes], options: dict[str, Any]) -> Program:
-    program = load(path, **options)
-    files = cast(list[WatchedFile], program._source)
-    for file, digest in itertools.zip_longest(files, digests):
-        if file is None or file.digest() != digest:
-            raise Error(f"{(file or files[0]).path} is not what the program was loaded from")
-    return program
-
-
-def _restore_contents(source: Contents, options: dict[str, Any]) -> Program:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.pt2")
-        path.write_bytes(source.data)
-        return load_temporary(path, options)
+    They share their weights, and the state that the file has them share, such as a KV cache.
+    """
+    wanted = [names] if isinstance(names, str) else list(names or ())
+    loaded = Loaded.from_file(path, options, wanted)
+    return {name: Program(loaded, name) for name in loaded.cores}

@@ -5,8 +5,8 @@
 #include "api/eager.h"
 #include "api/graph.h"
 #include "api/strided.h"
-#include "ops/by_name.h"
-#include "ops/common.h"
+#include "builder/common.h"
+#include "lower/by_name.h"
 
 namespace pumice {
 namespace {
@@ -54,7 +54,7 @@ class EagerCall {
                                 wanted->axis.value_or(0), count(wanted->scales)});
     }
     const auto compiled =
-        owner.compiled.get(operands_.key(), [&] { return compile(owner.gpu, quantized); });
+        owner.compiled.get(operands_.key(), [&] { return compile(owner, quantized); });
     if (compiled->need == Compiled::Need::FixedNumbers)
       return EagerCall(name_, arguments_, placement_, conventions_, true).run();
     if (compiled->need == Compiled::Need::PlainTensors) return run_on_plain_copies(device);
@@ -73,11 +73,10 @@ class EagerCall {
       operands_.note(std::array{static_cast<char>(held.index()), static_cast<char>(word),
                                 static_cast<char>(argument.name().empty())});
       if (!argument.name().empty()) operands_.note_text(argument.name());
-      if (word) {
+      if (word)
         operands_.add_word(std::bit_cast<std::int32_t>(static_cast<float>(*real)));
-      } else {
+      else
         std::visit([&](const auto& value) { note_value(value); }, held);
-      }
     }
   }
 
@@ -92,7 +91,7 @@ class EagerCall {
     } else if constexpr (std::is_same_v<T, Value>) {
       fail("{}: a Value belongs to its Graph; use Graph::call", name_);
     } else if constexpr (std::is_same_v<T, Size>) {
-      if (!value.fixed()) fail("{}: a size that varies belongs to its Graph", name_);
+      if (!value.fixed()) fail("{}: a dynamic size belongs to its Graph", name_);
       operands_.note(*value.fixed());
     } else if constexpr (!std::is_same_v<T, std::monostate>) {
       operands_.note(value);
@@ -102,7 +101,7 @@ class EagerCall {
   std::vector<ops::Tensor> build(ops::Builder& builder, const std::vector<ops::Tensor>& tensors) {
     builder.default_float = conventions_.default_float;
     int symbol = Operands::kFirstSymbol;
-    const ops::Call::Given given =
+    const ops::Given given =
         api::to_given(arguments_, [&](const Argument& argument) -> std::optional<ops::Item> {
           if (const auto* tensor = std::get_if<Tensor>(&argument.held()))
             return tensors[operands_.index_of(*tensor)];
@@ -113,7 +112,7 @@ class EagerCall {
           return ops::Tensor(
               builder, ir::call(ir::fn::from_bits, {ir::from_index(api::word_symbol(symbol++))}));
         });
-    std::vector<ops::Tensor> results = ops::apply_by_name(builder, name_, given).results;
+    std::vector<ops::Tensor> results = lower::apply_by_name(builder, name_, given).results;
     // A word holds a float32, which is too coarse for these.
     const auto is_wide = [](const ops::Tensor& x) { return x.dtype() == DType::Float64; };
     const auto is_exact = [](const ops::Tensor& x) { return is_integer(x.dtype()); };
@@ -123,16 +122,15 @@ class EagerCall {
       unsupported("the numbers must be fixed");
     }
     const std::vector order(conventions_.order.begin(), conventions_.order.end());
-    for (ops::Tensor& result : results) {
+    for (ops::Tensor& result : results)
       if (!order.empty() && result.rank() == count(order)) result = ops::permute(result, order);
-    }
     return results;
   }
 
-  Compiled compile(gpu::Gpu& gpu, const api::QuantizedPtr& quantized) {
+  Compiled compile(Device::Impl& device, const api::QuantizedPtr& quantized) {
     try {
-      return api::compile(
-          gpu, {operands_, std::bind_front(&EagerCall::build, this), placement_.layout, quantized});
+      return api::compile_call(device, {operands_, std::bind_front(&EagerCall::build, this),
+                                        placement_.layout, quantized});
     } catch (const Error&) {
       // If the cause is another, the error comes again.
       if (count(operands_.symbols()) == Operands::kFirstSymbol) throw;
@@ -150,11 +148,10 @@ class EagerCall {
     for (Tensor& result : results) {
       const auto copy = std::ranges::find(copies, Access::pointer(result),
                                           [](const Tensor& one) { return Access::pointer(one); });
-      if (copy != copies.end()) {
+      if (copy != copies.end())
         result = call("copy_", {*tensors[copy - copies.begin()], result})[0];
-      } else if (placement.layout || placement.quantization) {
+      else if (placement.layout || placement.quantization)
         result = call("clone", {result}, placement)[0];
-      }
       placement.quantization.reset();
     }
     return results;

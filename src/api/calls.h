@@ -25,8 +25,9 @@ PUMICE_API void check_overlap(const Program& program, int first, int second, boo
 /// Whether the model writes to an input where autograd would record it.
 PUMICE_API bool tracks_write(const Program& program, int input);
 
-/// A program with the same weights, and a copy of the state as it is now.
-PUMICE_API Program duplicate(const Program& program);
+/// For programs that were loaded together: others with the same weights, which share a copy of the
+/// state as it is now.
+PUMICE_API std::vector<Program> duplicate(const std::vector<Program>& programs);
 
 /// The files that weights were looked for in, beside the model's own.
 PUMICE_API std::vector<std::filesystem::path> data_files(const Program& program);

@@ -10,7 +10,7 @@ namespace pumice::api {
 namespace {
 
 void add_quantization(const Quantized& quantized, std::vector<gpu::Slice>& regions,
-                      runtime::Symbols& symbols) {
+                      compile::Symbols& symbols) {
   if (quantized.parameters.axis) return regions.push_back(quantized.table);
   const float scale = quantized.parameters.scales[0];
   for (const float number :
@@ -20,10 +20,10 @@ void add_quantization(const Quantized& quantized, std::vector<gpu::Slice>& regio
 
 std::vector<Tensor> run_stages(const Device& device, const Compiled& compiled,
                                const Operands& operands) {
-  std::vector<runtime::Argument> arguments;
+  std::vector<runtime::CallInput> arguments;
   for (const Tensor* tensor : operands.tensors())
     arguments.push_back({{tensor->dtype(), tensor->sizes()}, Access::impl(*tensor).dense()});
-  runtime::Call call = compiled.stages->call(arguments, gpu::Heap::Device);
+  runtime::QueuedCall call = compiled.runner->call(arguments, gpu::Heap::Device);
   std::vector<Tensor> results;
   int next = 0;
   for (const Compiled::Result& result : compiled.results) {
@@ -31,7 +31,7 @@ std::vector<Tensor> run_stages(const Device& device, const Compiled& compiled,
       results.push_back(*operands.tensors()[result.operand]);
       continue;
     }
-    const DType dtype = compiled.stages->model().outputs[next].dtype;
+    const DType dtype = compiled.runner->model().outputs[next].dtype;
     results.push_back(make_tensor(device, {dtype, call.sizes[next], {}, gpu_of(device).caps()},
                                   call.outputs[next].resource));
     ++next;
@@ -102,10 +102,10 @@ std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands
   for (const Tensor* tensor : operands.tensors_)
     runtime::inherit(statuses, Access::impl(*tensor).statuses);
   std::vector<Tensor> results;
-  if (compiled.stages) {
+  if (compiled.runner) {
     results = run_stages(device, compiled, operands);
   } else {
-    runtime::Symbols& symbols = operands.symbols_;
+    compile::Symbols& symbols = operands.symbols_;
     symbols[0] = std::bit_cast<std::int32_t>(owner.seed);
     symbols[1] = std::bit_cast<std::int32_t>(owner.draws.fetch_add(1, std::memory_order_relaxed));
     if (const auto& draw = current_draw()) std::ranges::copy(*draw, symbols.begin());
@@ -128,10 +128,9 @@ std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands
       Access::impl(results[0]).quantized = quantized;
     }
     runtime::StatusPtr status;
-    if (compiled.messages) {
-      status = std::make_shared<runtime::CallStatus>(owner.gpu, compiled.messages);
-      regions.push_back({status->word});
-    }
+    if (compiled.executable->plan().status)
+      status = std::make_shared<runtime::CallStatus>(owner.gpu, compiled.executable->errors());
+    regions.push_back({status ? status->word : nullptr});
     const gpu::Ticket ticket = compiled.executable->enqueue(std::move(regions), symbols);
     if (status) {
       status->ticket = ticket;
@@ -157,7 +156,7 @@ void copy_elements(const Tensor& from, const Tensor& to) {
   };
   Device::Impl& device = Access::impl(from.device());
   const auto compiled = device.compiled.get(
-      operands.key(), [&] { return compile(device.gpu, {operands, body, {}, {}, true}); });
+      operands.key(), [&] { return compile_call(device, {operands, body, {}, {}, true}); });
   run(from.device(), *compiled, operands);
   Access::impl(to).statuses = Access::impl(from).statuses;
 }

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "api/impl.h"
-#include "ops/assembly.h"
+#include "lower/assembly.h"
 #include "runtime/executable.h"
-#include "runtime/stages.h"
+#include "runtime/runner.h"
 
 namespace pumice::api {
 
@@ -35,7 +35,7 @@ class Operands {
   int index_of(const Tensor& tensor) const;
   const std::vector<const Tensor*>& tensors() const { return tensors_; }
   const std::string& key() const { return key_; }
-  const runtime::Symbols& symbols() const { return symbols_; }
+  const compile::Symbols& symbols() const { return symbols_; }
   /// Whether two of the tensors may share memory.
   bool may_alias() const { return may_alias_; }
 
@@ -47,7 +47,7 @@ class Operands {
 
   std::string key_;
   std::vector<const Tensor*> tensors_;
-  runtime::Symbols symbols_;
+  compile::Symbols symbols_;
   bool may_alias_ = false;
 };
 
@@ -64,12 +64,11 @@ struct Compiled {
   std::vector<int> mutated;
   bool raw = false;  ///< it sees the integers of quantized tensors
   /// The plan's regions are these, then the operands, the tables of those that are quantized along
-  /// an axis, the new results, and the status word if there are `messages`.
+  /// an axis, the new results, and the status word.
   std::vector<gpu::ResourcePtr> weights;
-  runtime::Messages messages;
   std::unique_ptr<runtime::Executable> executable;
   /// In place of `executable`, where the host is needed in mid-call.
-  std::unique_ptr<runtime::Stages> stages;
+  std::unique_ptr<runtime::Runner> runner;
 };
 
 /// Builds the results from the operands, which may be written to.
@@ -84,10 +83,16 @@ struct Request {
   bool raw = false;
 };
 
-Compiled compile(gpu::Gpu& gpu, const Request& request);
+Compiled compile_call(Device::Impl& device, const Request& request);
+
+/// Gives `compiled` the weights and the executable for a model of one stage that works on the
+/// caller's tensors. The rest is as in compile::Settings.
+void compile_in_place(Device::Impl& device, ir::Lowered model, std::vector<Region> ports,
+                      std::vector<passes::Destination> destinations, bool may_alias,
+                      Compiled& compiled);
 
 /// The Input for a tensor as it is stored.
-ops::Tensor add_port(ops::Assembly& assembly, const TensorType& type, DType dtype);
+ops::Tensor add_port(lower::Assembly& assembly, const TensorType& type, DType dtype);
 /// The region that a kernel may touch.
 Region reach_of(const Tensor::Impl& tensor);
 /// A symbol for any word.

@@ -3,11 +3,9 @@
 #include <limits>
 
 #include "api/eager.h"
-#include "ops/by_name.h"
+#include "builder/stored.h"
+#include "lower/by_name.h"
 #include "ops/quantization.h"
-#include "ops/stored.h"
-#include "passes/passes.h"
-#include "runtime/weights.h"
 
 namespace pumice::api {
 namespace {
@@ -28,18 +26,17 @@ ops::Tensor viewed(const ops::Tensor& memory, const Tensor::Impl::View& view) {
 }
 
 void refuse_repeats(const Tensor::Impl::View& written) {
-  for (int axis = 0; axis < count(written.sizes); ++axis) {
+  for (int axis = 0; axis < count(written.sizes); ++axis)
     if (written.sizes[axis] > 1 && written.strides[axis] == 0)
       fail(
           "several elements of the tensor that is written to share their memory; clone() it first");
-  }
 }
 
 class Compiler {
  public:
   /// With `staged`, all operands are plain and nothing is given as a symbol.
-  Compiler(gpu::Gpu& gpu, const Request& request, bool staged)
-      : gpu_(gpu), request_(request), staged_(staged) {
+  Compiler(Device::Impl& device, const Request& request, bool staged)
+      : device_(device), request_(request), staged_(staged) {
     compiled_.raw = request.raw;
     if (staged) return;
     builder_.graph().symbols.assign(request.operands.symbols().size(), kAnyWord);
@@ -69,11 +66,15 @@ class Compiler {
                                  request_.quantized->parameters.dtype);
     }
     for (const ops::Tensor& result : results) add_result(result);
-    ops::Lowered model = assembly_.finish();
+    ir::Lowered model = assembly_.finish();
     if (staged_) {
-      compiled_.stages = std::make_unique<runtime::Stages>(gpu_, std::move(model), Options{});
+      const compile::Settings settings(device_.gpu.caps());
+      compiled_.runner = std::make_unique<runtime::Runner>(
+          runtime::load_model(device_.gpu, device_.weights, std::move(model), settings), 0);
+      compiled_.runner->prepare();
     } else {
-      plan(model);
+      compile_in_place(device_, std::move(model), regions_, destinations_,
+                       request_.operands.may_alias(), compiled_);
     }
     return std::move(compiled_);
   }
@@ -104,7 +105,7 @@ class Compiler {
   ops::Affine add_affine(const Quantized& quantized) {
     if (quantized.parameters.axis) {
       const TensorType type(DType::Float32, {3, std::ssize(quantized.parameters.scales)}, {},
-                            gpu_.caps());
+                            device_.gpu.caps());
       const ops::Tensor table = add_port(assembly_, type, type.dtype);
       regions_.push_back(type.region);
       return {ops::select(table, 0, 0), ops::select(table, 0, 1), ops::select(table, 0, 2)};
@@ -118,29 +119,26 @@ class Compiler {
   }
 
   static ops::Affine spread(ops::Affine affine, const Quantized& quantized, const ops::Tensor& x) {
-    if (const auto axis = quantized.parameters.axis) {
+    if (const auto axis = quantized.parameters.axis)
       for (ops::Tensor* row : {&affine.scale, &affine.inverse, &affine.zero_point})
         *row = ops::along_axis(*row, x, *axis);
-    }
     return affine;
   }
 
   std::optional<int> changed_operand(const ops::Tensor& result) const {
-    for (const int i : compiled_.mutated) {
-      if (ops::is_same_view(result, operands_[i])) return i;
-    }
+    for (const int i : compiled_.mutated)
+      if (lower::is_same_view(result, operands_[i])) return i;
     return {};
   }
 
   TensorType type_of(const ops::Tensor& result) const {
-    const Sizes sizes = runtime::evaluate(result.sizes(), {});
-    if (request_.layout) return {result.dtype(), sizes, *request_.layout, gpu_.caps()};
-    try {
-      return {result.dtype(), sizes, operands_.empty() ? Layout{} : operand(0).type.layout,
-              gpu_.caps()};
-    } catch (const UnsupportedError&) {
-      return {result.dtype(), sizes, {}, gpu_.caps()};
-    }
+    const Sizes sizes = compile::evaluate(result.sizes(), {});
+    if (request_.layout) return {result.dtype(), sizes, *request_.layout, device_.gpu.caps()};
+    const Layout first = operands_.empty() ? Layout{} : operand(0).type.layout;
+    const ir::Packed packed(first, result.rank(), texel_for(result.dtype()));
+    const bool fits = ir::can_hold(packed.layout(), result.dtype(),
+                                   packed.stored_sizes(result.sizes()), device_.gpu.caps());
+    return {result.dtype(), sizes, fits ? first : Layout{}, device_.gpu.caps()};
   }
 
   void add_result(const ops::Tensor& result) {
@@ -165,44 +163,13 @@ class Compiler {
         !std::ranges::all_of(request_.operands.tensors(), plain)) {
       return {Compiled::Need::PlainTensors};
     }
-    return Compiler(gpu_, request_, true).run();
+    return Compiler(device_, request_, true).run();
   }
 
-  void plan(ops::Lowered& model) {
-    ir::Graph& graph = model.graph;
-    if (!graph.requirements.empty()) unsupported("a size depends on a number that is not fixed");
-    const bool constants =
-        std::ranges::count(graph.values, ir::Primitive::Stored, &ir::Value::primitive) != 0;
-    passes::optimize(graph, {.caps = gpu_.caps(), .constants = constants});
-    const int fresh = count(destinations_);
-    for (const int input : model.mutated_inputs) {
-      const ir::Value& old = graph[graph.inputs[input]];
-      destinations_.push_back({old.sizes, old.layout, graph.inputs[input]});
-    }
-    passes::place_outputs(graph, destinations_, request_.operands.may_alias());
-    passes::gather_ports(graph, gpu_.caps());
-
-    const plan::Settings settings{.caps = gpu_.caps(), .generic = true};
-    runtime::LoadedWeights weights{{.places = std::vector<plan::Place>(graph.size())}};
-    if (constants) weights = runtime::load_weights(gpu_, graph, settings);
-    compiled_.weights = std::move(weights.memory);
-    std::vector<ir::ValueId> ports = graph.inputs;
-    ports.insert(ports.end(), graph.outputs.begin(), graph.outputs.begin() + fresh);
-    for (int i = 0; i < count(ports); ++i) weights.places.add(ports[i], regions_[i]);
-    if (std::ranges::any_of(graph.values, &ir::Value::has_checks)) {
-      compiled_.messages = std::make_shared<const std::vector<std::string>>(graph.errors);
-      weights.places.add(-1, {runtime::kStatusBytes});
-    } else {
-      weights.places.status.emplace();
-    }
-    compiled_.executable = std::make_unique<runtime::Executable>(
-        gpu_, plan::plan_calls(graph, weights.places, graph.symbols, settings));
-  }
-
-  gpu::Gpu& gpu_;
+  Device::Impl& device_;
   const Request& request_;
   bool staged_;
-  ops::Assembly assembly_;
+  lower::Assembly assembly_;
   ops::Builder& builder_ = assembly_.builder();
   std::vector<ops::Tensor> integers_;  ///< the operands as they are stored
   std::vector<ops::Tensor> operands_;  ///< as operators see them
@@ -216,15 +183,32 @@ class Compiler {
 
 ir::Index word_symbol(int id) { return ir::Index::symbol(id, kAnyWord); }
 
-ops::Tensor add_port(ops::Assembly& assembly, const TensorType& type, DType dtype) {
+ops::Tensor add_port(lower::Assembly& assembly, const TensorType& type, DType dtype) {
   const ir::Packed packed = type.packed();
   ops::Tensor stored = assembly.add_input({"tensor", dtype, packed.stored_sizes(type.shape())});
   assembly.model().graph[stored.storage_value()].layout = packed.layout();
   return stored;
 }
 
-Compiled compile(gpu::Gpu& gpu, const Request& request) {
-  return Compiler(gpu, request, false).run();
+void compile_in_place(Device::Impl& device, ir::Lowered model, std::vector<Region> ports,
+                      std::vector<passes::Destination> destinations, bool may_alias,
+                      Compiled& compiled) {
+  if (!model.graph.requirements.empty())
+    unsupported("a size depends on a number that is not fixed");
+  compile::Settings settings(device.gpu.caps(), {.storage = Storage::Buffer});
+  settings.in_place = true;
+  settings.ports = std::move(ports);
+  settings.destinations = std::move(destinations);
+  settings.may_alias = may_alias;
+  const auto instance = runtime::load_model(device.gpu, device.weights, std::move(model), settings);
+  const compile::Stage& stage = instance->module().models[0].stages.at(0);
+  compiled.weights = instance->setup().memory;
+  compiled.executable = std::make_unique<runtime::Executable>(
+      device.gpu, compile::specialize(instance->module(), stage, stage.model.graph.symbols).plan());
+}
+
+Compiled compile_call(Device::Impl& device, const Request& request) {
+  return Compiler(device, request, false).run();
 }
 
 }  // namespace pumice::api

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "api/program.h"
-#include "ops/by_name.h"
-#include "ops/common.h"
+#include "builder/common.h"
+#include "lower/by_name.h"
 
 namespace pumice {
 namespace {
@@ -23,13 +23,13 @@ auto all_or_nothing(ops::Builder& builder, const Work& work) {
   }
 }
 
-void check_dimensions(const Graph::Impl& graph, const std::vector<ops::Port>& inputs) {
+void check_dimensions(const Graph::Impl& graph, const std::vector<ir::Port>& inputs) {
   for (const ir::Index& dimension : graph.dimensions) {
     const auto gives_it = [&](const ir::Index& size) {
       return size.terms().size() == 1 &&
              size - size.offset() == dimension * size.terms()[0].coefficient;
     };
-    if (std::ranges::none_of(inputs, [&](const ops::Port& port) {
+    if (std::ranges::none_of(inputs, [&](const ir::Port& port) {
           return std::ranges::any_of(port.sizes, gives_it);
         })) {
       fail("no input has the dimension {} as one of its sizes", dimension);
@@ -44,12 +44,12 @@ ops::Builder& Graph::Impl::builder() const {
   return *current;
 }
 
-ops::Assembly& Graph::Impl::whole() const {
+lower::Assembly& Graph::Impl::whole() const {
   if (!assembly) fail("a definition's graph has no dimensions, inputs or outputs of its own");
   return *assembly;
 }
 
-Graph::Graph() : impl_(std::make_shared<Impl>(std::make_unique<ops::Assembly>())) {
+Graph::Graph() : impl_(std::make_shared<Impl>(std::make_unique<lower::Assembly>())) {
   impl_->current = &impl_->assembly->builder();
 }
 
@@ -66,7 +66,7 @@ Value Graph::input(std::string name, DType dtype, const std::vector<Size>& sizes
   if (count(sizes) > ir::kMaxRank)
     unsupported("a tensor has {} dimensions, and the limit is {}", sizes.size(), ir::kMaxRank);
   api::check_enum(dtype, DType::Float64, "DType");
-  ops::Port port{std::move(name), dtype};
+  ir::Port port{std::move(name), dtype};
   for (const Size& size : sizes) {
     port.sizes.push_back(api::index_in(*this, size));
     if (port.sizes.back().range().hi < 0)
@@ -84,17 +84,16 @@ Value Graph::constant(const Array& array) const {
   builder.set_origin("constant");
   // The clone is what becomes state if the graph writes to it. Otherwise fusion drops it.
   const ops::Tensor tensor =
-      ops::clone(builder.add({.primitive = ir::Primitive::Stored,
+      ops::clone(builder.add({.primitive = ir::Stored{{copy, copy->bytes()}},
                               .dtype = array.dtype(),
-                              .sizes = {array.sizes().begin(), array.sizes().end()},
-                              .bytes = {copy, copy->bytes()}}));
+                              .sizes = {array.sizes().begin(), array.sizes().end()}}));
   impl_->constants.emplace_back(tensor, tensor.storage_value());
   return api::make_value(*this, tensor);
 }
 
 std::vector<Value> Graph::call(std::string_view name, const Arguments& arguments) const {
   ops::Builder& builder = impl_->builder();
-  const ops::Call::Given given =
+  const ops::Given given =
       api::to_given(arguments, [&](const Argument& argument) -> std::optional<ops::Item> {
         const Argument::Variant& held = argument.held();
         if (const auto* value = std::get_if<Value>(&held)) return api::tensor_in(*this, *value);
@@ -104,8 +103,8 @@ std::vector<Value> Graph::call(std::string_view name, const Arguments& arguments
         const Tensor real = tensor->quantization() != nullptr ? dequantize(*tensor) : *tensor;
         return api::tensor_in(*this, constant(real.read()));
       });
-  const ops::Applied applied =
-      all_or_nothing(builder, [&] { return ops::apply_by_name(builder, name, given); });
+  const lower::Applied applied =
+      all_or_nothing(builder, [&] { return lower::apply_by_name(builder, name, given); });
   if (impl_->assembly) ++impl_->assembly->model().operator_counts[applied.target];
   std::vector<Value> results;
   for (const ops::Tensor& result : applied.results)
@@ -114,7 +113,7 @@ std::vector<Value> Graph::call(std::string_view name, const Arguments& arguments
 }
 
 void Graph::output(const Value& value) const {
-  ops::Assembly& assembly = impl_->whole();
+  lower::Assembly& assembly = impl_->whole();
   assembly.add_output(fmt::format("output{}", assembly.model().outputs.size()),
                       api::tensor_in(*this, value));
 }
@@ -124,16 +123,17 @@ Program Graph::compile(const Options& options) const {
 }
 
 Program Graph::compile(const Device& device, const Options& options) const {
-  ops::Assembly& assembly = impl_->whole();
+  lower::Assembly& assembly = impl_->whole();
   check_dimensions(*impl_, assembly.model().inputs);
   auto unfinished = std::tuple(assembly.model(), assembly.builder().host_steps());
   assembly.builder().set_origin("update of a constant");
-  for (const auto& [tensor, initial] : impl_->constants) {
-    if (tensor.storage_value() != initial) ops::keep_as_state(tensor, initial);
-  }
-  ops::Lowered model = assembly.finish();
+  for (const auto& [tensor, initial] : impl_->constants)
+    if (tensor.storage_value() != initial)
+      lower::keep_as_state(tensor, initial, fmt::format("constant {}", initial));
+  std::vector<ir::Lowered> models;
+  models.push_back(assembly.finish());
   std::tie(assembly.model(), assembly.builder().host_steps()) = std::move(unfinished);
-  return Access::wrap<Program>(std::make_shared<Program::Impl>(device, std::move(model), options));
+  return api::make_programs(device, std::move(models), options)[0];
 }
 
 }  // namespace pumice

@@ -6,20 +6,20 @@
 #include <optional>
 
 #include "api/impl.h"
-#include "ops/assembly.h"
+#include "lower/assembly.h"
 
 namespace pumice {
 
 struct Graph::Impl {
   /// Null for the graph that an operator's definition is given.
-  std::unique_ptr<ops::Assembly> assembly;
+  std::unique_ptr<lower::Assembly> assembly;
   /// Null once that definition has returned.
   ops::Builder* current = nullptr;
   std::vector<std::pair<ops::Tensor, ir::ValueId>> constants = {};
   std::vector<ir::Index> dimensions = {};
 
   ops::Builder& builder() const;
-  ops::Assembly& whole() const;
+  lower::Assembly& whole() const;
 };
 
 struct Value::Impl {
@@ -43,7 +43,7 @@ ir::Index index_in(const Graph& graph, const Size& size);
 
 /// `special` must have an answer for each Size, Tensor and Value, and may have one for the rest.
 using Special = std::function<std::optional<ops::Item>(const Argument&)>;
-ops::Call::Given to_given(const Arguments& arguments, const Special& special);
+ops::Given to_given(const Arguments& arguments, const Special& special);
 
 Argument to_argument(const Graph& graph, const ops::Item& item);
 

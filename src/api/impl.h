@@ -7,10 +7,11 @@
 #include <memory>
 #include <vector>
 
-#include "base/recent.h"
+#include "base/lru_cache.h"
+#include "base/seed.h"
 #include "ir/packing.h"
-#include "ops/random.h"
 #include "runtime/status.h"
+#include "runtime/weight_store.h"
 #include "vk/fork.h"
 #include "vk/gpu.h"
 
@@ -56,8 +57,9 @@ struct Device::Impl {
 
   gpu::Gpu gpu;
   runtime::Watcher watcher{gpu.stream()};
-  Recent<api::Compiled> compiled{kEagerCalls};
-  const std::uint32_t seed = ops::fresh_seed();
+  runtime::WeightStore weights{gpu};
+  LruCache<api::Compiled> compiled{kEagerCalls};
+  const std::uint32_t seed = fresh_seed();
   std::atomic<std::uint32_t> draws = 0;
 };
 
@@ -113,6 +115,8 @@ inline gpu::Gpu& gpu_of(const Device& device) {
   gpu::refuse_bad_fork();
   return Access::impl(device).gpu;
 }
+
+inline runtime::WeightStore& store_of(const Device& device) { return Access::impl(device).weights; }
 
 namespace api {
 

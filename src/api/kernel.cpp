@@ -7,7 +7,7 @@
 #include "api/eager.h"
 #include "api/graph.h"
 #include "base/disk_cache.h"
-#include "ops/stored.h"
+#include "builder/stored.h"
 #include "runtime/transfer.h"
 
 namespace pumice {
@@ -21,7 +21,7 @@ struct Kernel::Impl {
 
 namespace {
 
-using ir::Custom;
+using ir::UserKernel;
 
 // What Vulkan guarantees.
 constexpr std::size_t kMostBlocks = 12;
@@ -48,14 +48,14 @@ std::string without_version(std::string glsl) {
   return glsl;
 }
 
-Custom::Scalar type_of(const Launch::Constant& constant) {
+UserKernel::Scalar type_of(const Launch::Constant& constant) {
   return std::holds_alternative<Size>(constant.value)
-             ? Custom::Scalar::Int
-             : static_cast<Custom::Scalar>(constant.value.index());
+             ? UserKernel::Scalar::Int
+             : static_cast<UserKernel::Scalar>(constant.value.index());
 }
 
 std::int32_t fixed_word(const Size& size, std::string_view what) {
-  if (!size.fixed()) fail("{} cannot be a size that varies here", what);
+  if (!size.fixed()) fail("{} cannot be a dynamic size here", what);
   if (!std::in_range<std::int32_t>(*size.fixed()))
     fail("{} is {}, which does not fit 32 bits", what, *size.fixed());
   return static_cast<std::int32_t>(*size.fixed());
@@ -64,13 +64,12 @@ std::int32_t fixed_word(const Size& size, std::string_view what) {
 std::int32_t bits_of(const Launch::Constant& constant) {
   return std::visit(
       [&]<typename T>(const T& value) -> std::int32_t {
-        if constexpr (std::is_same_v<T, Size>) {
+        if constexpr (std::is_same_v<T, Size>)
           return fixed_word(value, constant.name);
-        } else if constexpr (std::is_same_v<T, bool>) {
+        else if constexpr (std::is_same_v<T, bool>)
           return value ? 1 : 0;
-        } else {
+        else
           return std::bit_cast<std::int32_t>(value);
-        }
       },
       constant.value);
 }
@@ -80,10 +79,9 @@ void check_launch(const Kernel::Impl& kernel, std::size_t tensors, const Launch&
     fail("the kernel takes {} tensors, but got {}", kernel.parameters.size(), tensors);
   if (launch.threads.empty() || launch.threads.size() > 3)
     fail("a launch has threads along 1 to 3 axes, not {}", launch.threads.size());
-  for (const Size& threads : launch.threads) {
+  for (const Size& threads : launch.threads)
     if (threads.fixed() && fixed_word(threads, "a count of threads") < 0)
       fail("a launch cannot have {} threads", *threads.fixed());
-  }
   if (launch.uniforms.size() > kMostBlocks)
     unsupported("a launch has {} uniform blocks; the limit is {}", launch.uniforms.size(),
                 kMostBlocks);
@@ -106,9 +104,9 @@ std::vector<std::byte> padded(const Launch::Block& block) {
 }
 
 /// `forms` has the layout and the rank of each tensor.
-std::shared_ptr<const Custom> describe(const Kernel::Impl& kernel, const Launch& launch,
-                                       const std::vector<std::pair<Layout, int>>& forms) {
-  Custom custom{kernel.glsl, kernel.workgroup};
+std::shared_ptr<const UserKernel> describe(const Kernel::Impl& kernel, const Launch& launch,
+                                           const std::vector<std::pair<Layout, int>>& forms) {
+  UserKernel custom{kernel.glsl, kernel.workgroup};
   for (int i = 0; i < count(forms); ++i) {
     const auto& [name, use, layout] = kernel.parameters[i];
     if (layout && *layout != forms[i].first)
@@ -128,7 +126,7 @@ std::shared_ptr<const Custom> describe(const Kernel::Impl& kernel, const Launch&
   }
   for (const Launch::Block& block : launch.uniforms)
     custom.blocks.push_back({block.members, std::ssize(block.bytes)});
-  return std::make_shared<const Custom>(std::move(custom));
+  return std::make_shared<const UserKernel>(std::move(custom));
 }
 
 int64_t most_threads(const Kernel::Impl& kernel, int axis, const Capabilities& caps) {
@@ -137,10 +135,10 @@ int64_t most_threads(const Kernel::Impl& kernel, int axis, const Capabilities& c
                            std::numeric_limits<std::int32_t>::max());
 }
 
-/// The graph is one value that works on its inputs in place, so no pass has anything to do.
-api::Compiled compile(gpu::Gpu& gpu, const Kernel::Impl& kernel, const Launch& launch,
-                      const std::vector<Tensor>& tensors, const api::Operands& operands) {
-  ops::Assembly assembly;
+/// The graph is one value that works on its inputs in place.
+api::Compiled compile_launch(Device::Impl& device, const Kernel::Impl& kernel, const Launch& launch,
+                             const std::vector<Tensor>& tensors, const api::Operands& operands) {
+  lower::Assembly assembly;
   ir::Graph& graph = assembly.model().graph;
   std::vector<ir::Expr> ports;
   for (const Tensor* tensor : operands.tensors()) {
@@ -148,32 +146,32 @@ api::Compiled compile(gpu::Gpu& gpu, const Kernel::Impl& kernel, const Launch& l
     ports.push_back(port.at(ir::Coords(port.rank())));
   }
   api::Compiled compiled{.raw = true};
-  ir::Value value{.primitive = ir::Primitive::Custom};
+  ir::Custom custom;
   std::vector<std::pair<Layout, int>> forms;
   for (const Tensor& tensor : tensors) {
     const int operand = operands.index_of(tensor);
     if (kernel.parameters[forms.size()].use != Kernel::Use::Read)
       compiled.mutated.push_back(operand);
     forms.emplace_back(tensor.layout(), count(tensor.sizes()));
-    value.operands.push_back(ports[operand]);
+    custom.tensors.push_back(ports[operand]);
   }
-  value.operands.insert(value.operands.end(), ports.end() - count(launch.uniforms), ports.end());
-  value.custom = describe(kernel, launch, forms);
+  custom.blocks.assign(ports.end() - count(launch.uniforms), ports.end());
+  custom.kernel = describe(kernel, launch, forms);
   for (int id = 0; id < count(operands.symbols()); ++id) {
     const int axis = id - api::Operands::kFirstSymbol;
     graph.symbols.push_back(axis >= 0 && axis < 3
-                                ? ir::Range{0, most_threads(kernel, axis, gpu.caps())}
+                                ? ir::Range{0, most_threads(kernel, axis, device.gpu.caps())}
                                 : api::word_symbol(id).range());
-    if (axis >= 0) value.inner.push_back(ir::Index::symbol(id, graph.symbols.back()));
+    if (axis >= 0)
+      (axis < 3 ? custom.threads : custom.push_constants)
+          .push_back(ir::Index::symbol(id, graph.symbols.back()));
   }
   assembly.builder().set_origin("Kernel::run");
-  assembly.builder().add(std::move(value));
-
-  plan::Weights places{.places = std::vector<plan::Place>(graph.size()), .status = plan::Place{}};
-  for (int i = 0; i < count(ports); ++i)
-    places.add(graph.inputs[i], api::reach_of(Access::impl(*operands.tensors()[i])));
-  compiled.executable = std::make_unique<runtime::Executable>(
-      gpu, plan::plan_calls(graph, places, graph.symbols, {.caps = gpu.caps(), .generic = true}));
+  graph.updates.push_back(assembly.builder().add({.primitive = custom}).storage_value());
+  std::vector<Region> regions;
+  for (const Tensor* tensor : operands.tensors())
+    regions.push_back(api::reach_of(Access::impl(*tensor)));
+  api::compile_in_place(device, assembly.finish(), std::move(regions), {}, false, compiled);
   return compiled;
 }
 
@@ -234,8 +232,9 @@ void Kernel::run(const std::vector<Tensor>& tensors, const Launch& launch) const
     operands.note_text(block.members);
     operands.note(block.bytes.size());
   }
-  const auto compiled = Access::impl(device).compiled.get(
-      operands.key(), [&] { return compile(gpu, *impl_, launch, tensors, operands); });
+  const auto compiled = Access::impl(device).compiled.get(operands.key(), [&] {
+    return compile_launch(Access::impl(device), *impl_, launch, tensors, operands);
+  });
   api::run(device, *compiled, operands);
 }
 
@@ -250,13 +249,14 @@ void Graph::run(const Kernel& kernel, const std::vector<Value>& values,
     forms.emplace_back(source.parameters[forms.size()].layout.value_or(Layout{}),
                        tensors.back().rank());
   }
-  ir::Shape numbers(3, 1);
+  ir::Custom custom{.kernel = describe(source, launch, forms), .threads = ir::Shape(3, 1)};
   for (int axis = 0; axis < count(launch.threads); ++axis)
-    numbers[axis] = api::index_in(*this, launch.threads[axis]);
+    custom.threads[axis] = api::index_in(*this, launch.threads[axis]);
   for (const Launch::Constant& constant : launch.push) {
     const auto* size = std::get_if<Size>(&constant.value);
-    numbers.push_back(size != nullptr && !size->fixed() ? api::index_in(*this, *size)
-                                                        : ir::Index(bits_of(constant)));
+    custom.push_constants.push_back(size != nullptr && !size->fixed()
+                                        ? api::index_in(*this, *size)
+                                        : ir::Index(bits_of(constant)));
   }
   std::vector<Bytes> blocks;
   for (const Launch::Block& block : launch.uniforms) {
@@ -265,7 +265,7 @@ void Graph::run(const Kernel& kernel, const std::vector<Value>& values,
   }
   ops::Builder& builder = impl_->builder();
   builder.set_origin("Graph::run");
-  ops::run_custom(builder, describe(source, launch, forms), tensors, blocks, std::move(numbers));
+  ops::run_custom(builder, std::move(custom), tensors, blocks);
 }
 
 }  // namespace pumice

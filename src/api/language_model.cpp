@@ -1,18 +1,33 @@
-#include "api/language_model.h"
-
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <random>
 
+#include "api/impl.h"
+#include "api/tokenizer_files.h"
 #include "base/log.h"
+#include "llm/decoder.h"
+#include "llm/save.h"
 
 namespace pumice {
+
+struct LanguageModel::Impl {
+  Impl(llm::ModelFolder saved, const ir::Model& step, const Options& given);
+
+  /// Its archive stays open, for save().
+  llm::ModelFolder folder;
+  Options options;
+  Device device;
+  std::recursive_mutex mutex;  ///< a poll may look at the model
+  llm::Decoder decoder;
+  bool busy = false;  ///< but it may not run it
+};
 
 struct TokenStream::Impl {
   LanguageModel model;
   TokenIds tokens;
   std::size_t end;  ///< the most tokens that there will be
-  ops::StepHeader settings;
+  llm::StepHeader settings;
   TokenIds stop_ids;
   std::function<void()> poll;
 };
@@ -20,19 +35,19 @@ struct TokenStream::Impl {
 namespace {
 
 /// The saved options, or those of the caller where they take less memory.
-Options merged(formats::ModelFolder& folder, Options given) {
+Options merged(llm::ModelFolder& folder, Options given) {
   if (given.precision == Precision::Fp16) folder.precision = "fp16";
   const Weights saved = Options().set("weights", folder.weights).weights;
   if (saved != Weights::Unchanged && given.weights != Weights::Unchanged && given.weights != saved)
     fail("its weights are {} already, and cannot be quantized again", folder.weights);
   if (given.weights != Weights::Unchanged)
-    folder.weights = fmt::format("int{}", runtime::bits_of(given.weights));
+    folder.weights = given.weights == Weights::Int8 ? "int8" : "int4";
   return given.set("precision", folder.precision).set("weights", folder.weights);
 }
 
-ops::Decoder lowered(const ir::Model& step) {
+llm::Step lowered(const ir::Model& step) {
   const Timed timed("lowering");
-  return ops::lower_decoder(step);
+  return llm::lower_step(step);
 }
 
 void check_ids(const LanguageModel& model, const TokenIds& ids, std::string_view what) {
@@ -52,7 +67,7 @@ void check_prompt(const LanguageModel& model, const TokenIds& prompt, int room) 
   check_ids(model, prompt, "the prompt");
 }
 
-ops::StepHeader header_for(const Generation& generation, std::int64_t vocabulary) {
+llm::StepHeader header_for(const Generation& generation, std::int64_t vocabulary) {
   if (!(generation.temperature >= 0) || std::isinf(generation.temperature))
     fail("temperature is {}, but must be 0 or more, and finite", generation.temperature);
   if (generation.top_k < 0) fail("top_k is {}, but must be 0 or more", generation.top_k);
@@ -79,13 +94,20 @@ auto in_turn(LanguageModel::Impl& model, const Work& work) {
   return work(model.decoder);
 }
 
+void save_as(const LanguageModel::Impl& model, llm::ModelFolder saved,
+             const std::filesystem::path& folder) {
+  llm::save(gpu_of(model.device), store_of(model.device), std::move(saved), model.options.weights,
+            folder);
+  model.device.trim();
+}
+
 }  // namespace
 
-LanguageModel::Impl::Impl(formats::ModelFolder saved, const ir::Model& step, const Options& given)
+LanguageModel::Impl::Impl(llm::ModelFolder saved, const ir::Model& step, const Options& given)
     : folder(std::move(saved)),
       options(merged(folder, given)),
       device(Device::open(options.device)),
-      decoder(gpu_of(device), lowered(step), options) {
+      decoder(gpu_of(device), store_of(device), lowered(step), options) {
   step.verify_storages();
   device.trim();  // The staging memory of the weights.
 }
@@ -94,7 +116,7 @@ LanguageModel LanguageModel::load(const std::filesystem::path& folder, const Opt
   api::check_enums(options);
   return with_context([&] { return folder.string(); },
                       [&] {
-                        const auto saved = formats::ModelFolder::read(folder);
+                        const auto saved = llm::ModelFolder::read(folder);
                         return LanguageModel(std::make_shared<Impl>(saved, saved.model(), options));
                       });
 }
@@ -114,7 +136,7 @@ TokenStream LanguageModel::generate(TokenIds prompt, std::int64_t max_new_tokens
 std::optional<std::int64_t> TokenStream::next() {
   Impl& stream = *impl_;
   return in_turn(
-      Access::impl(stream.model), [&](runtime::Decoder& decoder) -> std::optional<std::int64_t> {
+      Access::impl(stream.model), [&](llm::Decoder& decoder) -> std::optional<std::int64_t> {
         if (stream.tokens.size() == stream.end) return {};
         const std::int64_t token = decoder.next(stream.tokens, stream.settings,
                                                 stream.tokens.size() + 1 < stream.end, stream.poll);
@@ -126,38 +148,53 @@ std::optional<std::int64_t> TokenStream::next() {
 
 Array LanguageModel::logits(const TokenIds& prompt, const std::function<void()>& poll) const {
   check_prompt(*this, prompt, 0);
-  return in_turn(*impl_, [&](runtime::Decoder& decoder) { return decoder.logits(prompt, poll); });
+  return in_turn(*impl_, [&](llm::Decoder& decoder) { return decoder.logits(prompt, poll); });
 }
 
 void LanguageModel::reset() const {
-  in_turn(*impl_, [](runtime::Decoder& decoder) { decoder.truncate(0); });
+  in_turn(*impl_, [](llm::Decoder& decoder) { decoder.truncate(0); });
 }
 
 std::vector<DispatchTime> LanguageModel::profile(std::int64_t position, std::int64_t tokens) const {
-  return in_turn(*impl_,
-                 [&](runtime::Decoder& decoder) { return decoder.profile(position, tokens); });
+  return in_turn(*impl_, [&](llm::Decoder& decoder) { return decoder.profile(position, tokens); });
 }
 
 std::int64_t LanguageModel::max_length() const { return impl_->decoder.model().max_length; }
 std::int64_t LanguageModel::vocabulary_size() const { return impl_->decoder.model().vocabulary; }
 const TokenIds& LanguageModel::stop_ids() const { return impl_->folder.stop_ids; }
 const Device& LanguageModel::device() const { return impl_->device; }
-Stats LanguageModel::stats() const { return impl_->decoder.engine().stats(); }
-std::string LanguageModel::describe() const {
-  return plan::to_string(impl_->decoder.engine().latest_plan());
-}
+Stats LanguageModel::stats() const { return impl_->decoder.runner().stats(); }
+std::string LanguageModel::describe() const { return impl_->decoder.runner().describe(); }
 
 std::int64_t LanguageModel::cache_bytes() const {
-  std::int64_t bytes = 0;
-  for (const ir::Value& value : impl_->decoder.engine().model().graph.values)
-    bytes += value.state ? (value.numel() * item_size(value.stored)).value() : 0;
-  return bytes;
+  return impl_->decoder.runner().instance()->module().setup.state_bytes;
 }
 
 std::int64_t LanguageModel::tokens_computed() const {
   gpu::refuse_bad_fork();
   const std::scoped_lock lock(impl_->mutex);
   return impl_->decoder.tokens_computed();
+}
+
+void LanguageModel::save(const std::filesystem::path& folder) const {
+  save_as(*impl_, impl_->folder, folder);
+}
+
+api::TokenizerFiles api::tokenizer_files(const LanguageModel& model) {
+  TokenizerFiles files;
+  for (const auto& [name, bytes] : Access::impl(model).folder.tokenizer) files[name] = bytes.text();
+  return files;
+}
+
+void api::save_with_tokenizer(const LanguageModel& model, const std::filesystem::path& folder,
+                              const TokenizerFiles& files,
+                              const std::filesystem::path& checkpoint) {
+  llm::ModelFolder saved = Access::impl(model).folder;
+  saved.tokenizer.clear();
+  for (const auto& [name, text] : files)
+    saved.tokenizer[name].data = std::as_bytes(std::span(text));
+  saved.checkpoint = checkpoint;
+  save_as(Access::impl(model), std::move(saved), folder);
 }
 
 }  // namespace pumice

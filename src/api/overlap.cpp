@@ -1,9 +1,9 @@
-#include "api/overlap.h"
-
+// A program works on copies of its inputs, so one cannot see what is written to another.
 #include <algorithm>
 
 #include "api/impl.h"
-#include "runtime/signature.h"
+#include "api/program.h"
+#include "compile/signature.h"
 
 namespace pumice::api {
 namespace {
@@ -37,26 +37,25 @@ Extent extent_of(const Tensor& tensor) {
 }
 
 template <typename Input>
-void check_all(const ops::Lowered& model, const std::vector<Input>& inputs) {
+void check_all(const ir::Lowered& model, const std::vector<Input>& inputs) {
   // A wrong number of inputs is reported with their other faults.
   if (model.mutated_inputs.empty() || inputs.size() != model.inputs.size()) return;
   std::vector<Extent> extents;
   for (const Input& input : inputs) extents.push_back(extent_of(input));
   for (const int written : model.mutated_inputs) {
-    for (int other = 0; other < count(inputs); ++other) {
+    for (int other = 0; other < count(inputs); ++other)
       if (other != written && extents[written].overlaps(extents[other]))
-        runtime::check_overlap(model, written, other, extents[written] == extents[other]);
-    }
+        compile::check_overlap(model, written, other, extents[written] == extents[other]);
   }
 }
 
 }  // namespace
 
-void check_overlaps(const ops::Lowered& model, const std::vector<Array>& inputs) {
+void check_overlaps(const ir::Lowered& model, const std::vector<Array>& inputs) {
   check_all(model, inputs);
 }
 
-void check_overlaps(const ops::Lowered& model, const std::vector<Tensor>& inputs) {
+void check_overlaps(const ir::Lowered& model, const std::vector<Tensor>& inputs) {
   check_all(model, inputs);
 }
 

@@ -1,22 +1,18 @@
 #pragma once
 
-#include <variant>
-
 #include "api/impl.h"
-#include "runtime/engine.h"
-#include "runtime/stages.h"
+#include "runtime/runner.h"
 
 namespace pumice {
 
 struct Program::Impl {
-  Impl(const Device& device, ops::Lowered lowered, const Options& options,
-       std::string convention = {});
+  /// For the model at `position` in the instance.
+  Impl(const Device& device, std::shared_ptr<const runtime::Instance> instance, int position);
 
-  const ops::Lowered& model() const;
+  const ir::Lowered& model() const { return runner.model(); }
 
   Device device;
-  /// Both are called alike. Only a model that needs the host in mid-call has stages.
-  std::variant<runtime::Engine, runtime::Stages> runner;
+  runtime::Runner runner;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::string calling_convention;
@@ -24,4 +20,15 @@ struct Program::Impl {
   bool reads_strides;
 };
 
+namespace api {
+
+/// A program for each model. They share their state.
+std::vector<Program> make_programs(const Device& device, std::vector<ir::Lowered> models,
+                                   const Options& options);
+
+/// Throws if inputs have memory in common where that would change PyTorch's result.
+void check_overlaps(const ir::Lowered& model, const std::vector<Array>& inputs);
+void check_overlaps(const ir::Lowered& model, const std::vector<Tensor>& inputs);
+
+}  // namespace api
 }  // namespace pumice

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "api/eager.h"
-#include "ops/common.h"
+#include "builder/common.h"
 #include "runtime/transfer.h"
 
 namespace pumice::api {
@@ -45,13 +45,11 @@ Quantized::Quantized(gpu::Gpu& gpu, Quantization given) : parameters(std::move(g
   if (scales.size() != zero_points.size())
     fail("there are {} scales, but {} zero points", scales.size(), zero_points.size());
   if (!axis && scales.size() != 1) fail("there are {} scales, but no axis", scales.size());
-  for (const float scale : scales) {
+  for (const float scale : scales)
     if (!(scale > 0) || !std::isnormal(scale)) fail("{} cannot be a scale", scale);
-  }
   const int lowest = dtype == DType::Int8 ? -128 : 0;
-  for (const std::int32_t zero : zero_points) {
+  for (const std::int32_t zero : zero_points)
     if (zero < lowest || zero > lowest + 255) fail("the zero point {} is no {}", zero, dtype);
-  }
   if (!axis) return;
   std::vector<float> rows = scales;
   for (const float scale : scales) rows.push_back(1 / scale);
@@ -73,9 +71,8 @@ void Quantized::check_fits(DType dtype, const Sizes& sizes) const {
 
 std::optional<Tensor> call_on_quantized_type(std::string_view name, const Arguments& arguments,
                                              Placement placement) {
-  for (const std::string_view prefix : {"aten::", "aten."}) {
+  for (const std::string_view prefix : {"aten::", "aten."})
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
-  }
   name = name.substr(0, name.find('.'));
   const auto at = [&](std::size_t position, std::string_view parameter) -> const Argument& {
     return argument(arguments, position, parameter);

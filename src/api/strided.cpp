@@ -5,6 +5,7 @@
 
 #include "api/graph.h"
 #include "api/impl.h"
+#include "formats/size_expression.h"
 #include "runtime/transfer.h"
 
 namespace pumice::api {
@@ -92,6 +93,15 @@ bool is_same(const Tensor& a, const Tensor& b) { return Access::pointer(a) == Ac
 
 void set_default_float(const Graph& graph, DType dtype) {
   Access::impl(graph).builder().default_float = dtype;
+}
+
+Size parse_size(const Graph& graph, std::string_view text,
+                const std::map<std::string, Size>& symbols) {
+  return make_size(graph, formats::parse_size(text, [&](std::string_view name) {
+                     const auto found = symbols.find(std::string(name));
+                     if (found == symbols.end()) unsupported("no input has the size {}", name);
+                     return index_in(graph, found->second);
+                   }));
 }
 
 void draw_from(std::optional<Draw> draw) { thread_draw = draw; }

@@ -36,6 +36,10 @@ PUMICE_API std::vector<Tensor> call(std::string_view name, const Arguments& argu
                                     const Device& device, const Conventions& conventions);
 PUMICE_API void set_default_float(const Graph& graph, DType dtype);
 
+/// A size as SymPy's srepr prints it.
+PUMICE_API Size parse_size(const Graph& graph, std::string_view text,
+                           const std::map<std::string, Size>& symbols);
+
 /// The key and the counter of the random numbers of this thread's calls, until it is given nullopt.
 using Draw = std::array<std::int32_t, 2>;
 PUMICE_API void draw_from(std::optional<Draw> draw);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "api/eager.h"
-#include "runtime/signature.h"
+#include "compile/signature.h"
 #include "runtime/transfer.h"
 
 namespace pumice {
@@ -104,11 +104,11 @@ const Device& Tensor::device() const { return impl_->device; }
 Layout Tensor::layout() const { return impl_->type.layout; }
 
 Sizes Tensor::padded_sizes() const {
-  return runtime::evaluate(impl_->type.packed().padded_sizes(impl_->type.shape()), {});
+  return compile::evaluate(impl_->type.packed().padded_sizes(impl_->type.shape()), {});
 }
 
 Sizes Tensor::strides() const {
-  return runtime::evaluate(impl_->type.packed().strides(impl_->type.shape()), {});
+  return compile::evaluate(impl_->type.packed().strides(impl_->type.shape()), {});
 }
 
 std::array<std::int64_t, 3> Tensor::extents() const { return impl_->type.region.extents; }

@@ -116,8 +116,8 @@ ir::Index index_in(const Graph& graph, const Size& size) {
   return impl.index;
 }
 
-ops::Call::Given to_given(const Arguments& arguments, const Special& special) {
-  ops::Call::Given given;
+ops::Given to_given(const Arguments& arguments, const Special& special) {
+  ops::Given given;
   for (const Argument& argument : arguments)
     given.emplace_back(argument.name(), to_item(argument, special));
   return given;

@@ -9,10 +9,8 @@ namespace pumice::vulkan {
 namespace {
 
 DType dtype_of(Texel texel) {
-  for (const DType dtype :
-       {DType::Float16, DType::Int32, DType::Int16, DType::Int8, DType::UInt8}) {
+  for (const DType dtype : {DType::Float16, DType::Int32, DType::Int16, DType::Int8, DType::UInt8})
     if (texel_for(dtype) == texel) return dtype;
-  }
   return DType::Float32;
 }
 

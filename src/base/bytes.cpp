@@ -8,7 +8,7 @@ namespace pumice {
 
 std::shared_ptr<std::byte> allocate_on_host(std::size_t bytes) {
   auto* data = static_cast<std::byte*>(::operator new(bytes, std::nothrow));
-  if (data == nullptr) fail("cannot allocate {} bytes of host memory", bytes);
+  if (data == nullptr) no_room("cannot allocate {} bytes of host memory", bytes);
   return {data, [](std::byte* used) { ::operator delete(used); }};
 }
 

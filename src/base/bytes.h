@@ -17,7 +17,7 @@ class ByteSource {
  public:
   virtual ~ByteSource() = default;
 
-  virtual std::string path() const = 0;
+  virtual std::string path() const { return ""; }
   /// Fills `to` with what the file has for the mapped address `from`.
   virtual void read(const std::byte* from, std::span<std::byte> to) const = 0;
   /// Throws unless all that has been read is as it was written.

@@ -13,9 +13,8 @@ Capabilities masked(Capabilities caps, std::string_view mask) {
             .unrolls = caps.unrolls,
             .flops_per_submission = caps.flops_per_submission};
   }
-  if (mask != "no-matrix" && mask != "khr-matrix") {
+  if (mask != "no-matrix" && mask != "khr-matrix")
     fail("PUMICE_CAPS is '{}'; it can be no-matrix, khr-matrix or minimal", mask);
-  }
   caps.workgroup_matrix = caps.matrix_reductions = false;
   if (mask == "no-matrix") caps.matrix = caps.integer_matrix = {};
   return caps;

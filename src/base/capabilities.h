@@ -5,7 +5,7 @@
 
 namespace pumice {
 
-/// The rows, columns and depth of one matrix multiply-add.
+/// M, N and K of one matrix multiply-add.
 struct MatrixShape {
   int m = 0;
   int n = 0;
@@ -37,8 +37,8 @@ struct Capabilities {
   bool preserves_nan = false;      ///< SignedZeroInfNanPreserve for 32-bit floats
   bool buffer_address = false;     ///< buffers reached through 64-bit addresses
   int subgroup = 0;                ///< the size of full subgroups that can shuffle, or 0
-  MatrixShape matrix;              ///< fp16 subgroup matrices with fp32 sums, or zeros
-  MatrixShape integer_matrix;      ///< the same for int8 with int32 sums
+  MatrixShape matrix;              ///< fp16 subgroup matrices with fp32 accumulators, or zeros
+  MatrixShape integer_matrix;      ///< the same for int8 with int32 accumulators
   bool integer_dot = false;        ///< quick dot products of four int8
   bool matrix_reductions = false;  ///< matrices can be reduced, converted and mapped in registers
   bool workgroup_matrix = false;   ///< VK_NV_cooperative_matrix2, with every feature we use

@@ -1,4 +1,4 @@
-// Everything that depends on the operating system.
+// Files, the environment and whatever else the library asks of the operating system.
 #pragma once
 
 #include <cstddef>

@@ -60,4 +60,16 @@ struct Region {
   auto operator<=>(const Region&) const = default;
 };
 
+/// Bytes within a buffer of a list of regions, or the whole of an image.
+struct Place {
+  int region = -1;
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+
+  std::int64_t end() const { return offset + bytes; }
+  bool overlaps(const Place& other) const {
+    return region == other.region && offset < other.end() && other.offset < end();
+  }
+};
+
 }  // namespace pumice

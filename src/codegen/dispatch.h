@@ -7,26 +7,16 @@
 #include <string>
 #include <vector>
 
+#include "base/region.h"
 #include "base/shader_source.h"
 #include "ir/index.h"
 
 namespace pumice::codegen {
 
-/// Bytes within one of a plan's buffers, or the whole of one of its images.
-struct Place {
-  int region = -1;
-  int64_t offset = 0;
-  int64_t bytes = 0;
-
-  int64_t end() const { return offset + bytes; }
-  bool overlaps(const Place& other) const {
-    return region == other.region && offset < other.end() && other.offset < end();
-  }
-};
-
 /// The status word is 0, or 1 + the number of an error. This bit is set besides if the error is an
 /// overflow of float16, which goes before the failed checks that it may cause.
 inline constexpr std::uint32_t kOverflowBit = 1U << 30U;
+inline constexpr std::int64_t kStatusBytes = 4;
 
 struct Binding {
   Place place;

@@ -9,7 +9,6 @@
 #include <cmath>
 
 #include "ir/analysis.h"
-#include "ir/float16.h"
 
 namespace pumice::codegen {
 
@@ -67,10 +66,9 @@ void Hook::finish(std::string_view result) {
 }
 
 std::string Hook::let(std::string_view type, const std::string& text) {
-  for (const Scope& scope : scopes_) {
+  for (const Scope& scope : scopes_)
     if (const auto found = scope.by_text.find(text); found != scope.by_text.end())
       return found->second;
-  }
   const std::string name = fmt::format("v{}", next_name_++);
   line(fmt::format("{} {} = {};", type, name, text));
   return scopes_.back().by_text[text] = name;
@@ -149,9 +147,8 @@ std::string Hook::literal(const Expr& constant) {
       constexpr float kSmall = 8;
       if (real > kSmall && real < 0x1p31F && real == std::floor(real) && shader_.passes_numbers())
         return fmt::format("float({})", shader_.number(static_cast<int64_t>(real)));
-      if (!std::isnormal(real) && real != 0) {
+      if (!std::isnormal(real) && real != 0)
         return fmt::format("uintBitsToFloat({:#x}u)", std::bit_cast<std::uint32_t>(real));
-      }
       return std::signbit(real) ? fmt::format("({:#.9g})", real) : fmt::format("{:#.9g}", real);
     }
   }
@@ -159,17 +156,16 @@ std::string Hook::literal(const Expr& constant) {
 
 std::string Hook::emit(const Expr& expr, const std::string& guard) {
   const std::uint64_t key = hash_mix(expr->hash, std::hash<std::string>{}(guard));
-  for (const Scope& scope : scopes_) {
+  for (const Scope& scope : scopes_)
     if (const auto found = scope.by_hash.find(key); found != scope.by_hash.end())
       return found->second;
-  }
   std::string name = emit_new(expr, guard);
   return scopes_.back().by_hash[key] = std::move(name);
 }
 
 std::string Hook::emit_new(const Expr& expr, const std::string& guard) {
   if (expr->op == Op::Guard) return emit_guard(expr, guard);
-  if (expr->op == Op::Fold) return emit_fold(expr, guard);
+  if (expr->op == Op::Reduce) return emit_reduction(expr, guard);
   std::vector<std::string> args;
   for (const Expr& arg : expr->args) args.push_back(emit(arg, guard));
   switch (expr->op) {
@@ -208,9 +204,8 @@ std::string Hook::emit_new(const Expr& expr, const std::string& guard) {
 std::string Hook::emit_call(const ir::Function& function, DType dtype,
                             const std::vector<std::string>& args) {
   const std::string_view type = shader_.type(function.result_for(dtype));
-  if (dtype == DType::Int64 && !shader_.caps().int64) {
+  if (dtype == DType::Int64 && !shader_.caps().int64)
     return let(type, fmt::format("i64_{}({})", function.name, fmt::join(args, ", ")));
-  }
   fmt::dynamic_format_arg_store<fmt::format_context> store;
   for (const std::string& arg : args) store.push_back(arg);
   const std::string_view form =
@@ -251,32 +246,33 @@ std::string Hook::emit_guard(const Expr& expr, const std::string& guard) {
   return let(shader_.type(expr->dtype), fmt::format("{} ? {} : {}", condition, yes, no));
 }
 
-std::string Hook::emit_fold(const Expr& fold, const std::string& guard) {
-  const Index& extent = ir::fold_extent(fold);
+std::string Hook::emit_reduction(const Expr& reduction, const std::string& guard) {
+  const Index& extent = ir::reduction_extent(reduction);
   const auto element = [&](const Index& position) {
-    return emit(ir::bind(fold->args[0], fold->indices[0], position), guard);
+    return emit(ir::bind(reduction->args[0], reduction->indices[0], position), guard);
   };
   // Windows within a window are unrolled only while that stays short.
   constexpr int64_t kMostUnrolled = 256;
   const auto multiplies = [&](const Expr& inner) {
-    return ir::uses_var(inner, fold->indices[0].as_atom()->id) &&
-           ir::fold_extent(inner).value() * extent.value() > kMostUnrolled;
+    return ir::uses_var(inner, reduction->indices[0].as_atom()->id) &&
+           ir::reduction_extent(inner).value() * extent.value() > kMostUnrolled;
   };
-  if (ir::has_only_windows(fold) && std::ranges::none_of(ir::folds_of(fold->args[0]), multiplies)) {
+  if (ir::has_only_windows(reduction) &&
+      std::ranges::none_of(ir::reductions_of(reduction->args[0]), multiplies)) {
     std::string total = element(0);
     for (int64_t i = 1; i < extent.value(); ++i)
-      total = emit_call(*fold->function, fold->dtype, {total, element(i)});
+      total = emit_call(*reduction->function, reduction->dtype, {total, element(i)});
     return total;
   }
-  // Folds within this one that do not depend on its variable are done once, before it.
-  for (const Expr& inner : ir::independent_folds(fold)) {
-    if (!inner.same(fold)) emit(inner, guard);
-  }
-  std::string total = mutable_value(fold->args[1]);
+  // Reductions within this one that do not depend on its variable are done once, before it.
+  for (const Expr& inner : ir::independent_reductions(reduction))
+    if (!inner.same(reduction)) emit(inner, guard);
+  std::string total = mutable_value(reduction->args[1]);
   const std::string counter = fmt::format("k{}", next_name_++);
   open(fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", counter, emit_index(extent, guard)));
   const std::string next = element(variable(counter, extent));
-  line(fmt::format("{} = {};", total, emit_call(*fold->function, fold->dtype, {total, next})));
+  line(fmt::format("{} = {};", total,
+                   emit_call(*reduction->function, reduction->dtype, {total, next})));
   close();
   return total;
 }

@@ -84,7 +84,7 @@ class Hook {
                         const std::vector<std::string>& args);
   std::string emit_cast(const std::string& x, DType from, DType to);
   std::string emit_guard(const ir::Expr& expr, const std::string& guard);
-  std::string emit_fold(const ir::Expr& fold, const std::string& guard);
+  std::string emit_reduction(const ir::Expr& reduction, const std::string& guard);
   std::string literal(const ir::Expr& constant);
   std::string let(std::string_view type, const std::string& text);
   std::string both(const std::string& a, const std::string& b);

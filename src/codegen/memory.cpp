@@ -70,9 +70,8 @@ std::string Hook::fetch(int64_t bytes, const std::string& element, const std::st
   const std::string type = words_type(bytes);
   const std::string text = guarded(guard, element, type);
   if (!holds_) return let(type, text);
-  for (const Scope& scope : scopes_) {
+  for (const Scope& scope : scopes_)
     if (scope.by_text.contains(text)) return scope.by_text.at(text);
-  }
   const std::string slot =
       fmt::format("held[{}].{}", held_++, kComponents.substr(0, bytes / kWordBytes));
   line(fmt::format("if (early) {} = {};", slot, text));
@@ -194,11 +193,10 @@ void Hook::store(const std::vector<Lane>& lanes) {
   const int64_t width = width_of(tensor.stored);
   const auto adjoin = [&](int64_t first, int64_t length) {
     if (first + length > count(lanes) || !addresses[first].multiple_of(length)) return false;
-    for (int64_t i = 1; i < length; ++i) {
+    for (int64_t i = 1; i < length; ++i)
       if (addresses[first + i] != addresses[first] + i ||
           !lanes[first + i].valid.same(lanes[first].valid))
         return false;
-    }
     return true;
   };
   for (int64_t first = 0; first < count(lanes);) {

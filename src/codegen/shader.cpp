@@ -18,7 +18,7 @@ Place hull(const Place& a, const Place& b) {
 
 Shader::Shader(const Target& target, ValueId value, int overflow_error)
     : target_(target), id_(value), overflow_error_(overflow_error) {
-  graph()[value].custom ? assign_user_slots() : assign_slots();
+  graph()[value].is<ir::Custom>() ? assign_user_slots() : assign_slots();
   check_slots();
 }
 
@@ -43,41 +43,48 @@ void Shader::assign_slots() {
   const bool checks = value().has_checks();
   const auto in_buffer = [&](ValueId id) { return !graph()[id].layout.is_texture(); };
   const auto needed = std::ranges::count_if(reads, in_buffer) + (in_buffer(id_) ? 1 : 0) +
-                      (checks || target_.narrows ? 1 : 0);
+                      count(side_outputs()) + (checks || target_.narrows ? 1 : 0);
   // Past this many, descriptors cost more than they are worth even where they are allowed.
   constexpr int kMostBuffers = 24;
   const bool tight = needed > std::min(caps().storage_buffers, kMostBuffers);
 
-  add_slot(id_, true);
-  for (const ValueId id : reads) {
+  const auto add = [&](ValueId id, bool writes) {
     const Place& place = target_.places[id];
-    // When bindings are tight, what is read from one buffer shares one.
+    // When bindings are tight, what is read from one buffer shares one, as does what is written.
     const auto shared = std::ranges::find_if(slots_, [&](const Slot& slot) {
-      return tight && in_buffer(id) && !slot.binding.writes &&
+      return tight && in_buffer(id) && slot.binding.writes == writes &&
              slot.binding.place.region == place.region &&
              hull(slot.binding.place, place).bytes <= caps().binding_bytes;
     });
-    if (shared == slots_.end()) {
-      add_slot(id, false);
-    } else {
-      slot_of_[id] = static_cast<int>(shared - slots_.begin());
-      shared->binding.place = hull(shared->binding.place, place);
-    }
-  }
+    if (shared == slots_.end()) return add_slot(id, writes);
+    slot_of_[id] = static_cast<int>(shared - slots_.begin());
+    shared->binding.place = hull(shared->binding.place, place);
+  };
+  add(id_, true);
+  for (const ValueId id : side_outputs()) add(id, true);
+  for (const ValueId id : reads) add(id, false);
   if (checks) add_status_slot();
 }
 
 void Shader::assign_user_slots() {
-  const std::vector<ir::Custom::Tensor>& tensors = value().custom->tensors;
+  const ir::Custom& custom = *value().as<ir::Custom>();
   // A tensor that is passed twice has one binding, so those that are written to come first.
   for (const bool writes : {true, false}) {
-    for (int i = 0; i < count(value().operands); ++i) {
-      const ValueId id = value().operands[i]->value;
-      if (slot_of_.contains(id) || writes != (i < count(tensors) && tensors[i].writes)) continue;
-      add_slot(id, writes);
-      if (i >= count(tensors)) slots_.back().binding.descriptor = Descriptor::Uniform;
+    for (int i = 0; i < count(custom.tensors); ++i) {
+      const ValueId id = custom.tensors[i]->value;
+      if (!slot_of_.contains(id) && writes == custom.kernel->tensors[i].writes)
+        add_slot(id, writes);
     }
   }
+  for (const ir::Expr& block : custom.blocks) {
+    add_slot(block->value, false);
+    slots_.back().binding.descriptor = Descriptor::Uniform;
+  }
+}
+
+std::span<const ValueId> Shader::side_outputs() const {
+  const auto found = target_.side_outputs.find(id_);
+  return found != target_.side_outputs.end() ? found->second : std::span<const ValueId>();
 }
 
 void Shader::check_slots() {
@@ -223,9 +230,8 @@ void Shader::use_overflow() {
 }
 
 bool Shader::protects_state() const {
-  ValueId owner = id_;
-  while (graph()[owner].overwrites) owner = *graph()[owner].overwrites;
-  return target_.narrows && owner != id_ && graph()[owner].state;
+  const ValueId owner = graph().memory_owner(id_);
+  return target_.narrows && owner != id_ && graph()[owner].is_state();
 }
 
 }  // namespace pumice::codegen

@@ -22,6 +22,7 @@ struct Target {
   bool generic = false;
   /// Some kernel rounds to float16 what the model does not, and reports if that overflows.
   bool narrows = false;
+  std::map<ir::ValueId, std::vector<ir::ValueId>> side_outputs = {};  ///< by their producer
 
   int64_t bound(const ir::Index& size) const { return ir::upper_bound(size, symbols); }
 };
@@ -62,6 +63,7 @@ class Shader {
   const Capabilities& caps() const { return target_.caps; }
   ir::ValueId id() const { return id_; }
   const ir::Value& value() const { return graph()[id_]; }
+  std::span<const ir::ValueId> side_outputs() const;
 
   void define(std::string_view name, std::string_view text);
   void define(std::string_view name, const ir::Index& size);

@@ -19,7 +19,7 @@ std::vector<std::string> find_all(const std::string& text, const std::regex& pat
 std::string Shader::declaration(const Slot& slot, int index, int binding) const {
   if (slot.binding.descriptor == Descriptor::Uniform) return "";
   // A user's shader may read what it writes.
-  const bool user = value().custom != nullptr;
+  const bool user = value().is<ir::Custom>();
   if (slot.binding.descriptor != Descriptor::Buffer) {
     const ir::Layout& layout = graph()[slot.value].layout;
     const auto [qualifier, prefix] = row_of(layout.format);

@@ -36,8 +36,15 @@ inline std::string tag_at(const Bytes& bytes, std::uint64_t offset) {
   return std::string(checked_part(bytes, offset, 4).in_memory().text());
 }
 
-/// A table. Its fields are numbered in the order of their schema, where a union counts twice: its
-/// kind, then its value. An absent table has no fields, and an absent field has its default.
+/// A field's position in its table's schema, where a union counts twice. It must have a name.
+struct Field {
+  template <typename Name>
+    requires std::is_enum_v<Name>
+  Field(Name name) : number(name) {}  // NOLINT(*-explicit-*)
+  int number;
+};
+
+/// A table. An absent table has no fields, and an absent field has its default.
 class Record {
  public:
   Record() = default;
@@ -54,7 +61,7 @@ class Record {
   explicit operator bool() const { return table_ != nullptr; }
 
   template <typename T>
-  T number(int field, T fallback = 0) const {
+  T number(Field field, T fallback = 0) const {
     if (table_ == nullptr) return fallback;
     require(table_->VerifyField<T>(verifier(), slot(field), sizeof(T)));
     return table_->GetField<T>(slot(field), fallback);
@@ -62,7 +69,7 @@ class Record {
 
   /// The memory of a vector of `T`, or of a string.
   template <typename T = std::uint8_t>
-  Bytes bytes(int field) const {
+  Bytes bytes(Field field) const {
     if (table_ == nullptr) return {};
     require(table_->VerifyOffset(verifier(), slot(field)));
     const auto* vector = table_->GetPointer<const flatbuffers::Vector<T>*>(slot(field));
@@ -72,26 +79,26 @@ class Record {
   }
 
   /// Names end up in messages, so they must be UTF-8. fmt escapes the bytes that are not.
-  std::string text(int field) const {
+  std::string text(Field field) const {
     const std::string_view all = bytes(field).text();
     require(fmt::format("{:?}", all).find("\\x") == std::string::npos);
     return std::string(all);
   }
 
   template <typename T>
-  std::vector<T> numbers(int field) const {
+  std::vector<T> numbers(Field field) const {
     const auto data = bytes<T>(field).data;
     std::vector<T> all(data.size() / sizeof(T));
     if (!all.empty()) std::memcpy(all.data(), data.data(), data.size());
     return all;
   }
 
-  Record child(int field) const {
+  Record child(Field field) const {
     const std::uint8_t* offset = table_ != nullptr ? table_->GetAddressOf(slot(field)) : nullptr;
     return offset != nullptr ? pointed_to(offset) : Record();
   }
 
-  std::vector<Record> children(int field) const {
+  std::vector<Record> children(Field field) const {
     const auto offsets = bytes<flatbuffers::uoffset_t>(field).data;
     std::vector<Record> all;
     for (std::size_t i = 0; i < offsets.size(); i += sizeof(flatbuffers::uoffset_t))
@@ -105,8 +112,8 @@ class Record {
   static void require(bool verified) {
     if (!verified) fail("the file is damaged: its FlatBuffer does not verify");
   }
-  static flatbuffers::voffset_t slot(int field) {
-    return static_cast<flatbuffers::voffset_t>((field + 2) * sizeof(flatbuffers::voffset_t));
+  static flatbuffers::voffset_t slot(Field field) {
+    return static_cast<flatbuffers::voffset_t>((field.number + 2) * sizeof(flatbuffers::voffset_t));
   }
   const std::uint8_t* start() const {
     return reinterpret_cast<const std::uint8_t*>(buffer_.data.data());

@@ -1,8 +1,8 @@
-#include "formats/foreign.h"
-
+// Files that people take for a .pt2, and what to tell them.
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/pt2.h"
 
 namespace pumice::formats {
 namespace {

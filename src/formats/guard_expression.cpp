@@ -1,12 +1,10 @@
 #include "formats/guard_expression.h"
 
 #include <array>
-#include <cctype>
-#include <charconv>
 #include <cmath>
 
 #include "base/error.h"
-#include "formats/guard_functions.h"
+#include "formats/scanner.h"
 
 namespace pumice::formats {
 namespace {
@@ -55,15 +53,9 @@ constexpr std::array<Infix, 18> kInfixes{{{"or", Level::Or},
                                           {"/", Level::Term},
                                           {"%", Level::Term}}};
 
-/// Bytes beyond ASCII are parts of letters.
-bool is_letter(char c) {
-  const auto byte = static_cast<unsigned char>(c);
-  return std::isalnum(byte) != 0 || c == '_' || byte > 127;
-}
-
-class Parser {
+class Parser final : Scanner {
  public:
-  Parser(std::string_view text, const SourceLookup& lookup) : rest_(text), lookup_(lookup) {}
+  Parser(std::string_view text, const SourceLookup& lookup) : Scanner(text), lookup_(lookup) {}
 
   std::vector<Step> whole() && {
     conditional();
@@ -72,43 +64,8 @@ class Parser {
   }
 
  private:
-  [[noreturn]] void malformed() const {
+  [[noreturn]] void malformed() const override {
     unsupported("it cannot be read at '{}'", rest_.substr(0, 20));
-  }
-
-  bool is_next(std::string_view token) {
-    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
-    if (!rest_.starts_with(token)) return false;
-    const bool goes_on = rest_.size() > token.size() && is_letter(rest_[token.size()]);
-    return !goes_on || !is_letter(token.back());
-  }
-
-  bool accept(std::string_view token) {
-    if (!is_next(token)) return false;
-    rest_.remove_prefix(token.size());
-    return true;
-  }
-
-  void expect(std::string_view token) {
-    if (!accept(token)) malformed();
-  }
-
-  std::string word() {
-    std::size_t length = 0;
-    while (length < rest_.size() && is_letter(rest_[length])) ++length;
-    if (length == 0) malformed();
-    std::string found(rest_.substr(0, length));
-    rest_.remove_prefix(length);
-    return found;
-  }
-
-  template <typename Number>
-  Number number() {
-    Number value{};
-    const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), value);
-    if (error != std::errc{}) malformed();
-    rest_.remove_prefix(end - rest_.begin());
-    return value;
   }
 
   std::string quoted() {
@@ -179,11 +136,10 @@ class Parser {
       conditional();
       return expect(")");
     }
-    if (!rest_.empty() && std::isdigit(static_cast<unsigned char>(rest_[0])) != 0)
-      return add({.number = number<double>()});
-    std::string name = word();
+    if (is_at_digit()) return add({.number = number<double>()});
+    std::string name(word());
     if (name == "L" || name == "G") return source(name == "L");
-    while (accept(".")) name += "." + word();
+    while (accept(".")) name.append(".").append(word());
     if (name == "True" || name == "False") return add({.number = name == "True" ? 1.0 : 0.0});
     if (name == "math.inf" || name == "inf" || name == "int_oo") return add({.number = INFINITY});
     if (!accept("(")) unsupported("it has the unknown name {}", name);
@@ -203,7 +159,7 @@ class Parser {
       } else if (accept(".storage_offset()")) {
         found.kind = Step::Kind::Offset;
       } else if (accept(".")) {
-        found.path.emplace_back(word());
+        found.path.emplace_back(std::string(word()));
       } else if (accept("[")) {
         const bool text = is_next("'") || is_next("\"");
         found.path.push_back(text ? GuardSource::Key(quoted()) : number<std::int64_t>());
@@ -216,7 +172,6 @@ class Parser {
     add(lookup_(found));
   }
 
-  std::string_view rest_;
   const SourceLookup& lookup_;
   std::vector<Step> steps_;
   int nesting_ = 0;

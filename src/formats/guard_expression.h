@@ -25,4 +25,8 @@ using SourceLookup = std::function<ir::Guard::Step(const GuardSource&)>;
 /// Throws UnsupportedError for all that is not arithmetic on sources and numbers.
 std::vector<ir::Guard::Step> parse_guard(std::string_view text, const SourceLookup& lookup);
 
+/// The step for an operator such as "//" or a function such as "math.floor", if there is one of
+/// that name for so many operands. "if" takes the condition between its two values.
+std::optional<ir::Guard::Step> guard_function(std::string_view name, int operands);
+
 }  // namespace pumice::formats

@@ -1,11 +1,12 @@
-#include "formats/guard_functions.h"
-
+// What Python's operators and functions do with the numbers of a guard.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <map>
+
+#include "formats/guard_expression.h"
 
 namespace pumice::formats {
 namespace {
@@ -59,9 +60,8 @@ double round_to_digits(X x) {
 double is_non_overlapping_and_dense(X x) {
   const std::size_t rank = x.size() / 2;
   std::vector<std::pair<double, double>> axes;
-  for (std::size_t axis = 0; axis < rank; ++axis) {
+  for (std::size_t axis = 0; axis < rank; ++axis)
     if (x[axis] >= 2) axes.emplace_back(x[rank + axis], x[axis]);
-  }
   std::ranges::sort(axes);
   double expected = 1;
   for (const auto& [stride, size] : axes) {
@@ -140,9 +140,8 @@ const std::multimap<std::string_view, Entry>& entries() {
 }  // namespace
 
 std::optional<ir::Guard::Step> guard_function(std::string_view name, int operands) {
-  for (const std::string_view prefix : {"math.", "torch.sym_", "torch._sym_", "OpaqueUnaryFn_"}) {
+  for (const std::string_view prefix : {"math.", "torch.sym_", "torch._sym_", "OpaqueUnaryFn_"})
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
-  }
   const auto [first, end] = entries().equal_range(name);
   for (auto found = first; found != end; ++found) {
     const Entry& entry = found->second;

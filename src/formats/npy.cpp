@@ -61,9 +61,8 @@ Npy parse_npy(const Bytes& file) {
           .fortran_order = field(header, "'fortran_order'", ':', ",}").ends_with("True"),
           .big_endian = code[0] == '>'};
   const int64_t bytes = dense_bytes(npy.dtype, npy.sizes);
-  if (std::ssize(npy.data) < bytes) {
+  if (std::ssize(npy.data) < bytes)
     fail("the file is cut off: it has {} of {} bytes of data", npy.data.size(), bytes);
-  }
   npy.data = npy.data.first(bytes);
   return npy;
 }

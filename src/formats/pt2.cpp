@@ -1,10 +1,8 @@
 // The archive around a graph: its weights and its signature.
 #include "formats/pt2.h"
 
-#include "formats/foreign.h"
 #include "formats/limits.h"
 #include "formats/pt2_graph.h"
-#include "formats/pt2_guards.h"
 #include "formats/zip.h"
 
 namespace pumice::formats {
@@ -25,9 +23,8 @@ std::string find_graph(const Zip& zip) {
     graphs.push_back(name);
   }
   if (graphs.empty()) refuse_archive(zip.names());
-  if (graphs.size() > 1) {
+  if (graphs.size() > 1)
     fail("the archive has {} programs; write the one to run with torch.export.save", graphs.size());
-  }
   return graphs[0];
 }
 
@@ -37,9 +34,8 @@ class Archive {
     const std::string graph = find_graph(zip_);
     root_ = graph.substr(0, graph.rfind("models/"));
     program_ = std::filesystem::path(graph).stem().string();
-    if (contains("byteorder") && zip_.read(root_ + "byteorder").text() == "big") {
+    if (contains("byteorder") && zip_.read(root_ + "byteorder").text() == "big")
       unsupported("the archive was written on a big-endian machine");
-    }
   }
 
   /// The name under which the program was saved.
@@ -88,9 +84,8 @@ class ModelReader {
 
  private:
   void list_payloads(const std::string& folder, const std::string& config) {
-    if (!archive_.contains(folder + config)) {
+    if (!archive_.contains(folder + config))
       fail("this .pt2 has no {}; export it again with torch 2.9 or later", config);
-    }
     const Json listing = archive_.json(folder + config);
     for (const auto& [label, entry] : listing.at("config").items()) {
       payloads_[label] = entry;
@@ -119,7 +114,7 @@ class ModelReader {
 
   /// Notes a leaf of the Python signature, and returns its name unless it is a constant.
   std::optional<std::string> leaf(const Json& json, Json& leaves) {
-    const ir::Argument argument = graph_.argument(json);
+    const ir::NodeArgument argument = graph_.argument(json);
     if (const auto* name = std::get_if<ir::Name>(&argument)) {
       const bool tensor = model_.main.types.contains(name->text);
       leaves.push_back({{"kind", tensor ? "tensor" : "number"}, {"name", name->text}});
@@ -131,9 +126,8 @@ class ModelReader {
     if (const auto* text = std::get_if<std::string>(&argument)) value = *text;
     const auto* real = std::get_if<double>(&argument);
     if (real != nullptr) value = fmt::to_string(*real);  // JSON has no infinities.
-    if (value.is_null() && !std::holds_alternative<std::monostate>(argument)) {
+    if (value.is_null() && !std::holds_alternative<std::monostate>(argument))
       unsupported("a model cannot take or return an argument {}", unpack(json).tag);
-    }
     leaves.push_back({{"kind", real != nullptr ? "float" : "constant"}, {"value", value}});
     return {};
   }
@@ -142,9 +136,8 @@ class ModelReader {
     if (spec.tag == "parameter") return add_weight(spec.value, "parameter_name");
     if (spec.tag == "buffer") return add_weight(spec.value, "buffer_name");
     if (spec.tag == "tensor_constant") return add_weight(spec.value, "tensor_constant_name");
-    if (spec.tag != "user_input" && spec.tag != "constant_input") {
+    if (spec.tag != "user_input" && spec.tag != "constant_input")
       unsupported("the model has an input of the kind {}", spec.tag);
-    }
     const Json& argument = spec.value.at(spec.tag == "user_input" ? "arg" : "value");
     if (auto name = leaf(argument, inputs_)) model_.main.inputs.push_back(*name);
   }

@@ -11,17 +11,16 @@
 namespace pumice::formats {
 namespace {
 
-using ir::Argument;
 using ir::Index;
+using ir::NodeArgument;
 
 DType scalar_type(int code) {
   // These are the schema's numbers, which are not those of c10::ScalarType.
   constexpr std::array kNames = {"unknown",   "uint8",      "int8",    "int16",   "int32",
                                  "int64",     "float16",    "float32", "float64", "complex32",
                                  "complex64", "complex128", "bool",    "bfloat16"};
-  if (code < 0 || code >= count(kNames)) {
+  if (code < 0 || code >= count(kNames))
     unsupported("float8 and wide unsigned dtypes are not supported (dtype number {})", code);
-  }
   return dtype_from_name(kNames.at(code));
 }
 
@@ -115,9 +114,8 @@ Index GraphReader::size(const Json& json) {
 }
 
 ir::TensorType GraphReader::tensor_type(const Json& meta) {
-  if (meta.value("layout", kStridedLayout) != kStridedLayout) {
+  if (meta.value("layout", kStridedLayout) != kStridedLayout)
     unsupported("sparse tensors are not supported");
-  }
   ir::TensorType type{.dtype = scalar_type(meta.at("dtype").get<int>()),
                       .offset = size(meta.at("storage_offset"))};
   const std::size_t rank = meta.at("sizes").size();
@@ -125,13 +123,12 @@ ir::TensorType GraphReader::tensor_type(const Json& meta) {
   if (meta.at("strides").size() != rank) fail("sizes and strides differ in number");
   for (const Json& entry : meta.at("sizes")) type.sizes.push_back(size(entry));
   for (const Json& entry : meta.at("strides")) type.strides.push_back(size(entry));
-  for (const Index& entry : type.sizes) {
+  for (const Index& entry : type.sizes)
     if (entry.range().hi < 0) fail("a size is {}", entry);
-  }
   return type;
 }
 
-Argument GraphReader::argument(const Json& json, int nesting) {
+NodeArgument GraphReader::argument(const Json& json, int nesting) {
   if (nesting > kMaxNesting)
     unsupported("the model nests over {} deep, which is the limit", kMaxNesting);
   const auto [tag, value] = unpack(json);
@@ -153,7 +150,7 @@ Argument GraphReader::argument(const Json& json, int nesting) {
   if (!value.is_array() || !tag.ends_with('s')) return ir::Opaque{tag};
   // A list's tag is the plural of its items' tag.
   const std::string item_tag = tag.substr(0, tag.size() - 1);
-  std::vector<Argument> items;
+  std::vector<NodeArgument> items;
   for (const Json& item : value) {
     if (item.is_array() || (item.is_object() && item.size() != 1)) return ir::Opaque{tag};
     items.push_back(item.is_object() && !item.contains("name")
@@ -163,10 +160,10 @@ Argument GraphReader::argument(const Json& json, int nesting) {
   return items;
 }
 
-Argument GraphReader::subgraph(const Json& graph, int nesting) {
+NodeArgument GraphReader::subgraph(const Json& graph, int nesting) {
   ir::Block block = body(graph, nesting);
   for (const Json& input : graph.at("inputs")) {
-    const Argument named = argument(input, nesting);
+    const NodeArgument named = argument(input, nesting);
     const auto* name = std::get_if<ir::Name>(&named);
     block.inputs.push_back(name != nullptr ? name->text : "");
   }
@@ -184,11 +181,10 @@ ir::Node GraphReader::node(const Json& json, int nesting) {
                              argument(input.at("arg"), nesting));
   }
   for (const Json& output : json.at("outputs")) node.outputs.push_back(argument(output, nesting));
-  if (json.contains("name") && json.at("name").is_string()) {
+  if (json.contains("name") && json.at("name").is_string())
     node.name = json.at("name").get<std::string>();
-  } else if (!node.outputs.empty() && std::holds_alternative<ir::Name>(node.outputs[0])) {
+  else if (!node.outputs.empty() && std::holds_alternative<ir::Name>(node.outputs[0]))
     node.name = std::get<ir::Name>(node.outputs[0]).text;
-  }
   return node;
 }
 
@@ -199,9 +195,8 @@ ir::Block GraphReader::body(const Json& graph, int nesting) {
     block.types[entry.key()] = with_context([&] { return "the tensor " + entry.key(); },
                                             [&] { return tensor_type(entry.value()); });
   }
-  for (const auto& [name, value] : graph.at("sym_int_values").items()) {
+  for (const auto& [name, value] : graph.at("sym_int_values").items())
     block.sizes[name] = size(value);
-  }
   for (const Json& json : graph.at("nodes")) block.nodes.push_back(node(json, nesting));
   return block;
 }

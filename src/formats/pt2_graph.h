@@ -25,7 +25,7 @@ class GraphReader {
 
   /// Leaves the block's inputs and outputs to the caller, as the signature sorts those.
   ir::Block body(const Json& graph, int nesting = 0);
-  ir::Argument argument(const Json& json, int nesting = 0);
+  ir::NodeArgument argument(const Json& json, int nesting = 0);
   ir::TensorType tensor_type(const Json& meta);
 
  private:
@@ -33,7 +33,7 @@ class GraphReader {
   ir::Index size_from_text(std::string_view text);
   ir::Index symbol(std::string_view name);
   void note_example(const ir::Index& size, const Json& hint);
-  ir::Argument subgraph(const Json& graph, int nesting);
+  ir::NodeArgument subgraph(const Json& graph, int nesting);
   ir::Node node(const Json& json, int nesting);
 
   const Json& ranges_;
@@ -41,5 +41,8 @@ class GraphReader {
   std::map<std::string, ir::Index, std::less<>> symbols_;
   int64_t nodes_ = 0;
 };
+
+/// Adds them to a model that has its inputs and its calling convention.
+void read_guards(const Json& codes, ir::Model& model);
 
 }  // namespace pumice::formats

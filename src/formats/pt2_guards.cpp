@@ -1,11 +1,9 @@
-#include "formats/pt2_guards.h"
-
-#include <algorithm>
+// The `guards_code` of an export, whose sources are paths through the model's nested arguments.
 #include <set>
 
 #include "formats/guard_expression.h"
-#include "formats/guard_functions.h"
 #include "formats/limits.h"
+#include "formats/pt2_graph.h"
 
 namespace pumice::formats {
 namespace {
@@ -22,9 +20,8 @@ Json parsed(const std::string& text) {
 
 std::optional<int> position_in(const Json& keys, const Key& key) {
   const Json wanted = std::visit([](const auto& one) { return Json(one); }, key);
-  for (int i = 0; keys.is_array() && i < count(keys); ++i) {
+  for (int i = 0; keys.is_array() && i < count(keys); ++i)
     if (keys[i] == wanted) return i;
-  }
   return {};
 }
 
@@ -146,9 +143,8 @@ class GuardReader {
   void add_all(Kind kind, int input, Reads& reads) const {
     const ir::TensorType* type = type_of(input);
     if (type == nullptr) reads.emplace(Kind::Integer, input, 0);
-    for (int axis = 0; type != nullptr && axis < count(type->sizes); ++axis) {
+    for (int axis = 0; type != nullptr && axis < count(type->sizes); ++axis)
       if (!type->sizes[axis].is(1)) reads.emplace(kind, input, axis);
-    }
   }
 
   std::optional<Step> step_for(const GuardSource& source, Reads& reads) const {
@@ -213,10 +209,9 @@ class GuardReader {
 
 void read_guards(const Json& codes, ir::Model& model) {
   if (codes.empty()) return;
-  for (const std::string& name : model.main.inputs) {
+  for (const std::string& name : model.main.inputs)
     if (!model.main.types.contains(name) && !model.main.sizes.contains(name))
       unsupported("the input {} is neither a tensor nor an integer", name);
-  }
   const GuardReader reader(model);
   std::set<std::string> seen;
   for (const std::string& code : codes.get<std::vector<std::string>>()) {

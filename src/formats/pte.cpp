@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "formats/pte_graph.h"
 
@@ -13,20 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
-
-// Fields of schema/program.fbs and of extension/flat_tensor/serialize/flat_tensor.fbs.
-struct ProgramField {
-  enum : std::uint8_t { Version, Plans, Segments = 4, Named = 7 };
-};
-struct PlanField {
-  enum : std::uint8_t { Name, Containers };
-};
-struct FlatTensorField {
-  enum : std::uint8_t { Segments = 1, Named };
-};
-struct NamedField {
-  enum : std::uint8_t { Key, Segment, Layout };
-};
 
 // Each file's own header follows the FlatBuffer's eight bytes, and tells where segments start.
 constexpr int kHeader = 8;
@@ -43,8 +30,8 @@ std::vector<Bytes> segments_of(const Bytes& file, const std::vector<Record>& rec
   const Bytes all = checked_part(file, base, file.data.size() - std::min(base, file.data.size()));
   std::vector<Bytes> segments;
   for (const Record& record : records) {
-    segments.push_back(
-        checked_part(all, record.number<std::uint64_t>(0), record.number<std::uint64_t>(1)));
+    segments.push_back(checked_part(all, record.number<std::uint64_t>(SegmentField::Offset),
+                                    record.number<std::uint64_t>(SegmentField::Size)));
   }
   return segments;
 }
@@ -66,10 +53,9 @@ class NamedData {
   }
 
   Bytes find(const std::string& key, const ir::TensorType& type) {
-    if (!entries_.contains(key) && !std::exchange(opened_, true)) {
+    if (!entries_.contains(key) && !std::exchange(opened_, true))
       for (const fs::path& file : candidates())
         with_context([&] { return file.string(); }, [&] { open(file); });
-    }
     if (!entries_.contains(key)) {
       fail("the weight {} is kept in a .ptd file, but {}; name that file with the option data", key,
            given_.empty() ? "none beside the model has it" : "not in " + given_.string());
@@ -83,9 +69,9 @@ class NamedData {
            other.file.string(), key);
     }
     if (const Record& layout = found[0].layout) {
-      const auto sizes = layout.numbers<std::int32_t>(1);
+      const auto sizes = layout.numbers<std::int32_t>(LayoutField::Sizes);
       const ir::Shape shape(sizes.begin(), sizes.end());
-      const DType dtype = scalar_type(layout.number<std::int8_t>(0));
+      const DType dtype = scalar_type(layout.number<std::int8_t>(LayoutField::Type));
       if (dtype != type.dtype || ir::product(shape) != ir::product(type.sizes)) {
         fail("{} has the weight {} as {} {}, but the model needs {} {}", found[0].file.string(),
              key, dtype, ir::to_string(shape), type.dtype, ir::to_string(type.sizes));
@@ -110,9 +96,8 @@ class NamedData {
     if (given_.empty() && fs::exists(namesake, error)) return {namesake};
     const fs::path folder = given_.empty() ? fs::absolute(program_, error).parent_path() : given_;
     std::vector<fs::path> files;
-    for (const auto& file : fs::directory_iterator(folder, error)) {
+    for (const auto& file : fs::directory_iterator(folder, error))
       if (file.path().extension() == ".ptd") files.push_back(file.path());
-    }
     std::ranges::sort(files);
     return files;
   }
@@ -134,16 +119,22 @@ class NamedData {
   std::map<std::string, std::vector<Entry>> entries_;
 };
 
-Record find_method(const Record& program, const std::string& wanted) {
-  const std::vector<Record> plans = program.children(ProgramField::Plans);
-  std::vector<std::string> names;
-  for (const Record& plan : plans) {
-    if (names.emplace_back(plan.text(PlanField::Name)) == (wanted.empty() ? "forward" : wanted))
-      return plan;
+/// By name. With none `wanted`, all.
+std::map<std::string, Record> find_methods(const Record& program,
+                                           const std::vector<std::string>& wanted) {
+  std::map<std::string, Record> all;
+  for (const Record& plan : program.children(ProgramField::Plans))
+    all.emplace(plan.text(PlanField::Name), plan);
+  if (all.empty()) fail("it has no methods");
+  std::map<std::string, Record> found;
+  for (std::string name : wanted) {
+    if (name.empty()) name = all.size() == 1 ? all.begin()->first : "forward";
+    if (!all.contains(name))
+      fail("it has no method {}; choose among {} with the option method", name,
+           std::views::keys(all));
+    found[name] = all[name];
   }
-  if (wanted.empty() && plans.size() == 1) return plans[0];
-  fail("it has no method {}; choose among {} with the option method",
-       wanted.empty() ? "forward" : wanted, names);
+  return wanted.empty() ? all : found;
 }
 
 /// The leaves of one of PyTorch's serialized tree specs. Some builds of ExecuTorch write a notation
@@ -176,7 +167,7 @@ Json describe(const std::vector<Passed>& leaves) {
       all.push_back({{"kind", dtype ? "tensor" : "number"}, {"name", name->text}});
       continue;
     }
-    if (std::holds_alternative<Arguments>(argument))
+    if (std::holds_alternative<NodeArguments>(argument))
       unsupported("a method cannot take or return a list as one value");
     Json value;
     if (const auto* flag = std::get_if<bool>(&argument)) value = *flag;
@@ -190,22 +181,20 @@ Json describe(const std::vector<Passed>& leaves) {
 }
 
 void add_signature(ir::Model& model, const Record& containers, Leaves leaves) {
-  std::string in_spec = containers.text(0);
+  std::string in_spec = containers.text(ContainersField::InputSpec);
   if (leaves_in(in_spec) != count(leaves.inputs)) {
     const Json keywords = tree("builtins.dict", Json::array(), "[]");
     in_spec = as_spec(tree("builtins.tuple", {flat_tree(leaves.inputs.size()), keywords}));
   }
   // The inputs that a method writes to come back ahead of its results.
-  std::string out_spec = containers.text(1);
+  std::string out_spec = containers.text(ContainersField::OutputSpec);
   const int ahead = count(leaves.outputs) - leaves_in(out_spec).value_or(INT32_MAX);
-  if (ahead >= 0) {
+  if (ahead >= 0)
     leaves.outputs.erase(leaves.outputs.begin(), leaves.outputs.begin() + ahead);
-  } else {
+  else
     out_spec = as_spec(leaves.outputs.size() == 1 ? leaf() : flat_tree(leaves.outputs.size()));
-  }
-  for (const Passed& output : leaves.outputs) {
+  for (const Passed& output : leaves.outputs)
     if (std::holds_alternative<ir::Name>(output.value)) model.main.outputs.push_back(output.value);
-  }
   model.calling_convention = Json{
       {"in_spec", in_spec},
       {"out_spec", out_spec},
@@ -225,8 +214,8 @@ bool is_pte(const Bytes& file) {
          !text.starts_with("PK\3\4");
 }
 
-ir::Model read_pte(const Bytes& file, const fs::path& path, const std::string& method,
-                   const fs::path& data) {
+std::vector<ir::Model> read_pte(const Bytes& file, const fs::path& path,
+                                const std::vector<std::string>& methods, const fs::path& data) {
   if (tag_at(file, 4).starts_with("FT"))
     fail("this is a .ptd file, which has weights but no graph; load its .pte");
   const std::uint64_t base = tag_at(file, kHeader) == "eh00"
@@ -240,12 +229,16 @@ ir::Model read_pte(const Bytes& file, const fs::path& path, const std::string& m
                         std::bind_front(&NamedData::find, &named)};
   named.add(path, program.children(ProgramField::Named), outside.segments);
 
-  const Record plan = find_method(program, method);
-  PteGraph graph;
-  add_signature(graph.model, plan.child(PlanField::Containers),
-                read_method(graph, outside, program, plan));
-  graph.model.data_files = named.files();
-  return std::move(graph.model);
+  std::vector<ir::Model> models;
+  for (const auto& [name, plan] : find_methods(program, methods)) {
+    PteGraph graph;
+    graph.model.name = name;
+    add_signature(graph.model, plan.child(PlanField::Containers),
+                  read_method(graph, outside, program, plan));
+    models.push_back(std::move(graph.model));
+  }
+  for (ir::Model& model : models) model.data_files = named.files();
+  return models;
 }
 
 }  // namespace pumice::formats

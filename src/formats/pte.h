@@ -10,10 +10,11 @@ namespace pumice::formats {
 
 bool is_pte(const Bytes& file);
 
-/// Reads one method of an ExecuTorch program, which was mapped from `path`. `method` and `data` are
-/// as in Options. Of an input whose shape varies, the file has only the greatest sizes, so each of
-/// those becomes a symbol of its own; see ops::settle_sizes().
-ir::Model read_pte(const Bytes& file, const std::filesystem::path& path, const std::string& method,
-                   const std::filesystem::path& data);
+/// Reads methods of an ExecuTorch program, which was mapped from `path`, or all if none is named.
+/// Each name, and `data`, is as in Options. Of an input with a dynamic shape, the file has only the
+/// greatest sizes, so each of those becomes a symbol of its own; see lower::settle_sizes().
+std::vector<ir::Model> read_pte(const Bytes& file, const std::filesystem::path& path,
+                                const std::vector<std::string>& methods,
+                                const std::filesystem::path& data);
 
 }  // namespace pumice::formats

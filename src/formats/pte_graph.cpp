@@ -9,9 +9,9 @@
 namespace pumice::formats {
 namespace {
 
-using ir::Argument;
 using ir::Index;
 using ir::Name;
+using ir::NodeArgument;
 
 /// How to take the arguments of operators that have dtypes among them, with a letter for each. A
 /// dot keeps it, `d` reads it as the number of a dtype, and `0` and `1` put in the dtype of that
@@ -68,7 +68,7 @@ std::string without_placement(const std::string& target) {
 }
 
 /// Exporters turn the numbers in a model into tensors, which hides them from the passes.
-std::optional<Argument> as_number(const ir::TensorType& type, const Bytes& bytes) {
+std::optional<NodeArgument> as_number(const ir::TensorType& type, const Bytes& bytes) {
   if (!type.sizes.empty()) return {};
   switch (type.dtype) {
     case DType::Float32:
@@ -84,11 +84,10 @@ std::optional<Argument> as_number(const ir::TensorType& type, const Bytes& bytes
   }
 }
 
-void collect_names(const Argument& argument, std::set<std::string>& names) {
+void collect_names(const NodeArgument& argument, std::set<std::string>& names) {
   if (const auto* name = std::get_if<Name>(&argument)) names.insert(name->text);
-  if (const auto* list = std::get_if<Arguments>(&argument)) {
-    for (const Argument& item : *list) collect_names(item, names);
-  }
+  if (const auto* list = std::get_if<NodeArguments>(&argument))
+    for (const NodeArgument& item : *list) collect_names(item, names);
 }
 
 /// Those that a block uses but does not define.
@@ -156,7 +155,7 @@ Name PteGraph::add_zeros(const ir::TensorType& type) {
   return add_constant(type, map_zeros(dense_bytes(type)), "");
 }
 
-std::vector<Name> PteGraph::add_node(const std::string& target, Arguments arguments,
+std::vector<Name> PteGraph::add_node(const std::string& target, NodeArguments arguments,
                                      const std::vector<DType>& dtypes, bool returns_list) {
   ir::Node node{.target = without_placement(target)};
   const std::string_view pattern = pattern_of(node.target);
@@ -167,7 +166,7 @@ std::vector<Name> PteGraph::add_node(const std::string& target, Arguments argume
     if (pattern[i] == '0' || pattern[i] == '1')
       arguments[i] = entry(dtypes, pattern[i] - '0', "result");
   }
-  for (Argument& argument : arguments) node.inputs.emplace_back("", std::move(argument));
+  for (NodeArgument& argument : arguments) node.inputs.emplace_back("", std::move(argument));
 
   const std::size_t first = node.target.find('.') + 1;
   node.name = fmt::format("{}_{}", node.target.substr(first, node.target.find('.', first) - first),
@@ -175,18 +174,18 @@ std::vector<Name> PteGraph::add_node(const std::string& target, Arguments argume
   std::vector<Name> results;
   for (int i = 0; i < count(dtypes); ++i)
     results.push_back({returns_list ? fmt::format("{}.{}", node.name, i) : node.name});
-  const Arguments names(results.begin(), results.end());
-  node.outputs = returns_list ? Arguments(1, Argument(names)) : names;
+  const NodeArguments names(results.begin(), results.end());
+  node.outputs = returns_list ? NodeArguments(1, NodeArgument(names)) : names;
   check_nodes(nodes_);
   model.main.nodes.push_back(std::move(node));
   return results;
 }
 
-Name PteGraph::converted(const Argument& tensor, DType dtype) {
+Name PteGraph::converted(const NodeArgument& tensor, DType dtype) {
   return add_node("aten._to_copy.default", {tensor}, {dtype})[0];
 }
 
-ir::Block PteGraph::branch(const std::function<Arguments()>& add) {
+ir::Block PteGraph::branch(const std::function<NodeArguments()>& add) {
   std::vector<ir::Node> before = std::exchange(model.main.nodes, {});
   ir::Block block{.outputs = add()};
   block.nodes = std::exchange(model.main.nodes, std::move(before));
@@ -196,10 +195,10 @@ ir::Block PteGraph::branch(const std::function<Arguments()>& add) {
   return block;
 }
 
-std::vector<Name> PteGraph::add_cond(const Argument& condition, ir::Block yes, ir::Block no) {
+std::vector<Name> PteGraph::add_cond(const NodeArgument& condition, ir::Block yes, ir::Block no) {
   std::set<std::string> names = outer_names(yes);
   names.merge(outer_names(no));
-  Arguments operands;
+  NodeArguments operands;
   for (const std::string& name : names) operands.emplace_back(Name{name});
   yes.inputs = no.inputs = {names.begin(), names.end()};
   const std::vector<DType> results(yes.outputs.size());

@@ -8,11 +8,12 @@
 #include <vector>
 
 #include "formats/flatbuffer.h"
+#include "formats/pte_schema.h"
 #include "ir/model.h"
 
 namespace pumice::formats {
 
-using Arguments = std::vector<ir::Argument>;
+using NodeArguments = std::vector<ir::NodeArgument>;
 
 /// The data of a program that lies outside its FlatBuffer.
 struct PteData {
@@ -40,13 +41,13 @@ class PteGraph {
 
   /// Adds an operator as PyTorch names it, with its arguments by position, and returns its
   /// `results`. Files often tell an argument that is a dtype only by the `dtypes` of the results.
-  std::vector<ir::Name> add_node(const std::string& target, Arguments arguments,
+  std::vector<ir::Name> add_node(const std::string& target, NodeArguments arguments,
                                  const std::vector<DType>& dtypes, bool returns_list = false);
-  ir::Name converted(const ir::Argument& tensor, DType dtype);
+  ir::Name converted(const ir::NodeArgument& tensor, DType dtype);
 
   /// Takes the nodes that `add` adds for a block of their own, whose outputs it returns.
-  ir::Block branch(const std::function<Arguments()>& add);
-  std::vector<ir::Name> add_cond(const ir::Argument& condition, ir::Block yes, ir::Block no);
+  ir::Block branch(const std::function<NodeArguments()>& add);
+  std::vector<ir::Name> add_cond(const ir::NodeArgument& condition, ir::Block yes, ir::Block no);
 
  private:
   std::map<std::string, int> storages_;
@@ -55,14 +56,14 @@ class PteGraph {
 
 /// What a delegate call passes, or gets back.
 struct Passed {
-  ir::Argument value;
+  ir::NodeArgument value;
   std::optional<DType> dtype;  ///< if it is a tensor
 };
 
 /// Adds the operators of a VulkanBackend blob. Of the call's `arguments`, the first are its inputs,
 /// which `argument` reads. Its outputs, which are the last, are returned.
-Arguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob, int arguments,
-                           const std::function<Passed(int)>& argument);
+NodeArguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob,
+                               int arguments, const std::function<Passed(int)>& argument);
 
 /// The leaves of a method's signature. Those that are no Name are fixed.
 struct Leaves {

@@ -1,5 +1,7 @@
 // A method of an ExecuTorch program. Its instructions write to places in a planned memory, which
 // are used again and again; here each write gets a name of its own.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <set>
@@ -9,24 +11,12 @@
 namespace pumice::formats {
 namespace {
 
-using ir::Argument;
 using ir::Index;
 using ir::Name;
+using ir::NodeArgument;
 
-// Fields of schema/program.fbs.
-struct ProgramField {
-  enum : std::uint8_t { Buffers = 2, Blobs, Constants = 5, Mutables };
-};
-struct PlanField {
-  enum : std::uint8_t { Values = 2, Inputs, Outputs, Chains, Operators, Delegates, Memories };
-};
-struct TensorField {
-  enum : std::uint8_t { Type, Offset, Sizes, Order, Data = 5, Place, Dynamism = 8, Extra };
-};
-struct ExtraField {
-  enum : std::uint8_t { Segment, Name, Location };
-};
-constexpr int kInstructionsField = 2;
+/// MemoryPlanningPass(share_mutable_buffers=True) puts the buffers of all methods in this memory.
+constexpr std::uint32_t kSharedMemory = 2;
 
 enum class Kind : std::uint8_t {
   Null = 1,
@@ -69,8 +59,8 @@ std::string target_of(const Record& op) {
       {"aten.topk.values", "default"},
       {"aten.var.out", "dim"},
   };
-  std::string name = op.text(0);
-  std::string overload = op.text(1);
+  std::string name = op.text(OperatorField::Name);
+  std::string overload = op.text(OperatorField::Overload);
   const std::size_t colons = name.find("::");
   if (colons == std::string::npos) fail("the operator {:?} has no namespace", name);
   if (name.starts_with("executorch_prim::")) {
@@ -79,7 +69,7 @@ std::string target_of(const Record& op) {
     if (name == "trunc" || name == "ceil") return "math." + name;
     return (name.starts_with("sym_") ? "torch." : "_operator.") + name;
   }
-  name.replace(colons, 2, ".");
+  name = name.substr(0, colons) + "." + name.substr(colons + 2);
   if (const auto found = irregular.find(name + "." + overload); found != irregular.end())
     return name + "." + found->second;
   if (overload.empty() || overload == "out") return name + ".default";
@@ -108,7 +98,7 @@ class Method {
       leaves.inputs.push_back(passed(id));
     }
     for (const Record& chain : plan_.children(PlanField::Chains)) {
-      instructions_ = chain.children(kInstructionsField);
+      instructions_ = chain.children(ChainField::Instructions);
       if (!add_instructions(0, count(instructions_), 0).empty()) refuse_loop();
     }
     for (const int id : plan_.numbers<std::int32_t>(PlanField::Outputs))
@@ -124,8 +114,10 @@ class Method {
     bool is_state = false;
   };
 
-  Kind kind(int id) const { return Kind{entry(values_, id, "value").number<std::uint8_t>(0)}; }
-  Record payload(int id) const { return entry(values_, id, "value").child(1); }
+  Kind kind(int id) const {
+    return Kind{entry(values_, id, "value").number<std::uint8_t>(UnionField::Kind)};
+  }
+  Record payload(int id) const { return entry(values_, id, "value").child(UnionField::Value); }
   Dynamism dynamism(int id) const {
     return Dynamism{payload(id).number<std::uint8_t>(TensorField::Dynamism)};
   }
@@ -147,13 +139,14 @@ class Method {
   std::optional<Place> place(int id) const {
     const Record at = payload(id).child(TensorField::Place);
     if (!at || std::ranges::count(sizes(id), Index(0)) != 0) return {};
-    return Place{at.number<std::uint32_t>(0), at.number<std::uint32_t>(1),
-                 at.number<std::uint32_t>(2)};
+    return Place{at.number<std::uint32_t>(PlaceField::Memory),
+                 at.number<std::uint32_t>(PlaceField::OffsetLow),
+                 at.number<std::uint32_t>(PlaceField::OffsetHigh)};
   }
 
   void refuse_other_delegates() const {
     std::set<std::string> names;
-    for (const Record& delegate : delegates_) names.insert(delegate.text(0));
+    for (const Record& delegate : delegates_) names.insert(delegate.text(DelegateField::Backend));
     names.erase("VulkanBackend");
     std::string all;
     for (const std::string& name : names) all += (all.empty() ? "" : " and ") + name;
@@ -210,12 +203,15 @@ class Method {
     if (payload(id).child(TensorField::Place)) {
       offsets = entry(program_.children(ProgramField::Mutables),
                       extra.number<int64_t>(ExtraField::Segment), "mutable segment");
-    } else if (offsets.bytes<std::uint64_t>(1).data.empty()) {
-      return {{entry(program_.children(ProgramField::Buffers), position, "buffer").bytes(0), key}};
+    } else if (offsets.bytes<std::uint64_t>(SubsegmentsField::Offsets).data.empty()) {
+      return {{entry(program_.children(ProgramField::Buffers), position, "buffer")
+                   .bytes(BoxField::Content),
+               key}};
     }
-    const Bytes& segment = entry(data_.segments, offsets.number<std::uint32_t>(0), "segment");
-    const auto offset =
-        number_at<std::uint64_t>(offsets.bytes<std::uint64_t>(1), position * sizeof(std::uint64_t));
+    const Bytes& segment =
+        entry(data_.segments, offsets.number<std::uint32_t>(SubsegmentsField::Segment), "segment");
+    const auto offset = number_at<std::uint64_t>(
+        offsets.bytes<std::uint64_t>(SubsegmentsField::Offsets), position * sizeof(std::uint64_t));
     return {{checked_part(segment, offset, segment.data.size() - offset), key}};
   }
 
@@ -226,7 +222,7 @@ class Method {
     if (ir::product(own.sizes).is(0)) return graph_.add_zeros(own);
     const auto at = place(id);
     if (at && occupants_.contains(*at)) {
-      const Argument shape = Arguments(own.sizes.begin(), own.sizes.end());
+      const NodeArgument shape = NodeArguments(own.sizes.begin(), own.sizes.end());
       return graph_.add_node("aten.view.default", {occupants_[*at].name, shape}, {own.dtype})[0];
     }
     const auto given = contents(id, own);
@@ -238,41 +234,49 @@ class Method {
       fail("the file is damaged: the tensor {} is larger than the memory planned for it", id);
     const Name state = given ? graph_.add_constant(own, given->first, "") : graph_.add_zeros(own);
     if (at) occupants_[*at] = {state, true};
+    // A buffer with no place is one that ExecuTorch's caller provides, by its name.
+    if (!at || at->front() == kSharedMemory) {
+      graph_.model.storages.back().shared_name =
+          fmt::format("{} {} {}", own.dtype, ir::to_string(own.sizes),
+                      at ? fmt::format("at {}", *at)
+                         : payload(id).child(TensorField::Extra).text(ExtraField::Name));
+    }
     return state;
   }
 
-  Argument value(int id, bool in_list = false) {
+  NodeArgument value(int id, bool in_list = false) {
     if (const auto found = names_.find(id); found != names_.end()) return found->second;
     const Record own = payload(id);
     if (in_list && kind(id) >= Kind::Ints) fail("the value {} is a list within a list", id);
-    Arguments items;
+    NodeArguments items;
     switch (kind(id)) {
       case Kind::Null:
         return {};
       case Kind::Int:
-        return Index(own.number<int64_t>(0));
+        return Index(own.number<int64_t>(BoxField::Content));
       case Kind::Bool:
-        return own.number<std::uint8_t>(0) != 0;
+        return own.number<std::uint8_t>(BoxField::Content) != 0;
       case Kind::Double:
-        return own.number<double>(0);
+        return own.number<double>(BoxField::Content);
       case Kind::String:
-        return own.text(0);
+        return own.text(BoxField::Content);
       case Kind::Tensor:
         return names_[id] = unwritten_tensor(id);
       case Kind::Ints:
-        for (const int64_t item : own.numbers<int64_t>(0))
+        for (const int64_t item : own.numbers<int64_t>(BoxField::Content))
           items.push_back(value(static_cast<int>(std::clamp<int64_t>(item, -1, INT32_MAX)), true));
         return items;
       case Kind::Doubles:
-        for (const double item : own.numbers<double>(0)) items.emplace_back(item);
+        for (const double item : own.numbers<double>(BoxField::Content)) items.emplace_back(item);
         return items;
       case Kind::Bools:
-        for (const int item : own.numbers<std::uint8_t>(0)) items.emplace_back(item != 0);
+        for (const int item : own.numbers<std::uint8_t>(BoxField::Content))
+          items.emplace_back(item != 0);
         return items;
       case Kind::Tensors:
       case Kind::OptionalTensors:
-        for (const int item : own.numbers<std::int32_t>(0))
-          items.push_back(item == -1 ? Argument() : value(item, true));
+        for (const int item : own.numbers<std::int32_t>(BoxField::Content))
+          items.push_back(item == -1 ? NodeArgument() : value(item, true));
         return items;
     }
     unsupported("the value {} is of an unknown kind", id);
@@ -287,22 +291,25 @@ class Method {
   }
 
   Instruction kind_at(int position) const {
-    return Instruction{entry(instructions_, position, "instruction").number<std::uint8_t>(0)};
+    return Instruction{
+        entry(instructions_, position, "instruction").number<std::uint8_t>(UnionField::Kind)};
   }
 
   /// Returns what moves hand on, by the value that gets it.
-  std::map<int, Argument> add_instructions(int position, int end, int nesting) {
-    std::map<int, Argument> moved;
+  std::map<int, NodeArgument> add_instructions(int position, int end, int nesting) {
+    std::map<int, NodeArgument> moved;
     while (position < end) {
       const Instruction what = kind_at(position);
-      const Record call = instructions_[position++].child(1);
-      const auto first = call.number<std::int32_t>(0);
+      const Record call = instructions_[position++].child(UnionField::Value);
       if (what == Instruction::Kernel) {
-        add_kernel(entry(operators_, first, "operator"), call.numbers<std::int32_t>(1));
+        add_kernel(entry(operators_, call.number<std::int32_t>(CallField::Callee), "operator"),
+                   call.numbers<std::int32_t>(CallField::Arguments));
       } else if (what == Instruction::Delegate) {
-        add_delegate(entry(delegates_, first, "delegate"), call.numbers<std::int32_t>(1));
+        add_delegate(entry(delegates_, call.number<std::int32_t>(CallField::Callee), "delegate"),
+                     call.numbers<std::int32_t>(CallField::Arguments));
       } else if (what == Instruction::Move) {
-        moved[call.number<std::int32_t>(1)] = value(first);
+        moved[call.number<std::int32_t>(MoveField::To)] =
+            value(call.number<std::int32_t>(MoveField::From));
       } else if (what == Instruction::Jump) {
         position = add_branches(call, position, end, nesting + 1);
       } else if (what != Instruction::Free) {
@@ -317,26 +324,27 @@ class Method {
   int add_branches(const Record& jump, int first, int limit, int nesting) {
     constexpr int kMaxNesting = 32;
     if (nesting > kMaxNesting) fail("its branches nest over {} deep", kMaxNesting);
-    const auto second = jump.number<std::int32_t>(1);
+    const auto second = jump.number<std::int32_t>(JumpField::Destination);
     if (second <= first || second > limit || kind_at(second - 1) != Instruction::Jump)
       refuse_loop();
-    const auto end = instructions_[second - 1].child(1).number<std::int32_t>(1);
+    const auto end = instructions_[second - 1]
+                         .child(UnionField::Value)
+                         .number<std::int32_t>(JumpField::Destination);
     if (end < second || end > limit) refuse_loop();
 
-    const Argument condition = value(jump.number<std::int32_t>(0));
+    const NodeArgument condition = value(jump.number<std::int32_t>(JumpField::Condition));
     std::array<std::vector<int>, 2> results;
     const auto branch = [&](int side, int from, int to) {
       return graph_.branch([&] {
         auto names = names_;
         auto occupants = occupants_;
-        Arguments outputs;
+        NodeArguments outputs;
         for (const auto& [id, output] : add_instructions(from, to, nesting)) {
           results.at(side).push_back(id);
           outputs.push_back(output);
         }
-        for (const auto& [at, occupant] : occupants_) {
+        for (const auto& [at, occupant] : occupants_)
           if (occupant.is_state) occupants[at] = occupant;
-        }
         names_ = std::move(names);
         occupants_ = std::move(occupants);
         return outputs;
@@ -355,37 +363,37 @@ class Method {
     const int result = entry(ids, count(ids) - 1, "argument");
     ids.pop_back();
     const bool several = kind(result) == Kind::Tensors;
-    const auto results = several ? payload(result).numbers<std::int32_t>(0) : std::vector{result};
-    const bool in_place = op.text(0).ends_with('_');
+    const auto results =
+        several ? payload(result).numbers<std::int32_t>(BoxField::Content) : std::vector{result};
+    const bool in_place = op.text(OperatorField::Name).ends_with('_');
     if (several && !ids.empty() && kind(ids.back()) == Kind::Tensors) {
       ids.pop_back();
     } else if (!in_place && count(ids) >= count(results) &&
                std::equal(results.rbegin(), results.rend(), ids.rbegin())) {
       ids.resize(ids.size() - results.size());
     }
-    Arguments arguments;
+    NodeArguments arguments;
     for (const int id : ids) arguments.push_back(value(id));
     std::vector<DType> dtypes;
     for (const int id : results) dtypes.push_back(dtype(id));
     const std::vector<Name> names = graph_.add_node(target_of(op), arguments, dtypes, several);
     for (int i = 0; i < count(results); ++i) {
       const auto at = kind(results[i]) == Kind::Tensor ? place(results[i]) : std::nullopt;
-      if (in_place && at && occupants_.contains(*at) && occupants_[*at].is_state) {
+      if (in_place && at && occupants_.contains(*at) && occupants_[*at].is_state)
         names_[results[i]] = names[i];
-      } else {
+      else
         define(results[i], names[i]);
-      }
     }
   }
 
   void add_delegate(const Record& delegate, const std::vector<int>& ids) {
-    const Record where = delegate.child(1);
-    const auto position = where.number<std::uint32_t>(1);
-    const Bytes blob =
-        where.number<std::int8_t>(0) != 0
-            ? entry(data_.segments, position, "segment")
-            : entry(program_.children(ProgramField::Blobs), position, "blob").bytes(0);
-    const Arguments outputs = read_vulkan_blob(
+    const Record where = delegate.child(DelegateField::Blob);
+    const auto position = where.number<std::uint32_t>(BlobReferenceField::Index);
+    const Bytes blob = where.number<std::int8_t>(BlobReferenceField::Location) != 0
+                           ? entry(data_.segments, position, "segment")
+                           : entry(program_.children(ProgramField::Blobs), position, "blob")
+                                 .bytes(BoxField::Content);
+    const NodeArguments outputs = read_vulkan_blob(
         graph_, data_, blob, count(ids), [&](int i) { return passed(entry(ids, i, "argument")); });
     for (int i = 0; i < count(outputs); ++i) {
       const int id = entry(ids, count(ids) - count(outputs) + i, "argument");

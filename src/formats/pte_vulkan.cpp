@@ -10,22 +10,9 @@
 namespace pumice::formats {
 namespace {
 
-using ir::Argument;
 using ir::Index;
+using ir::NodeArgument;
 
-// Fields of backends/vulkan/serialization/schema.fbs.
-struct GraphField {
-  enum : std::uint8_t { Chain = 1, Values, Inputs, Outputs, Constants };
-};
-struct CallField {
-  enum : std::uint8_t { Name = 1, Arguments };
-};
-struct TensorField {
-  enum : std::uint8_t { Type, Sizes, Constant };
-};
-struct BytesField {
-  enum : std::uint8_t { Offset, Length, Key };
-};
 enum class Kind : std::uint8_t {
   Null = 1,
   Int,
@@ -57,14 +44,14 @@ class Blob {
     const auto word = [&](int offset) { return number_at<std::uint32_t>(blob, offset); };
     root_ = Record(checked_part(blob, word(10), word(14)), "VK00");
     raw_ = checked_part(blob, word(18), number_at<std::uint64_t>(blob, 22));
-    values_ = root_.children(GraphField::Values);
-    constants_ = root_.children(GraphField::Constants);
+    values_ = root_.children(VkGraphField::Values);
+    constants_ = root_.children(VkGraphField::Constants);
   }
 
-  Arguments read(int arguments, const std::function<Passed(int)>& argument) {
-    const std::vector<Record> chain = root_.children(GraphField::Chain);
-    const auto inputs = root_.numbers<std::int32_t>(GraphField::Inputs);
-    const auto results = root_.numbers<std::int32_t>(GraphField::Outputs);
+  NodeArguments read(int arguments, const std::function<Passed(int)>& argument) {
+    const std::vector<Record> chain = root_.children(VkGraphField::Chain);
+    const auto inputs = root_.numbers<std::int32_t>(VkGraphField::Inputs);
+    const auto results = root_.numbers<std::int32_t>(VkGraphField::Outputs);
     // The outputs for which the call has no place come first, and are new contents for buffers.
     const int updates = std::clamp(count(inputs) + count(results) - arguments, 0, count(results));
     std::vector<int> buffers;
@@ -74,7 +61,7 @@ class Blob {
 
     for (int i = 0; i < count(inputs); ++i) known_[inputs[i]] = taken_in(inputs[i], argument(i));
     for (const Record& call : chain) add_call(call);
-    Arguments outputs;
+    NodeArguments outputs;
     for (const int id : results)
       outputs.push_back(kind(id) == Kind::Tensor ? copy_of(id) : value(id));
     for (int i = 0; i < updates; ++i)
@@ -83,28 +70,29 @@ class Blob {
   }
 
  private:
-  Kind kind(int id) const { return Kind{entry(values_, id, "value").number<std::uint8_t>(0)}; }
-  Record payload(int id) const { return entry(values_, id, "value").child(1); }
+  Kind kind(int id) const {
+    return Kind{entry(values_, id, "value").number<std::uint8_t>(UnionField::Kind)};
+  }
+  Record payload(int id) const { return entry(values_, id, "value").child(UnionField::Value); }
 
   DType dtype(int id) const {
     static const std::vector dtypes{DType::Bool,    DType::UInt8,   DType::Int8,    DType::Int32,
                                     DType::Float16, DType::Float32, DType::Float64, DType::Int64};
     if (kind(id) != Kind::Tensor) return DType::Int64;
-    return entry(dtypes, payload(id).number<std::int8_t>(TensorField::Type), "dtype");
+    return entry(dtypes, payload(id).number<std::int8_t>(VkTensorField::Type), "dtype");
   }
 
   /// The blob does not say which of its constants an update is for, so only one may fit.
   int buffer_like(int update) const {
     const auto sizes = [&](int id) {
-      return payload(id).bytes<std::uint32_t>(TensorField::Sizes).text();
+      return payload(id).bytes<std::uint32_t>(VkTensorField::Sizes).text();
     };
     std::vector<int> fitting;
-    for (int id = 0; id < count(values_) && kind(update) == Kind::Tensor; ++id) {
+    for (int id = 0; id < count(values_) && kind(update) == Kind::Tensor; ++id)
       if (kind(id) == Kind::Tensor &&
-          payload(id).number<std::int32_t>(TensorField::Constant) >= 0 &&
+          payload(id).number<std::int32_t>(VkTensorField::Constant) >= 0 &&
           dtype(id) == dtype(update) && sizes(id) == sizes(update))
         fitting.push_back(id);
-    }
     if (fitting.size() == 1) return fitting[0];
     unsupported(
         "it changes one of its buffers, but does not record which. Export the model with no "
@@ -112,15 +100,15 @@ class Blob {
   }
 
   /// An output may be a constant that is about to change.
-  Argument copy_of(int id) {
+  NodeArgument copy_of(int id) {
     return graph_.add_node("aten.clone.default", {value(id)}, {dtype(id)})[0];
   }
 
   /// Constants are named by their contents, so caches of zeros would otherwise all be one.
   void find_caches(const std::vector<Record>& chain) {
     for (auto call = chain.rbegin(); call != chain.rend(); ++call) {
-      const std::string target = target_of(call->text(CallField::Name));
-      const auto ids = call->numbers<std::int32_t>(CallField::Arguments);
+      const std::string target = target_of(call->text(VkCallField::Name));
+      const auto ids = call->numbers<std::int32_t>(VkCallField::Arguments);
       const auto mark = [&](int position) { caches_.insert(entry(ids, position, "argument")); };
       if (target.starts_with("llama.update_cache")) mark(1);
       if (target.starts_with("llama.sdpa_with_kv_cache"))
@@ -130,7 +118,7 @@ class Blob {
   }
 
   /// A blob may compute in float16. It narrows integers too, but for that there is no need.
-  Argument taken_in(int id, const Passed& given) {
+  NodeArgument taken_in(int id, const Passed& given) {
     if (!given.dtype) return given.value;
     if (kind(id) == Kind::SymInt)
       return graph_.add_node("aten.item.default", {given.value}, {DType::Int64})[0];
@@ -139,55 +127,58 @@ class Blob {
                                             : given.value;
   }
 
-  Argument constant(int id) {
+  NodeArgument constant(int id) {
     const Record tensor = payload(id);
-    const int position = tensor.number<std::int32_t>(TensorField::Constant);
+    const int position = tensor.number<std::int32_t>(VkTensorField::Constant);
     if (position < 0) fail("the tensor {} is used before it is defined", id);
-    const auto sizes = tensor.numbers<std::uint32_t>(TensorField::Sizes);
+    const auto sizes = tensor.numbers<std::uint32_t>(VkTensorField::Sizes);
     const ir::TensorType type = dense_type(dtype(id), {sizes.begin(), sizes.end()});
     const Record& place = entry(constants_, position, "constant");
-    std::string key = place.text(BytesField::Key);
+    std::string key = place.text(VkBytesField::Key);
     const Bytes bytes = !key.empty()
                             ? data_.named(key, type)
-                            : checked_part(raw_, place.number<std::uint64_t>(BytesField::Offset),
-                                           place.number<std::uint64_t>(BytesField::Length));
+                            : checked_part(raw_, place.number<std::uint64_t>(VkBytesField::Offset),
+                                           place.number<std::uint64_t>(VkBytesField::Length));
     if (key.empty()) key = fmt::format("unnamed_{}", graph_.model.storages.size());
     return known_[id] = graph_.add_constant(type, bytes, caches_.contains(id) ? "" : key);
   }
 
-  Argument value(int id, bool in_list = false) {
+  NodeArgument value(int id, bool in_list = false) {
     if (const auto found = known_.find(id); found != known_.end()) return found->second;
     const Record own = payload(id);
-    Arguments items;
+    NodeArguments items;
     switch (kind(id)) {
       case Kind::Null:
         return {};
       case Kind::Int:
-        return Index(own.number<int64_t>(0));
+        return Index(own.number<int64_t>(BoxField::Content));
       case Kind::Double: {
         // The exporter keeps one value for 1 and 1.0, so an axis may come as a float.
-        const auto real = own.number<double>(0);
+        const auto real = own.number<double>(BoxField::Content);
         const bool whole = std::abs(real) < 0x1p31 && real == std::trunc(real);
-        return whole ? Argument(Index(static_cast<int64_t>(real))) : real;
+        return whole ? NodeArgument(Index(static_cast<int64_t>(real))) : real;
       }
       case Kind::Bool:
-        return own.number<std::uint8_t>(0) != 0;
+        return own.number<std::uint8_t>(BoxField::Content) != 0;
       case Kind::String:
-        return own.text(0);
+        return own.text(BoxField::Content);
       case Kind::Tensor:
         return constant(id);
       case Kind::Ints:
-        for (const int64_t item : own.numbers<int64_t>(0)) items.emplace_back(Index(item));
+        for (const int64_t item : own.numbers<int64_t>(BoxField::Content))
+          items.emplace_back(Index(item));
         return items;
       case Kind::Doubles:
-        for (const double item : own.numbers<double>(0)) items.emplace_back(item);
+        for (const double item : own.numbers<double>(BoxField::Content)) items.emplace_back(item);
         return items;
       case Kind::Bools:
-        for (const int item : own.numbers<std::uint8_t>(0)) items.emplace_back(item != 0);
+        for (const int item : own.numbers<std::uint8_t>(BoxField::Content))
+          items.emplace_back(item != 0);
         return items;
       case Kind::Values:
         if (in_list) fail("the value {} is a list within a list", id);
-        for (const int item : own.numbers<std::int32_t>(0)) items.push_back(value(item, true));
+        for (const int item : own.numbers<std::int32_t>(BoxField::Content))
+          items.push_back(value(item, true));
         return items;
       case Kind::SymInt:
         fail("the size {} is used before it is defined", id);
@@ -196,18 +187,19 @@ class Blob {
   }
 
   void add_call(const Record& call) {
-    const std::string target = target_of(call.text(CallField::Name));
-    auto ids = call.numbers<std::int32_t>(CallField::Arguments);
+    const std::string target = target_of(call.text(VkCallField::Name));
+    auto ids = call.numbers<std::int32_t>(VkCallField::Arguments);
     const int result = entry(ids, count(ids) - 1, "argument");
     ids.pop_back();
-    Arguments arguments;
+    NodeArguments arguments;
     for (const int id : ids) arguments.push_back(value(id));
     if (target == "et_vk.prepack.default") {
       known_[result] = entry(arguments, 0, "argument");
       return;
     }
     const bool several = kind(result) == Kind::Values;
-    const auto results = several ? payload(result).numbers<std::int32_t>(0) : std::vector{result};
+    const auto results =
+        several ? payload(result).numbers<std::int32_t>(BoxField::Content) : std::vector{result};
     std::vector<DType> dtypes;
     for (const int id : results) dtypes.push_back(dtype(id));
     const std::vector<ir::Name> names = graph_.add_node(target, arguments, dtypes, several);
@@ -221,13 +213,13 @@ class Blob {
   std::vector<Record> values_;
   std::vector<Record> constants_;
   std::set<int> caches_;
-  std::map<int, Argument> known_;
+  std::map<int, NodeArgument> known_;
 };
 
 }  // namespace
 
-Arguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob, int arguments,
-                           const std::function<Passed(int)>& argument) {
+NodeArguments read_vulkan_blob(PteGraph& graph, const PteData& data, const Bytes& blob,
+                               int arguments, const std::function<Passed(int)>& argument) {
   return with_context([] { return "a VulkanBackend blob"; },
                       [&] { return Blob(graph, data, blob).read(arguments, argument); });
 }

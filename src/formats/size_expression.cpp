@@ -1,9 +1,9 @@
 #include "formats/size_expression.h"
 
-#include <cctype>
-#include <charconv>
 #include <cmath>
 #include <numeric>
+
+#include "formats/scanner.h"
 
 namespace pumice::formats {
 namespace {
@@ -15,9 +15,8 @@ constexpr int64_t kMaxPower = 8;
 constexpr std::size_t kMaxLength = 1 << 16;
 
 Index power(const Index& base, const Index& exponent) {
-  if (exponent.value() < 0 || exponent.value() > kMaxPower) {
+  if (exponent.value() < 0 || exponent.value() > kMaxPower)
     unsupported("a size is raised to the power {}", exponent);
-  }
   return ir::product(ir::Shape(exponent.value(), base));
 }
 
@@ -39,9 +38,9 @@ Index call_function(std::string_view function, const ir::Shape& args) {
   unsupported("sizes computed with {} are not supported", function);
 }
 
-class Parser {
+class Parser final : Scanner {
  public:
-  Parser(std::string_view text, const SymbolLookup& symbol) : rest_(text), symbol_(symbol) {}
+  Parser(std::string_view text, const SymbolLookup& symbol) : Scanner(text), symbol_(symbol) {}
 
   Index whole() {
     Index value = sum();
@@ -50,31 +49,8 @@ class Parser {
   }
 
  private:
-  [[noreturn]] void malformed() const {
+  [[noreturn]] void malformed() const override {
     fail("cannot read a size expression at '{}'", rest_.substr(0, 20));
-  }
-
-  bool accept(std::string_view token) {
-    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
-    if (!rest_.starts_with(token)) return false;
-    rest_.remove_prefix(token.size());
-    return true;
-  }
-
-  void expect(std::string_view token) {
-    if (!accept(token)) malformed();
-  }
-
-  std::string_view word() {
-    std::size_t length = 0;
-    while (length < rest_.size() &&
-           (std::isalnum(static_cast<unsigned char>(rest_[length])) != 0 || rest_[length] == '_')) {
-      ++length;
-    }
-    if (length == 0) malformed();
-    const std::string_view found = rest_.substr(0, length);
-    rest_.remove_prefix(length);
-    return found;
   }
 
   Index sum() {
@@ -110,13 +86,8 @@ class Parser {
       expect(")");
       return value;
     }
+    if (is_at_digit()) return number<int64_t>();
     const std::string_view name = word();
-    if (std::isdigit(static_cast<unsigned char>(name[0])) != 0) {
-      int64_t value = 0;
-      const auto [end, error] = std::from_chars(name.begin(), name.end(), value);
-      if (error != std::errc{} || end != name.end()) malformed();
-      return value;
-    }
     if (!accept("(")) return symbol_(name);
     if (name == "Symbol") return symbol_call();
     if (name == "TruncToInt" || name == "FloorToInt") return scaled_call();
@@ -132,14 +103,13 @@ class Parser {
     constexpr int64_t kDenominator = 1024;
     constexpr double kLargest = 0x1p40;
     if (!accept("Mul(") || !accept("Float('")) unsupported("a size is computed with fractions");
-    double factor = 0;
-    std::from_chars(rest_.begin(), rest_.end(), factor);
+    const auto factor = number<double>();
     skip_arguments();
     // Only such a factor gives the same product in floats as in integers.
     const double numerator = factor * kDenominator;
     const bool exact = numerator > 0 && numerator < kLargest && numerator == std::floor(numerator);
     if (!exact || !accept(",") || !accept("ToFloat("))
-      unsupported("a size that varies is scaled by {}", factor);
+      unsupported("a dynamic size is scaled by {}", factor);
     const Index size = sum();
     expect(")))");
     return size * static_cast<int64_t>(numerator) / kDenominator;
@@ -159,7 +129,6 @@ class Parser {
     return symbol_(name);
   }
 
-  std::string_view rest_;
   const SymbolLookup& symbol_;
   int nesting_ = 0;
 };

@@ -203,12 +203,10 @@ Bytes Zip::find(const std::string& name, std::uint64_t max_bytes, const Check& c
   const mz_uint index = reader_->indices.at(name);
   const mz_zip_archive_file_stat stat = reader_->stat(index);
   if (stat.m_is_encrypted != 0) unsupported("the member {} is encrypted", name);
-  if (stat.m_uncomp_size > max_bytes) {
+  if (stat.m_uncomp_size > max_bytes)
     unsupported("{} has {} bytes, and the limit is {}", name, stat.m_uncomp_size, max_bytes);
-  }
-  if (stat.m_method != 0 && stat.m_method != MZ_DEFLATED) {
+  if (stat.m_method != 0 && stat.m_method != MZ_DEFLATED)
     unsupported("the member {} is compressed by another method than deflate", name);
-  }
   if (stat.m_uncomp_size == 0) return {};
   if (stat.m_comp_size == 0 || stat.m_comp_size > whole.data.size() ||
       (stat.m_method == 0 && stat.m_uncomp_size != stat.m_comp_size)) {

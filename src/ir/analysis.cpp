@@ -49,21 +49,21 @@ int cost(const Expr& expr) {
   return total;
 }
 
-std::vector<Expr> folds_of(const Expr& expr) {
-  std::vector<Expr> folds;
-  if (!expr->has_fold) return folds;
+std::vector<Expr> reductions_of(const Expr& expr) {
+  std::vector<Expr> reductions;
+  if (!expr->has_reduction) return reductions;
   for_each_node(expr, [&](const Expr& node) {
-    if (node->op == Op::Fold) folds.push_back(node);
+    if (node->op == Op::Reduce) reductions.push_back(node);
   });
-  return folds;
+  return reductions;
 }
 
-std::vector<Expr> independent_folds(const Expr& expr) {
-  const std::vector<Expr> all = folds_of(expr);
+std::vector<Expr> independent_reductions(const Expr& expr) {
+  const std::vector<Expr> all = reductions_of(expr);
   std::vector<Expr> found;
   for_each_unguarded(expr, [&](const Expr& node) {
-    if (node->op != Op::Fold) return;
-    const std::vector<Expr> own = folds_of(node);
+    if (node->op != Op::Reduce) return;
+    const std::vector<Expr> own = reductions_of(node);
     const auto binds = [&](const Expr& other) {
       return std::ranges::none_of(own, [&](const Expr& one) { return one.same(other); }) &&
              uses_var(node, other->indices[0].as_atom()->id);
@@ -74,17 +74,18 @@ std::vector<Expr> independent_folds(const Expr& expr) {
 }
 
 bool has_only_windows(const Expr& expr) {
-  return std::ranges::all_of(folds_of(expr), [](const Expr& fold) {
-    return fold_extent(fold).is_constant() && fold_extent(fold).offset() <= kWindowExtent;
+  return std::ranges::all_of(reductions_of(expr), [](const Expr& reduction) {
+    return reduction_extent(reduction).is_constant() &&
+           reduction_extent(reduction).offset() <= kWindowExtent;
   });
 }
 
-FoldAxes fold_axes(const Value& map) {
-  const std::vector<Expr> folds = folds_of(map.body);
-  FoldAxes axes;
+ReductionAxes reduction_axes(const Value& map) {
+  const std::vector<Expr> reductions = reductions_of(map.body());
+  ReductionAxes axes;
   for (const int axis : map.layout.order) {
-    const bool used =
-        std::ranges::any_of(folds, [&](const Expr& fold) { return uses_var(fold, axis); });
+    const bool used = std::ranges::any_of(
+        reductions, [&](const Expr& reduction) { return uses_var(reduction, axis); });
     (used ? axes.rows : axes.columns).push_back(axis);
   }
   return axes;
@@ -95,7 +96,7 @@ std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr) {
   std::pair<bool, int64_t> best_rank;
   for_each_node(expr, [&](const Expr& node) {
     if (node->op != Op::Load) return;
-    const std::pair rank(!graph[node->value].constant, typical(graph[node->value].numel()));
+    const std::pair rank(!graph[node->value].is_constant(), typical(graph[node->value].numel()));
     if (best && rank <= best_rank) return;
     best = node;
     best_rank = rank;
@@ -103,42 +104,62 @@ std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr) {
   return best;
 }
 
-bool is_one_row(const Value& value) {
-  return value.primitive == Primitive::Contraction && !value.numel().is(1) &&
-         product(pick(value.sizes, value.columns)) == value.numel();
+bool is_matvec(const Value& value) {
+  return value.is<Matmul>() && !value.numel().is(1) &&
+         product(pick(value.sizes, value.as<Matmul>()->columns)) == value.numel();
 }
 
-bool holds_int8(const Graph& graph, const Expr& factor) {
-  if (factor->op == Op::Guard)
-    return holds_int8(graph, factor->args[1]) && holds_int8(graph, factor->args[2]);
-  if (factor->op == Op::Constant)
-    return factor->real == std::round(std::clamp(factor->real, -128.0, 127.0));
-  return factor->op == Op::Cast && factor->target == DType::Float32 &&
-         factor->args[0]->op == Op::Load && graph[factor->args[0]->value].dtype == DType::Int8;
+bool is_view(const Value& value) {
+  const Map* map = value.as<Map>();
+  return map != nullptr && map->body->op == Op::Load &&
+         std::ranges::none_of(map->body->indices, &Index::has_data);
 }
 
-bool is_integer_product(const Graph& graph, const Value& value) {
-  return value.primitive == Primitive::Contraction &&
-         std::ranges::all_of(value.operands, [&](const Expr& x) { return holds_int8(graph, x); });
+bool is_as_in_file(const Value& value) {
+  const Coords axes = axes_of(value.sizes);
+  return value.stored == value.dtype && !value.layout.is_texture() &&
+         value.layout.address(value.sizes, axes) == flatten(axes, value.sizes);
+}
+
+bool holds_int8(const Graph& graph, const Expr& operand) {
+  if (operand->op == Op::Guard)
+    return holds_int8(graph, operand->args[1]) && holds_int8(graph, operand->args[2]);
+  if (operand->op == Op::Constant)
+    return operand->real == std::round(std::clamp(operand->real, -128.0, 127.0));
+  return operand->op == Op::Cast && operand->target == DType::Float32 &&
+         operand->args[0]->op == Op::Load && graph[operand->args[0]->value].dtype == DType::Int8;
+}
+
+bool is_integer_matmul(const Graph& graph, const Value& value) {
+  const auto is_int8 = [&](const Expr& operand) { return holds_int8(graph, operand); };
+  return value.is<Matmul>() && std::ranges::all_of(value.multiplicands(), is_int8);
 }
 
 bool is_matrix(const Value& value) {
   return std::ranges::count_if(value.sizes, [](const Index& size) { return !size.is(1); }) > 1;
 }
 
-bool has_symbols(const Value& value) {
-  bool found = false;
-  const auto search = [&](const Coords& indices) {
-    for (const Index& index : indices) {
-      for_each_atom(index, [&](const Atom& atom) { found |= atom.kind == Atom::Kind::Symbol; });
-    }
-  };
-  search(value.sizes);
-  search(value.inner);
-  value.for_each_expr([&](const Expr& expr) {
-    for_each_node(expr, [&](const Expr& node) { search(node->indices); });
-  });
-  return found;
+std::set<int> symbols_in(std::span<const Index> indices) {
+  std::set<int> ids;
+  for (const Index& index : indices) {
+    for_each_atom(index, [&](const Atom& atom) {
+      if (atom.kind == Atom::Kind::Symbol) ids.insert(atom.id);
+    });
+  }
+  return ids;
+}
+
+std::set<int> symbols_in(const Expr& expr) {
+  std::set<int> ids;
+  for_each_node(expr, [&](const Expr& node) { ids.merge(symbols_in(node->indices)); });
+  return ids;
+}
+
+std::set<int> symbols_in(const Value& value) {
+  std::set<int> ids = symbols_in(value.sizes);
+  ids.merge(symbols_in(value.own_indices()));
+  value.for_each_expr([&](const Expr& expr) { ids.merge(symbols_in(expr)); });
+  return ids;
 }
 
 }  // namespace pumice::ir

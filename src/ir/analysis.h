@@ -1,14 +1,16 @@
-// Estimates that steer fusion, layouts and kernels. Correctness never rests on them.
+// What passes and kernels ask about values and expressions.
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "ir/graph.h"
 
 namespace pumice::ir {
 
-/// A size with each symbol at a middling value of its range.
+/// A size with each symbol at a middling value of its range. Like the next three, it is an estimate
+/// on which no result may rest.
 int64_t typical(const Index& size);
 
 /// How far `index` moves with the first step of the loop variable `var`.
@@ -16,41 +18,68 @@ int64_t step_of(const Index& index, const Index& var);
 /// The same, averaged over the variable's whole range.
 double mean_step_of(const Index& index, const Index& var);
 
-/// Roughly the instructions of one evaluation, leaving out the repeats of folds.
+/// Roughly the instructions of one evaluation, leaving out the repeats of reductions.
 int cost(const Expr& expr);
 
-/// The distinct folds, innermost first.
-std::vector<Expr> folds_of(const Expr& expr);
-/// Those that lie outside all guards and use no variable of a fold around them.
-std::vector<Expr> independent_folds(const Expr& expr);
-inline const Index& fold_extent(const Expr& fold) { return fold->indices[0].as_atom()->a; }
+/// The distinct reductions, innermost first.
+std::vector<Expr> reductions_of(const Expr& expr);
+/// Those that lie outside all guards and use no variable of a reduction around them.
+std::vector<Expr> independent_reductions(const Expr& expr);
+inline const Index& reduction_extent(const Expr& reduction) {
+  return reduction->indices[0].as_atom()->a;
+}
 
-/// Folds up to this long are windows, which one invocation does alone, unrolled.
+/// Reductions up to this long are windows, which one invocation does alone, unrolled.
 inline constexpr int64_t kWindowExtent = 64;
 bool has_only_windows(const Expr& expr);
 
-/// The axes of a Map on which its folds depend, and the others, both in storage order.
-struct FoldAxes {
+/// The axes of a Map on which its reductions depend, and the others, both in storage order.
+struct ReductionAxes {
   std::vector<int> rows;
   std::vector<int> columns;
 };
-FoldAxes fold_axes(const Value& map);
+ReductionAxes reduction_axes(const Value& map);
 
 /// The load from the largest tensor, preferring those that are not constant.
 std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr);
 
-/// Whether every value of a factor is an int8: it is the load of one, cast to float32, or a choice
-/// by guards among such loads and whole numbers.
-bool holds_int8(const Graph& graph, const Expr& factor);
-/// Whether it is a contraction of two such factors.
-bool is_integer_product(const Graph& graph, const Value& value);
+/// Whether every value of an operand is an int8: it is the load of one, cast to float32, or a
+/// choice by guards among such loads and whole numbers.
+bool holds_int8(const Graph& graph, const Expr& operand);
+/// Whether it is a matmul of two such operands.
+bool is_integer_matmul(const Graph& graph, const Value& value);
 
 /// Whether it has more than one axis that is longer than 1.
 bool is_matrix(const Value& value);
 
-bool has_symbols(const Value& value);
+/// The ids of the symbols that occur.
+std::set<int> symbols_in(std::span<const Index> indices);
+std::set<int> symbols_in(const Expr& expr);
+std::set<int> symbols_in(const Value& value);
+inline bool has_symbols(const Value& value) { return !symbols_in(value).empty(); }
 
-/// Whether it is the product of a single vector, operands[0], and a matrix.
-bool is_one_row(const Value& value);
+/// Whether it is a Matmul with one row.
+bool is_matvec(const Value& value);
+/// Whether it is a Map that only moves elements, to places that do not depend on data.
+bool is_view(const Value& value);
+/// Whether it is a row-major buffer of its own dtype.
+bool is_as_in_file(const Value& value);
+
+/// The bounds of stored tensors up to this size are always measured.
+inline constexpr std::size_t kLargestVectorBytes = 1 << 18;
+
+/// Whether the rounding changes nothing.
+bool holds_float16(const Graph& graph, const Expr& expr);
+
+/// Whether it makes no finite value infinite.
+bool fits_float16(const Graph& graph, const Expr& expr);
+
+/// If `flat` is the row-major position of a permutation of the axes of `sizes`, returns that
+/// permutation from outermost to innermost.
+std::optional<std::vector<int>> dense_order(const Index& flat, const Shape& sizes);
+
+/// `coords` takes the axes of `from` to positions within `to`. If it is a reshape, a permutation,
+/// or a reshape and then a permutation, returns the way back, in terms of the axes of `to`.
+std::optional<Coords> invert(const Coords& coords, const Shape& from, const Shape& to);
 
 }  // namespace pumice::ir

@@ -1,7 +1,6 @@
-#include "ir/bijection.h"
-
 #include <algorithm>
 
+#include "ir/analysis.h"
 #include "ir/layout.h"
 
 namespace pumice::ir {

@@ -60,9 +60,8 @@ std::optional<Expr> simplify_floats(const Function& function, const Expr& a, con
 
 std::optional<Expr> simplify_call(const Function& function, const std::vector<Expr>& args) {
   const DType dtype = args[0]->dtype;
-  if (&function == &fn::bit_not && dtype == DType::Bool && args[0]->op == Op::Constant) {
+  if (&function == &fn::bit_not && dtype == DType::Bool && args[0]->op == Op::Constant)
     return boolean(args[0].is(0));
-  }
   if (args.size() != 2) return {};
   if (is_float(dtype)) {
     if (auto simple = simplify_floats(function, args[0], args[1])) return simple;
@@ -84,9 +83,8 @@ std::optional<Expr> simplify_call(const Function& function, const std::vector<Ex
 }
 
 Expr select(Op op, const Expr& condition, const Expr& yes, const Expr& no) {
-  if (condition->dtype != DType::Bool || yes->dtype != no->dtype) {
+  if (condition->dtype != DType::Bool || yes->dtype != no->dtype)
     fail("internal: a choice by {} between {} and {}", condition->dtype, yes->dtype, no->dtype);
-  }
   if (condition->op == Op::Constant) return condition.is(1) ? yes : no;
   return Expr(ExprNode{.op = op, .dtype = yes->dtype, .args = {condition, yes, no}});
 }
@@ -97,13 +95,12 @@ Expr::Expr(ExprNode node) {
   std::uint64_t hash = hash_mix(static_cast<int>(node.op) + 1, static_cast<int>(node.dtype));
   hash = hash_mix(hash_mix(hash, node.value), static_cast<int>(node.target));
   hash = hash_mix(hash_mix(hash, std::bit_cast<std::uint64_t>(node.real)), node.integer);
-  if (node.function != nullptr) {
+  if (node.function != nullptr)
     hash = hash_mix(hash, std::hash<std::string_view>{}(node.function->name));
-  }
-  node.has_fold = node.op == Op::Fold;
+  node.has_reduction = node.op == Op::Reduce;
   node.depth = 1;
   const auto absorb = [&](const ExprNode& operand) {
-    node.has_fold |= operand.has_fold;
+    node.has_reduction |= operand.has_reduction;
     node.depth = std::max(node.depth, operand.depth + 1);
   };
   for (const Expr& arg : node.args) {
@@ -194,16 +191,14 @@ Expr second_result() { return Expr(ExprNode{.op = Op::Result, .integer = -2}); }
 
 Expr call(const Function& function, std::vector<Expr> args) {
   const DType dtype = args.at(0)->dtype;
-  for (const Expr& arg : args) {
+  for (const Expr& arg : args)
     if (arg->dtype != dtype) fail("internal: {} of {} and {}", function.name, dtype, arg->dtype);
-  }
   const std::string_view glsl = is_float(dtype)     ? function.for_float
                                 : is_integer(dtype) ? function.for_integer
                                                     : function.for_bool;
   if (glsl.empty()) fail("{} is not defined for {}", function.name, dtype);
-  if (dtype == DType::Float64 && function.kind == Function::Class::Transcendental) {
+  if (dtype == DType::Float64 && function.kind == Function::Class::Transcendental)
     unsupported("Vulkan has no {} in float64", function.name);
-  }
   if (auto simple = simplify_call(function, args)) return *std::move(simple);
   return Expr(ExprNode{.op = Op::Call,
                        .dtype = function.result_for(dtype),
@@ -213,9 +208,8 @@ Expr call(const Function& function, std::vector<Expr> args) {
 
 Expr cast(const Expr& x, DType dtype) {
   if (x->dtype == dtype || (x->op == Op::Cast && x->target == dtype)) return x;
-  if (x->op == Op::Constant && !is_float(x->dtype) && !is_float(dtype)) {
+  if (x->op == Op::Constant && !is_float(x->dtype) && !is_float(dtype))
     return integer_constant(x->integer, dtype);
-  }
   if (x->op == Op::Constant && is_float(dtype)) {
     const Expr wide =
         is_float(x->dtype) ? constant(x->real, dtype) : integer_constant(x->integer, dtype);
@@ -223,13 +217,11 @@ Expr cast(const Expr& x, DType dtype) {
   }
   // Python's floats are doubles, and must not make a shader need float64.
   if (x->op == Op::Constant && std::abs(x->real) < 0x1p63) return constant(x->real, dtype);
-  if (x->op == Op::Constant && x->dtype == DType::Float64) {
+  if (x->op == Op::Constant && x->dtype == DType::Float64)
     return cast(constant(x->real, DType::Float32), dtype);
-  }
   // Positions pass through int64 in PyTorch; the round trip changes nothing.
-  if (x->op == Op::Cast && x->target == DType::Int64 && !is_float(x->args[0]->dtype)) {
+  if (x->op == Op::Cast && x->target == DType::Int64 && !is_float(x->args[0]->dtype))
     return cast(x->args[0], dtype);
-  }
   return Expr(ExprNode{.op = Op::Cast, .dtype = compute_type(dtype), .args = {x}, .target = dtype});
 }
 
@@ -247,11 +239,11 @@ Expr check(const Expr& condition, int error) {
       ExprNode{.op = Op::Check, .dtype = DType::Bool, .args = {condition}, .integer = error});
 }
 
-Expr fold(const Function& function, const Index& var, const Expr& element, const Expr& initial) {
+Expr reduce(const Function& function, const Index& var, const Expr& element, const Expr& initial) {
   if (var.is(0)) return element;
   if (var.as_atom()->a.is(0)) return initial;
   call(function, {element, initial});  // Checks the types.
-  return Expr(ExprNode{.op = Op::Fold,
+  return Expr(ExprNode{.op = Op::Reduce,
                        .dtype = element->dtype,
                        .args = {element, initial},
                        .indices = {var},

@@ -1,7 +1,6 @@
 // Scalar expressions: immutable, hashed, and shared between the kernels that use them.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -23,13 +22,13 @@ enum class Op : std::uint8_t {
   FromIndex,  ///< the value of indices[0]
   Negative,   ///< whether indices[0] < 0
   Load,       ///< the element of `value` at `indices`
-  Result,     ///< in an epilogue, what the template computed
+  Result,     ///< in an epilogue, what its kernel computed
   Call,       ///< `function` of `args`
   Cast,       ///< args[0] as `target`, rounded or wrapped to that type
   Where,      ///< args[0] ? args[1] : args[2]; both sides are evaluated
   Guard,      ///< the same, but the side that is not chosen touches no memory
   Check,      ///< args[0]; where it is false the call fails with error number `integer`
-  Fold,       ///< `function` over args[0] for every value of the variable indices[0], from args[1]
+  Reduce,     ///< `function` over args[0] for every value of the variable indices[0], from args[1]
 };
 
 class Expr {
@@ -65,11 +64,12 @@ struct ExprNode {
   // Filled in by Expr.
   std::uint64_t hash = 0;
   int depth = 0;
-  bool has_fold = false;
+  bool has_reduction = false;
 };
 
 Expr constant(double value, DType dtype);
 Expr integer_constant(int64_t value, DType dtype);
+inline Expr real(double value) { return constant(value, DType::Float32); }
 inline Expr boolean(bool value) { return integer_constant(value ? 1 : 0, DType::Bool); }
 /// The lowest or highest value of a type; an infinity for floats.
 Expr lowest(DType dtype);
@@ -84,15 +84,15 @@ Index to_index(const Expr& value, const Index& extent);
 
 Expr load(ValueId value, DType dtype, Coords coords);
 Expr result(DType dtype);
-/// In the epilogue of a contraction with a third factor, the sum with that one.
+/// In the epilogue of a paired matmul, the sum with its second weights.
 Expr second_result();
 Expr call(const Function& function, std::vector<Expr> args);
 Expr cast(const Expr& x, DType dtype);
 Expr where(const Expr& condition, const Expr& yes, const Expr& no);
 Expr guard(const Expr& condition, const Expr& inside, const Expr& outside);
 Expr check(const Expr& condition, int error);
-/// `var` must be a loop variable that no other fold uses, or 0 for a fold of one element.
-Expr fold(const Function& function, const Index& var, const Expr& element, const Expr& initial);
+/// `var` must be a loop variable that no other reduction uses, or 0 for a reduction of one element.
+Expr reduce(const Function& function, const Index& var, const Expr& element, const Expr& initial);
 
 // A number beside an expression takes that expression's type.
 #define PUMICE_BINARY(name, body)                                                      \

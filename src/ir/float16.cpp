@@ -1,8 +1,8 @@
-#include "ir/float16.h"
-
-#include <algorithm>
+// What is certain about rounding an expression to float16.
 #include <cmath>
 #include <unordered_set>
+
+#include "ir/analysis.h"
 
 namespace pumice::ir {
 namespace {

@@ -1,51 +1,22 @@
-// The graph of primitives. Views never appear in it: they are folded into the coordinates of
-// loads. A reduction is a Map whose body holds an Op::Fold.
+// The graph of primitives. Views never appear in it: they are folded into the coordinates of loads.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "base/platform.h"
-#include "ir/coding.h"
-#include "ir/custom.h"
-#include "ir/expr.h"
 #include "ir/layout.h"
+#include "ir/primitives.h"
+#include "ir/quantization.h"
 
 namespace pumice::ir {
 
 inline constexpr int kMaxRank = 8;
 /// Loop variables below this id are axes. Builders use more axes than users can.
 inline constexpr int kFirstInnerVar = 64;
-
-enum class Primitive : std::uint8_t {
-  Input,
-  Stored,  ///< `bytes`, from the model's file
-  Map,     ///< `body` at each position
-  /// The sum over inner[0] of operands[0] * operands[1]. The first does not depend on the axes in
-  /// `columns`, nor the second on those in `rows`. Every other axis is a batch axis.
-  /// With one row, operands[0] may have folds, and operands[2] may be a second like operands[1].
-  Contraction,
-  /// `function` applied to operands[0] cumulatively along the axis rows[0], from operands[1].
-  Scan,
-  /// At each point of the variables `inner` where operands[1] holds, writes operands[0] at the
-  /// coordinates operands[2...], combined with what is there if there is a `function`.
-  Scatter,
-  /// softmax over j of operands[3], times operands[2], summed over j. In operands[3], Op::Result
-  /// is the sum over e of operands[0] * operands[1]; `inner` is {j, e}. The axes in `rows` are
-  /// those that keys and values do not depend on, and columns[0] is the axis of a value's width.
-  Attention,
-  /// Along the axis rows[0], the positions that put operands[0] in stable order, NaN last:
-  /// ascending if `function` is fn::min, and descending if it is fn::max.
-  Sort,
-  Custom,  ///< a user's shader; see Custom
-  /// Memory that no kernel of its own fills. If it overwrites a value, it is that value after the
-  /// Custom that operands[0] loads has written to it.
-  Memory,
-};
 
 /// The finite elements of a tensor lie from `lo` to `hi`.
 struct Bounds {
@@ -59,62 +30,95 @@ struct Bounds {
 inline constexpr double kLargestHalf = 65504;
 inline constexpr double kSmallestNormalHalf = 0x1p-14;
 
+enum class Role : std::uint8_t {
+  Activation,   ///< computed in each call
+  Constant,     ///< computed once, at load
+  State,        ///< starts as a constant; calls change it, and it lasts between them
+  RandomState,  ///< the same, for the seed and the count of calls
+};
+
+/// The kinds of layer that the quantizing of weights tells apart.
+enum class Layer : std::uint8_t { Other, Convolution, Embedding };
+
 /// A tensor and how it is computed. Its expressions use the variables of axes_of(sizes).
 struct Value {
-  Primitive primitive = Primitive::Map;
+  Primitive primitive;
   DType dtype = DType::Float32;
   Shape sizes;
-  /// A Map's element. For a Contraction or Scan the epilogue, in terms of Op::Result.
-  Expr body;
-  std::vector<Expr> operands;
-  Coords inner;
-  std::vector<int> rows;
-  std::vector<int> columns;
-  const Function* function = nullptr;
-  Bytes bytes;
-  std::shared_ptr<const Custom> custom;
-  /// For a Stored value, how its bytes are coded. For a constant matrix, how it is going to be.
-  std::optional<Coding> coding;
+  Role role = Role::Activation;
+  /// Graphs that are compiled together share the state of one name.
+  std::string state_name;
+  /// For a Stored value, how its bytes are quantized. For a constant matrix, how it is going to be.
+  std::optional<QuantizedMatrix> quantized;
   /// The value whose memory this one takes over, after all its other readers.
   std::optional<ValueId> overwrites;
   /// Has memory of its own whatever fusion would like: it is overwritten, or an output.
   bool pinned = false;
-  /// Keeps its contents between calls, and calls change them.
-  bool state = false;
-  std::string origin;  ///< the operator and its place in the model
+  Layer layer = Layer::Other;  ///< that it is part of
+  std::string origin;  ///< for messages and profiles: the operator and its place in the model
 
   // Decided by passes.
-  bool constant = false;          ///< computed once, at load
   DType stored = DType::Float32;  ///< the type in memory
   Layout layout;
   std::optional<Bounds> bounds;  ///< of a constant, where they are known
-  /// For a Contraction or Attention, the type in which the model multiplies. Fusion leaves it
-  /// alone, while `dtype` becomes that of the epilogue.
-  DType operand_dtype = DType::Float32;
-  /// precision="fp16" lets its kernel round the operands to float16.
-  bool narrows_operands = false;
+
+  template <typename Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(primitive);
+  }
+  /// Null for another kind of primitive.
+  template <typename Kind>
+  Kind* as() {
+    return std::get_if<Kind>(&primitive);
+  }
+  template <typename Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&primitive);
+  }
 
   int rank() const { return count(sizes); }
   Index numel() const { return product(sizes); }
-  bool is_map() const { return primitive == Primitive::Map; }
-  bool has_epilogue() const { return body && !is_map(); }
+  bool is_constant() const { return role == Role::Constant; }
+  bool is_state() const { return role == Role::State || role == Role::RandomState; }
+  bool is_made_at_load() const { return role != Role::Activation; }
+  void make_state(std::string name, Role kind = Role::State) {
+    role = kind;
+    state_name = std::move(name);
+    pinned = true;
+  }
   /// Whether it is stored as float16 although the model has it in float32.
   bool is_narrowed() const { return stored == DType::Float16 && dtype != stored; }
-  bool multiplies() const {
-    return primitive == Primitive::Contraction || primitive == Primitive::Attention;
-  }
-  /// The operands that it multiplies: those of a Contraction, or the query, key and value.
-  std::span<const Expr> multiplicands() const;
+
+  /// What is stored: a Map's body, or an epilogue. It is empty for primitives with neither.
+  Expr body() const;
+  void set_body(Expr body);
+  /// Its expressions but for that one.
+  std::vector<Expr> operands() const;
+  /// Null unless it is a Matmul or an Attention.
+  OperandPrecision* precision();
+  const OperandPrecision* precision() const { return const_cast<Value*>(this)->precision(); }
+  /// What it multiplies: the operands of a Matmul, or the query, key and value.
+  std::vector<Expr> multiplicands() const;
 
   void for_each_expr(const std::function<void(const Expr&)>& visit) const;
   void transform_exprs(const std::function<Expr(const Expr&)>& transform);
+  /// The indices outside its sizes and expressions, such as the primitive's loop variables.
+  Coords own_indices() const;
+  /// Replaces atoms in the sizes, those indices and the expressions.
+  void substitute(const AtomMap& replace);
   /// Calls `visit` on each distinct load of each expression.
   void for_each_load(const std::function<void(const Expr&)>& visit) const;
   /// Whether its kernel can make a call fail.
   bool has_checks() const;
+  void renumber_checks(const std::function<int(int)>& to);
   /// The values that this one reads or overwrites, each once.
   std::vector<ValueId> sources() const;
+  /// Replaces each source by another value of its shape.
+  void redirect(const std::function<ValueId(ValueId)>& to);
 };
+
+/// The values that an expression reads, each once.
+std::vector<ValueId> sources_of(const Expr& expr);
 
 /// `size` must be 0 or more in every call.
 struct Requirement {
@@ -131,6 +135,7 @@ struct Graph {
   std::vector<Requirement> requirements;
   std::vector<std::string> errors;  ///< the messages of Op::Check, by number
   int next_var = kFirstInnerVar;
+  std::uint32_t properties = 0;  ///< the bits of those in verify.h that hold
 
   Value& operator[](ValueId id) { return values[id]; }
   const Value& operator[](ValueId id) const { return values[id]; }
@@ -141,19 +146,23 @@ struct Graph {
 
   /// The element of a value at its own axes.
   Expr element(ValueId id) const { return load(id, values[id].dtype, axes_of(values[id].sizes)); }
+  /// Adds a pinned constant.
+  ValueId add_constant(Primitive primitive, DType dtype, Shape sizes, std::string origin);
+  /// Adds an output that is a copy of a value. Fusion merges the two where it can.
+  void add_output(ValueId id);
+  /// The first of the values that overwrite one another.
+  ValueId memory_owner(ValueId id) const;
+  /// Whether an expression reads nothing but constants.
+  bool reads_only_constants(const Expr& expr) const;
   /// The position of a load in its buffer.
   Index address(const Expr& load) const;
 
   /// For each value, those that have it as a source.
   std::vector<std::vector<ValueId>> users() const;
 
-  /// Drops what nothing needs and numbers the rest in dependency order. Returns the new ids by
-  /// old id, with -1 for what was dropped.
-  std::vector<ValueId> compact();
+  /// Drops what nothing needs and numbers the rest in dependency order.
+  void compact();
 };
-
-/// Throws if the graph breaks a rule that passes rely on. `after` names the pass in the message.
-void verify(const Graph& graph, std::string_view after);
 
 std::string to_string(const Graph& graph);
 

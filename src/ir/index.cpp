@@ -205,9 +205,8 @@ Index operator*(const Index& a, const Index& b) {
   std::vector<Term> terms;
   const auto scale = [&](const Index& index, int64_t by) {
     if (by == 0) return;
-    for (const Term& term : index.terms()) {
+    for (const Term& term : index.terms())
       terms.push_back({checked_mul(term.coefficient, by), term.factors});
-    }
   };
   scale(a, b.constant_);
   scale(b, a.constant_);
@@ -249,9 +248,8 @@ int64_t evaluate(const Index& size, std::span<const int64_t> symbols) {
   int64_t sum = size.offset();
   for (const Term& term : size.terms()) {
     int64_t value = term.coefficient;
-    for (const AtomPtr& factor : term.factors) {
+    for (const AtomPtr& factor : term.factors)
       value = checked_mul(value, evaluate_atom(*factor, symbols));
-    }
     sum = checked_add(sum, value);
   }
   return sum;

@@ -51,7 +51,7 @@ class Index {
   int64_t offset() const { return constant_; }
   bool is_constant() const { return !terms_; }
   bool is(int64_t value) const { return is_constant() && constant_ == value; }
-  /// The value of a constant. Throws UnsupportedError for a size that varies.
+  /// The value of a constant. Throws UnsupportedError for a dynamic size.
   int64_t value() const;
   /// The atom, if the index is nothing but one atom.
   const Atom* as_atom() const;
@@ -137,6 +137,9 @@ Index product(std::span<const Index> sizes);
 /// Row-major position of `coords`, and its inverse.
 Index flatten(std::span<const Index> coords, std::span<const Index> sizes);
 Coords unflatten(Index flat, std::span<const Index> sizes);
+
+/// How many values a loop variable takes.
+inline Index extent_of(const Index& var) { return var.is(0) ? 1 : var.as_atom()->a; }
 
 /// The loop variables 0, 1, ... of a tensor's axes.
 Coords axes_of(std::span<const Index> sizes);

@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 namespace pumice::ir {
 
@@ -85,18 +86,36 @@ Coords Layout::coords_at(const Shape& sizes, const Index& position) const {
   return coords;
 }
 
+namespace {
+
+int64_t bound_of(const Index& size, std::span<const Range> symbols) {
+  return std::max<int64_t>(upper_bound(size, symbols), 1);
+}
+
+int texture_limit(const Layout& layout, const Capabilities& caps) {
+  return layout.dimensions() == 2 ? caps.texture_extent_2d : caps.texture_extent_3d;
+}
+
+}  // namespace
+
+bool can_hold(const Layout& layout, DType stored, const Shape& sizes, const Capabilities& caps) {
+  const int64_t elements = bound_of(product(layout.padded(sizes)), {});
+  const auto fits = [&](const Index& side) { return side.value() <= texture_limit(layout, caps); };
+  return std::in_range<std::int32_t>(elements) &&
+         elements * static_cast<int64_t>(item_size(stored)) <= caps.allocation_bytes &&
+         (!layout.is_texture() || std::ranges::all_of(layout.extents(sizes), fits));
+}
+
 Region region_for(const Layout& layout, DType stored, const Shape& sizes,
                   std::span<const Range> symbols, const Capabilities& caps) {
-  const auto bound = [&](const Index& size) {
-    return std::max<int64_t>(upper_bound(size, symbols), 1);
-  };
+  const auto bound = [&](const Index& size) { return bound_of(size, symbols); };
   const int64_t elements = bound(product(layout.padded(sizes)));
   if (elements > std::numeric_limits<std::int32_t>::max())
-    unsupported("a tensor has {} elements, and the limit is 2^31 - 1", elements);
+    no_room<UnsupportedError>("a tensor has {} elements, and the limit is 2^31 - 1", elements);
   const int64_t bytes = elements * static_cast<int64_t>(item_size(stored));
   if (bytes > caps.allocation_bytes) {
-    unsupported("a tensor takes {} bytes, and this device allocates at most {}", bytes,
-                caps.allocation_bytes);
+    no_room<UnsupportedError>("a tensor takes {} bytes, and this device allocates at most {}",
+                              bytes, caps.allocation_bytes);
   }
   // Shaders load 16 bytes at a time where they can, even at the end of a tensor.
   Region region{round_up(bytes, 16)};
@@ -104,7 +123,7 @@ Region region_for(const Layout& layout, DType stored, const Shape& sizes,
   region.kind = layout.kind;
   region.texel = layout.format;
   std::ranges::transform(layout.extents(sizes), region.extents.begin(), bound);
-  const int limit = layout.dimensions() == 2 ? caps.texture_extent_2d : caps.texture_extent_3d;
+  const int limit = texture_limit(layout, caps);
   if (std::ranges::max(region.extents) > limit) {
     unsupported("a texture would be {} texels, and this device takes at most {} along each side",
                 fmt::join(std::span(region.extents).first(layout.dimensions()), " x "), limit);

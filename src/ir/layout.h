@@ -52,6 +52,9 @@ struct Layout {
 Region region_for(const Layout& layout, DType stored, const Shape& sizes,
                   std::span<const Range> symbols, const Capabilities& caps);
 
+/// Whether that succeeds for a static shape.
+bool can_hold(const Layout& layout, DType stored, const Shape& sizes, const Capabilities& caps);
+
 /// values[axes[0]], values[axes[1]], ...
 Coords pick(const Coords& values, const std::vector<int>& axes);
 

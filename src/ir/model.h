@@ -10,8 +10,8 @@
 
 #include "base/dtype.h"
 #include "base/platform.h"
-#include "ir/coding.h"
 #include "ir/guard.h"
+#include "ir/quantization.h"
 
 namespace pumice::ir {
 
@@ -28,8 +28,9 @@ struct Opaque {
 };
 
 /// Memory formats, layouts and devices arrive as strings, under their names in Python.
-struct Argument : std::variant<std::monostate, bool, Index, double, std::string, DType, Name,
-                               std::vector<Argument>, std::shared_ptr<const Block>, Opaque> {
+struct NodeArgument
+    : std::variant<std::monostate, bool, Index, double, std::string, DType, Name,
+                   std::vector<NodeArgument>, std::shared_ptr<const Block>, Opaque> {
   using variant::variant;
 };
 
@@ -44,8 +45,8 @@ struct TensorType {
 struct Node {
   std::string target;  ///< "aten.add.Tensor", "_operator.mul", "higher_order.cond"
   /// By name; an empty name makes an argument positional.
-  std::vector<std::pair<std::string, Argument>> inputs;
-  std::vector<Argument> outputs;  ///< each a Name, a list of them, or none
+  std::vector<std::pair<std::string, NodeArgument>> inputs;
+  std::vector<NodeArgument> outputs;  ///< each a Name, a list of them, or none
   std::string name;
   std::string module;  ///< "blocks.3.fc"; empty at the top
 
@@ -57,7 +58,7 @@ struct Node {
 struct Block {
   std::vector<std::string> inputs;
   std::vector<Node> nodes;
-  std::vector<Argument> outputs;
+  std::vector<NodeArgument> outputs;
   std::map<std::string, TensorType> types;
   std::map<std::string, Index> sizes;  ///< the integers whose value the front end knows
 };
@@ -71,16 +72,19 @@ struct Weight {
 };
 
 /// The memory of some weights.
-struct Storage {
+struct WeightStorage {
   std::string name;  ///< in the file
   Bytes bytes;
-  std::optional<Coding> coding;
+  std::optional<QuantizedMatrix> quantized;
+  /// If it is set, this is state that models which are loaded together share by this name.
+  std::string shared_name;
 };
 
 struct Model {
+  std::string name;  ///< tells it from the others that it is loaded with
   /// Its inputs are the tensors and sizes that callers pass, and its outputs those they get.
   Block main;
-  std::vector<Storage> storages;
+  std::vector<WeightStorage> storages;
   std::vector<Weight> weights;
   /// Pairs of a weight or input, and the tensor that is copied into it at the end of a call.
   std::vector<std::pair<std::string, std::string>> mutations;
@@ -104,7 +108,7 @@ struct Model {
 
   /// Throws if a weight is damaged or its file has changed. After the upload, this costs little.
   void verify_storages() const {
-    for (const Storage& storage : storages) storage.bytes.verify();
+    for (const WeightStorage& storage : storages) storage.bytes.verify();
   }
 };
 

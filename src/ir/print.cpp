@@ -52,14 +52,31 @@ std::string node_text(const Expr& node, std::vector<std::string> args) {
       return fmt::format("{}({})", node->target, args[0]);
     case Op::Check:
       return fmt::format("check({})", args[0]);
-    case Op::Fold:
-      return fmt::format("fold_{}({} < {}: {})", node->function->name, node->indices[0],
+    case Op::Reduce:
+      return fmt::format("reduce_{}({} < {}: {})", node->function->name, node->indices[0],
                          node->indices[0].as_atom()->a, args[0]);
     default:
       return fmt::format("{}({})", node->op == Op::Where ? "where" : "guard",
                          fmt::join(args, ", "));
   }
 }
+
+// A field of a primitive. One that is not set gives no text.
+std::string field_text(const Expr& expr) { return expr ? ir::to_string(expr) : ""; }
+std::string field_text(bool flag) { return flag ? "true" : ""; }
+std::string field_text(const Function* function) {
+  return function != nullptr ? std::string(function->name) : "";
+}
+std::string field_text(const Index& var) { return fmt::format("{} < {}", var, extent_of(var)); }
+std::string field_text(const OperandPrecision& precision) {
+  return fmt::format("{}{}", precision.dtype, precision.narrowed ? ", narrowed" : "");
+}
+std::string field_text(const std::vector<Expr>& exprs) {
+  std::string text;
+  for (const Expr& expr : exprs) text += (text.empty() ? "" : ", ") + field_text(expr);
+  return text;
+}
+std::string field_text(const auto& other) { return fmt::format("{}", other); }
 
 }  // namespace
 
@@ -105,17 +122,22 @@ std::string to_string(const Expr& root) {
 }
 
 std::string to_string(const Graph& graph) {
-  constexpr std::array kNames = {"input",   "stored",    "map",  "contraction", "scan",
-                                 "scatter", "attention", "sort", "kernel",      "memory"};
+  constexpr std::array kRoles = {"", "constant ", "state ", "random state "};
   std::string text;
   for (ValueId id = 0; id < graph.size(); ++id) {
     const Value& value = graph[id];
-    text +=
-        fmt::format("%{}: {}{} order {} = {}{}  # {}\n", id, value.stored, to_string(value.sizes),
-                    value.layout.order, value.constant ? "constant " : "",
-                    kNames.at(static_cast<std::size_t>(value.primitive)), value.origin);
-    value.for_each_expr(
-        [&](const Expr& expr) { text += fmt::format("    {}\n", to_string(expr)); });
+    auto [kind, names] = std::visit(
+        [](const auto& one) { return std::pair(one.kName, one.kFieldNames); }, value.primitive);
+    text += fmt::format(
+        "%{}: {}{} order {} = {}{}{}  # {}\n", id, value.stored, to_string(value.sizes),
+        value.layout.order, kRoles.at(static_cast<std::size_t>(value.role)), kind,
+        value.overwrites ? fmt::format(" over %{}", *value.overwrites) : "", value.origin);
+    for_each_field(value.primitive, [&](const auto& field) {
+      const std::string_view name = names.substr(0, names.find(','));
+      names.remove_prefix(std::min(name.size() + 2, names.size()));
+      if (const std::string shown = field_text(field); !shown.empty())
+        text += fmt::format("    {} = {}\n", name, shown);
+    });
   }
   return text + fmt::format("outputs {}", graph.outputs);
 }

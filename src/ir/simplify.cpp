@@ -23,13 +23,11 @@ struct Split {
 Split split_constant(const Index& dividend, int64_t divisor) {
   std::vector<Term> whole;
   std::vector<Term> rest;
-  for (const Term& term : dividend.terms()) {
-    if (term.coefficient % divisor == 0) {
+  for (const Term& term : dividend.terms())
+    if (term.coefficient % divisor == 0)
       whole.push_back({term.coefficient / divisor, term.factors});
-    } else {
+    else
       rest.push_back(term);
-    }
-  }
   return {{std::move(whole), floor_div(dividend.offset(), divisor)},
           {std::move(rest), floor_mod(dividend.offset(), divisor)}};
 }
@@ -188,13 +186,11 @@ Index operator/(const Index& a, const Index& b) {
     const int64_t first = floor_div(range.lo, b.offset());
     if (first == floor_div(range.hi, b.offset())) return quotient + first;
   }
-  if (const auto common = common_factor(rest, b)) {
+  if (const auto common = common_factor(rest, b))
     return quotient + common->parts.quotient / (b / common->factor);
-  }
   if (const Atom* inner = (rest - rest.offset()).as_atom()) {
-    if (inner->kind == Kind::FloorDiv) {
+    if (inner->kind == Kind::FloorDiv)
       return quotient + (inner->a + inner->b * rest.offset()) / (inner->b * b);
-    }
     if (inner->kind == Kind::Mod && rest.offset() == 0) {
       if (const auto times = exact_quotient(inner->b, b)) return quotient + inner->a / b % *times;
     }
@@ -216,9 +212,8 @@ Index operator%(const Index& a, const Index& b) {
     return parts.quotient % (b / factor) * factor + parts.remainder;
   }
   const Atom* inner = rest.as_atom();
-  if (inner != nullptr && inner->kind == Kind::Mod && exact_quotient(inner->b, b)) {
+  if (inner != nullptr && inner->kind == Kind::Mod && exact_quotient(inner->b, b))
     return inner->a % b;
-  }
   return make(Kind::Mod, rest, b);
 }
 

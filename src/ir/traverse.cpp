@@ -26,8 +26,8 @@ Expr rebuild(const Expr& old, std::vector<Expr> args, Coords indices) {
       return guard(args[0], args[1], args[2]);
     case Op::Check:
       return check(args[0], static_cast<int>(old->integer));
-    case Op::Fold:
-      return fold(*old->function, indices[0], args[0], args[1]);
+    case Op::Reduce:
+      return reduce(*old->function, indices[0], args[0], args[1]);
     default:
       return old;
   }

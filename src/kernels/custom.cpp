@@ -6,9 +6,7 @@
 
 namespace pumice::kernels {
 
-using codegen::Hook;
-using ir::Custom;
-using ir::Index;
+using ir::UserKernel;
 
 namespace {
 
@@ -17,7 +15,7 @@ struct ScalarRow {
   std::string_view from_word;
 };
 
-ScalarRow row_of(Custom::Scalar scalar) {
+ScalarRow row_of(UserKernel::Scalar scalar) {
   constexpr std::array<ScalarRow, 4> kRows = {
       {{"int", "int"}, {"uint", "uint"}, {"float", "intBitsToFloat"}, {"bool", "bool"}}};
   return kRows.at(static_cast<std::size_t>(scalar));
@@ -25,7 +23,7 @@ ScalarRow row_of(Custom::Scalar scalar) {
 
 class Accessors {
  public:
-  Accessors(Shader& shader, const Custom::Tensor& tensor, ir::ValueId id)
+  Accessors(Shader& shader, const UserKernel::Tensor& tensor, ir::ValueId id)
       : shader_(shader),
         tensor_(tensor),
         id_(id),
@@ -140,7 +138,7 @@ class Accessors {
   }
 
   Shader& shader_;
-  const Custom::Tensor& tensor_;
+  const UserKernel::Tensor& tensor_;
   ir::ValueId id_;
   const ir::Value& stored_;
   ir::Packed packed_;
@@ -163,8 +161,8 @@ void check_workgroup(const std::array<int, 3>& size, const Capabilities& caps) {
 }  // namespace
 
 Dispatch custom(Shader shader) {
-  const ir::Value& value = shader.value();
-  const Custom& user = *value.custom;
+  const ir::Custom& op = *shader.value().as<ir::Custom>();
+  const UserKernel& user = *op.kernel;
   check_workgroup(user.workgroup, shader.caps());
 
   // What has a name of the user's comes after Pumice's own names have been hidden.
@@ -172,28 +170,28 @@ Dispatch custom(Shader shader) {
   std::vector<std::string> threads;
   std::array<Index, 3> grid;
   for (int axis = 0; axis < 3; ++axis) {
-    grid.at(axis) = ceil_div(value.inner[axis], user.workgroup.at(axis));
+    grid.at(axis) = ceil_div(op.threads[axis], user.workgroup.at(axis));
     const int64_t most = axis == 0 ? shader.caps().workgroups_per_axis : kMostGroupRows;
     if (shader.target().bound(grid.at(axis)) > most)
       unsupported("the launch has over {} workgroups along {}", most, "xyz"[axis]);
-    threads.push_back(value.inner[axis].is(1) ? "1" : shader.uniform(value.inner[axis]));
+    threads.push_back(op.threads[axis].is(1) ? "1" : shader.uniform(op.threads[axis]));
   }
   shader.append(
       fmt::format("ivec3 thread_count() {{ return ivec3({}); }}\n\n", fmt::join(threads, ", ")));
   for (int i = 0; i < count(user.push); ++i) {
     const auto [type, from_word] = row_of(user.push[i].type);
     named += fmt::format("{} {} = {}(pumice_{});\n", type, user.push[i].name, from_word,
-                         shader.word(value.inner[3 + i]));
+                         shader.word(op.push_constants[i]));
   }
   std::vector<std::uint32_t> specialization;
-  for (const Custom::Constant& constant : user.specialization) {
+  for (const UserKernel::Constant& constant : user.specialization) {
     named += fmt::format("layout(constant_id = {0}) const {1} {2} = {1}(1);\n",
                          specialization.size(), row_of(constant.type).type, constant.name);
     specialization.push_back(constant.bits);
   }
   std::map<int, int64_t> block_bytes;
   for (int i = 0; i < count(user.blocks); ++i) {
-    const int binding = shader.binding_of(value.operands[count(user.tensors) + i]->value);
+    const int binding = shader.binding_of(op.blocks[i]->value);
     block_bytes[binding] = user.blocks[i].bytes;
     named += fmt::format(
         "#line 1 \"uniforms[{0}]\"\nlayout(std140, binding = {1}) uniform pumice_Block{0} {{ {2}\n"
@@ -201,7 +199,7 @@ Dispatch custom(Shader shader) {
         i, binding, user.blocks[i].members, user.blocks[i].bytes);
   }
   for (int i = 0; i < count(user.tensors); ++i)
-    Accessors(shader, user.tensors[i], value.operands[i]->value).define();
+    Accessors(shader, user.tensors[i], op.tensors[i]->value).define();
 
   Dispatch dispatch = std::move(shader).finish_for_user(
       fmt::format("{}#line 1 \"source\"\n{}\n", named, user.glsl), user.workgroup);
@@ -209,7 +207,7 @@ Dispatch custom(Shader shader) {
   dispatch.shader.block_bytes = std::move(block_bytes);
   dispatch.shader.user_workgroup = user.workgroup;
   dispatch.grid = grid;
-  dispatch.label = fmt::format("kernel {}", ir::to_string(std::span(value.inner).first(3)));
+  dispatch.label = fmt::format("kernel {}", ir::to_string(op.threads));
   return dispatch;
 }
 

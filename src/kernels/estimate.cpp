@@ -1,9 +1,10 @@
 // The time of a tiling as a weighted sum of terms. The weights were fitted to an H100 with
 // bench/fit_tilings.py; on other GPUs the terms still scale with the multiprocessors.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
 #include "base/math.h"
 #include "kernels/tiling.h"
@@ -13,16 +14,29 @@ namespace {
 
 using Kernel = Tiling::Kernel;
 
-constexpr std::size_t kTerms = 38;
+/// Those named thread_* are what one thread does in a row, and so are bound by latency. Most others
+/// are what a multiprocessor does in all. Those named *_code are instructions to fetch.
+struct Terms {
+#define PUMICE_TERM(name, ...) double name = 0;
+#include "kernels/cost_terms.inc"
+#undef PUMICE_TERM
+};
 
-/// By family_of(), in microseconds.
-constexpr std::array<std::array<double, kTerms>, 5> kWeights = {{
-#include "kernels/weights.inc"
-}};
+struct Term {
+  std::string_view name;
+  double Terms::* value;
+  std::array<double, 5> weights;  ///< by family_of()
+};
+
+constexpr std::array kTerms = {
+#define PUMICE_TERM(name, ...) Term{#name, &Terms::name, {__VA_ARGS__}},
+#include "kernels/cost_terms.inc"
+#undef PUMICE_TERM
+};
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-std::vector<double> one_row_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
+Terms one_row_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
   const double groups = real(p.batch * ceil_div(std::max(p.m, p.n), t.n));
   const double steps = real(ceil_div(p.k, t.k));
   const double pack = real(t.k / t.slices);
@@ -34,40 +48,36 @@ std::vector<double> one_row_terms(const Problem& p, const Tiling& t, const Capab
   const double load = std::ceil(groups / caps.multiprocessors);
   const double waves = std::ceil(load / resident);
   const double all = load * threads / 1e3;  // thousands of threads on a multiprocessor
-  const double products = steps * columns * pack;
-  const double decoded = p.coded_bits != 0 && !t.halves ? products : 0;
+  const double multiplies = steps * columns * pack;
+  const double decoded = p.quantized_bits != 0 && !t.halves ? multiplies : 0;
   const double prologue = p.prologue ? real(p.k) : 0;
   const bool vectors = p.m == 1 ? p.vector_b : p.vector_a;
-  // A team that is too narrow takes only a part of each cache line.
+  // Too few threads per column take only a part of each cache line.
   const double scattered =
       vectors ? std::max(0.0, 8.0 / t.slices - 1) : std::min(t.slices, 32) / 4.0;
-  std::vector<double> terms{1,
-                            waves,
-                            waves * std::ceil(steps / t.stages),
-                            waves * steps,
-                            waves * products / 1e2,
-                            waves * decoded / 1e2,
-                            waves * prologue / threads / 1e1,
-                            all,
-                            all * steps * columns,
-                            all * decoded / 1e2,
-                            all * steps * pack / 1e2 * (p.prologue ? 1 : 0),
-                            all * steps * pack * pack / 1e3 * (p.prologue ? 0 : 1),
-                            all * columns,
-                            all * steps * columns * scattered,
-                            load * prologue / 1e3,
-                            load,
-                            waves * t.slices / 1e2,
-                            t.halves ? all * products / 1e2 : 0,
-                            columns * t.stages * (pack / 8),  // code that must be fetched
-                            prologue / threads / 1e1};
-  terms.resize(kTerms);
-  return terms;
+  return {.launch = 1,
+          .waves = waves,
+          .steps = waves * steps,
+          .load_rounds = waves * std::ceil(steps / t.stages),
+          .thread_flops = waves * multiplies / 1e2,
+          .slices = waves * t.slices / 1e2,
+          .loads = all * steps * columns,
+          .threads = all,
+          .accumulators = all * columns,
+          .load_code = columns * t.stages * (pack / 8),
+          .partial_cache_lines = all * steps * columns * scattered,
+          .thread_decodes = waves * decoded / 1e2,
+          .thread_prologue = waves * prologue / threads / 1e1,
+          .decodes = all * decoded / 1e2,
+          .staged_vector_reads = all * steps * pack / 1e2 * (p.prologue ? 1 : 0),
+          .vector_reads = all * steps * pack * pack / 1e3 * (p.prologue ? 0 : 1),
+          .prologue = load * prologue / 1e3,
+          .workgroups = load,
+          .half_flops = t.halves ? all * multiplies / 1e2 : 0,
+          .prologue_latency = prologue / threads / 1e1};
 }
 
-}  // namespace
-
-std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
+Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
   if (t.kernel == Kernel::Matvec && t.m == 1) return one_row_terms(p, t, caps);
   const bool matvec = t.kernel == Kernel::Matvec;
   const Staging staging = matvec ? Staging{.packs = t.threads / 4} : staging_of(p, t, caps);
@@ -82,9 +92,9 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
   const double b = t.n * t.k / pack;
   const double area = t.m * t.n;
   // Integers take as long for each pack as floats do.
-  const double products =
+  const double multiplies =
       area * t.k / 1e3 * (p.integer && !matvec ? (t.kernel == Kernel::Portable ? 4 : 8) / pack : 1);
-  const double shared_reads = t.part_m > 0 ? products / t.part_m + products / t.part_n : 0;
+  const double shared_reads = t.part_m > 0 ? multiplies / t.part_m + multiplies / t.part_n : 0;
   const double scalar =
       (p.vector_a || staging.across_a ? 0 : a) + (p.vector_b || staging.across_b ? 0 : b);
   const double indexed = (p.plain_a || !p.half ? 0 : a) + (p.plain_b || !p.half ? 0 : b);
@@ -102,49 +112,53 @@ std::vector<double> cost_terms(const Problem& p, const Tiling& t, const Capabili
   const double work = load * steps;    // for what is bound by throughput
   const double chain = waves * steps;  // for what is bound by latency
   const double threads = t.threads;
-  // The loads of the first batch start with the kernel, if the sums are staged.
+  // The loads of the first batch start with the kernel, if the accumulators are staged.
   const double store_batches =
-      area / threads <= 16 && staging.sums ? 0 : std::ceil(area / threads / 16);
+      area / threads <= 16 && staging.acc ? 0 : std::ceil(area / threads / 16);
   const double results = real(p.batch * p.m * p.n) / caps.multiprocessors;
-  return {1,
-          waves,
-          chain,
-          waves * std::ceil(steps / t.stages),
-          chain * (a + b) / threads,
-          chain * products / threads,
-          chain * scalar / threads,
-          chain * indexed / threads,
-          waves * area / threads,
-          waves * t.slices,
-          work * (a + b) / 1e3,
-          work * staged / 1e3,
-          work * scalar / 1e3,
-          work * indexed / 1e3,
-          work * products / 1e3,
-          work * shared_reads / 1e3,
-          load * threads / 1e3,
-          load * area * t.slices / 1e3,
-          load * area / 1e3 * (staging.sums ? 0 : 1),
-          work * std::max(0.0, registers - 160) / 100,
-          t.stages * (staged + 3 * scalar + indexed) / threads,  // code that must be fetched
-          t.splits > 1 ? 1.0 : 0.0,
-          (t.splits > 1 ? t.splits : 0) * results / 1e3,
-          real(p.batch * (p.m + p.n) * p.k) / caps.multiprocessors / 1e4,
-          work * std::max(0.0, registers - 0.75 * 65536 / threads) / 100,  // spills
-          t.k / pack < 8 ? work * (a + b) / 1e3 : 0,                       // parts of cache lines
-          p.coded_bits != 0 ? work * b / 1e3 : 0,
-          p.coded_bits != 0 ? chain * b / threads : 0,
-          t.buffers == 1 ? chain : 0,
-          t.buffers == 1 ? work * staged / 1e3 / std::min(resident, load) : 0,
-          work * products / 1e3 / std::min(resident, load) / (threads / 128),
-          t.stages * products / threads,  // code that must be fetched
-          chain * threads / 1e3,
-          chain / t.stages,
-          has_long_loop(t, ceil_div(p.k, t.splits)) ? 0 : work * products / 1e3,
-          waves * store_batches,
-          p.residual ? waves * store_batches : 0,
-          p.residual ? waves : 0};
+  return {
+      .launch = 1,
+      .waves = waves,
+      .steps = chain,
+      .load_rounds = waves * std::ceil(steps / t.stages),
+      .thread_loads = chain * (a + b) / threads,
+      .thread_flops = chain * multiplies / threads,
+      .thread_scalar_loads = chain * scalar / threads,
+      .thread_indexed_loads = chain * indexed / threads,
+      .thread_results = waves * area / threads,
+      .slices = waves * t.slices,
+      .loads = work * (a + b) / 1e3,
+      .staged_loads = work * staged / 1e3,
+      .scalar_loads = work * scalar / 1e3,
+      .indexed_loads = work * indexed / 1e3,
+      .flops = work * multiplies / 1e3,
+      .shared_reads = work * shared_reads / 1e3,
+      .threads = load * threads / 1e3,
+      .accumulators = load * area * t.slices / 1e3,
+      .unstaged_results = load * area / 1e3 * (staging.acc ? 0 : 1),
+      .register_pressure = work * std::max(0.0, registers - 160) / 100,
+      .load_code = t.stages * (staged + 3 * scalar + indexed) / threads,
+      .split_k = t.splits > 1 ? 1.0 : 0.0,
+      .split_results = (t.splits > 1 ? t.splits : 0) * results / 1e3,
+      .operand_bytes = real(p.batch * (p.m + p.n) * p.k) / caps.multiprocessors / 1e4,
+      .spills = work * std::max(0.0, registers - 0.75 * 65536 / threads) / 100,
+      .partial_cache_lines = t.k / pack < 8 ? work * (a + b) / 1e3 : 0,
+      .quantized_loads = p.quantized_bits != 0 ? work * b / 1e3 : 0,
+      .thread_quantized_loads = p.quantized_bits != 0 ? chain * b / threads : 0,
+      .single_buffer_steps = t.buffers == 1 ? chain : 0,
+      .single_buffer_loads = t.buffers == 1 ? work * staged / 1e3 / std::min(resident, load) : 0,
+      .flops_at_low_occupancy =
+          work * multiplies / 1e3 / std::min(resident, load) / (threads / 128),
+      .flop_code = t.stages * multiplies / threads,
+      .barrier_threads = chain * threads / 1e3,
+      .exposed_latency = chain / t.stages,
+      .short_loop_flops = has_long_loop(t, ceil_div(p.k, t.splits)) ? 0 : work * multiplies / 1e3,
+      .store_rounds = waves * store_batches,
+      .residual_rounds = p.residual ? waves * store_batches : 0,
+      .residual_waves = p.residual ? waves : 0};
 }
+
+}  // namespace
 
 int family_of(const Tiling& tiling) {
   constexpr int kOneRow = 4;
@@ -153,14 +167,24 @@ int family_of(const Tiling& tiling) {
 }
 
 double estimate(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
-  const auto& weights = kWeights.at(family_of(tiling));
-  return std::inner_product(weights.begin(), weights.end(),
-                            cost_terms(problem, tiling, caps).begin(), 0.0);
+  const Terms terms = terms_of(problem, tiling, caps);
+  const int family = family_of(tiling);
+  double total = 0;
+  for (const Term& term : kTerms) total += term.weights.at(family) * terms.*term.value;
+  return total;
+}
+
+std::string describe_terms(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
+  const Terms terms = terms_of(problem, tiling, caps);
+  std::string text;
+  for (const Term& term : kTerms)
+    if (terms.*term.value != 0) text += fmt::format("{}={:.5g} ", term.name, terms.*term.value);
+  return text;
 }
 
 Tiling default_tiling(const Problem& problem, const Capabilities& caps) {
   const std::vector<Tiling> all = candidates(problem, caps);
-  if (all.empty()) unsupported("no tiling of the product {} fits this device", problem.describe());
+  if (all.empty()) unsupported("no tiling of the matmul {} fits this device", problem.describe());
   std::vector<double> times;
   for (const Tiling& tiling : all) times.push_back(estimate(problem, tiling, caps));
   return all[std::ranges::min_element(times) - times.begin()];

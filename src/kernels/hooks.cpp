@@ -1,8 +1,9 @@
-#include "kernels/hooks.h"
-
+// What the hooks of matmuls and attention have in common.
 #include <fmt/ranges.h>
 
 #include <algorithm>
+
+#include "kernels/kernels.h"
 
 namespace pumice::kernels {
 
@@ -31,10 +32,10 @@ std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elem
 
 void watch_operands(codegen::Hook& hook, const ir::Value& value,
                     const std::vector<ir::Expr>& elements) {
-  if (value.operand_dtype == DType::Float16) return;
-  if (const auto run = ir::as_coded_run(elements)) {
+  if (value.precision()->dtype == DType::Float16) return;
+  if (const auto run = ir::as_quantized_run(elements)) {
     // No weight of the run is further from zero than this.
-    return hook.watch_range(run->step * (1 << run->bits));
+    return hook.watch_range(run->scale * (1 << run->bits));
   }
   for (const ir::Expr& element : elements) hook.watch_range(element);
 }
@@ -45,7 +46,7 @@ bool loads_can_be_held(const ir::Expr& epilogue) {
   bool plain = true;
   ir::for_each_node(epilogue, [&](const ir::Expr& node) {
     loads += node->op == ir::Op::Load ? 1 : 0;
-    plain &= node->op != ir::Op::Check && node->op != ir::Op::Fold &&
+    plain &= node->op != ir::Op::Check && node->op != ir::Op::Reduce &&
              std::ranges::none_of(node->indices, &ir::Index::has_data) &&
              (node->op != ir::Op::Guard || node->args[0]->op == ir::Op::Negative);
   });
@@ -58,8 +59,8 @@ void store_quad(codegen::Hook& hook, const ir::Value& value, const ir::Index& co
   std::vector<codegen::Lane> lanes;
   for (int i = 0; i < 4; ++i) {
     const ir::Coords at = coords_of(first + i);
-    const ir::Expr sum = hook.named(fmt::format("sums[{}]", i), DType::Float32);
-    lanes.push_back({at, ir::at(ir::replace(value.body, ir::result(DType::Float32), sum), at),
+    const ir::Expr sum = hook.named(fmt::format("acc[{}]", i), DType::Float32);
+    lanes.push_back({at, ir::at(ir::replace(value.body(), ir::result(DType::Float32), sum), at),
                      i == 0 ? ir::boolean(true) : ir::less(first + i, columns)});
   }
   hook.store(lanes);

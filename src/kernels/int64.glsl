@@ -95,16 +95,16 @@ i64 i64_div(i64 a, i64 b) {
 i64 to_i64(bool x) { return uvec2(x, 0); }
 i64 to_i64(int x) { return uvec2(x, x >> 31); }
 
-#define FLOAT_CONVERSIONS(type, name)                                \
-  i64 to_i64(type x) {                                               \
-    type high = floor(abs(x) * (1.0 / 4294967296.0));                \
-    i64 magnitude = uvec2(abs(x) - high * 4294967296.0, high);       \
-    return x < 0.0 ? i64_neg(magnitude) : magnitude;                 \
-  }                                                                  \
-  type name(i64 a) {                                                 \
-    i64 magnitude = i64_abs(a);                                      \
-    type x = type(magnitude.y) * 4294967296.0 + type(magnitude.x);   \
-    return i64_negative(a) ? -x : x;                                 \
+#define FLOAT_CONVERSIONS(type, name) \
+  i64 to_i64(type x) { \
+    type high = floor(abs(x) * (1.0 / 4294967296.0)); \
+    i64 magnitude = uvec2(abs(x) - high * 4294967296.0, high); \
+    return x < 0.0 ? i64_neg(magnitude) : magnitude; \
+  } \
+  type name(i64 a) { \
+    i64 magnitude = i64_abs(a); \
+    type x = type(magnitude.y) * 4294967296.0 + type(magnitude.x); \
+    return i64_negative(a) ? -x : x; \
   }
 FLOAT_CONVERSIONS(float, i64_to_float)
 #if USES_FLOAT64

@@ -4,9 +4,7 @@
 
 namespace pumice::kernels {
 
-using codegen::Hook;
 using codegen::Lane;
-using ir::Index;
 
 namespace {
 
@@ -14,11 +12,11 @@ namespace {
 int64_t lanes_for(const Shader& shader) {
   const ir::Value& value = shader.value();
   if (value.layout.is_texture()) return value.layout.per_texel();
-  if (!ir::has_only_windows(value.body)) return 1;
+  if (!ir::has_only_windows(value.body())) return 1;
   const auto width = static_cast<int64_t>(item_size(value.stored));
   const int64_t per_word = std::max<int64_t>(4 / width, 1);
   int64_t lanes =
-      value.constant || value.state || (shader.caps().compiles_slowly && value.body->has_fold)
+      value.is_made_at_load() || (shader.caps().compiles_slowly && value.body()->has_reduction)
           ? per_word
           : std::min<int64_t>(16 / width, 8);
   // Wide vectors save instructions, but a small tensor needs its threads more.
@@ -43,12 +41,12 @@ std::optional<int> transposed_axis(const Shader& shader, int64_t side) {
   constexpr int kLight = 24;
   constexpr int64_t kBusyThreads = 256;
   const ir::Value& value = shader.value();
-  if (value.layout.is_texture() || value.rank() < 2 || value.body->has_fold || value.constant ||
-      shader.target().generic || ir::cost(value.body) > kLight ||
+  if (value.layout.is_texture() || value.rank() < 2 || value.body()->has_reduction ||
+      value.is_constant() || shader.target().generic || ir::cost(value.body()) > kLight ||
       shader.target().bound(value.numel()) <
           shader.caps().multiprocessors * kBusyThreads * side * side)
     return {};
-  const auto load = ir::dominant_load(shader.graph(), value.body);
+  const auto load = ir::dominant_load(shader.graph(), value.body());
   const int inner = value.layout.order.back();
   if (!load || shader.graph()[(*load)->value].layout.is_texture() ||
       !value.sizes[inner].multiple_of(side))
@@ -56,9 +54,8 @@ std::optional<int> transposed_axis(const Shader& shader, int64_t side) {
   const Index address = shader.graph().address(*load);
   const ir::Coords axes = ir::axes_of(value.sizes);
   if (std::abs(ir::step_of(address, axes[inner])) < side) return {};
-  for (int axis = 0; axis < value.rank(); ++axis) {
+  for (int axis = 0; axis < value.rank(); ++axis)
     if (value.sizes[axis].multiple_of(side) && ir::step_of(address, axes[axis]) == 1) return axis;
-  }
   return {};
 }
 
@@ -90,7 +87,7 @@ Dispatch transposing_map(Shader shader, int across, int64_t side) {
     ir::Coords coords = corner;
     coords[across] = coords[across] + i / side;
     coords[along] = coords[along] + i % side;
-    lanes.push_back({coords, ir::at(value.body, coords), valid});
+    lanes.push_back({coords, ir::at(value.body(), coords), valid});
   }
   hook.store(lanes);
   hook.finish();
@@ -114,7 +111,7 @@ Dispatch map(Shader shader) {
   std::vector<Lane> lanes;
   for (int64_t i = 0; i < width; ++i) {
     const ir::Coords coords = value.layout.coords_at(value.sizes, item * width + i);
-    Lane& lane = lanes.emplace_back(coords, ir::at(value.body, coords));
+    Lane& lane = lanes.emplace_back(coords, ir::at(value.body(), coords));
     if (value.layout.is_texture() && i > 0) {
       const int packed = value.layout.order.back();
       lane.valid = ir::less(coords[packed], value.sizes[packed]);
@@ -123,27 +120,26 @@ Dispatch map(Shader shader) {
   hook.store(lanes);
   hook.finish();
   return finish(std::move(shader), items,
-                fmt::format("{} {} x{}", value.body->has_fold ? "window" : "map",
+                fmt::format("{} {} x{}", value.body()->has_reduction ? "window" : "map",
                             ir::to_string(value.sizes), width));
 }
 
 Dispatch scatter(Shader shader) {
   const ir::Value& value = shader.value();
-  const Index& var = value.inner[0];
-  const Index items = var.is(0) ? 1 : var.as_atom()->a;
+  const ir::Scatter& op = *value.as<ir::Scatter>();
+  const Index items = extent_of(op.point);
   Hook hook(shader, "void compute(int item)");
   const Index item = hook.variable("item", items);
-  Lane lane{.value = ir::bind(value.operands[0], var, item),
-            .valid = ir::bind(value.operands[1], var, item)};
+  Lane lane{.value = ir::bind(op.element, op.point, item),
+            .valid = ir::bind(op.valid, op.point, item)};
   for (int axis = 0; axis < value.rank(); ++axis) {
     lane.coords.push_back(
-        ir::to_index(ir::bind(value.operands[2 + axis], var, item), value.sizes[axis]));
+        ir::to_index(ir::bind(op.target[axis], op.point, item), value.sizes[axis]));
   }
-  if (value.function != nullptr) {
-    hook.combine(lane, *value.function);
-  } else {
+  if (op.combine != nullptr)
+    hook.combine(lane, *op.combine);
+  else
     hook.store({lane});
-  }
   hook.finish();
   return finish(std::move(shader), items,
                 fmt::format("scatter {} into {}", items, ir::to_string(value.sizes)));

@@ -69,9 +69,10 @@ double nan_max(double a, double b) { return a > b || is_nan(a) ? a : b; }
 #endif
 
 
-// The i-th code of a word, as Coding::shift_of() places it. It is laid into the significand of a
-// power of two, which is then taken away: converting an integer would run at a fraction of that rate.
-float code_at(int word, int i, int bits) {
+// The i-th value of a word, as QuantFormat::shift_of() places it. It is laid into the significand
+// of a power of two, which is then taken away: converting an integer would run at a fraction of
+// that rate.
+float quantized_at(int word, int i, int bits) {
   int first = (i >> 1) * bits;
   uint power = uint(150 - first) << 23;
   uint field = uint(word) >> (i & 1) * 16 & ((1u << bits) - 1u) << first;

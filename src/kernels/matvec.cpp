@@ -4,15 +4,11 @@
 #include <algorithm>
 
 #include "ir/analysis.h"
-#include "kernels/contraction.h"
-#include "kernels/hooks.h"
-#include "kernels/team.h"
+#include "kernels/gemm.h"
+#include "kernels/kernels.h"
+#include "kernels/row_reducer.h"
 
 namespace pumice::kernels {
-
-using codegen::Hook;
-using ir::Expr;
-using ir::Index;
 
 namespace {
 
@@ -20,24 +16,24 @@ using Exprs = std::vector<Expr>;
 
 /// The scale and the zero point of quantized weights are applied once, to the sum.
 Expr dot(const Exprs& a, const Exprs& weights) {
-  const auto run = ir::as_coded_run(weights);
-  const Exprs& b = run ? run->codes : weights;
+  const auto run = ir::as_quantized_run(weights);
+  const Exprs& b = run ? run->values : weights;
   Expr sum = a[0] * b[0];
   Expr total = a[0];
   for (int i = 1; i < count(a); ++i) {
     sum = sum + a[i] * b[i];
     total = total + a[i];
   }
-  return run ? (sum + total * -run->zero) * run->step : sum;
+  return run ? (sum + total * -run->zero_point) * run->scale : sum;
 }
 
-std::string dot_in_halves(Hook& hook, int row, const ir::CodedRun& run) {
-  const std::string zero = hook.value(run.zero);
-  std::string sums = "f16vec2(0)";
+std::string dot_in_halves(Hook& hook, int row, const ir::QuantizedRun& run) {
+  const std::string zero = hook.value(run.zero_point);
+  std::string acc = "f16vec2(0)";
   for (int i = 0; i < count(run.words); ++i)
-    sums = fmt::format("nibbles_dot({}, {}, a[{}][{}], {})", hook.value(run.words[i]), zero, row, i,
-                       sums);
-  return fmt::format("nibbles_total({}, {})", sums, hook.value(run.step));
+    acc = fmt::format("nibbles_dot({}, {}, a[{}][{}], {})", hook.value(run.words[i]), zero, row, i,
+                      acc);
+  return fmt::format("nibbles_total({}, {})", acc, hook.value(run.scale));
 }
 
 class Matvec {
@@ -54,7 +50,8 @@ class Matvec {
     const Index column = Index::var(shader.graph().next_var + 1, matrices_.lines(1));
     halves_ = tiling.halves;
     for (int side = 1; side <= last_side(); ++side) {
-      const auto run = halves_ ? ir::as_coded_run(elements(side, 0, column, pack)) : std::nullopt;
+      const auto run =
+          halves_ ? ir::as_quantized_run(elements(side, 0, column, pack)) : std::nullopt;
       halves_ = run && run->bits == 4;
     }
     if (halves_) use_float16(shader);
@@ -72,8 +69,8 @@ class Matvec {
     shader_.define("STAGES", tiling_.stages);
     shader_.define("SUM", problem_.paired ? "vec2" : "float");
     shader_.define("STAGED_A", problem_.prologue ? 1 : 0);
-    shader_.define("TEAM", "THREADS");
-    shader_.define("TEAM_STRIDE", 1);
+    shader_.define("ROW_THREADS", "THREADS");
+    shader_.define("THREAD_STRIDE", 1);
     problem_.prologue ? define_prepare() : define_load();
     define_multiply();
     shader_.define("HALVES", halves_ ? 1 : 0);
@@ -81,14 +78,14 @@ class Matvec {
     define_store();
     Dispatch dispatch = std::move(shader_).finish(
         "matvec", tiling_.threads, matrices_.batch() * ceil_div(matrices_.lines(1), tiling_.n));
-    dispatch.label = fmt::format("product {}, {}", problem_.describe(), tiling_.describe());
+    dispatch.label = fmt::format("matmul {}, {}", problem_.describe(), tiling_.describe());
     dispatch.flops = problem_.flops();
     return dispatch;
   }
 
  private:
-  Expr within_depth(const Index& k, const Expr& element) const {
-    return guard(ir::less(k, matrices_.k()), element, ir::constant(0, DType::Float32));
+  Expr within_k(const Index& k, const Expr& element) const {
+    return guard(ir::less(k, matrices_.k()), element, ir::real(0));
   }
 
   int last_side() const { return problem_.paired ? 2 : 1; }
@@ -99,7 +96,7 @@ class Matvec {
     Exprs all;
     for (int i = 0; i < pack_; ++i) {
       const Index k = pack * pack_ + i;
-      all.push_back(within_depth(k, matrices_.factor(side, batch, line, k)));
+      all.push_back(within_k(k, matrices_.operand(side, batch, line, k)));
     }
     return all;
   }
@@ -109,17 +106,16 @@ class Matvec {
   }
 
   void define_prepare() {
-    Hook hook(shader_, "void prepare(int member)");
-    const Index& depth = matrices_.value().inner[0];
-    Team team(shader_, hook, tiling_.threads,
-              matrices_.k().value() >= 8LL * tiling_.threads ? 8 : per_vector());
-    const Expr vector = team.with_folds_done(
-        matrices_.factor(0, 0, 0, depth),
-        [&](const Expr& fold) { return !ir::uses_var(fold, depth.as_atom()->id); });
-    team.share_out(packs_ * pack_, [&](const ir::Coords& positions, const Expr& valid) {
+    Hook hook(shader_, "void prepare(int row_thread)");
+    const Index& k_var = matrices_.value().as<ir::Matmul>()->k;
+    RowReducer reducer(shader_, hook, tiling_.threads,
+                       matrices_.k().value() >= 8LL * tiling_.threads ? 8 : per_vector());
+    const Expr vector = reducer.with_reductions_done(
+        matrices_.operand(0, 0, 0, k_var),
+        [&](const Expr& reduction) { return !ir::uses_var(reduction, k_var.as_atom()->id); });
+    reducer.share_out(packs_ * pack_, [&](const ir::Coords& positions, const Expr& valid) {
       Exprs elements;
-      for (const Index& k : positions)
-        elements.push_back(within_depth(k, ir::bind(vector, depth, k)));
+      for (const Index& k : positions) elements.push_back(within_k(k, ir::bind(vector, k_var, k)));
       if (!valid.is(1)) hook.open(fmt::format("if ({})", hook.value(valid)));
       for (int i = 0; i < count(elements); i += per_vector()) {
         const std::string words = vector_at(hook, elements, i);
@@ -143,7 +139,7 @@ class Matvec {
   void define_multiply() {
     Hook hook(shader_,
               "void multiply(int batch, int column, int pack, const bool early, "
-              "inout uvec4 held[HELD], inout SUM sums[TILE_M])");
+              "inout uvec4 held[HELD], inout SUM acc[TILE_M])");
     hook.hold_loads();
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index column = hook.variable("column", matrices_.lines(1));
@@ -154,13 +150,13 @@ class Matvec {
         a.push_back(hook.named(fmt::format("uintBitsToFloat(a[{}][{}][{}])", row, i / 4, i % 4),
                                DType::Float32));
       }
-      std::vector<std::string> sums;
+      std::vector<std::string> acc;
       for (int side = 1; side <= last_side(); ++side) {
         const Exprs b = elements(side, batch, column, pack);
-        sums.push_back(halves_ ? dot_in_halves(hook, row, ir::as_coded_run(b).value())
-                               : hook.value(dot(a, b)));
+        acc.push_back(halves_ ? dot_in_halves(hook, row, ir::as_quantized_run(b).value())
+                              : hook.value(dot(a, b)));
       }
-      hook.line(fmt::format("if (!early) sums[{}] += SUM({});", row, fmt::join(sums, ", ")));
+      hook.line(fmt::format("if (!early) acc[{}] += SUM({});", row, fmt::join(acc, ", ")));
     }
     hook.finish();
     shader_.define("HELD", std::max(hook.held(), 1));
@@ -172,25 +168,24 @@ class Matvec {
     const Index row = hook.variable("row", matrices_.lines(0));
     const Index column = hook.variable("column", matrices_.lines(1));
     const Index k = Index::var(shader_.graph().next_var, matrices_.k());
-    std::vector<std::string> sums;
+    std::vector<std::string> acc;
     for (int side = 1; side <= last_side(); ++side) {
       const Expr term =
-          matrices_.factor(0, batch, row, k) * matrices_.factor(side, batch, column, k);
-      sums.push_back(hook.value(ir::fold(ir::fn::add, k, term, ir::constant(0, DType::Float32))));
+          matrices_.operand(0, batch, row, k) * matrices_.operand(side, batch, column, k);
+      acc.push_back(hook.value(ir::reduce(ir::fn::add, k, term, ir::real(0))));
     }
-    hook.finish(fmt::format("SUM({})", fmt::join(sums, ", ")));
+    hook.finish(fmt::format("SUM({})", fmt::join(acc, ", ")));
   }
 
   void define_store() {
     Hook hook(shader_,
               "void store_c(int batch, int row, int column, SUM sum, const bool early, "
               "inout uvec4 held[HELD_C])");
-    Expr body = matrices_.value().body;
-    if (!shader_.caps().compiles_slowly && loads_can_be_held(body)) {
+    Expr body = matrices_.value().body();
+    if (!shader_.caps().compiles_slowly && loads_can_be_held(body))
       hook.hold_loads();
-    } else {
+    else
       hook.line("if (early) return;");
-    }
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index row = hook.variable("row", matrices_.lines(0));
     const ir::Coords at = matrices_.coords(batch, row, hook.variable("column", matrices_.lines(1)));
@@ -204,9 +199,9 @@ class Matvec {
 
   Shader& shader_;
   const Tiling& tiling_;
-  Contraction matrices_;
+  Gemm matrices_;
   Problem problem_;
-  int pack_;  ///< elements along the depth that a thread takes at once
+  int pack_;  ///< elements along K that a thread takes at once
   Index packs_;
   bool halves_ = false;
 };

@@ -1,19 +1,20 @@
-// A product with a few rows. A team of LANES threads reads COLUMNS columns of B, once, and keeps a
+// A matmul with a few rows. A set of LANES threads reads COLUMNS columns of B, once, and keeps a
 // SUM for each row and column: a float, or a vec2 if there is a second B.
 //
-//   void prepare(int member)    with STAGED_A, all threads compute the row of A into `staged`
+//   void prepare(int row_thread)    with STAGED_A, all threads compute the row of A into `staged`
 //   void load_a(int batch, int row, int pack)       otherwise, VECTORS uvec4 of it into a[row]
-//   void multiply(int batch, int column, int pack, bool early, uvec4 held[HELD], SUM sums[TILE_M])
+//   void multiply(int batch, int column, int pack, bool early, uvec4 held[HELD], SUM acc[TILE_M])
 //   void store_c(int batch, int row, int column, SUM sum, bool early, uvec4 held[HELD_C])
 //   SUM wide_sum(int batch, int row, int column)    with HALVES, one whole sum in float32
 //
 // An early call only loads, into `held`.
-#include "team.glsl"
+#include "row_reducer.glsl"
 
 // Floats, or halves beside 4-bit weights.
 uvec4 a[TILE_M][VECTORS];
 #if STAGED_A
-// Neighbouring lanes read neighbouring vectors, and the spare one spreads the writes over the banks.
+// Neighbouring lanes read neighbouring vectors, and the spare one spreads the writes over the
+// banks.
 shared uvec4 staged[VECTORS * (PACKS + 1)];
 #define STAGED(vector) staged[umod(vector, VECTORS) * (PACKS + 1) + udiv(vector, VECTORS)]
 #endif
@@ -30,7 +31,7 @@ shared SUM partial[LANES / NEAR][TILE_M * TILE_N];
 #define FOR_ROWS [[unroll]] for (int r = 0; r < TILE_M; ++r)
 #define EXISTS(pack) (PACKS % (LANES * STAGES) == 0 || pack < PACKS)
 #define MULTIPLY(pack, early) \
-  FOR_COLUMNS multiply(batch, min(first_column + own + c, N - 1), pack, early, held[s][c], sums[c])
+  FOR_COLUMNS multiply(batch, min(first_column + own + c, N - 1), pack, early, held[s][c], acc[c])
 
 void main() {
   if (SPARE_GROUP) return;
@@ -40,8 +41,8 @@ void main() {
   int lane = umod(THREAD, LANES);
   int own = udiv(THREAD, LANES) * COLUMNS;
 
-  SUM sums[COLUMNS][TILE_M];
-  FOR_COLUMNS FOR_ROWS sums[c][r] = SUM(0);
+  SUM acc[COLUMNS][TILE_M];
+  FOR_COLUMNS FOR_ROWS acc[c][r] = SUM(0);
 
   // The first weights, and what the epilogue reads, are on their way while A is computed.
   uvec4 held[STAGES][COLUMNS][HELD];
@@ -49,8 +50,8 @@ void main() {
     if (EXISTS(lane + s * LANES)) MULTIPLY(lane + s * LANES, true);
   }
   uvec4 held_c[ceil_div(TILE_M * TILE_N, THREADS)][HELD_C];
-#define FOR_RESULTS                                                          \
-  [[unroll]] for (int i = 0; i < ceil_div(TILE_M * TILE_N, THREADS); ++i)    \
+#define FOR_RESULTS \
+  [[unroll]] for (int i = 0; i < ceil_div(TILE_M * TILE_N, THREADS); ++i) \
     if (ROW < min(TILE_M, M) && COLUMN < N)
 #define ROW udiv(THREAD + i * THREADS, TILE_N)
 #define COLUMN (first_column + umod(THREAD + i * THREADS, TILE_N))
@@ -82,17 +83,17 @@ void main() {
     [[unroll]] for (int c = 0; c < ceil_div(COLUMNS, 2); ++c) {
       if (c >= max(half_way, 1)) continue;
       FOR_ROWS {
-        SUM low = sums[c][r];
-        SUM high = sums[c + half_way][r];
+        SUM low = acc[c][r];
+        SUM high = acc[c + half_way][r];
         SUM given = upper ? low : high;
-        sums[c][r] = (upper ? high : low) + SHUFFLE(given, apart);
+        acc[c][r] = (upper ? high : low) + SHUFFLE(given, apart);
       }
     }
     own += upper ? half_way : 0;
   }
   if (umod(lane, NEAR) < COLUMNS) {
     [[unroll]] for (int c = 0; c < KEPT; ++c) {
-      FOR_ROWS partial[udiv(lane, NEAR)][r * TILE_N + own + c] = sums[c][r];
+      FOR_ROWS partial[udiv(lane, NEAR)][r * TILE_N + own + c] = acc[c][r];
     }
   }
   barrier();

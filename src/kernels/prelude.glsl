@@ -39,11 +39,11 @@ uvec2 address_at(uvec2 base, int index, uint bytes) {
 }
 
 // Replaces a word by `updated`, an expression of its present value `seen`.
-#define UPDATE_WORD(word, updated)                    \
-  for (uint seen = word;;) {                          \
+#define UPDATE_WORD(word, updated) \
+  for (uint seen = word;;) { \
     uint found = atomicCompSwap(word, seen, updated); \
-    if (found == seen) break;                         \
-    seen = found;                                     \
+    if (found == seen) break; \
+    seen = found; \
   }
 
 bool is_nan(float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }

@@ -4,10 +4,6 @@
 
 namespace pumice::kernels {
 
-using codegen::Hook;
-using ir::Expr;
-using ir::Index;
-
 void define_binary(Shader& shader, std::string_view name, const ir::Function& function,
                    DType dtype) {
   Hook hook(shader, fmt::format("{0} {1}({0} a, {0} b)", shader.type(dtype), name));
@@ -17,8 +13,9 @@ void define_binary(Shader& shader, std::string_view name, const ir::Function& fu
 
 Dispatch scan(Shader shader) {
   const ir::Value& value = shader.value();
-  const int axis = value.rows[0];
-  const DType dtype = value.operands[0]->dtype;
+  const ir::Scan& op = *value.as<ir::Scan>();
+  const int axis = op.axis;
+  const DType dtype = op.element->dtype;
   std::vector<int> others = value.layout.order;
   std::erase(others, axis);
   const Index rows = ir::product(ir::pick(value.sizes, others));
@@ -32,15 +29,15 @@ Dispatch scan(Shader shader) {
   shader.define("LENGTH", shader.uniform(value.sizes[axis]));
 
   Hook element(shader, "TYPE element(int row, int position)");
-  element.finish(element.value(ir::at(value.operands[0], coords_in(element))));
-  define_binary(shader, "combine", *value.function, dtype);
+  element.finish(element.value(ir::at(op.element, coords_in(element))));
+  define_binary(shader, "combine", *op.combine, dtype);
   Hook identity(shader, "TYPE identity()");
-  identity.finish(identity.value(value.operands[1]));
+  identity.finish(identity.value(op.identity));
   Hook store(shader, "void store(int row, int position, TYPE total)");
   const ir::Coords coords = coords_in(store);
   store.store(
-      {{coords,
-        ir::at(ir::replace(value.body, ir::result(dtype), store.named("total", dtype)), coords)}});
+      {{coords, ir::at(ir::replace(value.body(), ir::result(dtype), store.named("total", dtype)),
+                       coords)}});
   store.finish();
 
   constexpr std::uint64_t kStretch = 4;

@@ -1,4 +1,4 @@
-// A running fold. A workgroup takes one row: each thread folds a stretch of it, the stretches'
+// A scan. A workgroup takes one row: each thread reduces a stretch of it, the stretches'
 // totals are scanned, and each thread goes over its stretch again.
 //
 //   TYPE element(int row, int position)

@@ -1,14 +1,9 @@
-// A Sort that merges has two more operands: the order so far, and the length of its sorted runs.
-#include "kernels/sort.h"
-
 #include <algorithm>
 #include <bit>
 
-namespace pumice::kernels {
+#include "kernels/kernels.h"
 
-using codegen::Hook;
-using ir::Expr;
-using ir::Index;
+namespace pumice::kernels {
 
 namespace {
 
@@ -24,8 +19,9 @@ Expr precedes(const Expr& a, const Expr& b) {
 /// Defines the hooks, and returns the number of rows.
 Index define_hooks(Shader& shader) {
   const ir::Value& value = shader.value();
-  const int axis = value.rows[0];
-  const DType dtype = value.operands[0]->dtype;
+  const ir::Sort& op = *value.as<ir::Sort>();
+  const int axis = op.axis;
+  const DType dtype = op.key->dtype;
   std::vector<int> others = value.layout.order;
   std::erase(others, axis);
   Index rows = ir::product(ir::pick(value.sizes, others));
@@ -40,17 +36,17 @@ Index define_hooks(Shader& shader) {
   shader.define("LENGTH", shader.uniform(value.sizes[axis]));
 
   Hook key(shader, "TYPE key(int row, int place)");
-  key.finish(key.value(ir::at(value.operands[0], coords_in(key))));
+  key.finish(key.value(ir::at(op.key, coords_in(key))));
   Hook order(shader, "bool precedes(TYPE a, TYPE b)");
   const Expr a = order.named("a", dtype);
   const Expr b = order.named("b", dtype);
-  order.finish(order.value(value.function == &ir::fn::min ? precedes(a, b) : precedes(b, a)));
+  order.finish(order.value(op.descending ? precedes(b, a) : precedes(a, b)));
   Hook store(shader, "void store(int row, int place, int position)");
   store.store({{coords_in(store), ir::cast(store.named("position", DType::Int32), value.dtype)}});
   store.finish();
-  if (value.operands.size() > 1) {
+  if (op.earlier) {
     Hook earlier(shader, "int position_at(int row, int place)");
-    earlier.finish(earlier.value(ir::at(value.operands[1], coords_in(earlier))));
+    earlier.finish(earlier.value(ir::at(op.earlier, coords_in(earlier))));
   }
   return rows;
 }
@@ -59,25 +55,26 @@ Index define_hooks(Shader& shader) {
 
 std::vector<ir::ValueId> split_sort(ir::Graph& graph, ir::ValueId id,
                                     std::span<const ir::Range> symbols) {
-  const int64_t length = ir::upper_bound(graph[id].sizes[graph[id].rows[0]], symbols);
+  const int64_t length = ir::upper_bound(graph[id].sizes[graph[id].as<ir::Sort>()->axis], symbols);
   std::vector<ir::ValueId> stages;
   for (int64_t run = kLongestRun; run < length; run *= kMergedAtOnce) {
     ir::Value stage = graph[id];
     stage.dtype = DType::Int32;
     stage.pinned = false;
     stages.push_back(graph.add(std::move(stage)));
-    graph[id].operands = {graph[id].operands[0], graph.element(stages.back()),
-                          ir::integer_constant(run, DType::Int32)};
+    graph[id].as<ir::Sort>()->earlier = graph.element(stages.back());
+    graph[id].as<ir::Sort>()->run = run;
   }
   return stages;
 }
 
 Dispatch sort(Shader shader) {
   const ir::Value& value = shader.value();
-  const Index& length = value.sizes[value.rows[0]];
+  const ir::Sort& op = *value.as<ir::Sort>();
+  const Index& length = value.sizes[op.axis];
   const Index rows = define_hooks(shader);
-  if (value.operands.size() > 1) {
-    const int64_t run = value.operands[2]->integer;
+  if (op.earlier) {
+    const int64_t run = op.run;
     const int threads = default_threads(shader.caps());
     shader.define("RUN", shader.uniform(run));
     shader.define("WAYS", kMergedAtOnce);

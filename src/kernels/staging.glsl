@@ -1,7 +1,7 @@
 // The way of A and B from memory through registers into shared memory.
 //
-// With HELD_B, load_b also takes `bool early` and `held`, as store_c does. With A_ACROSS or B_ACROSS,
-// that factor has its lines innermost, and its hook takes `int batch, int pack, int k`.
+// With HELD_B, load_b also takes `bool early` and `held`, as store_c does. With A_ACROSS or
+// B_ACROSS, that operand has its lines innermost, and its hook takes `int batch, int pack, int k`.
 
 // One spare pack in each row spreads the rows over the banks of shared memory.
 #define PITCH (TILE_PACKS + 1)
@@ -10,9 +10,9 @@
 #define B_START(step) (A_START(step) + (A_ACROSS == 1 ? TILE_K * ACROSS_PITCH(TILE_M) : A_STAGED * TILE_M * PITCH))
 
 // The line and pack of a thread's i-th load. Neighbouring threads go the way that memory does.
-ivec2 share(int i, int lines, bool along_depth) {
+ivec2 share(int i, int lines, bool along_k) {
   int n = THREAD + i * THREADS;
-  if (!along_depth) return ivec2(umod(n, lines), udiv(n, lines));
+  if (!along_k) return ivec2(umod(n, lines), udiv(n, lines));
   int line = udiv(n, TILE_PACKS);
 #if TILE_PACKS < 8
   // Eight neighbours store at once, and find eight different banks in lines this far apart.
@@ -29,8 +29,8 @@ ivec2 share(int i, int lines, bool along_depth) {
   FOR_LOADS(lines) tile[start + ACROSS_K(lines) * ACROSS_PITCH(lines) + ACROSS_PACK(lines)] = next[stage][i]
 
 #define LOADS(lines) ceil_div(lines * TILE_PACKS, THREADS)
-#define FOR_LOADS(lines)                                \
-  [[unroll]] for (int i = 0; i < LOADS(lines); ++i)     \
+#define FOR_LOADS(lines) \
+  [[unroll]] for (int i = 0; i < LOADS(lines); ++i) \
     if (lines * TILE_PACKS >= THREADS || THREAD < lines * TILE_PACKS)
 
 uvec4 next_a[STAGES][LOADS(TILE_M)];
@@ -45,13 +45,13 @@ uvec4 next_b[STAGES][LOADS(TILE_N)];
 #define FETCHED_B(column, pack) next_b[stage][i]
 #endif
 
-// Lines beyond the edge repeat the last one; their sums are never stored.
+// Lines beyond the edge repeat the last one; their accumulators are never stored.
 void fetch(const int stage, int step) {
 #if A_ACROSS
   FETCH_ACROSS(next_a, load_a, TILE_M, first_row, M);
 #elif A_STAGED
   FOR_LOADS(TILE_M) {
-    ivec2 at = share(i, TILE_M, A_ALONG_DEPTH);
+    ivec2 at = share(i, TILE_M, A_ALONG_K);
     next_a[stage][i] = load_a(batch, min(first_row + at.x, M - 1), step * TILE_PACKS + at.y);
   }
 #endif
@@ -59,7 +59,7 @@ void fetch(const int stage, int step) {
   FETCH_ACROSS(next_b, load_b, TILE_N, first_column, N);
 #elif B_STAGED
   FOR_LOADS(TILE_N) {
-    ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
+    ivec2 at = share(i, TILE_N, B_ALONG_K);
     FETCH_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
   }
 #endif
@@ -70,7 +70,7 @@ void stash(const int stage, int step) {
   STASH_ACROSS(next_a, TILE_M, A_START(step));
 #elif A_STAGED
   FOR_LOADS(TILE_M) {
-    ivec2 at = share(i, TILE_M, A_ALONG_DEPTH);
+    ivec2 at = share(i, TILE_M, A_ALONG_K);
     tile[A_START(step) + at.x * PITCH + at.y] = next_a[stage][i];
   }
 #endif
@@ -78,7 +78,7 @@ void stash(const int stage, int step) {
   STASH_ACROSS(next_b, TILE_N, B_START(step));
 #elif B_STAGED
   FOR_LOADS(TILE_N) {
-    ivec2 at = share(i, TILE_N, B_ALONG_DEPTH);
+    ivec2 at = share(i, TILE_N, B_ALONG_K);
     tile[B_START(step) + B_LINE(at.x) * PITCH + at.y] =
         FETCHED_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
   }
@@ -91,14 +91,14 @@ void multiply(int step);
   if (stage < STEPS) fetch(stage, stage);
 
 // Loads that start before the barrier would hold it up.
-#define ADVANCE(stage)                                                        \
-  if ((!LONG_LOOP || STEPS % STAGES != 0) && first + stage >= STEPS) break;   \
-  if (BUFFERS == 1 && (LONG_LOOP || first + stage > 0)) barrier();            \
-  stash(stage, first + stage);                                                \
-  barrier();                                                                  \
-  if (LONG_LOOP || first + stage + STAGES < STEPS) {                          \
-    fetch(stage, min(first + stage + STAGES, STEPS - 1));                     \
-  }                                                                           \
+#define ADVANCE(stage) \
+  if ((!LONG_LOOP || STEPS % STAGES != 0) && first + stage >= STEPS) break; \
+  if (BUFFERS == 1 && (LONG_LOOP || first + stage > 0)) barrier(); \
+  stash(stage, first + stage); \
+  barrier(); \
+  if (LONG_LOOP || first + stage + STAGES < STEPS) { \
+    fetch(stage, min(first + stage + STAGES, STEPS - 1)); \
+  } \
   multiply(first + stage);
 
 // The loads of the next STAGES steps are under way while one step is multiplied.

@@ -1,9 +1,9 @@
-// What the tiled products share: which tile a workgroup has, and how its sums are stored. The
-// factors come with the depth innermost, in 16-byte packs.
+// What the tiled matmuls share: which tile a workgroup has, and how its accumulators are stored.
+// The operands come with K innermost, in 16-byte packs.
 //
-//   uvec4 load_a(int batch, int row, int pack)      zero beyond the depth
+//   uvec4 load_a(int batch, int row, int pack)      zero beyond K
 //   uvec4 load_b(int batch, int column, int pack)
-//   void store_c(int batch, int row, int quad, vec4 sums)   four columns; checks the bounds
+//   void store_c(int batch, int row, int quad, vec4 acc)   four columns; checks the bounds
 //
 // With HELD, store_c also takes `bool early` and `held`. The early call only loads, into `held`.
 
@@ -11,12 +11,12 @@
 #define STEPS ceil_div(PACKS, TILE_PACKS)
 #define QUADS (TILE_N / 4)
 
-#define SUMS_PITCH (QUADS + 1)
+#define ACC_PITCH (QUADS + 1)
 
-// Four sums from their bits.
-#define SUMS_FROM(bits) (INTEGERS == 1 ? vec4(ivec4(bits)) : uintBitsToFloat(bits))
+// Four accumulators from their bits.
+#define ACC_FROM(bits) (INTEGERS == 1 ? vec4(ivec4(bits)) : uintBitsToFloat(bits))
 
-// The factors' tiles, and afterwards the sums.
+// The operands' tiles, and afterwards the accumulators.
 shared uvec4 tile[SHARED_PACKS];
 
 int batch;
@@ -55,40 +55,40 @@ void find_tile() {
 #define STAGED_PLACE(i) ivec2(udiv(THREAD + (i) * THREADS, QUADS), umod(THREAD + (i) * THREADS, QUADS))
 #define AT(place) batch, first_row + place.x, udiv(first_column, 4) + place.y
 
-// Stores `count` quads, with macros for the row and quad of each within the tile and for its sums.
-// What the epilogue reads, such as a bias and a residual, is asked for ahead: a few quads' at the
-// very start, and more in batches.
+// Stores `count` quads, with macros for the row and quad of each within the tile and for its
+// accumulators. What the epilogue reads, such as a bias and a residual, is asked for ahead: a few
+// quads' at the very start, and more in batches.
 #define HELD_QUADS 4
-#define HELD_FROM_START (HELD > 0 && SUMS_STAGED == 1 && OWN_QUADS <= HELD_QUADS)
+#define HELD_FROM_START (HELD > 0 && ACC_STAGED == 1 && OWN_QUADS <= HELD_QUADS)
 #if HELD
 uvec4 held[HELD_QUADS][HELD];
 #define FOR_BATCH(count) [[unroll]] for (int i = 0; i < min(count, HELD_QUADS); ++i)
 #define HOLD(count, place, done) FOR_BATCH(count) store_c(AT(place(done + i)), vec4(0), true, held[i]);
-#define STORE_QUADS(count, place, sums)                                           \
-  [[unroll]] for (int done = 0; done < count; done += HELD_QUADS) {               \
-    if (!HELD_FROM_START) HOLD(count, place, done)                                \
-    FOR_BATCH(count) store_c(AT(place(done + i)), sums(done + i), false, held[i]); \
+#define STORE_QUADS(count, place, acc) \
+  [[unroll]] for (int done = 0; done < count; done += HELD_QUADS) { \
+    if (!HELD_FROM_START) HOLD(count, place, done) \
+    FOR_BATCH(count) store_c(AT(place(done + i)), acc(done + i), false, held[i]); \
   }
 void fetch_held() {
   if (HELD_FROM_START && HAS_QUADS) HOLD(OWN_QUADS, STAGED_PLACE, 0)
 }
 #else
-#define STORE_QUADS(count, place, sums) \
-  [[unroll]] for (int i = 0; i < count; ++i) store_c(AT(place(i)), sums(i));
+#define STORE_QUADS(count, place, acc) \
+  [[unroll]] for (int i = 0; i < count; ++i) store_c(AT(place(i)), acc(i));
 void fetch_held() {}
 #endif
 
-// Adds up the slices' sums, which are in shared memory.
-vec4 staged_sums(int i) {
+// Adds up the slices' accumulators, which are in shared memory.
+vec4 staged_acc(int i) {
   ivec2 place = STAGED_PLACE(i);
-  vec4 sums = vec4(0);
+  vec4 acc = vec4(0);
   [[unroll]] for (int slice = 0; slice < SLICES; ++slice) {
-    sums += SUMS_FROM(tile[(slice * TILE_M + place.x) * SUMS_PITCH + place.y]);
+    acc += ACC_FROM(tile[(slice * TILE_M + place.x) * ACC_PITCH + place.y]);
   }
-  return sums;
+  return acc;
 }
 
-void store_staged_sums() {
+void store_staged_acc() {
   barrier();
-  if (HAS_QUADS) STORE_QUADS(OWN_QUADS, STAGED_PLACE, staged_sums)
+  if (HAS_QUADS) STORE_QUADS(OWN_QUADS, STAGED_PLACE, staged_acc)
 }

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "base/math.h"
 
@@ -43,23 +42,23 @@ void add_matvecs(const Problem& problem, const Capabilities& caps, int threads,
   const int rows = static_cast<int>(std::min(problem.m, problem.n));
   const int64_t columns = std::max(problem.m, problem.n);
   // With one row, a thread takes 16 bytes of quantized weights at once.
-  const int pack = rows == 1 && problem.coded_bits != 0 ? kPackBytes * 8 / problem.coded_bits : 8;
+  const int pack =
+      rows == 1 && problem.quantized_bits != 0 ? kPackBytes * 8 / problem.quantized_bits : 8;
   const int64_t packs = ceil_div(problem.k, pack);
-  const bool halves = problem.half && caps.float16 && problem.coded_bits == 4;
-  const int sums = problem.paired ? 2 : 1;
-  const int most_loads = caps.compiles_slowly ? sums : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
+  const bool halves = problem.half && caps.float16 && problem.quantized_bits == 4;
+  const int acc = problem.paired ? 2 : 1;
+  const int most_loads = caps.compiles_slowly ? acc : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
   const int64_t staged = problem.prologue ? 4 * (pack * (packs + 1) + 2LL * threads) : 0;
-  for (const int team : tile_sizes(1, caps.subgroup != 0 ? threads : 32, packs)) {
+  for (const int row_threads : tile_sizes(1, caps.subgroup != 0 ? threads : 32, packs)) {
     for (const int own : tile_sizes(1, rows == 1 ? 8 : 1, columns)) {
-      const int n = threads / team * own;
-      if (staged + 4LL * sums * rows * n * ceil_div(team, std::max(caps.subgroup, 1)) >
+      const int n = threads / row_threads * own;
+      if (staged + 4LL * acc * rows * n * ceil_div(row_threads, std::max(caps.subgroup, 1)) >
           caps.shared_bytes)
         continue;
-      for (const int stages : tile_sizes(1, 4, ceil_div(packs, team))) {
-        if (own * stages * sums <= most_loads)
-          found.push_back(
-              {Kernel::Matvec, threads, rows, n, pack * team, 0, own, team, stages, 1, halves});
-      }
+      for (const int stages : tile_sizes(1, 4, ceil_div(packs, row_threads)))
+        if (own * stages * acc <= most_loads)
+          found.push_back({Kernel::Matvec, threads, rows, n, pack * row_threads, 0, own,
+                           row_threads, stages, 1, halves});
     }
   }
 }
@@ -78,13 +77,14 @@ bool divide(Tiling& tiling, int workers, const MatrixShape& least) {
 }
 
 bool fits_registers(const Tiling& tiling, const Staging& staging, int pack) {
-  constexpr int kMostSums = 128;
+  constexpr int kMostAccumulators = 128;
   const int most_packs = tiling.stages % 3 == 0 ? 24 : 16;
   const int lines = (staging.a ? tiling.m : 0) + (staging.b ? tiling.n : 0);
   const int packs = tiling.stages * lines * tiling.k / pack;
-  const int most_sums =
-      tiling.kernel == Kernel::Portable || tiling.threads > 256 ? kMostSums / 2 : kMostSums;
-  return tiling.m * tiling.n * tiling.slices <= most_sums * tiling.threads &&
+  const int most_accumulators = tiling.kernel == Kernel::Portable || tiling.threads > 256
+                                    ? kMostAccumulators / 2
+                                    : kMostAccumulators;
+  return tiling.m * tiling.n * tiling.slices <= most_accumulators * tiling.threads &&
          packs <= most_packs * tiling.threads;
 }
 
@@ -116,9 +116,9 @@ bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) 
       return false;
     // Beyond these, the driver spills or even fails to compile.
     if (tiling.threads > 256 || (tiling.m + tiling.n) * tiling.k > 24576) return false;
-    if (!staging.sums && (!problem.plain_c || tiling.splits > 1)) return false;
+    if (!staging.acc && (!problem.plain_c || tiling.splits > 1)) return false;
   }
-  if (tiling.slices > 1 && !staging.sums) return false;
+  if (tiling.slices > 1 && !staging.acc) return false;
   if (caps.compiles_slowly && !is_compact(tiling, unit, pack)) return false;
   if (tiling.buffers > 1 && !staging.a && !staging.b) return false;
   return staging.packs <= shared_packs(tiling, caps) && fits_registers(tiling, staging, pack);
@@ -127,7 +127,7 @@ bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) 
 void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
                std::vector<Tiling>& found) {
   const bool portable = tiling.kernel == Kernel::Portable;
-  const int64_t depth = ceil_div(problem.k, tiling.splits);
+  const int64_t k_size = ceil_div(problem.k, tiling.splits);
   const int pack = pack_size(problem, tiling, caps);
   const int most = portable ? 128 : 256;
   for (const int n : tile_sizes(portable ? 8 : 16, most, problem.n)) {
@@ -135,14 +135,14 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
     for (const int m : tile_sizes(16, most, std::max<int64_t>({problem.m, 32, 1024 / n}))) {
       const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
       if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
-      for (const int k : tile_sizes(2 * pack, 32 * pack, depth)) {
+      for (const int k : tile_sizes(2 * pack, 32 * pack, k_size)) {
         for (const int slices : {1, 2, 4, 8}) {
-          for (const int stages : stage_counts(ceil_div(depth, k))) {
+          for (const int stages : stage_counts(ceil_div(k_size, k))) {
             tiling = {tiling.kernel, tiling.threads, m, n, k, 0, 0, slices, stages, tiling.splits};
             if (!complete(problem, tiling, caps)) continue;
             found.push_back(tiling);
             tiling.buffers = 2;
-            if (depth > k && complete(problem, tiling, caps)) found.push_back(tiling);
+            if (k_size > k && complete(problem, tiling, caps)) found.push_back(tiling);
           }
         }
       }
@@ -156,7 +156,7 @@ std::string Problem::describe() const {
   return fmt::format(
       "{}{}x{}x{}{}{}{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k,
       paired ? " twice" : "",
-      coded_bits != 0 ? fmt::format(" int{}", coded_bits) : (integer ? " in integers" : ""),
+      quantized_bits != 0 ? fmt::format(" int{}", quantized_bits) : (integer ? " in integers" : ""),
       prologue ? " with prologue" : "");
 }
 
@@ -179,9 +179,9 @@ std::string Tiling::describe() const {
                      splits > 1 ? fmt::format(" splits {}", splits) : "");
 }
 
-bool has_long_loop(const Tiling& tiling, int64_t least_depth) {
+bool has_long_loop(const Tiling& tiling, int64_t least_k) {
   return tiling.m * tiling.n >= 128 * 256 && tiling.stages * tiling.buffers == 1 &&
-         ceil_div(least_depth, tiling.k) >= 8;
+         ceil_div(least_k, tiling.k) >= 8;
 }
 
 int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
@@ -203,23 +203,23 @@ Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilit
   };
   staging.buffer_packs = (staging.a ? packs(tiling.m, staging.across_a) : 0) +
                          (staging.b ? packs(tiling.n, staging.across_b) : 0);
-  int sums = tiling.slices * tiling.m * (tiling.n / 4 + 1);
-  staging.sums =
-      tiling.kernel == Kernel::Portable ? tiling.slices > 1 : sums <= shared_packs(tiling, caps);
+  int acc = tiling.slices * tiling.m * (tiling.n / 4 + 1);
+  staging.acc =
+      tiling.kernel == Kernel::Portable ? tiling.slices > 1 : acc <= shared_packs(tiling, caps);
   // The workgroups of a multiprocessor share its memory, so strips let more of them run at once.
   const int64_t groups =
       problem.batch * tiling.splits * ceil_div(problem.m, tiling.m) * ceil_div(problem.n, tiling.n);
   if (tiling.kernel == Kernel::Khr && tiling.slices == 1 &&
-      sums > staging.buffer_packs * tiling.buffers &&
-      sums * ceil_div(groups, caps.multiprocessors) > shared_packs(tiling, caps))
-    staging.sums = false;
-  if (!staging.sums) {
+      acc > staging.buffer_packs * tiling.buffers &&
+      acc * ceil_div(groups, caps.multiprocessors) > shared_packs(tiling, caps))
+    staging.acc = false;
+  if (!staging.acc) {
     const bool strips = tiling.kernel == Kernel::Khr;
-    sums = strips ? tiling.threads / caps.subgroup * matrix_for(problem, caps).m *
-                        (tiling.part_n / 4 + 1)
-                  : 0;
+    acc = strips ? tiling.threads / caps.subgroup * matrix_for(problem, caps).m *
+                       (tiling.part_n / 4 + 1)
+                 : 0;
   }
-  staging.packs = std::max({staging.buffer_packs * tiling.buffers, sums, 1});
+  staging.packs = std::max({staging.buffer_packs * tiling.buffers, acc, 1});
   return staging;
 }
 
@@ -234,9 +234,9 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
     if (threads > caps.invocations) break;
     if (thin) add_matvecs(problem, caps, threads, found);
     if (thin && thin_side <= 2) continue;
-    constexpr int64_t kLeastSplitDepth = 256;
+    constexpr int64_t kLeastSplitK = 256;
     for (const int splits : {1, 2, 4, 8, 16, 32, 64, 128}) {
-      if (splits > 1 && problem.k < splits * kLeastSplitDepth * (splits > 16 ? 4 : 1)) break;
+      if (splits > 1 && problem.k < splits * kLeastSplitK * (splits > 16 ? 4 : 1)) break;
       for (const Kernel kernel : kernels)
         add_tiles(problem, caps, {.kernel = kernel, .threads = threads, .splits = splits}, found);
     }

@@ -1,4 +1,4 @@
-// The choice of kernel and tile for a contraction.
+// The choice of kernel and tile for a matmul.
 #pragma once
 
 #include <compare>
@@ -10,29 +10,29 @@
 
 namespace pumice::kernels {
 
-/// A contraction at the largest sizes of a size class.
+/// A matmul at the largest sizes of a size class.
 struct Problem {
   std::int64_t batch = 1;
   std::int64_t m = 1;
   std::int64_t n = 1;
   std::int64_t k = 1;
-  bool half = false;     ///< the factors may be rounded to float16
+  bool half = false;     ///< the operands may be rounded to float16
   bool integer = false;  ///< both are int8, and the device multiplies them as such
   /// Whether each is a plain row-major matrix in a buffer: of float16, or for C of any float.
   bool plain_a = false;
   bool plain_b = false;
   bool plain_c = false;
-  /// Whether the factors can be loaded as vectors along the depth.
+  /// Whether the operands can be loaded as vectors along K.
   bool vector_a = false;
   bool vector_b = false;
   /// If not, whether they can across it, as in the gradient of a weight.
   bool across_a = false;
   bool across_b = false;
   bool to_texture = false;
-  bool residual = false;  ///< the epilogue reads a tensor as large as the result
-  int coded_bits = 0;     ///< of a factor that is quantized
+  bool residual = false;   ///< the epilogue reads a tensor as large as the result
+  int quantized_bits = 0;  ///< of an operand that is quantized
   // These two occur only with one row.
-  bool prologue = false;  ///< the row has folds, and is computed once for each workgroup
+  bool prologue = false;  ///< the row has reductions, and is computed once for each workgroup
   bool paired = false;    ///< there is a second B
 
   double flops() const;
@@ -46,22 +46,22 @@ struct Tiling {
   enum class Kernel : std::uint8_t { Matvec, Portable, Khr, Nv };
   Kernel kernel = Kernel::Portable;
   int threads = 0;
-  /// The tile of a workgroup and the depth of one step.
+  /// The tile of a workgroup and the K of one step.
   int m = 0;
   int n = 0;
   int k = 0;
-  /// The part of the tile that one thread (Portable), subgroup (Khr) or team (Matvec) has.
+  /// The part of the tile that one thread (Portable), subgroup (Khr) or set of lanes (Matvec) has.
   int part_m = 0;
   int part_n = 0;
-  /// Sets of threads within the workgroup that share the depth.
+  /// Sets of threads within the workgroup that share K.
   int slices = 1;
   /// Steps whose loads are under way at once.
   int stages = 1;
-  /// Workgroups that share the depth. A second dispatch adds up their results.
+  /// Workgroups that share K. A second dispatch adds up their results.
   int splits = 1;
   /// A Matvec may multiply 4-bit weights in float16, and widen only the sum of each group.
   bool halves = false;
-  /// Copies of the factors' tiles in shared memory. With two, a step needs only one barrier.
+  /// Copies of the operands' tiles in shared memory. With two, a step needs only one barrier.
   int buffers = 1;
 
   std::string describe() const;
@@ -74,17 +74,17 @@ struct Staging {
   bool b = true;
   bool across_a = false;  ///< it lies there with its lines innermost
   bool across_b = false;
-  bool sums = true;  ///< the whole tile of sums passes through it
-  int packs = 0;     ///< its size, in units of 16 bytes
+  bool acc = true;  ///< the whole tile of accumulators passes through it
+  int packs = 0;    ///< its size, in units of 16 bytes
   int buffer_packs = 0;
 };
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
 
 /// Whether a tiled kernel loads without conditions. That is scheduled better among the many
-/// products of the largest tiles, and worse elsewhere.
-bool has_long_loop(const Tiling& tiling, std::int64_t least_depth);
+/// matmuls of the largest tiles, and worse elsewhere.
+bool has_long_loop(const Tiling& tiling, std::int64_t least_k);
 
-/// The elements of a factor that a tiled kernel loads at once.
+/// The elements of an operand that a tiled kernel loads at once.
 int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
 
 /// The shape in which the Khr kernel multiplies.
@@ -98,9 +98,8 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
 /// The tilings that share a cost model: those of each kernel, and apart from them those of one row.
 int family_of(const Tiling& tiling);
 
-/// The terms of the model below, each of which has a fitted weight for each family.
-std::vector<double> cost_terms(const Problem& problem, const Tiling& tiling,
-                               const Capabilities& caps);
+/// The terms of the model below that are not 0, as "name=value ".
+std::string describe_terms(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
 
 /// A model of the time that a tiling takes, in microseconds of a large GPU.
 double estimate(const Problem& problem, const Tiling& tiling, const Capabilities& caps);

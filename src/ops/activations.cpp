@@ -1,7 +1,7 @@
 #include <numbers>
 
+#include "builder/formulas.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
 
 namespace pumice::ops {
 namespace {
@@ -15,28 +15,26 @@ Build activation(Formula formula) {
 }
 
 // Written as choices, these pass NaN on and cost less than minimum() and maximum().
-Expr at_least(const Expr& x, double low) { return where(x < low, ir::constant(low, x->dtype), x); }
-Expr at_most(const Expr& x, double high) {
-  return where(x > high, ir::constant(high, x->dtype), x);
-}
+Expr at_least(const Expr& x, double low) { return where(x < low, constant(low, x->dtype), x); }
+Expr at_most(const Expr& x, double high) { return where(x > high, constant(high, x->dtype), x); }
 
-Expr sigmoid(const Expr& x) { return ir::call(fn::sigmoid, {x}); }
+Expr sigmoid(const Expr& x) { return call(fn::sigmoid, {x}); }
 Expr hard_sigmoid(const Expr& x) { return at_most(at_least(x + 3, 0), 6) * (1.0 / 6); }
 
 Expr gelu(const Expr& x, const Call& c) {
   using std::numbers::inv_sqrtpi;
   using std::numbers::sqrt2;
   const std::string& form = c.text("approximate");
-  if (form == "none") return x * 0.5 * (1 + ir::call(fn::erf, {x * (1 / sqrt2)}));
+  if (form == "none") return x * 0.5 * (1 + call(fn::erf, {x * (1 / sqrt2)}));
   if (form != "tanh") fail("approximate must be 'none' or 'tanh', not '{}'", form);
   // (1 + tanh(y)) / 2 is sigmoid(2 * y).
   return x * sigmoid((2 * sqrt2 * inv_sqrtpi) * (x + 0.044715 * x * x * x));
 }
 
-Expr softplus(const Expr& x) { return ir::call(libm::log1p, {ir::call(libm::exp, {x})}); }
+Expr softplus(const Expr& x) { return call(libm::log1p, {call(libm::exp, {x})}); }
 
 Expr elu(const Expr& x, double alpha, double scale, double input_scale) {
-  return where(x > 0, x * scale, ir::call(libm::expm1, {x * input_scale}) * (alpha * scale));
+  return where(x > 0, x * scale, call(libm::expm1, {x * input_scale}) * (alpha * scale));
 }
 
 Expr log_sigmoid(const Expr& x, const Call& /*unused*/) {
@@ -49,7 +47,7 @@ Expr threshold(const Expr& x, const Call& c) {
 
 /// Whether `x` lies within lambd of zero, with that bound in the tensor's own type.
 Expr is_shrunk(const Expr& x, const Call& c) {
-  return magnitude(x) <= ir::cast(scalar(c, "lambd", x->dtype), c.self().dtype());
+  return magnitude(x) <= cast(scalar(c, "lambd", x->dtype), c.self().dtype());
 }
 
 Tensor glu(const Call& c) {
@@ -105,16 +103,15 @@ void define_activations(Registry& r) {
           const Expr steep = x * c.real("beta");
           return where(steep > c.real("threshold"), x, softplus(steep) / c.real("beta"));
         }));
-  r.def("mish(self)", activation([](const Expr& x, const Call&) {
-          return x * ir::call(fn::tanh, {softplus(x)});
-        }));
+  r.def("mish(self)",
+        activation([](const Expr& x, const Call&) { return x * call(fn::tanh, {softplus(x)}); }));
   r.def("log_sigmoid(self)", activation(log_sigmoid));
   r.def("threshold(self, threshold, value)", activation(threshold));
   r.def("hardshrink(self, lambd=0.5)", activation([](const Expr& x, const Call& c) {
           return where(is_shrunk(x, c), number_like(0, x), x);
         }));
   r.def("softshrink(self, lambd=0.5)", activation([](const Expr& x, const Call& c) {
-          const Expr amount = ir::cast(scalar(c, "lambd", x->dtype), c.self().dtype());
+          const Expr amount = cast(scalar(c, "lambd", x->dtype), c.self().dtype());
           return where(is_shrunk(x, c), number_like(0, x), x - copy_sign(amount, x));
         }));
   r.def("glu(self, dim=-1)", glu);

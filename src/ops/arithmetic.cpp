@@ -1,8 +1,8 @@
 // Elementwise arithmetic, division in all its forms, and rounding.
 #include <cmath>
 
+#include "builder/formulas.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
 
 namespace pumice::ops {
 namespace {
@@ -19,12 +19,12 @@ Build scaled(Expr (*formula)(const Expr&, const Expr&, const Expr&)) {
 Expr divide(const Expr& a, const Expr& b) {
   int exponent = 0;
   const bool exact = b->op == ir::Op::Constant && std::abs(std::frexp(b->real, &exponent)) == 0.5;
-  return exact ? a / b : ir::call(libm::div, {a, b});
+  return exact ? a / b : call(libm::div, {a, b});
 }
 
 /// What is left after division toward zero.
 Expr fmod(const Expr& a, const Expr& b) {
-  return is_float(a->dtype) ? ir::call(libm::fmod, {a, b}) : a - a / b * b;
+  return is_float(a->dtype) ? call(libm::fmod, {a, b}) : a - a / b * b;
 }
 
 /// Whether division toward zero, which left `rest`, rounded up.
@@ -39,10 +39,10 @@ Expr remainder(const Expr& a, const Expr& b) {
 
 Expr floor_divide(const Expr& a, const Expr& b) {
   const Expr rest = fmod(a, b);
-  const Expr step = ir::cast(rounded_up(rest, b), a->dtype);
+  const Expr step = cast(rounded_up(rest, b), a->dtype);
   if (!is_float(a->dtype)) return a / b - step;
   // floor(a / b) would disagree with the remainder where the quotient rounds up to an integer.
-  const Expr whole = ir::call(fn::round, {divide(a - rest, b)}) - step;
+  const Expr whole = call(fn::round, {divide(a - rest, b)}) - step;
   return where(equal(b, 0), a / b, where(equal(whole, 0), copy_sign(whole, a / b), whole));
 }
 
@@ -60,9 +60,8 @@ Item divided(const Call& c, const Binary& formula) {
 Build remainder_by(const Binary& formula) {
   return [=](const Call& c) {
     const DType dtype = result_type({c.self(), c.tensor("other")});
-    return divided(c, [&](const Expr& a, const Expr& b) {
-      return formula(ir::cast(a, dtype), ir::cast(b, dtype));
-    });
+    return divided(
+        c, [&](const Expr& a, const Expr& b) { return formula(cast(a, dtype), cast(b, dtype)); });
   };
 }
 
@@ -77,7 +76,7 @@ Item divide_with_mode(const Call& c) {
     if (!is_float(dtype)) return a / b;
     // PyTorch keeps float32 for the quotient of a 16-bit float and a single number.
     const Expr quotient = divide(a, b);
-    return ir::call(fn::trunc, {other.numel().is(1) ? quotient : ir::cast(quotient, dtype)});
+    return call(fn::trunc, {other.numel().is(1) ? quotient : cast(quotient, dtype)});
   });
 }
 
@@ -112,8 +111,8 @@ Build add_combined(const Binary& combine) {
 Build rounding(const Unary& formula) {
   return [=](const Call& c) {
     const DType dtype = c.self().dtype();
-    return same_type(
-        [&](const Expr& x) { return is_float(dtype) ? formula(ir::cast(x, dtype)) : x; })(c);
+    return same_type([&](const Expr& x) { return is_float(dtype) ? formula(cast(x, dtype)) : x; })(
+        c);
   };
 }
 
@@ -121,13 +120,13 @@ Item round_to_decimals(const Call& c) {
   const int64_t decimals = c.integer("decimals");
   return rounding([&](const Expr& x) {
     const Expr unit = number_like(std::pow(10.0, std::abs(static_cast<double>(decimals))), x);
-    return decimals < 0 ? ir::call(fn::round, {divide(x, unit)}) * unit
-                        : divide(ir::call(fn::round, {x * unit}), unit);
+    return decimals < 0 ? call(fn::round, {divide(x, unit)}) * unit
+                        : divide(call(fn::round, {x * unit}), unit);
   })(c);
 }
 
 Expr sign(const Expr& x) {
-  return x->dtype == DType::Bool ? x : ir::cast(x > 0, x->dtype) - ir::cast(x < 0, x->dtype);
+  return x->dtype == DType::Bool ? x : cast(x > 0, x->dtype) - cast(x < 0, x->dtype);
 }
 
 }  // namespace
@@ -174,10 +173,10 @@ void define_arithmetic(Registry& r) {
 
   for (const ir::Function* function : {&fn::floor, &fn::ceil, &fn::trunc, &fn::round}) {
     r.def(fmt::format("{}(self)", function->name),
-          rounding([=](E x) { return ir::call(*function, {x}); }));
+          rounding([=](E x) { return call(*function, {x}); }));
   }
   r.def("round.decimals(self, decimals)", round_to_decimals);
-  r.def("frac(self)", rounding([](E x) { return x - ir::call(fn::trunc, {x}); }));
+  r.def("frac(self)", rounding([](E x) { return x - call(fn::trunc, {x}); }));
 }
 
 }  // namespace pumice::ops

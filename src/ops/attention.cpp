@@ -1,7 +1,4 @@
 // scaled_dot_product_attention.
-#include "ir/attention.h"
-
-#include <cmath>
 
 #include "ops/families.h"
 
@@ -25,9 +22,9 @@ class Attention {
     }
     builder_.require_equal(query_.size(-1), key_.size(-1), "the head sizes of query and key");
     builder_.require_equal(key_.size(-2), value_.size(-2), "the lengths of key and value");
-    scale_ = c.has("scale") ? ir::cast(c.tensor("scale").at({}), dtype_)
-                            : ir::call(fn::rsqrt, {ir::from_index(query_.size(-1), dtype_)});
-    if (c.has("attn_mask")) mask_ = c.tensor("attn_mask");
+    scale_ = c.has("scale") ? cast(c.tensor("scale").at({}), dtype_)
+                            : call(fn::rsqrt, {from_index(query_.size(-1), dtype_)});
+    mask_ = c.optional("attn_mask");
 
     batch_ = leading(query_);
     const bool grouped =
@@ -69,26 +66,27 @@ class Attention {
     Expr scaled = product * scale_;
     if (mask_) {
       const Expr mask = element(*mask_, at, row(at), key);
-      scaled = mask_->dtype() == DType::Bool ? where(mask, scaled, never)
-                                             : scaled + ir::cast(mask, dtype_);
+      scaled =
+          mask_->dtype() == DType::Bool ? where(mask, scaled, never) : scaled + cast(mask, dtype_);
     }
     return causal_ ? where(ir::less(row(at), key), never, scaled) : scaled;
   }
 
   std::optional<Tensor> fused(const Shape& sizes) const {
-    const Coords at = ir::axes_of(sizes);
+    const Coords at = axes_of(sizes);
     const Index key = builder_.graph().new_var(key_.size(-2));
-    const Index depth = builder_.graph().new_var(key_.size(-1));
-    const auto value = ir::as_attention(
-        {.dtype = query_.dtype(),
-         .sizes = sizes,
-         .body = ir::result(dtype_),
-         .operands = {element(query_, at, row(at), depth), element(key_, at, key, depth),
-                      element(value_, at, key, at.back()), score(ir::result(dtype_), at, key),
-                      ir::constant(0, dtype_),
-                      ir::from_index(causal_ ? row(at) + 1 : key_.size(-2))},
-         .inner = {key, depth}});
-    return value ? std::optional(builder_.add(*value)) : std::nullopt;
+    const Index head = builder_.graph().new_var(key_.size(-1));
+    ir::Attention attention{.query = element(query_, at, row(at), head),
+                            .key = element(key_, at, key, head),
+                            .value = element(value_, at, key, at.back()),
+                            .score = score(ir::result(dtype_), at, key),
+                            .empty_row = constant(0, dtype_),
+                            .key_limit = from_index(causal_ ? row(at) + 1 : key_.size(-2)),
+                            .epilogue = ir::result(dtype_),
+                            .key_var = key,
+                            .head_var = head};
+    if (!attention.find_axes(sizes)) return {};
+    return builder_.add({.primitive = attention, .dtype = query_.dtype(), .sizes = sizes});
   }
 
   /// For float64, dropout and heads of unusual sizes. This one keeps the scores in memory.
@@ -96,7 +94,7 @@ class Attention {
     const int axis = count(sizes) - 1;
     const Shape square = replaced(sizes, axis, key_.size(-2));
     const Tensor products =
-        builder_.contract(square, dtype_, {key_.size(-1)}, [&](const Coords& at, const Coords& k) {
+        builder_.matmul(square, dtype_, {key_.size(-1)}, [&](const Coords& at, const Coords& k) {
           return std::pair(element(query_, at, row(at), k[0]), element(key_, at, at.back(), k[0]));
         });
     const Tensor scores = builder_.map(
@@ -104,18 +102,18 @@ class Attention {
     Tensor weights = builder_.map(square, dtype_, [&](const Coords& at) {
       const Fiber fiber(scores, {axis}, at);
       const Expr top = fiber.max();
-      const auto weight = [&](const Expr& x) { return ir::call(fn::exp, {x - top}); };
-      return where(equal(top, ir::lowest(dtype_)), ir::constant(0, dtype_),
+      const auto weight = [&](const Expr& x) { return call(fn::exp, {x - top}); };
+      return where(equal(top, ir::lowest(dtype_)), constant(0, dtype_),
                    weight(scores.at(at)) / fiber.sum(dtype_, weight));
     });
     const Form dropout = builtin_operators().find("aten.dropout.default", {}).value();
     weights = std::get<Tensor>(
         apply(builder_, dropout, {{"input", weights}, {"p", dropout_}, {"train", true}}));
-    return builder_.contract(sizes, query_.dtype(), {key_.size(-2)},
-                             [&](const Coords& at, const Coords& k) {
-                               return std::pair(weights.at(replaced(at, axis, k[0])),
-                                                element(value_, at, k[0], at.back()));
-                             });
+    return builder_.matmul(sizes, query_.dtype(), {key_.size(-2)},
+                           [&](const Coords& at, const Coords& k) {
+                             return std::pair(weights.at(replaced(at, axis, k[0])),
+                                              element(value_, at, k[0], at.back()));
+                           });
   }
 
   Builder& builder_;

@@ -1,7 +1,6 @@
-// Convolutions of any rank, as contractions over the channels and the window.
+// Convolutions of any rank, as matmuls over the channels and the window.
+#include "builder/window.h"
 #include "ops/families.h"
-#include "ops/views.h"
-#include "ops/window.h"
 
 namespace pumice::ops {
 namespace {
@@ -35,7 +34,7 @@ struct Convolution {
   }
 
   Shape result_sizes() const { return joined({x.size(0), outs() * groups}, positions); }
-  Tensor result() const { return groups > 1 && ins().is(1) ? depthwise() : implicit_product(); }
+  Tensor result() const { return groups > 1 && ins().is(1) ? depthwise() : implicit_gemm(); }
 
   /// The convolution that takes a gradient of the result to that of the input.
   Convolution adjoint(const Tensor& gradient) const {
@@ -48,13 +47,13 @@ struct Convolution {
 
   Tensor weight_gradient(const Tensor& gradient) const {
     if (transposed) return adjoint(gradient).weight_gradient(x);
-    const auto factors = [&](const Coords& at, const Coords& k) {
+    const auto operands = [&](const Coords& at, const Coords& k) {
       const Coords position = last(k, rank());
       return std::pair(gradient.at(joined({k[0], at[0] * outs() + at[1]}, position)),
                        input_at(k[0], at[0] * ins() + at[2], position, last(at, rank())));
     };
-    return reshape(builder().contract(joined({groups, outs(), ins()}, window.kernel), x.dtype(),
-                                      joined({x.size(0)}, positions), factors),
+    return reshape(builder().matmul(joined({groups, outs(), ins()}, window.kernel), x.dtype(),
+                                    joined({x.size(0)}, positions), operands),
                    weight.sizes());
   }
 
@@ -104,7 +103,7 @@ struct Convolution {
     const Coords ahead = window.source(position, offset);
     const auto [source, hit] = transposed ? window.covering(position, offset, image())
                                           : std::pair(ahead, inside(ahead, image()));
-    return guard(hit, x.at(joined({n, channel}, source)), ir::constant(0, x.dtype()));
+    return guard(hit, x.at(joined({n, channel}, source)), constant(0, x.dtype()));
   }
 
   Expr weight_at(const Index& group, const Index& out, const Index& in,
@@ -123,23 +122,24 @@ struct Convolution {
     });
   }
 
-  Tensor implicit_product() const {
+  Tensor implicit_gemm() const {
     // With channels innermost, both operands load as vectors. The few channels of an image do
     // not fill one, and are better read a row at a time.
     const bool channels_last = ins().multiple_of(4);
-    const Shape depth =
+    const Shape k_sizes =
         channels_last ? joined(window.kernel, {ins()}) : joined({ins()}, window.kernel);
     std::vector<int> order = axis_range(3, rank() + 3);
     order.insert(order.begin(), 0);
     order.insert(order.end(), {1, 2});
-    const auto factors = [&](const Coords& at, const Coords& k) {
+    const auto operands = [&](const Coords& at, const Coords& k) {
       const Index in = channels_last ? k.back() : k.front();
       const Coords offset = channels_last ? first(k, rank()) : last(k, rank());
       return std::pair(input_at(at[0], at[1] * ins() + in, last(at, rank()), offset),
                        weight_at(at[1], at[2], in, offset));
     };
     const Shape grouped = joined({x.size(0), groups, outs()}, positions);
-    return reshape(builder().contract(grouped, x.dtype(), depth, factors, order), result_sizes());
+    const Tensor y = builder().matmul(grouped, x.dtype(), k_sizes, operands, order);
+    return reshape(builder().mark(y, ir::Layer::Convolution), result_sizes());
   }
 };
 
@@ -150,7 +150,7 @@ Tensor convolve(const Call& c, int rank, bool transposed) {
     const Tensor bias = c.tensor("bias");
     require_sizes(bias, {y.size(1)}, "the bias");
     y = c.builder().map(y.sizes(), y.dtype(), [&](const Coords& at) {
-      return sums.at(at) + ir::cast(bias.at({at[1]}), compute_type(y.dtype()));
+      return sums.at(at) + cast(bias.at({at[1]}), compute_type(y.dtype()));
     });
   }
   return c.tensor("input").rank() == y.rank() ? y : select(y, 0, 0);

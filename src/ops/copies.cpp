@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "ops/families.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -17,7 +16,7 @@ Tensor to(const Call& c) {
 
 /// The element at `at` of parts laid end to end. The choice is a tree, so it stays shallow.
 Expr joined_at(std::span<const Tensor> parts, int axis, const Coords& at, DType dtype) {
-  if (parts.size() == 1) return ir::cast(parts[0].at(at), compute_type(dtype));
+  if (parts.size() == 1) return cast(parts[0].at(at), compute_type(dtype));
   const auto front = parts.first(parts.size() / 2);
   Index length;
   for (const Tensor& part : front) length = length + part.size(axis);

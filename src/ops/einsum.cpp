@@ -1,10 +1,9 @@
-// Products over labelled axes. Operands are joined from left to right, one contraction each.
+// Products over labelled axes. Operands are joined from left to right, one matmul each.
 #include <algorithm>
 #include <cctype>
 #include <map>
 
 #include "ops/families.h"
-#include "ops/products.h"
 
 namespace pumice::ops {
 namespace {
@@ -23,9 +22,8 @@ bool contains(const Labels& labels, int label) { return std::ranges::count(label
 Labels distinct(std::span<const Labelled> operands) {
   Labels all;
   for (const Labelled& operand : operands) {
-    for (const int label : operand.labels) {
+    for (const int label : operand.labels)
       if (!contains(all, label)) all.push_back(label);
-    }
   }
   return all;
 }
@@ -48,24 +46,24 @@ Tensor contract(const std::vector<Labelled>& operands, const Labels& kept) {
     for (const int label : labels) sizes.push_back(extents.at(label));
     return sizes;
   };
-  const auto element = [&](const Labelled& operand, const Coords& at, const Coords& depth) {
+  const auto element = [&](const Labelled& operand, const Coords& at, const Coords& k) {
     Coords own;
     for (const int label : operand.labels) {
       const bool stays = contains(kept, label);
       const Labels& among = stays ? kept : summed;
-      own.push_back((stays ? at : depth)[std::ranges::find(among, label) - among.begin()]);
+      own.push_back((stays ? at : k)[std::ranges::find(among, label) - among.begin()]);
     }
-    return ir::cast(operand.tensor.broadcast_at(own), compute_type(dtype));
+    return cast(operand.tensor.broadcast_at(own), compute_type(dtype));
   };
   if (operands.size() == 1) {
     return builder.map(sizes_of(kept), dtype, [&](const Coords& at) {
       return builder.sum(sizes_of(summed), dtype,
-                         [&](const Coords& depth) { return element(operands[0], at, depth); });
+                         [&](const Coords& k) { return element(operands[0], at, k); });
     });
   }
-  return builder.contract(
-      sizes_of(kept), dtype, sizes_of(summed), [&](const Coords& at, const Coords& depth) {
-        return std::pair(element(operands[0], at, depth), element(operands[1], at, depth));
+  return builder.matmul(
+      sizes_of(kept), dtype, sizes_of(summed), [&](const Coords& at, const Coords& k) {
+        return std::pair(element(operands[0], at, k), element(operands[1], at, k));
       });
 }
 
@@ -88,13 +86,12 @@ constexpr std::string_view kEllipsis = "...";
 Labels parse_labels(std::string_view text, int hidden) {
   Labels labels;
   for (; !text.empty(); text.remove_prefix(text.starts_with(kEllipsis) ? kEllipsis.size() : 1)) {
-    if (text.starts_with(kEllipsis)) {
+    if (text.starts_with(kEllipsis))
       for (int label = -hidden; label < 0; ++label) labels.push_back(label);
-    } else if (std::isalpha(static_cast<unsigned char>(text[0])) != 0) {
+    else if (std::isalpha(static_cast<unsigned char>(text[0])) != 0)
       labels.push_back(text[0]);
-    } else {
+    else
       fail("'{}' cannot be a subscript", text[0]);
-    }
   }
   return labels;
 }
@@ -145,10 +142,9 @@ Tensor einsum(std::string equation, const std::vector<Tensor>& operands) {
   }
   if (arrow == std::string::npos) return contract_all(labelled, implied_result(labelled));
   const Labels result = parse_labels(equation.substr(arrow + 2), most_hidden);
-  for (const int label : result) {
+  for (const int label : result)
     if (std::ranges::count(result, label) > 1 || !contains(distinct(labelled), label))
       fail("a subscript of the result in '{}' comes twice, or in no operand", equation);
-  }
   return contract_all(labelled, result);
 }
 

@@ -1,8 +1,8 @@
 // Roots, exponentials, logarithms, and circular and hyperbolic functions.
 #include <numbers>
 
+#include "builder/formulas.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
 
 namespace pumice::ops {
 namespace {
@@ -11,8 +11,7 @@ Expr hypot(const Expr& a, const Expr& b) {
   // The squares themselves may overflow or vanish.
   const Expr larger = maximum(magnitude(a), magnitude(b));
   const Expr ratio = minimum(magnitude(a), magnitude(b)) / larger;
-  const Expr length =
-      where(equal(larger, 0), larger, larger * ir::call(fn::sqrt, {1 + ratio * ratio}));
+  const Expr length = where(equal(larger, 0), larger, larger * call(fn::sqrt, {1 + ratio * ratio}));
   return where(is_infinite(a) | is_infinite(b), ir::highest(a->dtype), length);
 }
 
@@ -47,8 +46,7 @@ void define_elementary(Registry& r) {
   def("log", libm::log);
   for (const ir::Function* function : {&libm::atan2, &libm::logaddexp}) {
     r.def(fmt::format("{}(self, other)", function->name),
-          promoted_to_float(
-              [=](const Expr& a, const Expr& b) { return ir::call(*function, {a, b}); }));
+          promoted_to_float([=](const Expr& a, const Expr& b) { return call(*function, {a, b}); }));
   }
   r.def("hypot(self, other)", promoted_to_float(hypot));
   r.def("xlogy.Tensor|Scalar_Self|Scalar_Other(self, other)", promoted_to_float(xlogy));

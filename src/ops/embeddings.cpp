@@ -1,9 +1,8 @@
 #include <cmath>
 
+#include "builder/formulas.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
 #include "ops/indexing.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -12,12 +11,13 @@ Tensor embedding(const Call& c) {
   const Tensor table = c.tensor("weight");
   const Tensor indices = positions_argument(c, "indices");
   require_rank(table, 2, 2, "the weight");
-  return c.builder().map(
+  const Tensor rows = c.builder().map(
       joined(indices.sizes(), {table.size(1)}), table.dtype(), [&](const Coords& at) {
         const auto [row, valid] =
             c.builder().checked_index(indices.at(first(at, indices.rank())), table.size(0), false);
-        return guard(valid, table.at({row, at.back()}), ir::constant(0, table.dtype()));
+        return guard(valid, table.at({row, at.back()}), constant(0, table.dtype()));
       });
+  return c.builder().mark(rows, ir::Layer::Embedding);
 }
 
 Tensor embedding_backward(const Call& c) {
@@ -39,7 +39,7 @@ Tensor embedding_backward(const Call& c) {
       add_rows(gradient.size(1), dtype, [&](const Coords& at) { return gradient.at(at); });
   if (!c.flag("scale_grad_by_freq")) return convert(sums, gradient.dtype());
   const Tensor uses =
-      add_rows(1, DType::Int32, [](const Coords&) { return ir::constant(1, DType::Int32); });
+      add_rows(1, DType::Int32, [](const Coords&) { return constant(1, DType::Int32); });
   return elementwise({sums, uses}, dtype, gradient.dtype(),
                      [](const Exprs& x) { return x[0] / maximum(x[1], 1); });
 }
@@ -57,10 +57,10 @@ Tensor embedding_renorm(const Call& c) {
   };
   const Tensor named =
       c.builder().scatter(zeros(c.builder(), {table.size(0)}, DType::Bool), indices.sizes(), mark);
-  const auto raised = [](const Expr& x, double to) { return power(x, ir::constant(to, x->dtype)); };
+  const auto raised = [](const Expr& x, double to) { return power(x, constant(to, x->dtype)); };
   return c.builder().map(table.sizes(), table.dtype(), [&](const Coords& at) {
     const Expr total = Fiber(table, {1}, at).sum(table.dtype(), [&](const Expr& x) {
-      return raised(ir::call(fn::abs, {x}), p);
+      return raised(call(fn::abs, {x}), p);
     });
     const Expr length = raised(total, 1 / p);
     const double limit = c.real("max_norm");
@@ -96,14 +96,14 @@ class Bags {
 
   /// The bags, the bag of each index, the sizes of the bags, and the rows that held the maxima.
   List build(bool sizes_like_offsets) const {
-    const Tensor sizes = merge(sizes_like_offsets ? offsets_.numel() : count_, 1, fn::add,
-                               ir::constant(0, DType::Int32),
-                               [](const Member&) { return ir::constant(1, DType::Int32); });
+    const Tensor sizes =
+        merge(sizes_like_offsets ? offsets_.numel() : count_, 1, fn::add, constant(0, DType::Int32),
+              [](const Member&) { return constant(1, DType::Int32); });
     const Tensor filled = narrow(sizes, 0, 0, count_);
     const Tensor merged = merged_rows();
     const Tensor bags =
         elementwise({merged, filled}, merged.dtype(), table_.dtype(), [&](const Exprs& x) {
-          if (mode_ == kMax) return where(x[1] > 0, x[0], ir::constant(0, x[0]->dtype));
+          if (mode_ == kMax) return where(x[1] > 0, x[0], constant(0, x[0]->dtype));
           return mode_ == kMean ? x[0] / maximum(x[1], 1) : x[0];
         });
     const DType dtype = result_type({indices_, offsets_});
@@ -128,7 +128,7 @@ class Bags {
   Tensor checked_offsets() const {
     return builder_.map(offsets_.sizes(), offsets_.dtype(), [&](const Coords& at) {
       const Expr offset = offsets_.at(at);
-      const Expr end = ir::from_index(indices_.numel(), offset->dtype);
+      const Expr end = from_index(indices_.numel(), offset->dtype);
       const Expr follows =
           guard(ir::less(0, at[0]), offsets_.at({at[0] - 1}) <= offset, equal(offset, 0));
       const Expr valid =
@@ -144,33 +144,34 @@ class Bags {
       const auto [row, valid] = builder_.checked_index(indices_.at({at[0]}), table_.size(0), false);
       const Expr owner = started_.at({at[0]}) - 1;
       const Index bag = ir::to_index(owner, count_);
-      const Expr counts = valid & ~ir::in_range(row - padding_, 1) & (owner >= 0) &
-                          (owner < ir::from_index(count_));
+      const Expr counts =
+          valid & ~ir::in_range(row - padding_, 1) & (owner >= 0) & (owner < from_index(count_));
       return Write{{bag, at[1]}, value({at[0], bag, at[1], table_.at({row, at[1]})}), counts};
     };
-    return builder_.scatter(full(builder_, {rows, width}, identity->dtype, {builder_, identity}),
-                            {indices_.numel(), width}, write, &function);
+    return builder_.mark(
+        builder_.scatter(full(builder_, {rows, width}, identity->dtype, {builder_, identity}),
+                         {indices_.numel(), width}, write, &function),
+        ir::Layer::Embedding);
   }
 
   Tensor merged_rows() const {
     const bool maxima = mode_ == kMax;
-    const Expr identity = maxima ? ir::lowest(table_.dtype()) : ir::constant(0, table_.dtype());
-    return merge(count_, table_.size(1), maxima ? fn::max : fn::add, identity,
-                 [&](const Member& m) {
-                   return scales_ ? m.element * ir::cast(scales_->at({m.entry}), identity->dtype)
-                                  : m.element;
-                 });
+    const Expr identity = maxima ? ir::lowest(table_.dtype()) : constant(0, table_.dtype());
+    return merge(
+        count_, table_.size(1), maxima ? fn::max : fn::add, identity, [&](const Member& m) {
+          return scales_ ? m.element * cast(scales_->at({m.entry}), identity->dtype) : m.element;
+        });
   }
 
   Tensor rows_of_maxima(const Tensor& maxima) const {
     const Expr none = ir::highest(DType::Int32);
     const Tensor entries = merge(count_, table_.size(1), fn::min, none, [&](const Member& m) {
-      return where(m.element < maxima.at({m.bag, m.column}), none, ir::from_index(m.entry));
+      return where(m.element < maxima.at({m.bag, m.column}), none, from_index(m.entry));
     });
     return builder_.map(entries.sizes(), indices_.dtype(), [&](const Coords& at) {
       const Expr entry = entries.at(at);
       return guard(entry < none, indices_.at({ir::to_index(entry, indices_.numel())}),
-                   ir::constant(0, indices_.dtype()));
+                   constant(0, indices_.dtype()));
     });
   }
 

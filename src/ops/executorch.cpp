@@ -5,7 +5,6 @@
 #include "ops/families.h"
 #include "ops/quantization.h"
 #include "ops/sizes.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -113,7 +112,7 @@ Tensor attend(const Call& c, const Tensor& keys, const Tensor& values) {
   if (mask.is_none()) {
     part_of(keys, 1, start, query.size(1));
     mask = c.builder().map({query.size(1), keys.size(1)}, DType::Bool, [&](const Coords& at) {
-      return ir::from_index(at[1]) <= ir::from_index(start + (causal ? at[0] : query.size(1) - 1));
+      return from_index(at[1]) <= from_index(start + (causal ? at[0] : query.size(1) - 1));
     });
   }
   const auto by_heads = [&](const Tensor& x) { return transpose(in_dtype_of(x, query), 1, 2); };
@@ -160,9 +159,7 @@ void define_cached_attention(Registry& r) {
 /// From the arguments `side`_scale and `side`_zero_point.
 Affine affine_of(const Call& c, const std::string& side) {
   const double scale = c.real(side + "_scale");
-  const auto number = [&](double x) {
-    return Tensor(c.builder(), ir::constant(x, DType::Float32));
-  };
+  const auto number = [&](double x) { return Tensor(c.builder(), constant(x, DType::Float32)); };
   return {number(scale), number(1 / scale), c.tensor(side + "_zero_point")};
 }
 
@@ -185,14 +182,14 @@ Item bias_of(const Call& c, const Index& channels) {
   return c.has("bias") ? Item(part_of(c.tensor("bias"), 0, 0, channels)) : Item();
 }
 
-Tensor scaled(const Tensor& codes, const Tensor& scales, DType dtype = DType::Float32) {
-  return dequantize(codes, {.scale = scales, .zero_point = {codes.builder(), ir::boolean(false)}},
-                    dtype);
+Tensor scaled(const Tensor& quantized, const Tensor& scales, DType dtype = DType::Float32) {
+  return dequantize(
+      quantized, {.scale = scales, .zero_point = {quantized.builder(), ir::boolean(false)}}, dtype);
 }
 
-Tensor scaled_along(const Call& c, const Tensor& codes, int axis) {
-  const Tensor scales = part_of(c.tensor("weight_scales"), 0, 0, codes.size(axis));
-  return scaled(codes, along_axis(scales, codes, axis));
+Tensor scaled_along(const Call& c, const Tensor& quantized, int axis) {
+  const Tensor scales = part_of(c.tensor("weight_scales"), 0, 0, quantized.size(axis));
+  return scaled(quantized, along_axis(scales, quantized, axis));
 }
 
 Tensor linear(const Call& c, const Tensor& x, const Tensor& weight) {
@@ -201,10 +198,12 @@ Tensor linear(const Call& c, const Tensor& x, const Tensor& weight) {
 
 /// The scales are [groups, rows].
 Tensor linear_by_groups(const Call& c, const Tensor& x) {
-  const Tensor codes = part_of(unpack_codes(c.tensor("weights"), 4, First::Low), 1, 0, x.size(-1));
-  const Tensor scales = transpose(part_of(c.tensor("weight_scales"), 1, 0, codes.size(0)), 0, 1);
-  return linear(c, x,
-                scaled(codes, by_blocks(scales, codes, {1, c.size("group_size")}), x.dtype()));
+  const Tensor quantized =
+      part_of(unpack_codes(c.tensor("weights"), 4, First::Low), 1, 0, x.size(-1));
+  const Tensor scales =
+      transpose(part_of(c.tensor("weight_scales"), 1, 0, quantized.size(0)), 0, 1);
+  return linear(
+      c, x, scaled(quantized, by_blocks(scales, quantized, {1, c.size("group_size")}), x.dtype()));
 }
 
 /// The input is quantized with a scale and a zero point for each of its rows.
@@ -214,9 +213,10 @@ Tensor linear_with_dynamic_input(const Call& c) {
   const auto by_rows = [&](std::string_view name) { return by_blocks(c.tensor(name), x, row); };
   const Tensor scale = by_rows("input_scales");
   const Tensor zero = by_rows("input_zp");
-  const Tensor codes = apply_builtin("torchao.quantize_affine.default",
-                                     {x, List(x.rank(), Index(1)), scale, zero, DType::Int8});
-  return linear_by_groups(c, dequantize(codes, {.scale = scale, .zero_point = zero}, x.dtype()));
+  const Tensor quantized = apply_builtin("torchao.quantize_affine.default",
+                                         {x, List(x.rank(), Index(1)), scale, zero, DType::Int8});
+  return linear_by_groups(c,
+                          dequantize(quantized, {.scale = scale, .zero_point = zero}, x.dtype()));
 }
 
 enum class Kind : std::uint8_t { Plain, Depthwise, Transposed };
@@ -227,22 +227,24 @@ Tensor convolve_codes(const Call& c, Kind kind) {
   const Shape window = c.sizes("kernel_size", 2);
   const Index groups = c.size("groups");
   c.builder().require_le(1, groups, "groups must be positive");
-  Tensor codes = c.tensor("weights");
+  Tensor quantized = c.tensor("weights");
   const int rank = kind == Kind::Depthwise ? 3 : 2;
-  require_rank(codes, rank, rank, "the weights");
+  require_rank(quantized, rank, rank, "the weights");
   if (kind == Kind::Depthwise)
-    codes = transpose(reshape(part_of(codes, 2, 0, groups), {ir::product(window), groups}), 0, 1);
+    quantized =
+        transpose(reshape(part_of(quantized, 2, 0, groups), {ir::product(window), groups}), 0, 1);
   const Index ins = x.size(-3) / groups;
-  const Index outs = codes.size(0);
-  codes = reshape(part_of(codes, 1, 0, ir::product(window) * ins),
-                  {groups, outs / groups, window[0], window[1], ins});
+  const Index outs = quantized.size(0);
+  quantized = reshape(part_of(quantized, 1, 0, ir::product(window) * ins),
+                      {groups, outs / groups, window[0], window[1], ins});
   const bool transposed = kind == Kind::Transposed;
-  codes = transposed ? reshape(permute(codes, {0, 4, 1, 2, 3}),
-                               joined({groups * ins, outs / groups}, window))
-                     : reshape(permute(codes, {0, 1, 4, 2, 3}), joined({outs, ins}, window));
+  quantized = transposed
+                  ? reshape(permute(quantized, {0, 4, 1, 2, 3}),
+                            joined({groups * ins, outs / groups}, window))
+                  : reshape(permute(quantized, {0, 1, 4, 2, 3}), joined({outs, ins}, window));
   return quantized_output(
       c, apply_builtin("aten.convolution.default",
-                       {x, scaled_along(c, codes, transposed ? 1 : 0), bias_of(c, outs),
+                       {x, scaled_along(c, quantized, transposed ? 1 : 0), bias_of(c, outs),
                         c.item("stride"), c.item("padding"), c.item("dilation"), transposed,
                         transposed ? c.item("output_padding") : Item(Index(0)), groups}));
 }
@@ -252,9 +254,10 @@ void define_quantized(Registry& r) {
     r.def(fmt::format(":et_vk.{}.default({})", name, parameters), build);
   };
   def("linear_qcs4w", "self, weight, scales", [](const Call& c) {
-    const Tensor codes =
+    const Tensor quantized =
         part_of(unpack_codes(c.tensor("weight"), 4, First::High), 1, 0, c.self().size(-1));
-    return apply_builtin("aten._weight_int8pack_mm.default", {c.self(), codes, c.item("scales")});
+    return apply_builtin("aten._weight_int8pack_mm.default",
+                         {c.self(), quantized, c.item("scales")});
   });
   def("linear_q4gsw", "self, weights, weight_scales, group_size, bias=None",
       [](const Call& c) { return linear_by_groups(c, c.self()); });
@@ -263,11 +266,11 @@ void define_quantized(Registry& r) {
       linear_with_dynamic_input);
   def("embedding_q4gsw", "weight, weight_scales, group_size, indices, is_linear_weight=False",
       [](const Call& c) {
-        const Tensor codes =
+        const Tensor quantized =
             unpack_codes(c.self(), 4, c.flag("is_linear_weight") ? First::Low : First::High);
         const Tensor scales = c.tensor("weight_scales");
-        const Tensor table =
-            scaled(codes, by_blocks(scales, codes, {1, c.size("group_size")}), scales.dtype());
+        const Tensor table = scaled(
+            quantized, by_blocks(scales, quantized, {1, c.size("group_size")}), scales.dtype());
         return apply_builtin("aten.embedding.default", {table, c.tensor("indices")});
       });
 
@@ -275,8 +278,8 @@ void define_quantized(Registry& r) {
       "x, input_scale, input_zero_point, weights, ~weight_sums, weight_scales, ";
   const std::string out = "output_scale, output_zero_point";
   const auto int8_linear = [](const Call& c) {
-    const Tensor codes = part_of(c.tensor("weights"), 1, 0, c.self().size(-1));
-    return linear(c, real_input(c), scaled_along(c, codes, 0));
+    const Tensor quantized = part_of(c.tensor("weights"), 1, 0, c.self().size(-1));
+    return linear(c, real_input(c), scaled_along(c, quantized, 0));
   };
   def("linear_q8ta_q8csw", weights + "bias=None", int8_linear);
   for (const char* name : {"q8ta_linear", "q8ta_linear_gemv"}) {
@@ -359,8 +362,8 @@ void define_executorch(Registry& r) {
     const Shape grid{c.self().size(-2), c.self().size(-1)};
     return c.builder().map({ir::product(grid), 2}, DType::Float32, [&](const Coords& at) {
       const Coords point = ir::unflatten(at[0], grid);
-      const Expr step = where(ir::less(at[1], 1), ir::from_index(point[1], DType::Float32),
-                              ir::from_index(point[0], DType::Float32));
+      const Expr step = where(ir::less(at[1], 1), from_index(point[1], DType::Float32),
+                              from_index(point[0], DType::Float32));
       return (step + c.real("offset")) * c.real("stride");
     });
   });

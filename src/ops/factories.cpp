@@ -1,8 +1,8 @@
 // Tensors made from numbers. What PyTorch leaves uninitialised is zero here.
 #include <cmath>
 
+#include "builder/formulas.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
 
 namespace pumice::ops {
 namespace {
@@ -34,10 +34,9 @@ Tensor integer_range(Builder& builder, const Index& start, const Index& end, int
   // As an index, a position can be seen through by whatever it is used to look up.
   const auto is_small = [](const Index& bound) { return std::abs(bound.offset()) < (1 << 30); };
   return builder.map({ceil_div(span, std::abs(step))}, dtype, [&](const Coords& at) {
-    if (is_small(start) && is_small(end) && is_small(step))
-      return ir::from_index(start + at[0] * step);
-    return ir::from_index(start, DType::Int64) +
-           ir::from_index(at[0], DType::Int64) * ir::integer_constant(step, DType::Int64);
+    if (is_small(start) && is_small(end) && is_small(step)) return from_index(start + at[0] * step);
+    return from_index(start, DType::Int64) +
+           from_index(at[0], DType::Int64) * ir::integer_constant(step, DType::Int64);
   });
 }
 
@@ -56,7 +55,7 @@ Tensor arange(const Call& c) {
     const auto bound = [&](const char* name, int64_t otherwise) -> Index {
       if (!c.has(name)) return otherwise;
       if (!is_float(c.tensor(name).dtype())) return c.size(name);
-      return ir::constant(c.real(name), DType::Int64)->integer;
+      return constant(c.real(name), DType::Int64)->integer;
     };
     return integer_range(c.builder(), bound("start", 0), bound("end", 0), bound("step", 1).value(),
                          dtype);
@@ -65,7 +64,7 @@ Tensor arange(const Call& c) {
   const double length = std::ceil((c.real("end") - start) / step);
   if (!(length >= 0 && length < 0x1p62)) fail("steps of {} do not lead to {}", step, c.real("end"));
   return c.builder().map({static_cast<int64_t>(length)}, dtype, [&](const Coords& at) {
-    return start + ir::from_index(at[0], compute_type(dtype)) * step;
+    return start + from_index(at[0], compute_type(dtype)) * step;
   });
 }
 
@@ -78,14 +77,13 @@ Tensor spaced(const Call& c, const Unary& transform) {
   const Index steps = c.size("steps");
   // PyTorch rounds the ends to the result's type, unless there is a single step.
   const Expr given = c.tensor("start").at({});
-  const Expr start =
-      where(ir::less(steps, 2), ir::cast(given, real), ir::cast(ir::cast(given, dtype), real));
-  const Expr end = ir::cast(ir::cast(c.tensor("end").at({}), dtype), real);
-  const Expr step = ir::call(libm::div, {end - start, ir::from_index(max(steps - 1, 1), real)});
+  const Expr start = where(ir::less(steps, 2), cast(given, real), cast(cast(given, dtype), real));
+  const Expr end = cast(cast(c.tensor("end").at({}), dtype), real);
+  const Expr step = call(libm::div, {end - start, from_index(max(steps - 1, 1), real)});
   return c.builder().map({steps}, dtype, [&](const Coords& at) {
     return transform(where(ir::less(at[0], max(steps / 2, 1)),
-                           start + step * ir::from_index(at[0], real),
-                           end - step * ir::from_index(steps - 1 - at[0], real)));
+                           start + step * from_index(at[0], real),
+                           end - step * from_index(steps - 1 - at[0], real)));
   });
 }
 

@@ -1,46 +1,60 @@
 // Each family of operators lives in the file of its name.
 #pragma once
 
-#include "ops/common.h"
+#include "builder/common.h"
 #include "ops/registry.h"
 
 namespace pumice::ops {
 
-void define_activations(Registry& r);
-void define_arithmetic(Registry& r);
-void define_attention(Registry& r);
-void define_convolutions(Registry& r);
-void define_copies(Registry& r);
-void define_einsum(Registry& r);
-void define_elementary(Registry& r);
-void define_embeddings(Registry& r);
-void define_executorch(Registry& r);
-void define_factories(Registry& r);
-void define_grids(Registry& r);
-void define_indexing(Registry& r);
-void define_logic(Registry& r);
-void define_norm_gradients(Registry& r);
-void define_losses(Registry& r);
-void define_masks(Registry& r);
-void define_normalizations(Registry& r);
-void define_padding(Registry& r);
-void define_patches(Registry& r);
-void define_pooling(Registry& r);
-void define_products(Registry& r);
-void define_quantization(Registry& r);
-void define_random(Registry& r);
-void define_rearrangements(Registry& r);
-void define_recurrent(Registry& r);
-void define_reductions(Registry& r);
-void define_scans(Registry& r);
-void define_scatters(Registry& r);
-void define_searching(Registry& r);
-void define_sizes(Registry& r);
-void define_slices(Registry& r);
-void define_sorting(Registry& r);
-void define_statistics(Registry& r);
-void define_strides(Registry& r);
-void define_upsampling(Registry& r);
-void define_views(Registry& r);
+// clang-format off
+#define PUMICE_FAMILIES(X) \
+  X(activations) X(arithmetic) X(attention) X(convolutions) X(copies) X(einsum) X(elementary) \
+  X(embeddings) X(executorch) X(factories) X(grids) X(indexing) X(logic) X(losses) X(masks) \
+  X(matmuls) X(norm_gradients) X(normalizations) X(padding) X(patches) X(pooling) \
+  X(quantization) X(random) X(rearrangements) X(recurrent) X(reductions) X(scans) X(scatters) \
+  X(searching) X(sizes) X(slices) X(sorting) X(statistics) X(strides) X(upsampling) X(views)
+// clang-format on
+
+#define PUMICE_DECLARE(family) void define_##family(Registry& r);
+PUMICE_FAMILIES(PUMICE_DECLARE)
+#undef PUMICE_DECLARE
+
+// What other families build on.
+
+/// torch.matmul.
+Tensor matmul(const Tensor& a, const Tensor& b);
+/// torch.einsum.
+Tensor einsum(std::string equation, const std::vector<Tensor>& operands);
+
+/// Indices into `x`, with each mask replaced by the coordinates of what it selects.
+std::vector<std::optional<Tensor>> without_masks(const Tensor& x,
+                                                 const std::vector<std::optional<Tensor>>& indices);
+
+/// The sum of a tensor of counts.
+Index total_of(const Tensor& counts);
+/// One more than the largest of some positions, and 0 if there is none.
+Index past_largest(const Tensor& positions);
+
+/// Adds leading axes up to `rank`.
+Tensor at_least(Tensor x, int rank);
+inline Tensor flattened(const Tensor& x) { return reshape(x, {x.numel()}); }
+Tensor diagonal(const Tensor& x, const Index& offset, int64_t dim1, int64_t dim2);
+
+/// Makes the calls fail for whose sizes `a` and `b` are equal.
+void require_unequal(Builder& builder, const Index& a, const Index& b, const std::string& message);
+
+/// Whether PyTorch would find `x` to be in a memory format, given by its name in Python.
+bool has_format(const Tensor& x, std::string_view format);
+
+Tensor cat(std::vector<Tensor> parts, int64_t dim);
+
+inline Tensor zeros(Builder& builder, Shape sizes, DType dtype) {
+  return full(builder, std::move(sizes), dtype, {builder, ir::boolean(false)});
+}
+
+/// `position` modulo `size`, which may be that of an empty axis.
+inline Index wrapped(const Index& position, const Index& size) {
+  return size.is(0) ? 0 : position % size;
+}
 
 }  // namespace pumice::ops

@@ -1,6 +1,6 @@
 // Sampling at positions from data, which run from -1 to 1 across the image.
+#include "builder/taps.h"
 #include "ops/families.h"
-#include "ops/taps.h"
 
 namespace pumice::ops {
 namespace {
@@ -22,39 +22,39 @@ struct Sampler {
   bool align_corners;
 
   Taps taps(const Expr& normalized, Interpolation interpolation) const {
-    const Expr length = ir::from_index(align_corners ? size - 1 : size, normalized->dtype);
+    const Expr length = from_index(align_corners ? size - 1 : size, normalized->dtype);
     const Expr pixel = (normalized + 1) * (length * 0.5) - (align_corners ? 0 : 0.5);
     if (interpolation == Interpolation::Nearest)
-      return {tap(ir::call(fn::round, {padded(pixel)}), ir::constant(1, pixel->dtype))};
+      return {tap(call(fn::round, {padded(pixel)}), constant(1, pixel->dtype))};
     if (interpolation == Interpolation::Linear) {
-      const Expr below = ir::call(fn::floor, {padded(pixel)});
+      const Expr below = call(fn::floor, {padded(pixel)});
       const Expr fraction = padded(pixel) - below;
       return {tap(below, 1 - fraction), tap(below + 1, fraction)};
     }
-    const Expr below = ir::call(fn::floor, {pixel});
+    const Expr below = call(fn::floor, {pixel});
     Taps four;
     for (const Expr& weight : cubic_weights(pixel - below))
-      four.push_back(tap(ir::call(fn::round, {padded(below + (count(four) - 1))}), weight));
+      four.push_back(tap(call(fn::round, {padded(below + (count(four) - 1))}), weight));
     return four;
   }
 
   Tap tap(const Expr& pixel, const Expr& weight) const {
     return {ir::to_index(pixel, size), weight,
-            (pixel >= 0) & (pixel < ir::from_index(size, pixel->dtype))};
+            (pixel >= 0) & (pixel < from_index(size, pixel->dtype))};
   }
 
   Expr padded(Expr pixel) const {
     if (outside == Outside::Zeros) return pixel;
     if (outside == Outside::Reflection) {
       const double margin = align_corners ? 0 : 0.5;
-      const Expr period = ir::from_index(max(align_corners ? size - 1 : size, 1) * 2, pixel->dtype);
-      const Expr distance = ir::call(fn::abs, {pixel + margin});
-      const Expr rest = distance - ir::call(fn::floor, {distance / period}) * period;
+      const Expr period = from_index(max(align_corners ? size - 1 : size, 1) * 2, pixel->dtype);
+      const Expr distance = call(fn::abs, {pixel + margin});
+      const Expr rest = distance - call(fn::floor, {distance / period}) * period;
       pixel = minimum(rest, period - rest) - margin;
     }
     // NaN goes to the first pixel.
-    return where(pixel > 0, minimum(pixel, ir::from_index(size - 1, pixel->dtype)),
-                 ir::constant(0, pixel->dtype));
+    return where(pixel > 0, minimum(pixel, from_index(size - 1, pixel->dtype)),
+                 constant(0, pixel->dtype));
   }
 };
 
@@ -75,7 +75,7 @@ Tensor sample(const Call& c) {
       // A grid lists the innermost axis first.
       const Expr position = grid.at(joined(removed(at, 1), {rank - 1 - axis}));
       const Sampler sampler{x.size(2 + axis), outside, c.flag("align_corners")};
-      taps.push_back(sampler.taps(ir::cast(position, compute_type(x.dtype())), interpolation));
+      taps.push_back(sampler.taps(cast(position, compute_type(x.dtype())), interpolation));
     }
     return interpolate(x, first(at, 2), taps);
   });
@@ -93,8 +93,8 @@ Tensor affine_grid(const Call& c) {
     Expr total = theta.at({at[0], at.back(), rank});
     for (int axis = 0; axis < rank; ++axis) {
       const Index& size = sizes[2 + axis];
-      const Expr position = ir::from_index(at[1 + axis] * 2 + 1 - size, dtype) /
-                            ir::from_index(max(align_corners ? size - 1 : size, 1), dtype);
+      const Expr position = from_index(at[1 + axis] * 2 + 1 - size, dtype) /
+                            from_index(max(align_corners ? size - 1 : size, 1), dtype);
       total = total + position * theta.at({at[0], at.back(), rank - 1 - axis});
     }
     return total;

@@ -4,8 +4,6 @@
 #include <algorithm>
 
 #include "ops/families.h"
-#include "ops/masks.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -62,11 +60,11 @@ Tensor repeated_positions(const Call& c, const Tensor& repeats) {
   require_rank(repeats, 1, 1, "repeats");
   Builder& builder = c.builder();
   const Index size = c.has("output_size") ? c.size("output_size") : total_of(repeats);
-  const Tensor totals = builder.scan(repeats, 0, fn::add, ir::constant(0, repeats.dtype()));
+  const Tensor totals = builder.scan(repeats, 0, fn::add, constant(0, repeats.dtype()));
   const Tensor ends = builder.map(repeats.sizes(), repeats.dtype(), [&](const Coords& at) {
     const Expr total = totals.at({repeats.size(0) - 1});
     const Expr valid =
-        builder.checked((repeats.at(at) >= 0) & equal(total, ir::from_index(size, total->dtype)),
+        builder.checked((repeats.at(at) >= 0) & equal(total, from_index(size, total->dtype)),
                         "the repeats must not be negative, and must add up to output_size");
     return where(valid, totals.at(at), total);
   });
@@ -134,10 +132,9 @@ Selection select_advanced(const Tensor& x, const std::vector<std::optional<Tenso
 
 Selection select_along(const Tensor& x, int axis, const Tensor& index, bool wraps) {
   require_rank(index, x.rank(), x.rank(), "the index");
-  for (int i = 0; i < x.rank(); ++i) {
+  for (int i = 0; i < x.rank(); ++i)
     if (i != axis)
       x.builder().require_le(index.size(i), x.size(i), "the index is larger than self");
-  }
   return {index.sizes(), [=](const Coords& at) {
             const auto [position, valid] =
                 x.builder().checked_index(index.at(at), x.size(axis), wraps);
@@ -155,7 +152,7 @@ Selection select_slices(const Tensor& x, int axis, const Tensor& index, bool wra
 Tensor gather(const Tensor& x, const Selection& selection) {
   return x.builder().map(selection.sizes, x.dtype(), [&](const Coords& at) {
     const auto [coords, valid] = selection.place(at);
-    return guard(valid, x.at(coords), ir::constant(0, x.dtype()));
+    return guard(valid, x.at(coords), constant(0, x.dtype()));
   });
 }
 
@@ -164,12 +161,12 @@ Tensor count_started(const Tensor& starts, const Index& size) {
   const auto mark = [&](const Coords& at) {
     const Expr start = starts.at(at);
     return Write{{ir::to_index(start, size)},
-                 ir::constant(1, DType::Int32),
-                 (start >= 0) & (start < ir::from_index(size, start->dtype))};
+                 constant(1, DType::Int32),
+                 (start >= 0) & (start < from_index(size, start->dtype))};
   };
   const Tensor marks =
       builder.scatter(zeros(builder, {size}, DType::Int32), starts.sizes(), mark, &fn::add);
-  return builder.scan(marks, 0, fn::add, ir::constant(0, DType::Int32));
+  return builder.scan(marks, 0, fn::add, constant(0, DType::Int32));
 }
 
 void define_indexing(Registry& r) {
@@ -183,7 +180,7 @@ void define_indexing(Registry& r) {
     return gather(x, select_advanced(x, {c.tensor("index")}));
   });
   r.def("one_hot(self, num_classes=-1)", one_hot);
-  r.def("repeat_interleave.Tensor(repeats, output_size=None)",
+  r.def("repeat_interleave.Tensor(repeats, *, output_size=None)",
         [](const Call& c) { return repeated_positions(c, positions_argument(c, "repeats")); });
   r.def("repeat_interleave.self_Tensor(self, repeats, dim=None, output_size=None)",
         repeat_by_tensor);

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/call.h"
-#include "ops/common.h"
+#include "builder/call.h"
+#include "builder/common.h"
 
 namespace pumice::ops {
 

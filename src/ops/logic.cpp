@@ -1,8 +1,8 @@
 // Comparisons, logic, bit operations, and choices between elements.
 #include <limits>
 
+#include "builder/formulas.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
 
 namespace pumice::ops {
 namespace {
@@ -12,7 +12,7 @@ Build comparison(const Binary& formula) {
     const std::vector operands{c.self(), c.tensor("other")};
     const DType dtype = result_type(operands);
     return elementwise(operands, dtype, DType::Bool, [&](const Exprs& x) {
-      return formula(ir::cast(x[0], dtype), ir::cast(x[1], dtype));
+      return formula(cast(x[0], dtype), cast(x[1], dtype));
     });
   };
 }
@@ -21,8 +21,8 @@ Item is_close(const Call& c) {
   return comparison([&](const Expr& a, const Expr& b) {
     const Expr same = equal(a, b) | (ir::boolean(c.flag("equal_nan")) & is_nan(a) & is_nan(b));
     const DType dtype = to_float(c.builder(), a->dtype);
-    const Expr error = magnitude(ir::cast(a, dtype) - ir::cast(b, dtype));
-    const Expr allowed = c.real("atol") + magnitude(c.real("rtol") * ir::cast(b, dtype));
+    const Expr error = magnitude(cast(a, dtype) - cast(b, dtype));
+    const Expr allowed = c.real("atol") + magnitude(c.real("rtol") * cast(b, dtype));
     return same | ((error <= allowed) & ~is_infinite(error));
   })(c);
 }
@@ -39,16 +39,15 @@ Build shift(const ir::Function& function) {
   return promoted([&function](const Expr& x, const Expr& count) {
     const auto top = static_cast<double>(item_size(x->dtype) * 8 - 1);
     const Expr fits = (count >= 0) & (count <= top);
-    const Expr shifted = ir::call(function, {x, where(fits, count, number_like(top, x))});
+    const Expr shifted = call(function, {x, where(fits, count, number_like(top, x))});
     return &function == &libm::shift_left ? where(fits, shifted, number_like(0, x)) : shifted;
   });
 }
 
 Tensor clamp(const Call& c) {
   std::vector operands{c.self()};
-  for (const char* bound : {"min", "max"}) {
+  for (const char* bound : {"min", "max"})
     if (c.has(bound)) operands.push_back(c.tensor(bound));
-  }
   const DType dtype = result_type(operands);
   return elementwise(operands, dtype, dtype, [&](const Exprs& x) {
     const Expr raised = c.has("min") ? maximum(x[0], x[1]) : x[0];
@@ -62,9 +61,9 @@ Tensor choose(const Tensor& condition, const Tensor& yes, const Tensor& no, DTyp
                                        condition.sizes());
   return builder.map(sizes, dtype, [&](const Coords& at) {
     const auto side = [&](const Tensor& x) {
-      return ir::cast(x.broadcast_at(at), compute_type(dtype));
+      return cast(x.broadcast_at(at), compute_type(dtype));
     };
-    return where(ir::cast(condition.broadcast_at(at), DType::Bool), side(yes), side(no));
+    return where(cast(condition.broadcast_at(at), DType::Bool), side(yes), side(no));
   });
 }
 
@@ -86,7 +85,7 @@ Item nan_to_num(const Call& c) {
   return same_type([&](const Expr& x) {
     if (!is_float(dtype)) return x;
     const Expr bound = where(x > 0, number_like(high, x), number_like(low, x));
-    return where(is_nan(x), number_like(nan, x), where(is_infinite(ir::cast(x, dtype)), bound, x));
+    return where(is_nan(x), number_like(nan, x), where(is_infinite(cast(x, dtype)), bound, x));
   })(c);
 }
 
@@ -94,9 +93,8 @@ using E = const Expr&;
 
 void define_comparisons(Registry& r) {
   const auto def = [&](std::initializer_list<std::string_view> names, const Binary& formula) {
-    for (const std::string_view name : names) {
+    for (const std::string_view name : names)
       r.def(fmt::format("{}.Tensor|Scalar(self, other)", name), comparison(formula));
-    }
   };
   def({"eq"}, [](E a, E b) { return equal(a, b); });
   def({"ne", "not_equal"}, [](E a, E b) { return ~equal(a, b); });
@@ -111,7 +109,7 @@ void define_comparisons(Registry& r) {
   r.def("isneginf(self)", predicate([](E x) { return is_infinite(x) & (x < 0); }));
   r.def("isfinite(self)", predicate([](E x) { return ~(is_nan(x) | is_infinite(x)); }));
   r.def("signbit(self)",
-        predicate([](E x) { return is_float(x->dtype) ? ir::call(libm::signbit, {x}) : x < 0; }));
+        predicate([](E x) { return is_float(x->dtype) ? call(libm::signbit, {x}) : x < 0; }));
 }
 
 void define_bit_operations(Registry& r) {
@@ -125,7 +123,7 @@ void define_bit_operations(Registry& r) {
   def("or", [](E a, E b) { return a | b; });
   def("xor", [](E a, E b) { return a ^ b; });
   r.def("bitwise_not(self)", same_type([](E x) { return ~x; }));
-  r.def("logical_not(self)", predicate([](E x) { return ~ir::cast(x, DType::Bool); }));
+  r.def("logical_not(self)", predicate([](E x) { return ~cast(x, DType::Bool); }));
   r.def("bitwise_left_shift.Tensor|Tensor_Scalar|Scalar_Tensor(self, other)",
         shift(libm::shift_left));
   r.def("bitwise_right_shift.Tensor|Tensor_Scalar|Scalar_Tensor(self, other)",
@@ -136,11 +134,11 @@ void define_bit_operations(Registry& r) {
 
 void define_choices(Registry& r) {
   for (const ir::Function* function : {&fn::min, &fn::max}) {
-    const Build passing_nan = promoted([=](E a, E b) { return ir::call(*function, {a, b}); });
+    const Build passing_nan = promoted([=](E a, E b) { return call(*function, {a, b}); });
     r.def(fmt::format("{}imum(self, other)", function->name), passing_nan);
     r.def(fmt::format("{}.other(self, other)", function->name), passing_nan);
     r.def(fmt::format("f{}(self, other)", function->name), promoted([=](E a, E b) {
-            return where(is_nan(a), b, where(is_nan(b), a, ir::call(*function, {a, b})));
+            return where(is_nan(a), b, where(is_nan(b), a, call(*function, {a, b})));
           }));
   }
   r.def("clamp.default|Tensor(self, min=None, max=None)", clamp);

@@ -31,9 +31,8 @@ std::optional<Form> find_operator(const std::string& target,
 
 std::vector<std::string> overloads_of(const std::string& name) {
   std::set<std::string> bases{name};
-  for (const std::string_view ending : {"_", "_copy"}) {
+  for (const std::string_view ending : {"_", "_copy"})
     if (name.ends_with(ending)) bases.insert(name.substr(0, name.size() - ending.size()));
-  }
   std::set<std::string> targets;
   const std::shared_lock lock(added().mutex);
   for (const Registry* registry : {&builtin_operators(), &std::as_const(added().registry)}) {

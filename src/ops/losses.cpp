@@ -1,7 +1,7 @@
 // Losses whose decompositions would skip a check of the data.
+#include "builder/formulas.h"
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
-#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
@@ -32,7 +32,7 @@ Tensor binary_cross_entropy(const Call& c) {
         "all elements of input should be between 0 and 1, and so should those of target");
     const Expr loss = (y - 1) * maximum(elementary(libm::log1p, {-p}), kLeastLog) -
                       y * maximum(elementary(libm::log, {p}), kLeastLog);
-    return where(valid, c.has("weight") ? loss * ir::cast(weight.at(at), loss->dtype) : loss,
+    return where(valid, c.has("weight") ? loss * cast(weight.at(at), loss->dtype) : loss,
                  number_like(0, loss));
   });
 }

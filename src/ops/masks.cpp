@@ -1,10 +1,8 @@
-#include "ops/masks.h"
-
+// Sizes that depend on data. A call waits for the GPU wherever one of them is needed.
+#include "builder/reduction.h"
 #include "ops/families.h"
 #include "ops/indexing.h"
-#include "ops/reduction.h"
 #include "ops/sizes.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -17,7 +15,7 @@ Tensor flags_of(const Tensor& mask) {
 }
 
 Tensor running_total(const Tensor& flags) {
-  return flags.builder().scan(flags, 0, fn::add, ir::constant(0, DType::Int32));
+  return flags.builder().scan(flags, 0, fn::add, constant(0, DType::Int32));
 }
 
 Index count_set(const Tensor& flags) {
@@ -30,13 +28,12 @@ Index count_set(const Tensor& flags) {
 Tensor positions_set(const Tensor& flags, const Index& size) {
   Builder& builder = flags.builder();
   const Tensor totals = running_total(flags);
-  const Tensor none =
-      full(builder, {size}, DType::Int32, {builder, ir::constant(-1, DType::Int32)});
+  const Tensor none = full(builder, {size}, DType::Int32, {builder, constant(-1, DType::Int32)});
   return builder.scatter(none, flags.sizes(), [&](const Coords& at) {
     const Expr place = totals.at(at) - 1;
     return Write{{ir::to_index(place, size)},
-                 ir::from_index(at[0]),
-                 (flags.at(at) > 0) & (place < ir::from_index(size))};
+                 from_index(at[0]),
+                 (flags.at(at) > 0) & (place < from_index(size))};
   });
 }
 
@@ -48,7 +45,7 @@ std::vector<Tensor> coordinates(const Tensor& positions, const Shape& sizes) {
   for (int axis = 0; axis < count(sizes); ++axis) {
     axes.push_back(positions.builder().map(positions.sizes(), DType::Int64, [&](const Coords& at) {
       const Index flat = ir::to_index(positions.at(at), ir::product(sizes));
-      return ir::from_index(ir::unflatten(flat, sizes)[axis]);
+      return from_index(ir::unflatten(flat, sizes)[axis]);
     }));
   }
   return axes;
@@ -111,7 +108,7 @@ Runs runs_in(const Tensor& x) {
           builder.map(x.sizes(), DType::Int64, [&](const Coords& at) { return totals.at(at) - 1; }),
           builder.map(starts.sizes(), DType::Int64, [&](const Coords& at) {
             const Expr end =
-                guard(ir::less(at[0], last), starts.at({at[0] + 1}), ir::from_index(x.numel()));
+                guard(ir::less(at[0], last), starts.at({at[0] + 1}), from_index(x.numel()));
             return end - starts.at(at);
           })};
 }
@@ -184,8 +181,8 @@ Index total_of(const Tensor& counts) {
 
 Index past_largest(const Tensor& positions) {
   const auto past = [](const Fiber& fiber) {
-    return fiber.fold(fn::max, ir::constant(0, DType::Int64), [](const Expr& x, const Index&) {
-      return maximum(ir::cast(x, DType::Int64) + 1, 1);  // A negative one needs a bin to miss.
+    return fiber.reduce(fn::max, constant(0, DType::Int64), [](const Expr& x, const Index&) {
+      return maximum(cast(x, DType::Int64) + 1, 1);  // A negative one needs a bin to miss.
     });
   };
   return read_integer(reduce(flattened(positions), {0}, false, DType::Int64, past), kCount);

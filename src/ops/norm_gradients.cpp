@@ -1,7 +1,7 @@
 // The gradients of the norms and of softmax.
+#include "builder/norm.h"
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/norm.h"
-#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
@@ -29,7 +29,7 @@ List norm_backward(const Call& c, const Norm& norm, const Statistics& statistics
   require_sizes(c.self(), c.tensor("input").sizes(), "the gradient");
   const Tensor upstream = reshape(c.self(), x.sizes());
   const DType dtype = compute_type(x.dtype());
-  const auto gradient = [&](const Coords& at) { return ir::cast(upstream.at(at), dtype); };
+  const auto gradient = [&](const Coords& at) { return cast(upstream.at(at), dtype); };
   const auto weighted = [&](const Coords& at) {
     return c.has("weight") ? gradient(at) * norm.parameter(c.tensor("weight"), at) : gradient(at);
   };
@@ -48,7 +48,7 @@ List norm_backward(const Call& c, const Norm& norm, const Statistics& statistics
   const Tensor of_input = c.builder().map(x.sizes(), x.dtype(), [&](const Coords& at) {
     const Expr scale = norm.statistic(statistics.inverse_deviation, at);
     if (!statistics.from_input) return weighted(at) * scale;
-    const Expr length = ir::from_index(ir::product(ir::pick(x.sizes(), norm.axes)), dtype);
+    const Expr length = from_index(ir::product(ir::pick(x.sizes(), norm.axes)), dtype);
     if (others == norm.axes) {
       // In a batch norm, the sums are those that the parameters get.
       const Expr gain = c.has("weight") ? scale * norm.parameter(c.tensor("weight"), at) : scale;
@@ -64,9 +64,8 @@ List norm_backward(const Call& c, const Norm& norm, const Statistics& statistics
   List results{reshape(of_input, c.self().sizes()), convert(reshape(of_weight, sizes), stored),
                convert(reshape(of_bias, sizes), stored)};
   const std::vector<int64_t> wanted = c.integers("output_mask", count(results));
-  for (int i = 0; i < count(results); ++i) {
+  for (int i = 0; i < count(results); ++i)
     if (wanted[i] == 0) results[i] = {};
-  }
   return results;
 }
 
@@ -77,7 +76,7 @@ List batch_norm_backward(const Call& c) {
                          {norm.x.size(1)});
   const DType dtype = compute_type(norm.x.dtype());
   const Tensor inverse = elementwise({c.tensor("running_var")}, dtype, dtype, [&](const Exprs& x) {
-    return ir::call(fn::rsqrt, {x[0] + c.real("eps")});
+    return call(fn::rsqrt, {x[0] + c.real("eps")});
   });
   return norm_backward(c, norm, {c.tensor("running_mean"), inverse, false}, {norm.x.size(1)});
 }
@@ -91,7 +90,7 @@ Tensor softmax_backward(const Call& c, bool logarithm) {
     const Expr total = sum_along(y, axes, at, [&](const Coords& p) {
       return logarithm ? gradient.at(p) : gradient.at(p) * y.at(p);
     });
-    return logarithm ? gradient.at(at) - ir::call(fn::exp, {y.at(at)}) * total
+    return logarithm ? gradient.at(at) - call(fn::exp, {y.at(at)}) * total
                      : y.at(at) * (gradient.at(at) - total);
   });
 }

@@ -1,11 +1,11 @@
-// Norms and softmax. Each is one Map with folds in its body, and so one dispatch. The statistics
-// that some forms also return are Maps of their own, which go away unless something reads them.
+// Norms and softmax. Each is one Map with reductions in its body, and so one dispatch. The
+// statistics that some forms also return are Maps of their own, which go away unless something
+// reads them.
 #include <limits>
 
+#include "builder/norm.h"
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/norm.h"
-#include "ops/reduction.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -19,7 +19,7 @@ struct Moments {
     variance = fiber.mean([&](const Expr& x) { return (x - mean) * (x - mean); });
   }
 
-  Expr inverse_deviation(double epsilon) const { return ir::call(fn::rsqrt, {variance + epsilon}); }
+  Expr inverse_deviation(double epsilon) const { return call(fn::rsqrt, {variance + epsilon}); }
 };
 
 /// Applies the optional arguments weight and bias to what `normalized` gives.
@@ -56,20 +56,18 @@ Tensor by_running_statistics(const Call& c) {
   const Shape channels{x.size(1)};
   const DType dtype = compute_type(x.dtype());
   const auto entry = [&](const char* name, const Coords& at, double otherwise) {
-    if (!c.has(name)) return ir::constant(otherwise, dtype);
+    if (!c.has(name)) return constant(otherwise, dtype);
     require_sizes(c.tensor(name), channels, name);
-    return ir::cast(c.tensor(name).at(at), dtype);
+    return cast(c.tensor(name).at(at), dtype);
   };
   // For statistics that come with the call, that would take two more dispatches.
   const bool given = c.has("running_var") && !c.tensor("running_var").is_number() &&
-                     c.builder().graph()[c.tensor("running_var").storage_value()].primitive ==
-                         ir::Primitive::Input;
+                     c.builder().graph()[c.tensor("running_var").storage_value()].is<ir::Input>();
   const auto by_channel = [&](const ElementAt& element) {
     return given ? element : elements_of(c.builder().map(channels, dtype, element));
   };
   const ElementAt scale = by_channel([&](const Coords& at) {
-    return entry("weight", at, 1) *
-           ir::call(fn::rsqrt, {entry("running_var", at, 1) + c.real("eps")});
+    return entry("weight", at, 1) * call(fn::rsqrt, {entry("running_var", at, 1) + c.real("eps")});
   });
   const ElementAt shift = by_channel([&](const Coords& at) {
     return entry("bias", at, 0) - entry("running_mean", at, 0) * scale(at);
@@ -107,11 +105,11 @@ std::pair<Tensor, Tensor> moved_statistics(const Call& c, const Norm& norm, cons
     const double momentum = c.real("momentum");
     return c.builder().map(running.sizes(), dtype, [&](const Coords& at) {
       const Expr own = Fiber(all, {0}, replaced(Coords(all.rank()), 1, at[0])).mean() * factor;
-      return ir::cast(running.at(at), dtype) * (1 - momentum) + own * momentum;
+      return cast(running.at(at), dtype) * (1 - momentum) + own * momentum;
     });
   };
-  const Expr length = ir::from_index(ir::product(ir::pick(norm.x.sizes(), norm.axes)), dtype);
-  return {moved("running_mean", now.mean, ir::constant(1, dtype)),
+  const Expr length = from_index(ir::product(ir::pick(norm.x.sizes(), norm.axes)), dtype);
+  return {moved("running_mean", now.mean, constant(1, dtype)),
           moved("running_var", now.variance, length / (length - 1))};
 }
 
@@ -125,7 +123,7 @@ void update_statistics(const Call& c, const Norm& norm, const Statistics& now) {
 /// A batch has few channels and each is long, so its statistics are dispatches of their own.
 List by_batch_statistics(const Call& c, const Norm& norm, const Statistics& now) {
   const Tensor inverse = c.builder().map(now.mean.sizes(), now.mean.dtype(), [&](const Coords& at) {
-    return ir::call(fn::rsqrt, {now.variance.at(at) + c.real("eps")});
+    return call(fn::rsqrt, {now.variance.at(at) + c.real("eps")});
   });
   const auto saved = [&](const Tensor& statistic) {
     const DType dtype = c.has("weight") ? c.tensor("weight").dtype() : norm.x.dtype();
@@ -177,14 +175,13 @@ Expr inverse_rms(const Call& c, const Fiber& fiber) {
   const Expr power = fiber.mean([](const Expr& x) { return x * x; });
   const double smallest = power->dtype == DType::Float64 ? std::numeric_limits<double>::epsilon()
                                                          : std::numeric_limits<float>::epsilon();
-  return ir::call(fn::rsqrt, {power + (c.has("eps") ? c.real("eps") : smallest)});
+  return call(fn::rsqrt, {power + (c.has("eps") ? c.real("eps") : smallest)});
 }
 
 Norm layer_of(const Call& c) {
   const Shape normalized = c.sizes("normalized_shape");
-  for (const char* name : {"weight", "bias"}) {
+  for (const char* name : {"weight", "bias"})
     if (c.has(name)) require_sizes(c.tensor(name), normalized, name);
-  }
   return Norm::layer(c.self(), normalized);
 }
 
@@ -203,7 +200,7 @@ Tensor weight_norm(const Call& c) {
   const Tensor g = expand(c.tensor("g"), v.sizes());
   return c.builder().map(v.sizes(), v.dtype(), [&](const Coords& at) {
     const Expr power = Fiber(v, axes, at).sum(v.dtype(), [](const Expr& x) { return x * x; });
-    return v.at(at) * (ir::cast(g.at(at), power->dtype) * ir::call(fn::rsqrt, {power}));
+    return v.at(at) * (cast(g.at(at), power->dtype) * call(fn::rsqrt, {power}));
   });
 }
 
@@ -221,12 +218,12 @@ Tensor softmax(const Call& c, Softmax kind) {
   return c.builder().map(x.sizes(), dtype, [&](const Coords& at) {
     const Fiber fiber(x, axes, at);
     const Expr top = fiber.max();
-    const auto weight = [&](const Expr& value) { return ir::call(fn::exp, {value - top}); };
+    const auto weight = [&](const Expr& value) { return call(fn::exp, {value - top}); };
     const Expr total = fiber.sum(dtype, weight);
-    if (kind == Softmax::Logarithm) return x.at(at) - top - ir::call(fn::log, {total});
+    if (kind == Softmax::Logarithm) return x.at(at) - top - call(fn::log, {total});
     Expr share = weight(x.at(at)) / total;
     if (kind == Softmax::Plain) return share;
-    return where(equal(top, ir::lowest(dtype)), ir::constant(0, dtype), share);
+    return where(equal(top, ir::lowest(dtype)), constant(0, dtype), share);
   });
 }
 

@@ -1,6 +1,5 @@
+#include "builder/window.h"
 #include "ops/families.h"
-#include "ops/views.h"
-#include "ops/window.h"
 
 namespace pumice::ops {
 namespace {
@@ -13,9 +12,8 @@ struct Padding {
 
   Padding(const Tensor& x, const Shape& amounts)
       : before(x.rank()), after(x.rank()), sizes(x.sizes()) {
-    if (count(amounts) % 2 != 0 || count(amounts) > 2 * x.rank()) {
+    if (count(amounts) % 2 != 0 || count(amounts) > 2 * x.rank())
       fail("{} amounts of padding do not suit a tensor of rank {}", amounts.size(), x.rank());
-    }
     for (int i = 0; i < count(amounts); i += 2) {
       const int axis = x.rank() - 1 - i / 2;
       before[axis] = amounts[i];
@@ -31,7 +29,7 @@ Tensor pad_with_constant(const Call& c) {
   const Expr value = c.has("value") ? c.tensor("value").at({}) : ir::boolean(false);
   return c.builder().map(padding.sizes, x.dtype(), [&](Coords at) {
     for (int axis = 0; axis < x.rank(); ++axis) at[axis] = at[axis] - padding.before[axis];
-    return guard(inside(at, x.sizes()), x.at(at), ir::cast(value, x.dtype()));
+    return guard(inside(at, x.sizes()), x.at(at), cast(value, x.dtype()));
   });
 }
 

@@ -1,6 +1,6 @@
 // Between an image and the matrix whose columns are its windows.
+#include "builder/window.h"
 #include "ops/families.h"
-#include "ops/window.h"
 
 namespace pumice::ops {
 namespace {
@@ -21,7 +21,7 @@ Tensor im2col(const Call& c) {
   const Tensor patches = c.builder().map(sizes, x.dtype(), [&](const Coords& at) {
     const Coords place = window.source(last(at, 2), {at[planes], at[planes + 1]});
     return guard(inside(place, image), x.at(joined(first(at, planes), place)),
-                 ir::constant(0, x.dtype()));
+                 constant(0, x.dtype()));
   });
   return reshape(patches,
                  joined(first(x.sizes(), planes - 1),
@@ -42,7 +42,7 @@ Tensor col2im(const Call& c) {
     return c.builder().sum(window.kernel, x.dtype(), [&](const Coords& offset) {
       const auto [position, exists] = window.covering(last(at, 2), offset, positions);
       return guard(exists, patches.at(joined(joined(first(at, count(planes)), offset), position)),
-                   ir::constant(0, x.dtype()));
+                   constant(0, x.dtype()));
     });
   });
 }

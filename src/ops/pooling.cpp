@@ -1,8 +1,7 @@
 // Pooling over sliding windows and over adaptive cells, and its gradients.
+#include "builder/window.h"
 #include "ops/families.h"
 #include "ops/indexing.h"
-#include "ops/views.h"
-#include "ops/window.h"
 
 namespace pumice::ops {
 namespace {
@@ -34,10 +33,10 @@ struct Pooling {
   }
   Shape sizes() const { return moved(x.sizes(), positions); }
 
-  /// Folds over the region at `at`. `element` gets each element and its place.
-  Expr fold(const Coords& at, const ir::Function& function, const Expr& initial,
-            const std::function<Expr(const Expr&, const Coords&)>& element) const {
-    return x.builder().fold(function, reach, initial, [&](const Coords& offset) {
+  /// Reduces over the region at `at`. `element` gets each element and its place.
+  Expr reduce(const Coords& at, const ir::Function& function, const Expr& initial,
+              const std::function<Expr(const Expr&, const Coords&)>& element) const {
+    return x.builder().reduce(function, reach, initial, [&](const Coords& offset) {
       const auto [place, exists] = member(last(at, count(image)), offset);
       return guard(exists, element(x.at(moved(at, place)), place), initial);
     });
@@ -132,7 +131,7 @@ Expr itself(const Expr& x, const Coords& /*place*/) { return x; }
 
 Tensor maxima(const Pooling& p) {
   return p.x.builder().map(p.sizes(), p.x.dtype(), [&](const Coords& at) {
-    return p.fold(at, fn::max, ir::lowest(p.x.dtype()), itself);
+    return p.reduce(at, fn::max, ir::lowest(p.x.dtype()), itself);
   });
 }
 
@@ -141,15 +140,15 @@ List maxima_with_indices(const Pooling& p) {
   const Tensor largest = maxima(p);
   const Tensor indices = p.x.builder().map(p.sizes(), DType::Int64, [&](const Coords& at) {
     const auto search = [&](const ir::Function& function, const Expr& none, const auto& matches) {
-      return p.fold(at, function, none, [&](const Expr& x, const Coords& place) {
-        return where(matches(x), ir::from_index(ir::flatten(place, p.image)), none);
+      return p.reduce(at, function, none, [&](const Expr& x, const Coords& place) {
+        return where(matches(x), from_index(ir::flatten(place, p.image)), none);
       });
     };
     Expr first = search(fn::min, ir::highest(DType::Int32),
                         [&](const Expr& x) { return equal(x, largest.at(at)); });
     if (!is_float(p.x.dtype())) return first;
     const Expr nan = search(fn::max, ir::lowest(DType::Int32),
-                            [](const Expr& x) { return ir::call(fn::is_nan, {x}); });
+                            [](const Expr& x) { return call(fn::is_nan, {x}); });
     return where(nan >= 0, nan, first);
   });
   return {largest, indices};
@@ -157,8 +156,8 @@ List maxima_with_indices(const Pooling& p) {
 
 Tensor averages(const Pooling& p) {
   return p.x.builder().map(p.sizes(), p.x.dtype(), [&](const Coords& at) {
-    const Expr total = p.fold(at, fn::add, ir::constant(0, p.x.dtype()), itself);
-    return total / ir::from_index(p.divisor(last(at, count(p.image))), total->dtype);
+    const Expr total = p.reduce(at, fn::add, constant(0, p.x.dtype()), itself);
+    return total / from_index(p.divisor(last(at, count(p.image))), total->dtype);
   });
 }
 
@@ -169,8 +168,8 @@ Tensor averages_backward(const Pooling& p, const Tensor& gradient) {
     return p.x.builder().sum(p.overlap, dtype, [&](const Coords& offset) {
       const auto [position, exists] = p.owner(last(at, count(p.image)), offset);
       const Expr share = gradient.at(Pooling::moved(at, position)) /
-                         ir::from_index(p.divisor(position), compute_type(dtype));
-      return guard(exists, share, ir::constant(0, dtype));
+                         from_index(p.divisor(position), compute_type(dtype));
+      return guard(exists, share, constant(0, dtype));
     });
   });
 }

@@ -4,10 +4,8 @@
 #include <cfloat>
 #include <cmath>
 
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/products.h"
-#include "ops/reduction.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -18,8 +16,7 @@ Tensor quantize_within(const Tensor& x, const Affine& affine, const Tensor& lowe
   if (!is_integer(dtype)) fail("nothing can be quantized to {}", dtype);
   return elementwise({x, affine.inverse, affine.zero_point, lowest, highest}, DType::Float32, dtype,
                      [](const Exprs& e) {
-                       return minimum(maximum(ir::call(fn::round, {e[0] * e[1]}) + e[2], e[3]),
-                                      e[4]);
+                       return minimum(maximum(call(fn::round, {e[0] * e[1]}) + e[2], e[3]), e[4]);
                      });
 }
 
@@ -27,7 +24,7 @@ Affine affine_of(const Call& c) {
   Builder& builder = c.builder();
   const auto inverse_of = [](const Tensor& scale) {
     const DType dtype = scale.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
-    if (scale.is_number()) return Tensor(scale.builder(), 1.0 / ir::cast(scale.at({}), dtype));
+    if (scale.is_number()) return Tensor(scale.builder(), 1.0 / cast(scale.at({}), dtype));
     return elementwise({scale}, dtype, dtype, [](const Exprs& e) { return 1.0 / e[0]; });
   };
   if (c.has("scale")) {
@@ -37,7 +34,7 @@ Affine affine_of(const Call& c) {
     };
     const auto* fixed = std::get_if<double>(&c.item("scale"));
     return {single("scale"),
-            fixed != nullptr ? Tensor(builder, ir::constant(1 / *fixed, DType::Float32))
+            fixed != nullptr ? Tensor(builder, constant(1 / *fixed, DType::Float32))
                              : inverse_of(single("scale")),
             single("zero_point")};
   }
@@ -88,9 +85,9 @@ Tensor quantize_blocks(const Tensor& x, const Tensor& scale, const Tensor& zero,
   if (!is_float(x.dtype())) fail("only floats can be quantized, not {}", x.dtype());
   return elementwise({x, scale, zero}, DType::Float32, dtype, [&](const Exprs& e) {
     const Expr steps = e[0] * (1 / e[1]);
-    const Expr code =
-        shifted_first ? ir::call(fn::round, {steps + e[2]}) : ir::call(fn::round, {steps}) + e[2];
-    return minimum(maximum(code, limits.lowest), limits.highest);
+    const Expr quantized =
+        shifted_first ? call(fn::round, {steps + e[2]}) : call(fn::round, {steps}) + e[2];
+    return minimum(maximum(quantized, limits.lowest), limits.highest);
   });
 }
 
@@ -125,8 +122,8 @@ List choose_parameters(const Tensor& x, const Shape& block, const Shape& sizes, 
     if (how.mapping == "SYMMETRIC_NO_CLIPPING_ERR") scale = maximum(low / lowest, high / highest);
     scale = maximum(scale, how.least_scale);
     if (symmetric)
-      return std::pair(scale, ir::constant(std::trunc((highest + lowest + 1) / 2), low->dtype));
-    return std::pair(scale, minimum(lowest - ir::call(fn::round, {low / scale}), highest));
+      return std::pair(scale, constant(std::trunc((highest + lowest + 1) / 2), low->dtype));
+    return std::pair(scale, minimum(lowest - call(fn::round, {low / scale}), highest));
   };
   const Tensor scale =
       over.finish(how.scale_dtype, [&](const Coords& at) { return parameters(at).first; });
@@ -140,9 +137,8 @@ List choose_affine(const Call& c) {
   const Shape block = c.sizes("block_size");
   const std::string& mapping = c.text("mapping_type");
   Shape sizes = block_counts(x, block);
-  for (int axis = x.rank() - 1; axis >= 0 && !c.flag("keepdim"); --axis) {
+  for (int axis = x.rank() - 1; axis >= 0 && !c.flag("keepdim"); --axis)
     if (block[axis] == x.size(axis) && !block[axis].is(1)) sizes = removed(sizes, axis);
-  }
   const double smallest_normal = x.dtype() == DType::Float16 ? 0x1p-14 : FLT_MIN;
   return choose_parameters(
       x, block, sizes,
@@ -153,14 +149,15 @@ List choose_affine(const Call& c) {
 
 Tensor quantized_embedding(const Call& c, int bits) {
   const Tensor scales = c.tensor("weight_scales");
-  Tensor codes = c.self();
-  if (bits < 8) codes = unpack_codes(codes, bits, bits == 4 ? First::High : First::Low);
-  require_rank(codes, 2, 2, "the weight");
-  const Shape block{1, codes.size(1) / (scales.rank() == 2 ? scales.size(1) : 1)};
-  const Tensor table = dequantize(codes,
-                                  {.scale = by_blocks(scales, codes, block),
-                                   .zero_point = zero_or(c, "weight_zero_points", codes, block)},
-                                  c.dtype("dtype", scales.dtype()));
+  Tensor quantized = c.self();
+  if (bits < 8) quantized = unpack_codes(quantized, bits, bits == 4 ? First::High : First::Low);
+  require_rank(quantized, 2, 2, "the weight");
+  const Shape block{1, quantized.size(1) / (scales.rank() == 2 ? scales.size(1) : 1)};
+  const Tensor table =
+      dequantize(quantized,
+                 {.scale = by_blocks(scales, quantized, block),
+                  .zero_point = zero_or(c, "weight_zero_points", quantized, block)},
+                 c.dtype("dtype", scales.dtype()));
   return apply_builtin("aten.embedding.default", {table, c.tensor("indices")});
 }
 
@@ -236,11 +233,11 @@ void define_by_blocks(Registry& r) {
     }
   }
   r.def("_weight_int8pack_mm(self, mat2, scales)", [](const Call& c) {
-    const Tensor codes = c.tensor("mat2");
-    require_rank(codes, 2, 2, "mat2");
-    const Affine by_row{.scale = along_axis(c.tensor("scales"), codes, 0),
+    const Tensor quantized = c.tensor("mat2");
+    require_rank(quantized, 2, 2, "mat2");
+    const Affine by_row{.scale = along_axis(c.tensor("scales"), quantized, 0),
                         .zero_point = {c.builder(), ir::boolean(false)}};
-    return matmul(c.self(), transpose(dequantize(codes, by_row, c.self().dtype()), 0, 1));
+    return matmul(c.self(), transpose(dequantize(quantized, by_row, c.self().dtype()), 0, 1));
   });
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/common.h"
+#include "builder/common.h"
 
 namespace pumice::ops {
 
@@ -17,9 +17,10 @@ Tensor along_axis(const Tensor& values, const Tensor& x, int64_t axis);
 /// `values`, which has an entry for each block of `x`, with that entry at each of its elements.
 Tensor by_blocks(const Tensor& values, const Tensor& x, const Shape& block);
 
-/// Which end of a byte holds the first of its codes.
+/// Which end of a byte holds the first of its quantized values.
 enum class First : std::uint8_t { Low, High };
-/// As int8, the rows of codes that `packed` holds in uint8, each raised by half of its range.
+/// As int8, the rows of quantized values that `packed` holds in uint8, each raised by half of its
+/// range.
 Tensor unpack_codes(const Tensor& packed, int bits, First first);
 
 /// To the whole range of `dtype`.

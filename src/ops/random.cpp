@@ -1,42 +1,40 @@
 // Random numbers. Each is a hash of its position, of the operator that draws it, of a seed, and of
 // the number of calls so far. The last two are the program's state, so nothing is folded at load.
-#include "ops/random.h"
-
 #include <array>
 #include <cmath>
 #include <numbers>
-#include <random>
 
+#include "base/seed.h"
+#include "builder/formulas.h"
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
-#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
-
-constexpr std::string_view kCounterOrigin = "the count of calls, for random numbers";
 
 /// The seed and the number of calls, which all of a program's random operators share.
 Tensor generator_state(Builder& builder) {
   if (const auto& given = builder.generator) {
     return builder.map({2}, DType::Int32, [&](const Coords& at) {
-      return where(ir::less(at[0], 1), ir::from_index((*given)[0]), ir::from_index((*given)[1]));
+      return where(ir::less(at[0], 1), from_index((*given)[0]), from_index((*given)[1]));
     });
   }
   ir::Graph& graph = builder.graph();
-  if (const auto state = generator_of(graph)) return {builder, *state};
+  const auto found = std::ranges::find(graph.values, ir::Role::RandomState, &ir::Value::role);
+  if (found != graph.values.end())
+    return {builder, static_cast<ir::ValueId>(found - graph.values.begin())};
   const auto words = std::make_shared<std::array<std::uint32_t, 2>>(std::array{fresh_seed(), 0U});
-  Tensor state = clone(builder.add({.primitive = ir::Primitive::Stored,
-                                    .dtype = DType::Int32,
-                                    .sizes = {2},
-                                    .bytes = {words, std::as_bytes(std::span(*words))}}));
-  graph[state.storage_value()].state = graph[state.storage_value()].pinned = true;
+  Tensor state =
+      clone(builder.add({.primitive = ir::Stored{{words, std::as_bytes(std::span(*words))}},
+                         .dtype = DType::Int32,
+                         .sizes = {2}}));
+  graph[state.storage_value()].make_state("generator", ir::Role::RandomState);
   const Tensor next = builder.map(
-      {2}, DType::Int32, [&](const Coords& at) { return state.at(at) + ir::from_index(at[0]); });
+      {2}, DType::Int32, [&](const Coords& at) { return state.at(at) + from_index(at[0]); });
   ir::Value& update = graph[next.storage_value()];
   update.overwrites = state.storage_value();
   update.pinned = true;
-  update.origin = kCounterOrigin;
+  update.origin = "the count of calls, for random numbers";
   graph.updates.push_back(next.storage_value());
   return state;
 }
@@ -52,30 +50,30 @@ int precision_of(DType dtype) {
 class Draws {
  public:
   Draws(const Tensor& state, const Coords& at, const Shape& sizes)
-      : state_(state), position_(ir::from_index(ir::flatten(at, sizes))) {}
+      : state_(state), position_(from_index(ir::flatten(at, sizes))) {}
 
   /// An integer of up to 63 bits, which is an int32 if it fits.
   Expr bits(int count) const {
     if (count < 32) return word() & (std::ldexp(1.0, count) - 1);
-    const Expr high = ir::cast(bits(count - 32), DType::Int64);
-    return high * 0x1p32 + (ir::cast(word(), DType::Int64) & (0x1p32 - 1));
+    const Expr high = cast(bits(count - 32), DType::Int64);
+    return high * 0x1p32 + (cast(word(), DType::Int64) & (0x1p32 - 1));
   }
 
   /// From 0 to below 1, even after rounding to `dtype`.
   Expr uniform(DType dtype = DType::Float32) const {
     const int precision = precision_of(dtype);
-    return ir::cast(bits(precision), compute_type(dtype)) * std::ldexp(1.0, -precision);
+    return cast(bits(precision), compute_type(dtype)) * std::ldexp(1.0, -precision);
   }
 
   /// With rate 1. It is never 0 or infinite.
   Expr exponential() const {
-    return -ir::call(libm::log, {(ir::cast(bits(23), DType::Float32) + 0.5) * 0x1p-23});
+    return -call(libm::log, {(cast(bits(23), DType::Float32) + 0.5) * 0x1p-23});
   }
 
   /// Box and Muller's method.
   Expr normal() const {
-    const Expr radius = ir::call(fn::sqrt, {2 * exponential()});
-    return radius * ir::call(libm::cos, {uniform() * (2 * std::numbers::pi)});
+    const Expr radius = call(fn::sqrt, {2 * exponential()});
+    return radius * call(libm::cos, {uniform() * (2 * std::numbers::pi)});
   }
 
  private:
@@ -83,7 +81,7 @@ class Draws {
     // The graph's variables are numbered uniquely, so one can serve as the name of a stream.
     const int64_t stream = state_.builder().graph().next_var++;
     const Expr key = state_.at({0}) + ir::integer_constant(stream * 0x632be5ab, DType::Int32);
-    return ir::call(fn::philox, {position_, state_.at({1}), key});
+    return call(fn::philox, {position_, state_.at({1}), key});
   }
 
   Tensor state_;
@@ -116,8 +114,8 @@ Tensor uniform(const Call& c) {
     if (!c.has("to")) return draws.uniform(dtype);
     const Expr from = scalar(c, "from", dtype);
     const Expr to = scalar(c, "to", dtype);
-    const Expr x = ir::cast(from + draws.uniform(compute_type(dtype)) * (to - from), dtype);
-    return where(x < ir::cast(to, dtype), x, from);
+    const Expr x = cast(from + draws.uniform(compute_type(dtype)) * (to - from), dtype);
+    return where(x < cast(to, dtype), x, from);
   });
 }
 
@@ -133,19 +131,19 @@ Tensor normal(const Call& c) {
   const DType dtype = float_dtype_for(c, to_float(c.builder(), result_type({mean, spread})));
   return sampled(c.builder(), sizes, dtype, [&](const Draws& draws, const Coords& at) {
     const DType real = compute_type(dtype);
-    Expr deviation = ir::cast(spread.broadcast_at(at), real);
+    Expr deviation = cast(spread.broadcast_at(at), real);
     if (!spread.is_number()) {
       deviation = where(c.builder().checked(deviation >= 0, "std must not be negative"), deviation,
                         number_like(0, deviation));
     }
-    return ir::cast(mean.broadcast_at(at), real) + deviation * ir::cast(draws.normal(), real);
+    return cast(mean.broadcast_at(at), real) + deviation * cast(draws.normal(), real);
   });
 }
 
 Tensor exponential(const Call& c) {
   const DType dtype = float_dtype_for(c);
   return sampled(c.builder(), sizes_for(c), dtype, [&](const Draws& draws, const Coords&) {
-    return ir::cast(draws.exponential(), compute_type(dtype)) / scalar(c, "lambd", dtype);
+    return cast(draws.exponential(), compute_type(dtype)) / scalar(c, "lambd", dtype);
   });
 }
 
@@ -157,9 +155,8 @@ Tensor randint(const Call& c) {
   return sampled(c.builder(), sizes_for(c), dtype, [&](const Draws& draws, const Coords&) {
     // A remainder favours small results, unless there are many more bits than it needs.
     const Expr bits = draws.bits(span.range().hi <= (1 << 16) ? 31 : 63);
-    const Expr divisor = ir::from_index(span, bits->dtype);
-    return ir::cast(bits - bits / divisor * divisor, DType::Int64) +
-           ir::from_index(low, DType::Int64);
+    const Expr divisor = from_index(span, bits->dtype);
+    return cast(bits - bits / divisor * divisor, DType::Int64) + from_index(low, DType::Int64);
   });
 }
 
@@ -173,7 +170,7 @@ Tensor bernoulli(const Call& c) {
   const Tensor x = c.self();
   const Tensor chances = c.has("p") ? c.tensor("p") : x;
   return sampled(c.builder(), x.sizes(), x.dtype(), [&](const Draws& draws, const Coords& at) {
-    const Expr p = ir::cast(chances.broadcast_at(at), DType::Float32);
+    const Expr p = cast(chances.broadcast_at(at), DType::Float32);
     const Expr valid = c.builder().checked((p >= 0) & (p <= 1), "p must be from 0 to 1");
     return valid & (draws.uniform() < p);
   });
@@ -203,7 +200,7 @@ Tensor multinomial(const Call& c) {
                             "invalid multinomial distribution: a weight is negative, infinite or "
                             "NaN, or all are 0");
         // Relative to the largest, no speed overflows, and not all of them vanish.
-        const Expr speed = ir::cast(weight / top, DType::Float32) / draws.exponential();
+        const Expr speed = cast(weight / top, DType::Float32) / draws.exponential();
         return where(valid, speed, number_like(0, speed));
       });
   if (replacement) {
@@ -262,7 +259,7 @@ Tensor rrelu(const Call& c) {
   const DType dtype = float_dtype_for(c);
   if (!c.flag("training")) {
     return c.builder().map(x.sizes(), dtype,
-                           [&](const Coords& at) { return leak(at, ir::constant(0.5, dtype)); });
+                           [&](const Coords& at) { return leak(at, constant(0.5, dtype)); });
   }
   return sampled(c.builder(), x.sizes(), dtype, [&](const Draws& draws, const Coords& at) {
     return leak(at, draws.uniform(compute_type(dtype)));
@@ -282,22 +279,6 @@ List native_dropout(const Call& c) {
 }  // namespace
 
 // A torch.Generator cannot be exported, so `generator` must be None.
-std::optional<ir::ValueId> generator_of(const ir::Graph& graph) {
-  for (const ir::ValueId update : graph.updates) {
-    if (graph[update].origin == kCounterOrigin) return graph[update].overwrites;
-  }
-  return {};
-}
-
-std::uint32_t fresh_seed() {
-  const std::string text(environment("PUMICE_SEED"));
-  if (text.empty()) return std::random_device{}();
-  std::seed_seq sequence(text.begin(), text.end());
-  std::uint32_t seed = 0;
-  sequence.generate(&seed, &seed + 1);
-  return seed;
-}
-
 void define_random(Registry& r) {
   const std::string options = fmt::format("{})", kTensorOptions);
   const std::string like = fmt::format("{}, ~memory_format=None)", kTensorOptions);

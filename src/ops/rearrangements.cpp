@@ -1,7 +1,6 @@
 // Copies with the elements moved, repeated or masked by position. Most are a single load, which
 // fusion folds into whatever reads it.
 #include "ops/families.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -112,7 +111,7 @@ Tensor triangle(const Call& c, bool lower) {
   return c.builder().map(x.sizes(), x.dtype(), [&](const Coords& at) {
     const Index distance = at.back() - at[x.rank() - 2];
     return where(lower ? ir::less(distance - 1, edge) : ir::less(edge, distance + 1), x.at(at),
-                 ir::constant(0, x.dtype()));
+                 constant(0, x.dtype()));
   });
 }
 
@@ -126,7 +125,7 @@ Tensor embed_diagonal(const Tensor& x, const Index& offset, int64_t dim1, int64_
     const Index& row = at[wrap_axis(dim1, count(at))];
     const Index& column = at[wrap_axis(dim2, count(at))];
     const Coords source = joined(removed(removed(at, both[1]), both[0]), {row - max(-offset, 0)});
-    return guard(ir::in_range(column - row - offset, 1), x.at(source), ir::constant(0, x.dtype()));
+    return guard(ir::in_range(column - row - offset, 1), x.at(source), constant(0, x.dtype()));
   });
 }
 
@@ -143,7 +142,7 @@ void define_rearrangements(Registry& r) {
     return repeat(c.self(), c.sizes("repeats"));
   });
   r.def("tile(self, dims)", [](const Call& c) { return repeat(c.self(), c.sizes("dims")); });
-  r.def("repeat_interleave.self_int(self, repeats, dim=None, output_size=None)", repeat_each);
+  r.def("repeat_interleave.self_int(self, int repeats, dim=None, output_size=None)", repeat_each);
   r.def("pixel_shuffle(self, upscale_factor)",
         [](const Call& c) { return pixel_shuffle(c.self(), c.size("upscale_factor"), false); });
   r.def("pixel_unshuffle(self, downscale_factor)",

@@ -1,8 +1,6 @@
 // Recurrent networks, unrolled. A layer's inputs are multiplied for all steps at once, which leaves
-// one thin product and the gates for each step.
+// one thin matmul and the gates for each step.
 #include "ops/families.h"
-#include "ops/products.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -25,41 +23,121 @@ struct Linear {
   }
 };
 
-/// The next state, from the shares that the input and the hidden state have in the gates.
-State advance(Cell cell, const Tensor& of_input, const Tensor& of_hidden, const State& state) {
-  const Tensor& carried = state.back();
-  const int gates = cell == Cell::Lstm ? 4 : (cell == Cell::Gru ? 3 : 1);
-  const Index& width = carried.size(-1);
-  const int axis = carried.rank() - 1;
-  require_sizes(of_input, replaced(carried.sizes(), axis, width * gates), "the gates");
-  require_sizes(of_hidden, of_input.sizes(), "the gates");
-  const auto share = [&](const Tensor& all, int gate, const Coords& at) {
-    return all.at(replaced(at, axis, at[axis] + width * gate));
+using Formulas = std::function<Exprs(const Coords&)>;
+
+/// The elements of a tensor that has `count` tensors of the shape of `like` side by side.
+Formulas unstacked(const Tensor& all, int count, const Tensor& like,
+                   const std::optional<Tensor>& bias = {}) {
+  const int axis = like.rank() - 1;
+  require_sizes(all, replaced(like.sizes(), axis, like.size(-1) * count), "the gates");
+  if (bias) require_sizes(*bias, {all.size(-1)}, "a bias");
+  return [=](const Coords& at) {
+    Exprs each;
+    for (int i = 0; i < count; ++i) {
+      const Index column = at[axis] + like.size(-1) * i;
+      each.push_back(all.at(replaced(at, axis, column)));
+      if (bias) each.back() = each.back() + bias->at({column});
+    }
+    return each;
   };
-  const auto open = [&](const ir::Function& function, int gate, const Coords& at) {
-    return ir::call(function, {share(of_input, gate, at) + share(of_hidden, gate, at)});
-  };
-  const auto map = [&](const ElementAt& element) {
-    return carried.builder().map(carried.sizes(), carried.dtype(), element);
-  };
-  if (cell == Cell::Lstm) {
-    // Both results compute this, so that neither waits for the other.
-    const auto memory = [&](const Coords& at) {
-      return open(fn::sigmoid, 1, at) * carried.at(at) +
-             open(fn::sigmoid, 0, at) * open(fn::tanh, 2, at);
-    };
-    return {map([&](const Coords& at) {
-              return open(fn::sigmoid, 3, at) * ir::call(fn::tanh, {memory(at)});
-            }),
-            map(memory)};
+}
+
+/// The formulas at the `positions` as tensors of the shape of `like`, side by side.
+Tensor stacked(const Formulas& formulas, const std::vector<int>& positions, const Tensor& like) {
+  std::vector<Tensor> each;
+  for (const int i : positions) {
+    each.push_back(like.builder().map(like.sizes(), like.dtype(),
+                                      [&](const Coords& at) { return formulas(at)[i]; }));
   }
-  return {map([&](const Coords& at) {
-    if (cell == Cell::Tanh) return open(fn::tanh, 0, at);
-    if (cell == Cell::Relu) return maximum(share(of_input, 0, at) + share(of_hidden, 0, at), 0);
-    const Expr fresh = ir::call(
-        fn::tanh, {share(of_input, 2, at) + open(fn::sigmoid, 0, at) * share(of_hidden, 2, at)});
-    return (carried.at(at) - fresh) * open(fn::sigmoid, 1, at) + fresh;
-  })};
+  return each.size() == 1 ? each[0] : cat(each, like.rank() - 1);
+}
+
+Expr sigmoid_of(const Expr& x) { return call(fn::sigmoid, {x}); }
+Expr tanh_of(const Expr& x) { return call(fn::tanh, {x}); }
+
+/// One step, from the shares that the input and the hidden state have in the gates. `carried` is an
+/// LSTM's cell state, or else the hidden state. It gives the next State, and then what the backward
+/// pass needs.
+Formulas cell_step(Cell cell, const Tensor& of_input, const Tensor& of_hidden,
+                   const Tensor& carried, const std::optional<Tensor>& input_bias = {},
+                   const std::optional<Tensor>& hidden_bias = {}) {
+  const int gates = cell == Cell::Lstm ? 4 : (cell == Cell::Gru ? 3 : 1);
+  return [cell, carried, inputs = unstacked(of_input, gates, carried, input_bias),
+          hiddens = unstacked(of_hidden, gates, carried, hidden_bias)](const Coords& at) -> Exprs {
+    const Exprs x = inputs(at);
+    const Exprs h = hiddens(at);
+    if (cell == Cell::Tanh) return {tanh_of(x[0] + h[0])};
+    if (cell == Cell::Relu) return {maximum(x[0] + h[0], 0)};
+    const Expr first = sigmoid_of(x[0] + h[0]);  // the input gate, or a GRU's reset gate
+    const Expr keep = sigmoid_of(x[1] + h[1]);
+    const Expr old = carried.at(at);
+    const Expr fresh = tanh_of(x[2] + (cell == Cell::Gru ? first * h[2] : h[2]));
+    if (cell == Cell::Gru) return {(old - fresh) * keep + fresh, first, keep, fresh, old, h[2]};
+    const Expr output = sigmoid_of(x[3] + h[3]);
+    const Expr memory = keep * old + first * fresh;
+    return {output * tanh_of(memory), memory, first, keep, fresh, output};
+  };
+}
+
+State advance(Cell cell, const Tensor& of_input, const Tensor& of_hidden, const State& state) {
+  // Both results of an LSTM compute its cell state, so that neither waits for the other.
+  const Formulas step = cell_step(cell, of_input, of_hidden, state.back());
+  State next;
+  for (int i = 0; i < count(state); ++i) next.push_back(stacked(step, {i}, state.back()));
+  return next;
+}
+
+/// What PyTorch's layers call for each step on a GPU. The last result is for the backward pass.
+List fused_cell(const Call& c, Cell cell) {
+  const Tensor carried = c.tensor(cell == Cell::Lstm ? "cx" : "hx");
+  require_rank(carried, 2, 2, "the state");
+  const Formulas step = cell_step(cell, c.tensor("input_gates"), c.tensor("hidden_gates"), carried,
+                                  c.optional("input_bias"), c.optional("hidden_bias"));
+  const auto pick = [&](const std::vector<int>& positions) {
+    return stacked(step, positions, carried);
+  };
+  if (cell == Cell::Gru) return {pick({0}), pick({1, 2, 3, 4, 5})};
+  return {pick({0}), pick({1}), pick({2, 3, 4, 5})};
+}
+
+/// Without a bias, nothing reads this.
+Tensor bias_gradient(const Tensor& gates) {
+  return apply_builtin("aten.sum.dim_IntList", {gates, List{Index(0)}});
+}
+
+List lstm_cell_backward(const Call& c) {
+  const Tensor old = c.tensor("cx");
+  const Formulas saved = unstacked(c.tensor("workspace"), 4, old);
+  const Formulas gradients = [&](const Coords& at) -> Exprs {
+    const auto given = [&](std::string_view name) {
+      return c.has(name) ? c.tensor(name).at(at) : constant(0, old.dtype());
+    };
+    const Exprs gates = saved(at);
+    const auto& [input, keep, fresh, output] = std::tie(gates[0], gates[1], gates[2], gates[3]);
+    const Expr squashed = tanh_of(c.tensor("cy").at(at));
+    const Expr memory = given("grad_hy") * output * (1 - squashed * squashed) + given("grad_cy");
+    return {memory * fresh * input * (1 - input), memory * old.at(at) * keep * (1 - keep),
+            memory * input * (1 - fresh * fresh),
+            given("grad_hy") * squashed * output * (1 - output), memory * keep};
+  };
+  const Tensor gates = stacked(gradients, {0, 1, 2, 3}, old);
+  return {gates, stacked(gradients, {4}, old), bias_gradient(gates)};
+}
+
+List gru_cell_backward(const Call& c) {
+  const Tensor given = c.tensor("grad_hy");
+  const Formulas saved = unstacked(c.tensor("workspace"), 5, given);
+  const Formulas gradients = [&](const Coords& at) -> Exprs {
+    const Exprs s = saved(at);
+    const auto& [reset, keep, fresh, old, hidden] = std::tie(s[0], s[1], s[2], s[3], s[4]);
+    const Expr inner = given.at(at) * (1 - keep) * (1 - fresh * fresh);
+    return {inner * hidden * reset * (1 - reset), given.at(at) * (old - fresh) * keep * (1 - keep),
+            inner, inner * reset, given.at(at) * keep};
+  };
+  const Tensor of_input = stacked(gradients, {0, 1, 2}, given);
+  const Tensor of_hidden = stacked(gradients, {0, 1, 3}, given);
+  return {of_input, of_hidden, stacked(gradients, {4}, given), bias_gradient(of_input),
+          bias_gradient(of_hidden)};
 }
 
 State initial_state(const Call& c, Cell cell) {
@@ -71,7 +149,7 @@ State initial_state(const Call& c, Cell cell) {
 
 Item one_step(const Call& c, Cell cell) {
   const auto linear = [&](const char* weight, const char* bias) {
-    return Linear{c.tensor(weight), c.has(bias) ? std::optional(c.tensor(bias)) : std::nullopt};
+    return Linear{c.tensor(weight), c.optional(bias)};
   };
   const State state = initial_state(c, cell);
   const State next =
@@ -154,6 +232,13 @@ void define_recurrent(Registry& r) {
   def("gru", Cell::Gru);
   def("rnn_tanh", Cell::Tanh);
   def("rnn_relu", Cell::Relu);
+  r.def("_thnn_fused_lstm_cell(input_gates, hidden_gates, cx, input_bias=None, hidden_bias=None)",
+        [](const Call& c) { return fused_cell(c, Cell::Lstm); });
+  r.def("_thnn_fused_gru_cell(input_gates, hidden_gates, hx, input_bias=None, hidden_bias=None)",
+        [](const Call& c) { return fused_cell(c, Cell::Gru); });
+  r.def("_thnn_fused_lstm_cell_backward_impl(grad_hy, grad_cy, cx, cy, workspace, ~has_bias)",
+        lstm_cell_backward);
+  r.def("_thnn_fused_gru_cell_backward(grad_hy, workspace, ~has_bias)", gru_cell_backward);
 }
 
 }  // namespace pumice::ops

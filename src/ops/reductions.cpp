@@ -1,7 +1,7 @@
 // Sums, products, extremes and truth values along axes.
+#include "builder/formulas.h"
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
-#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
@@ -11,7 +11,7 @@ Build accumulation(const ir::Function& function, double identity) {
     const Tensor x = widened_input(c);
     Reduction over(c, x);
     return over.finish(x.dtype(),
-                       over.fold(function, ir::constant(identity, x.dtype()), elements_of(x)));
+                       over.reduce(function, constant(identity, x.dtype()), elements_of(x)));
   };
 }
 
@@ -27,7 +27,7 @@ Tensor nansum(const Call& c) {
   const Tensor original = c.self();
   Reduction over(c, x);
   return over.finish(x.dtype(), over.sum(x.dtype(), [&](const Coords& at) {
-    return where(is_nan(original.at(at)), ir::constant(0, x.dtype()), x.at(at));
+    return where(is_nan(original.at(at)), constant(0, x.dtype()), x.at(at));
   }));
 }
 
@@ -35,7 +35,7 @@ Tensor count_nonzero(const Call& c) {
   const Tensor x = c.self();
   Reduction over(c, x);
   return over.finish(DType::Int64, over.sum(DType::Int32, [&](const Coords& at) {
-    return ir::cast(x.at(at), DType::Bool);
+    return cast(x.at(at), DType::Bool);
   }));
 }
 
@@ -67,7 +67,7 @@ Tensor extreme(const Call& c, const ir::Function& function) {
 Tensor extreme_position(const Call& c, const ir::Function& function) {
   const Tensor x = c.self();
   return position_of_extreme(over_something(c), function, x.dtype(),
-                             [&](const Coords& at) { return ir::cast(x.at(at), x.dtype()); });
+                             [&](const Coords& at) { return cast(x.at(at), x.dtype()); });
 }
 
 }  // namespace
@@ -90,7 +90,7 @@ void define_reductions(Registry& r) {
     r.def(fmt::format("a{}(self, dim=[], keepdim=False)", name), value);
     r.def(fmt::format("arg{}(self, dim=None, keepdim=False)", name),
           [=](const Call& c) { return extreme_position(c, *function); });
-    r.def(fmt::format("{}.dim(self, dim, keepdim=False)", name), [=](const Call& c) {
+    r.def(fmt::format("{}.dim(self, int dim, keepdim=False)", name), [=](const Call& c) {
       return List{extreme(c, *function), extreme_position(c, *function)};
     });
 

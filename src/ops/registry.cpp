@@ -1,7 +1,6 @@
 #include "ops/registry.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "ops/families.h"
 
@@ -14,11 +13,10 @@ std::vector<std::string> split(std::string_view text, char separator) {
   int depth = 0;
   for (const char c : text) {
     depth += static_cast<int>(c == '[') - static_cast<int>(c == ']');
-    if (c == separator && depth == 0) {
+    if (c == separator && depth == 0)
       parts.emplace_back();
-    } else if (c != ' ' || !parts.back().empty()) {
+    else if (c != ' ' || !parts.back().empty())
       parts.back() += c;
-    }
   }
   return parts;
 }
@@ -37,13 +35,28 @@ Item parse_default(const std::string& text) {
   return Index(std::stoll(text));
 }
 
-Parameter parse_parameter(const std::string& text) {
-  const bool ignorable = text.starts_with('~');
-  const std::size_t equals = text.find('=');
-  Parameter parameter{.name = text.substr(0, equals).substr(ignorable ? 1 : 0),
-                      .ignorable = ignorable,
-                      .text = text.substr(ignorable ? 1 : 0)};
-  if (equals != std::string::npos) parameter.fallback = parse_default(text.substr(equals + 1));
+Parameter parse_parameter(std::string text) {
+  using Kind = Parameter::Kind;
+  static const std::map<std::string, Kind> by_type{
+      {"bool", Kind::Bool}, {"int", Kind::Int}, {"tensor", Kind::Tensor}, {"list", Kind::List}};
+  static const std::map<std::string, Kind> by_name{{"dtype", Kind::DType},
+                                                   {"generator", Kind::None}};
+  Parameter parameter;
+  if (const auto typed = by_type.find(text.substr(0, text.find(' ')));
+      typed != by_type.end() && text.size() > typed->first.size()) {
+    parameter.kind = typed->second;
+    text.erase(0, typed->first.size() + 1);
+  }
+  parameter.ignorable = text.starts_with('~');
+  parameter.text = text.substr(parameter.ignorable ? 1 : 0);
+  const std::size_t equals = parameter.text.find('=');
+  parameter.name = parameter.text.substr(0, equals);
+  if (by_name.contains(parameter.name)) parameter.kind = by_name.at(parameter.name);
+  if (equals == std::string::npos) return parameter;
+  const Item& fallback =
+      parameter.fallback.emplace(parse_default(parameter.text.substr(equals + 1)));
+  if (std::holds_alternative<bool>(fallback)) parameter.kind = Kind::Bool;
+  if (std::holds_alternative<std::string>(fallback)) parameter.kind = Kind::Text;
   return parameter;
 }
 
@@ -75,8 +88,10 @@ Item written_to(const Item& target, const Item& result) {
 void Registry::def(std::string_view schema, const Build& build) {
   const std::size_t open = schema.find('(');
   Operator op{.build = build};
+  bool after_star = false;
   for (const auto& part : split(schema.substr(open + 1, schema.size() - open - 2), ',')) {
-    op.parameters.push_back(parse_parameter(part));
+    after_star |= part == "*";
+    if (part != "*") op.parameters.emplace_back(parse_parameter(part)).prefers_name = after_star;
   }
   const std::string_view head = schema.substr(0, open);
   std::vector<std::string> targets{std::string(head.substr(1))};
@@ -85,9 +100,8 @@ void Registry::def(std::string_view schema, const Build& build) {
     targets = split(dot == head.npos ? "default" : head.substr(dot + 1), '|');
     for (auto& target : targets) target = fmt::format("aten.{}.{}", head.substr(0, dot), target);
   }
-  for (const std::string& target : targets) {
+  for (const std::string& target : targets)
     if (!operators_.emplace(target, op).second) fail("the operator {} is defined twice", target);
-  }
 }
 
 const Operator* Registry::exact(const std::string& target) const {
@@ -129,9 +143,8 @@ std::optional<Form> Registry::find(const std::string& target,
       return parameter.fallback || std::ranges::count(arguments, parameter.name) != 0 ||
              &parameter - parameters.data() < std::ranges::count(arguments, "");
     };
-    if (std::ranges::all_of(arguments, known) && std::ranges::all_of(parameters, supplied)) {
+    if (std::ranges::all_of(arguments, known) && std::ranges::all_of(parameters, supplied))
       return Form{&it->second, Kind::Out};
-    }
   }
   return {};
 }
@@ -139,71 +152,30 @@ std::optional<Form> Registry::find(const std::string& target,
 const Registry& builtin_operators() {
   static const Registry registry = [] {
     Registry r;
-    // clang-format off
-    for (const auto define : {
-             define_activations,
-             define_arithmetic,
-             define_attention,
-             define_convolutions,
-             define_copies,
-             define_einsum,
-             define_elementary,
-             define_embeddings,
-             define_executorch,
-             define_factories,
-             define_grids,
-             define_indexing,
-             define_logic,
-             define_losses,
-             define_masks,
-             define_norm_gradients,
-             define_normalizations,
-             define_padding,
-             define_patches,
-             define_pooling,
-             define_products,
-             define_quantization,
-             define_random,
-             define_rearrangements,
-             define_recurrent,
-             define_reductions,
-             define_scans,
-             define_scatters,
-             define_searching,
-             define_sizes,
-             define_slices,
-             define_sorting,
-             define_statistics,
-             define_strides,
-             define_upsampling,
-             define_views,
-         }) {
-      // clang-format on
-      define(r);
-    }
+#define PUMICE_DEFINE(family) define_##family(r);
+    PUMICE_FAMILIES(PUMICE_DEFINE)
+#undef PUMICE_DEFINE
     return r;
   }();
   return registry;
 }
 
-Item apply(Builder& builder, const Form& form, Call::Given given, int* strain) {
-  Item out;
-  if (form.kind == Form::Kind::Out) {
-    const auto found = std::ranges::find(given, "out", &Call::Given::value_type::first);
-    out = found->second;
-    given.erase(found);
-  }
+Given Form::own_arguments(Given given) const {
+  if (kind == Kind::Out) given.erase(std::ranges::find(given, "out", &Given::value_type::first));
   // dropout_ calls "self" what dropout calls "input".
-  if (form.kind == Form::Kind::InPlace && !given.empty()) given[0].first.clear();
-  const Call call(builder, form.op->parameters, given);
+  if (kind == Kind::InPlace && !given.empty()) given[0].first.clear();
+  return given;
+}
+
+Item apply(Builder& builder, const Form& form, const Given& given) {
+  const Call call(builder, form.op->parameters, form.own_arguments(given));
   Item result = form.op->build(call);
   call.require_all_read();
-  if (strain != nullptr) *strain = call.strain();
   switch (form.kind) {
     case Form::Kind::InPlace:
       return written_to(call.item(form.op->parameters.at(0).name), result);
     case Form::Kind::Out:
-      return written_to(out, result);
+      return written_to(std::ranges::find(given, "out", &Given::value_type::first)->second, result);
     case Form::Kind::Copy:
       return copied(result);
     default:
@@ -212,10 +184,10 @@ Item apply(Builder& builder, const Form& form, Call::Given given, int* strain) {
 }
 
 Tensor apply_builtin(const std::string& target, const List& arguments) {
-  Call::Given given;
+  Given given;
   for (const Item& argument : arguments) given.emplace_back("", argument);
   return std::get<Tensor>(apply(std::get<Tensor>(arguments.at(0)).builder(),
-                                builtin_operators().find(target, {}).value(), std::move(given)));
+                                builtin_operators().find(target, {}).value(), given));
 }
 
 }  // namespace pumice::ops

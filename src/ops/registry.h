@@ -1,16 +1,13 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "ops/call.h"
+#include "builder/call.h"
 
 namespace pumice::ops {
-
-using Build = std::function<Item(const Call&)>;
 
 struct Operator {
   std::vector<Parameter> parameters;
@@ -27,6 +24,9 @@ struct Form {
   };
   const Operator* op = nullptr;
   Kind kind = Kind::Plain;
+
+  /// Those of a call that the operator itself takes.
+  Given own_arguments(Given given) const;
 };
 
 class Registry {
@@ -39,6 +39,10 @@ class Registry {
   /// marked `~name`; any other that the builder leaves unread must have its default. With no
   /// overload, "default" is meant. A name outside `aten` is given in full, after a colon:
   /// `:_operator.add(a, b)`. In-place, out= and _copy forms come for free.
+  ///
+  /// Where only the kinds of the arguments tell two overloads apart, one has `int`, `bool`,
+  /// `tensor` or `list` before a name, or Python's `*`. A default, and the names dtype and
+  /// generator, tell a kind too.
   void def(std::string_view schema, const Build& build);
 
   /// `arguments` are the names that a call uses, which choose among the forms with out=.
@@ -65,8 +69,8 @@ std::optional<Form> find_operator(const std::string& target,
 std::vector<std::string> overloads_of(const std::string& name);
 void add_operator(const std::string& target, std::string_view parameters, const Build& build);
 
-/// Runs an operator's builder and applies its form. `strain` gets Call::strain().
-Item apply(Builder& builder, const Form& form, Call::Given given, int* strain = nullptr);
+/// Runs an operator's builder and applies its form.
+Item apply(Builder& builder, const Form& form, const Given& given);
 
 /// For an operator that is defined over another, whose first argument and result are tensors.
 Tensor apply_builtin(const std::string& target, const List& arguments);

@@ -1,7 +1,7 @@
-// Running folds along an axis, and differences, which undo a running sum.
+// Scans along an axis, and differences, which undo a running sum.
+#include "builder/formulas.h"
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
-#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
@@ -13,9 +13,8 @@ Tensor running(const Tensor& x, int axis, const ir::Function& function, const Ex
   constexpr int64_t kLong = 16 * kPart;
   Builder& builder = x.builder();
   const int64_t longest = x.rank() == 0 ? 1 : x.size(axis).range().hi;
-  if (longest < kLong || longest == ir::Range::kUnbounded) {
+  if (longest < kLong || longest == ir::Range::kUnbounded)
     return builder.scan(x, axis, function, initial);
-  }
   const Index& length = x.size(axis);
   const Shape sizes = inserted(replaced(x.sizes(), axis, kPart), axis, ceil_div(length, kPart));
   const Tensor parts = builder.map(sizes, initial->dtype, [&](const Coords& at) {
@@ -28,15 +27,15 @@ Tensor running(const Tensor& x, int axis, const ir::Function& function, const Ex
   return builder.map(x.sizes(), x.dtype(), [&](const Coords& at) {
     const Index part = at[axis] / kPart;
     const Expr before = guard(ir::less(0, part), totals.at(replaced(at, axis, part - 1)), initial);
-    return ir::call(
-        function, {before, within.at(inserted(replaced(at, axis, at[axis] % kPart), axis, part))});
+    return call(function,
+                {before, within.at(inserted(replaced(at, axis, at[axis] % kPart), axis, part))});
   });
 }
 
 Build accumulation(const ir::Function& function, double identity) {
   return [&function, identity](const Call& c) {
     const Tensor x = widened_input(c);
-    return running(x, c.axis("dim", x), function, ir::constant(identity, x.dtype()));
+    return running(x, c.axis("dim", x), function, constant(identity, x.dtype()));
   };
 }
 
@@ -46,11 +45,10 @@ List running_extreme(const Call& c, const ir::Function& function) {
   const int axis = c.axis("dim", x);
   const Tensor values = running(
       x, axis, function, &function == &fn::max ? ir::lowest(x.dtype()) : ir::highest(x.dtype()));
-  Expr start = ir::constant(0, DType::Int32);
+  Expr start = constant(0, DType::Int32);
   const Tensor records = c.builder().map(x.sizes(), DType::Int32, [&](const Coords& at) {
     if (at.empty()) return start;
-    return where(equal(x.at(at), values.at(at)) | is_nan(x.at(at)), ir::from_index(at[axis]),
-                 start);
+    return where(equal(x.at(at), values.at(at)) | is_nan(x.at(at)), from_index(at[axis]), start);
   });
   return {values, convert(running(records, axis, fn::max, start), DType::Int64)};
 }
@@ -72,7 +70,7 @@ Tensor logcumsumexp(const Call& c) {
   const Tensor shifted = scan(c.builder().map(
       x.sizes(), wide, [&](const Coords& at) { return x.at(at) - top.broadcast_at(at); }));
   return c.builder().map(x.sizes(), dtype, [&](const Coords& at) {
-    const Expr near = ir::call(fn::abs, {shifted.at(at)}) < ir::call(fn::abs, {plain.at(at)});
+    const Expr near = call(fn::abs, {shifted.at(at)}) < call(fn::abs, {plain.at(at)});
     return where(near, shifted.at(at) + top.broadcast_at(at), plain.at(at));
   });
 }
@@ -86,8 +84,8 @@ Tensor appended(const Tensor& front, const Tensor& back, int axis) {
   const Index& seam = front.size(axis);
   return front.builder().map(
       replaced(front.sizes(), axis, seam + back.size(axis)), dtype, [&](const Coords& at) {
-        return guard(ir::less(at[axis], seam), ir::cast(front.at(at), dtype),
-                     ir::cast(back.at(replaced(at, axis, at[axis] - seam)), dtype));
+        return guard(ir::less(at[axis], seam), cast(front.at(at), dtype),
+                     cast(back.at(replaced(at, axis, at[axis] - seam)), dtype));
       });
 }
 
@@ -97,9 +95,7 @@ Tensor diff(const Call& c) {
   const int axis = c.axis("dim", x);
   const int64_t order = c.integer("n");
   if (order < 0) fail("n must not be negative, but is {}", order);
-  const auto extra = [&](std::string_view name) {
-    return c.has(name) ? std::optional(c.tensor(name)) : std::nullopt;
-  };
+  const auto extra = [&](std::string_view name) { return c.optional(name); };
   const auto front = extra("prepend");
   const auto back = extra("append");
   if (order == 0) return clone(x);

@@ -3,7 +3,6 @@
 
 #include "ops/families.h"
 #include "ops/indexing.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -26,8 +25,8 @@ Tensor put_reduced(const Tensor& x, const Selection& selection, const ElementAt&
                    std::string_view name, bool include_self) {
   const DType dtype = x.dtype();
   const auto [function, identity] = [&]() -> std::pair<const ir::Function*, Expr> {
-    if (name == "sum" || name == "add" || name == "mean") return {&fn::add, ir::constant(0, dtype)};
-    if (name == "prod" || name == "multiply") return {&fn::mul, ir::constant(1, dtype)};
+    if (name == "sum" || name == "add" || name == "mean") return {&fn::add, constant(0, dtype)};
+    if (name == "prod" || name == "multiply") return {&fn::mul, constant(1, dtype)};
     if (name == "amax" || name == "max") return {&fn::max, ir::lowest(dtype)};
     if (name == "amin" || name == "min") return {&fn::min, ir::highest(dtype)};
     fail("there is no reduction '{}'", name);
@@ -36,11 +35,10 @@ Tensor put_reduced(const Tensor& x, const Selection& selection, const ElementAt&
       put(include_self ? x : put(x, selection, always(identity)), selection, value, function);
   if (name != "mean") return merged;
   const Tensor hits = put(zeros(x.builder(), x.sizes(), DType::Int32), selection,
-                          always(ir::constant(1, DType::Int32)), &fn::add);
+                          always(constant(1, DType::Int32)), &fn::add);
   return x.builder().map(x.sizes(), dtype, [&](const Coords& at) {
     const Expr total = merged.at(at);
-    const Expr terms =
-        ir::cast(include_self ? hits.at(at) + 1 : maximum(hits.at(at), 1), total->dtype);
+    const Expr terms = cast(include_self ? hits.at(at) + 1 : maximum(hits.at(at), 1), total->dtype);
     const Expr mean = total / terms;
     // The mean of integers is rounded down.
     return is_float(dtype) ? mean : where(mean * terms > total, mean - 1, mean);
@@ -81,7 +79,7 @@ Tensor put_slices(const Call& c, const ir::Function* combine) {
   require_sizes(source, selection.sizes, "the source");
   const auto value = [&](const Coords& at) {
     const Expr element = source.at(at);
-    return c.has("alpha") ? element * ir::cast(c.tensor("alpha").at({}), element->dtype) : element;
+    return c.has("alpha") ? element * cast(c.tensor("alpha").at({}), element->dtype) : element;
   };
   return put_as_called(c, x, selection, value, combine);
 }
@@ -96,7 +94,7 @@ Tensor index_fill(const Call& c) {
 /// For each element of a mask in row-major order, how many are set up to and including it.
 Tensor running_count(const Tensor& mask) {
   const Tensor ones = convert(convert(flattened(mask), DType::Bool), DType::Int32);
-  return mask.builder().scan(ones, 0, fn::add, ir::constant(0, DType::Int32));
+  return mask.builder().scan(ones, 0, fn::add, constant(0, DType::Int32));
 }
 
 /// x[..., mask] = values. No size depends on data, since each element asks whether it is chosen.
@@ -115,15 +113,14 @@ Tensor put_masked(const Tensor& x, int start, const Tensor& mask, const Tensor& 
   const Tensor counts = running_count(mask);
   return builder.map(x.sizes(), x.dtype(), [&](const Coords& at) {
     const Coords point = ir::pick(at, axis_range(start, end));
-    Expr chosen = ir::cast(mask.at(point), DType::Bool);
+    Expr chosen = cast(mask.at(point), DType::Bool);
     Index entry;
     if (!entries.is(1)) {
       entry = ir::to_index(counts.at({ir::flatten(point, mask.sizes())}) - 1, entries);
-      chosen =
-          chosen & builder.checked(equal(counts.at({mask.numel() - 1}), ir::from_index(entries)),
-                                   "the mask does not select as many elements as are given");
+      chosen = chosen & builder.checked(equal(counts.at({mask.numel() - 1}), from_index(entries)),
+                                        "the mask does not select as many elements as are given");
     }
-    const Expr value = ir::cast(source.at(around(at, entry)), x.dtype());
+    const Expr value = cast(source.at(around(at, entry)), x.dtype());
     return guard(chosen, accumulate ? x.at(at) + value : value, x.at(at));
   });
 }
@@ -166,8 +163,8 @@ Tensor masked_scatter(const Call& c) {
   return builder.map(sizes, x.dtype(), [&](const Coords& at) {
     const auto [position, valid] =
         builder.checked_index(counts.at({ir::flatten(at, sizes)}) - 1, source.numel(), false);
-    const Expr value = guard(valid, ir::cast(source.at({position}), x.dtype()), x.at(at));
-    return guard(ir::cast(mask.at(at), DType::Bool), value, x.at(at));
+    const Expr value = guard(valid, cast(source.at({position}), x.dtype()), x.at(at));
+    return guard(cast(mask.at(at), DType::Bool), value, x.at(at));
   });
 }
 
@@ -175,9 +172,9 @@ Tensor masked_scatter(const Call& c) {
 
 void define_scatters(Registry& r) {
   const auto overwrite = [](const Call& c) { return scatter(c, nullptr); };
-  r.def("scatter.src(self, dim, index, src)", overwrite);
+  r.def("scatter.src(self, dim, index, tensor src)", overwrite);
   r.def("scatter.value(self, dim, index, value)", overwrite);
-  r.def("scatter.reduce(self, dim, index, src, reduce)", overwrite);
+  r.def("scatter.reduce(self, dim, index, tensor src, reduce)", overwrite);
   r.def("scatter.value_reduce(self, dim, index, value, reduce)", overwrite);
   r.def("scatter_reduce.two(self, dim, index, src, reduce, include_self=True)", overwrite);
   r.def("scatter_add(self, dim, index, src)", [](const Call& c) { return scatter(c, &fn::add); });

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "builder/formulas.h"
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
-#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
@@ -34,11 +34,11 @@ Tensor insertion_points(const Call& c, const Tensor& sorted) {
     passed = builder.map(values.sizes(), DType::Int32, [&](const Coords& at) {
       const Expr further = passed.at(at) + step;
       const Coords place = joined(first(at, axis), {ir::to_index(further - 1, length)});
-      const Expr bound = ir::cast(sorted.at(place), dtype);
-      const Expr value = ir::cast(values.at(at), dtype);
+      const Expr bound = cast(sorted.at(place), dtype);
+      const Expr value = cast(values.at(at), dtype);
       // Negated, so that NaN goes to the end.
       const Expr passes = right ? ~(bound > value) : ~(bound >= value);
-      return where(passes & (further <= ir::from_index(length)), further, passed.at(at));
+      return where(passes & (further <= from_index(length)), further, passed.at(at));
     });
   }
   return convert(passed, c.flag("out_int32") ? DType::Int32 : DType::Int64);
@@ -54,7 +54,7 @@ Tensor searchsorted(const Call& c) {
       c, c.builder().map(sequence.sizes(), sequence.dtype(), [&](const Coords& at) {
         const auto [position, valid] = c.builder().checked_index(sorter.at(at), length, false);
         return guard(valid, sequence.at(replaced(at, count(at) - 1, position)),
-                     ir::constant(0, sequence.dtype()));
+                     constant(0, sequence.dtype()));
       }));
 }
 
@@ -66,8 +66,7 @@ Build isin(const char* candidates) {
     Reduction over(c.builder(), joined(x.sizes(), set.sizes()),
                    axis_range(x.rank(), x.rank() + set.rank()), false);
     const ElementAt found = over.extreme(fn::max, DType::Bool, [&](const Coords& at) {
-      return equal(ir::cast(x.at(first(at, x.rank())), dtype),
-                   ir::cast(set.broadcast_at(at), dtype));
+      return equal(cast(x.at(first(at, x.rank())), dtype), cast(set.broadcast_at(at), dtype));
     });
     return over.finish(DType::Bool,
                        [&](const Coords& at) { return c.flag("invert") ? ~found(at) : found(at); });

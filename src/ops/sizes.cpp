@@ -1,11 +1,10 @@
 // Arithmetic on sizes and other numbers, and assertions about them.
 #include "ops/sizes.h"
 
-#include <algorithm>
 #include <unordered_map>
 
+#include "builder/formulas.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
 
 namespace pumice::ops {
 namespace {
@@ -26,12 +25,12 @@ bool is_real(const Item& item) {
 Expr real(const Call& c, std::string_view name) {
   const Tensor number = c.tensor(name);
   if (!number.is_number()) fail("the argument {} must be a number", name);
-  return ir::cast(number.at({}), DType::Float64);
+  return cast(number.at({}), DType::Float64);
 }
 
-Expr to_real(I a) { return ir::from_index(a, DType::Float64); }
-Expr floored(E x) { return ir::call(fn::floor, {x}); }
-Expr host_power(E a, E b) { return ir::call(fn::host_pow, {a, b}); }
+Expr to_real(I a) { return from_index(a, DType::Float64); }
+Expr floored(E x) { return call(fn::floor, {x}); }
+Expr host_power(E a, E b) { return call(fn::host_pow, {a, b}); }
 
 /// A float stays an expression, but the host must work out a truth value.
 Item as_item(Builder& builder, E value) {
@@ -69,7 +68,7 @@ Item item(const Call& c) {
   const Tensor x = c.self();
   if (!is_float(x.dtype())) return read_integer(x);
   // A float can stay on the GPU until some size depends on it.
-  return Tensor(c.builder(), ir::cast(only_element(x), DType::Float64));
+  return Tensor(c.builder(), cast(only_element(x), DType::Float64));
 }
 
 Item choose(const Call& c) {
@@ -80,7 +79,7 @@ Item choose(const Call& c) {
 
 Item truncate(const Call& c, std::string_view name) {
   if (!is_real(c.item(name))) return c.size(name);
-  return c.builder().ask_host(ir::call(fn::trunc, {real(c, name)}));
+  return c.builder().ask_host(call(fn::trunc, {real(c, name)}));
 }
 
 Item constrain(const Call& c, std::optional<Index> lowest) {
@@ -112,9 +111,8 @@ Expr computed_in(E number, DType dtype) {
     for (const Expr& arg : node->args) args.push_back(done.at(arg->hash));
     if (node->op == ir::Op::Where) return where(args[0], args[1], args[2]);
     if (node->dtype != DType::Float64) return node;
-    if (node->op != ir::Op::Call) return ir::cast(args.empty() ? node : args[0], dtype);
-    return node->function == &fn::host_pow ? power(args[0], args[1])
-                                           : ir::call(*node->function, args);
+    if (node->op != ir::Op::Call) return cast(args.empty() ? node : args[0], dtype);
+    return node->function == &fn::host_pow ? power(args[0], args[1]) : call(*node->function, args);
   };
   ir::for_each_node(number, [&](E node) { done[node->hash] = convert_node(node); });
   return done.at(number->hash);
@@ -156,11 +154,11 @@ void define_binary(Registry& r) {
   def_bits("_operator.rshift", [](Builder& in, I a, I b) { return a / integer_power(in, 2, b); });
   def_bits("_operator.and_", [](Builder& in, I a, I b) {
     if (is_truth(a) && is_truth(b)) return min(a, b);
-    return in.ask_host(ir::from_index(a, DType::Int64) & ir::from_index(b, DType::Int64));
+    return in.ask_host(from_index(a, DType::Int64) & from_index(b, DType::Int64));
   });
   def_bits("_operator.or_", [](Builder& in, I a, I b) {
     if (is_truth(a) && is_truth(b)) return max(a, b);
-    return in.ask_host(ir::from_index(a, DType::Int64) | ir::from_index(b, DType::Int64));
+    return in.ask_host(from_index(a, DType::Int64) | from_index(b, DType::Int64));
   });
 }
 
@@ -198,7 +196,7 @@ void define_sizes(Registry& r) {
   r.def(":torch.sym_ite(b, t, f)", choose);
   r.def(":torch.sym_float(a)", [](const Call& c) { return Tensor(c.builder(), real(c, "a")); });
   r.def(":torch._sym_sqrt(a)",
-        [](const Call& c) { return Tensor(c.builder(), ir::call(fn::sqrt, {real(c, "a")})); });
+        [](const Call& c) { return Tensor(c.builder(), call(fn::sqrt, {real(c, "a")})); });
   r.def(":torch.sym_int(a)", [](const Call& c) { return truncate(c, "a"); });
   r.def(":math.ceil(x)", [](const Call& c) {
     return is_real(c.item("x")) ? -c.builder().ask_host(floored(-real(c, "x"))) : c.size("x");

@@ -2,7 +2,7 @@
 // float that varies is a Tensor that is a number, in float64.
 #pragma once
 
-#include "ops/call.h"
+#include "builder/call.h"
 
 namespace pumice::ops {
 

@@ -1,7 +1,6 @@
 // Views of a part of a tensor, and copies with such a part replaced.
 #include "ir/analysis.h"
 #include "ops/families.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -56,7 +55,7 @@ Tensor with_slice(const Tensor& x, const Slice& slice, const Tensor& values) {
     const Expr hit =
         ir::in_range(distance, slice.length * slice.step) & ir::less(distance % slice.step, 1);
     const Expr value = fitted.at(replaced(at, slice.axis, distance / slice.step));
-    return guard(hit, ir::cast(value, x.dtype()), x.at(at));
+    return guard(hit, cast(value, x.dtype()), x.at(at));
   });
 }
 
@@ -182,10 +181,10 @@ void define_slices(Registry& r) {
     r.def(fmt::format("{}split.Tensor(self, split_size, dim=0)", prefix), split);
     r.def(fmt::format("{}chunk(self, chunks, dim=0)", prefix), chunk);
   }
-  r.def("split.sizes(self, split_size, dim=0)", [](const Call& c) {
+  r.def("split.sizes(self, list split_size, dim=0)", [](const Call& c) {
     return split_into(c.self(), c.axis("dim", c.self()), c.sizes("split_size"));
   });
-  r.def("tensor_split.sections(self, sections, dim=0)", [](const Call& c) {
+  r.def("tensor_split.sections(self, int sections, dim=0)", [](const Call& c) {
     return split_in_sections(c.self(), c.axis("dim", c.self()), c.integer("sections"));
   });
   r.def("tensor_split.indices(self, indices, dim=0)", [](const Call& c) {

@@ -1,7 +1,7 @@
 // Sorting, and what is read off a sorted row. Every sort is stable.
+#include "builder/formulas.h"
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
-#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
@@ -36,9 +36,8 @@ List order_statistic(const Tensor& x, int axis, bool keepdim, const ElementAt& p
   if (x.rank() == 0) return values_and_positions(x, axis, order);
   const Tensor places = x.builder().map(replaced(x.sizes(), axis, 1), DType::Int32, place);
   List results = values_and_positions(x, axis, take_along(order, axis, places));
-  for (Item& result : results) {
+  for (Item& result : results)
     if (!keepdim) result = select(std::get<Tensor>(result), axis, 0);
-  }
   return results;
 }
 
@@ -51,7 +50,7 @@ List kthvalue(const Call& c) {
   c.builder().require_le(1, k, message);
   c.builder().require_le(k, length_along(x, axis), message);
   return order_statistic(x, axis, c.flag("keepdim"),
-                         [&](const Coords&) { return ir::from_index(k - 1); });
+                         [&](const Coords&) { return from_index(k - 1); });
 }
 
 /// The lower of the two middle elements. If there is a NaN it is the median, unless it is skipped.
@@ -66,7 +65,7 @@ Build median(bool skips_nan) {
     const ElementAt numbers =
         over.sum(DType::Int32, [&](const Coords& at) { return ~is_nan(x.at(at)); });
     const List results = order_statistic(x, axis, c.flag("keepdim"), [&](const Coords& at) {
-      const Expr length = ir::from_index(over.length());
+      const Expr length = from_index(over.length());
       const Expr known = is_float(x.dtype()) ? numbers(at) : length;
       const Expr middle = (known - 1) / 2;
       return skips_nan ? middle : where(known < length, known, middle);
@@ -79,10 +78,10 @@ Build median(bool skips_nan) {
 
 void define_sorting(Registry& r) {
   r.def("sort(self, dim=-1, descending=False)", sort);
-  r.def("sort.stable(self, ~stable, dim=-1, descending=False)", sort);
+  r.def("sort.stable(self, bool ~stable, dim=-1, descending=False)", sort);
   const Build argsort = [](const Call& c) { return sort(c)[1]; };
   r.def("argsort(self, dim=-1, descending=False)", argsort);
-  r.def("argsort.stable(self, ~stable, dim=-1, descending=False)", argsort);
+  r.def("argsort.stable(self, bool ~stable, dim=-1, descending=False)", argsort);
   r.def("topk(self, k, dim=-1, largest=True, ~sorted=True)", topk);
   r.def("kthvalue(self, k, dim=-1, keepdim=False)", kthvalue);
   for (const std::string_view name : {"median", "nanmedian"}) {

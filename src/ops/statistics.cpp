@@ -1,16 +1,16 @@
 // Variances, vector norms, distances and logsumexp.
 #include <cmath>
 
+#include "builder/formulas.h"
+#include "builder/reduction.h"
 #include "ops/families.h"
-#include "ops/formulas.h"
-#include "ops/reduction.h"
 
 namespace pumice::ops {
 namespace {
 
 Expr correction_of(const Call& c, DType dtype) {
   if (c.has("correction")) return scalar(c, "correction", dtype);
-  return ir::constant(!c.has("unbiased") || c.flag("unbiased") ? 1 : 0, dtype);
+  return constant(!c.has("unbiased") || c.flag("unbiased") ? 1 : 0, dtype);
 }
 
 /// In two passes, since the mean of the squares less the square of the mean cancels.
@@ -26,10 +26,10 @@ Build variance(bool root, bool with_mean) {
       return deviation * deviation;
     });
     const Expr freedom =
-        maximum(ir::from_index(over.length(), compute_type(dtype)) - correction_of(c, dtype), 0);
+        maximum(from_index(over.length(), compute_type(dtype)) - correction_of(c, dtype), 0);
     Tensor spread = over.finish(dtype, [&](const Coords& at) {
       const Expr value = squares(at) / freedom;
-      return root ? ir::call(fn::sqrt, {value}) : value;
+      return root ? call(fn::sqrt, {value}) : value;
     });
     return with_mean ? Item(List{spread, over.finish(dtype, mean)}) : Item(spread);
   };
@@ -39,15 +39,15 @@ Tensor p_norm(Reduction over, double p, DType dtype, const ElementAt& element) {
   if (!is_float(dtype)) fail("a norm needs a float type, not {}", dtype);
   const ElementAt size = [&](const Coords& at) { return magnitude(element(at)); };
   if (std::isinf(p)) {
-    return over.finish(dtype, p > 0 ? over.fold(fn::max, ir::constant(0, dtype), size)
+    return over.finish(dtype, p > 0 ? over.reduce(fn::max, constant(0, dtype), size)
                                     : over.extreme(fn::min, dtype, size));
   }
   const ElementAt total = over.sum(dtype, [&](const Coords& at) {
-    if (p == 0) return ir::cast(element(at), DType::Bool);
-    return power(p == 2 ? element(at) : size(at), ir::constant(p, dtype));
+    if (p == 0) return cast(element(at), DType::Bool);
+    return power(p == 2 ? element(at) : size(at), constant(p, dtype));
   });
   return over.finish(dtype, [&](const Coords& at) {
-    return p == 0 ? total(at) : power(total(at), ir::constant(1 / p, dtype));
+    return p == 0 ? total(at) : power(total(at), constant(1 / p, dtype));
   });
 }
 
@@ -85,11 +85,10 @@ Tensor pdist(const Call& c) {
   const Index pairs = rows * (rows - 1) / 2;
   return distances(c, {pairs, x.size(1)}, [&](const Coords& at) {
     // Counted from the end, the rows of the upper triangle have 1, 2, 3, ... pairs.
-    const Expr pair = ir::from_index(pairs - 1 - at[0]);
-    const Expr nearest =
-        ir::cast(ir::call(fn::sqrt, {ir::cast(pair, DType::Float32) * 2}), DType::Int32);
+    const Expr pair = from_index(pairs - 1 - at[0]);
+    const Expr nearest = cast(call(fn::sqrt, {cast(pair, DType::Float32) * 2}), DType::Int32);
     const Expr row = where(triangular(nearest) > pair, nearest - 1, nearest);
-    const Expr end = ir::from_index(rows - 1);
+    const Expr end = from_index(rows - 1);
     return x.at({ir::to_index(end - 1 - row, rows), at[1]}) -
            x.at({ir::to_index(end - (pair - triangular(row)), rows), at[1]});
   });
@@ -115,7 +114,7 @@ Tensor cosine_similarity(const Call& c) {
   };
   return over.finish(dtype, [&](const Coords& at) {
     const auto length = [&](const Tensor& x) {
-      return maximum(ir::call(fn::sqrt, {dot(x, x)(at)}), c.real("eps"));
+      return maximum(call(fn::sqrt, {dot(x, x)(at)}), c.real("eps"));
     };
     return dot(a, b)(at) / length(a) / length(b);
   });
@@ -126,17 +125,16 @@ Tensor logsumexp(const Call& c) {
   const Tensor x = convert(c.self(), dtype);
   Reduction over(c, x);
   const ElementAt largest = over.extreme(fn::max, dtype, elements_of(x));
-  // Kept as a tensor, so that both of its uses share one fold.
+  // Kept as a tensor, so that both of its uses share one reduction.
   const Tensor shift =
       c.builder().map(over.kept_sizes(), compute_type(dtype), [&](const Coords& at) {
         const Expr top = largest(at);
         return where(is_infinite(top), number_like(0, top), top);
       });
-  const ElementAt total = over.sum(dtype, [&](const Coords& at) {
-    return ir::call(fn::exp, {x.at(at) - shift.broadcast_at(at)});
-  });
-  return over.finish(
-      dtype, [&](const Coords& at) { return ir::call(libm::log, {total(at)}) + shift.at(at); });
+  const ElementAt total = over.sum(
+      dtype, [&](const Coords& at) { return call(fn::exp, {x.at(at) - shift.broadcast_at(at)}); });
+  return over.finish(dtype,
+                     [&](const Coords& at) { return call(libm::log, {total(at)}) + shift.at(at); });
 }
 
 }  // namespace
@@ -155,7 +153,7 @@ void define_statistics(Registry& r) {
   r.def("norm.Scalar(self, p=2)", norm);
   r.def("norm.ScalarOpt_dim(self, p, dim, keepdim=False)", norm);
   r.def("norm.ScalarOpt_dim_dtype(self, p, dim, keepdim, dtype)", norm);
-  // The mode only says whether PyTorch may trade accuracy for a matrix product.
+  // The mode only says whether PyTorch may trade accuracy for a matmul.
   r.def("cdist(x1, x2, p=2, ~compute_mode=None)", cdist);
   r.def("_cdist_forward(x1, x2, p, ~compute_mode)", cdist);
   r.def("pdist(self, p=2)", pdist);

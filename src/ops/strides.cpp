@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ops/families.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -13,9 +12,8 @@ using Strided = Tensor::Strided;
 /// The axes from outermost to innermost.
 std::vector<int> order_of(std::string_view format, int rank) {
   std::vector<int> order = axis_range(0, rank);
-  if (format.starts_with("channels_last") && rank > 2) {
+  if (format.starts_with("channels_last") && rank > 2)
     std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  }
   return order;
 }
 
@@ -107,7 +105,7 @@ Tensor resized(const Call& c, const Shape& sizes) {
   const Index needed = strided.offset - origin + ir::product(sizes);
   if (ir::provably_le(needed, old.numel())) return strided_view(old, origin, sizes, strided);
   const Tensor grown = c.builder().map({needed}, x.dtype(), [&](const Coords& at) {
-    return guard(ir::less(at[0], old.numel()), old.at(at), ir::constant(0, x.dtype()));
+    return guard(ir::less(at[0], old.numel()), old.at(at), constant(0, x.dtype()));
   });
   return strided_view(grown, origin, sizes, strided);
 }

@@ -2,9 +2,8 @@
 #include <bit>
 #include <cmath>
 
+#include "builder/taps.h"
 #include "ops/families.h"
-#include "ops/taps.h"
-#include "ops/views.h"
 
 namespace pumice::ops {
 namespace {
@@ -18,34 +17,34 @@ struct Scaling {
 
   /// The distance in the input between two neighbours of the result.
   Expr step(DType dtype) const {
-    if (!align_corners && factor > 0) return ir::constant(1 / factor, dtype);
-    if (align_corners && to.is(1)) return ir::constant(0, dtype);
+    if (!align_corners && factor > 0) return constant(1 / factor, dtype);
+    if (align_corners && to.is(1)) return constant(0, dtype);
     const Index a = align_corners ? from - 1 : from;
     const Index b = max(align_corners ? to - 1 : to, 1);
     // The host divides exactly, and a GPU may not.
     if (a.is_constant() && b.is_constant())
-      return ir::constant(static_cast<double>(a.offset()) / static_cast<double>(b.offset()), dtype);
-    return ir::from_index(a, dtype) / ir::from_index(b, dtype);
+      return constant(static_cast<double>(a.offset()) / static_cast<double>(b.offset()), dtype);
+    return from_index(a, dtype) / from_index(b, dtype);
   }
 
   Expr source(const Index& position, DType dtype) const {
-    const Expr at = ir::from_index(position, dtype);
+    const Expr at = from_index(position, dtype);
     return align_corners ? step(dtype) * at : step(dtype) * (at + 0.5) - 0.5;
   }
 };
 
-/// floor(size * factor), which for a size that varies must come out the same in integers.
+/// floor(size * factor), which for a dynamic size must come out the same in integers.
 Index scaled(const Index& size, double factor) {
   constexpr double kLargest = 1 << 30;
   constexpr int64_t kDenominator = 1024;
   if (!(factor > 0 && factor < kLargest)) fail("a scale factor is {}", factor);
   if (size.is_constant()) {
     const double product = static_cast<double>(size.offset()) * factor;
-    return ir::constant(product, DType::Int64)->integer;
+    return constant(product, DType::Int64)->integer;
   }
   const double numerator = factor * kDenominator;
   if (numerator != std::floor(numerator))
-    unsupported("a size that varies cannot be scaled by {}; give the output size", factor);
+    unsupported("a dynamic size cannot be scaled by {}; give the output size", factor);
   return size * static_cast<int64_t>(numerator) / kDenominator;
 }
 
@@ -92,7 +91,7 @@ Index nearest_source(const Scaling& s, const Index& position, bool exact) {
       (s.factor <= 0 || s.factor == static_cast<double>(times.offset()))) {
     return position / times;
   }
-  const Expr at = ir::from_index(position, DType::Float32);
+  const Expr at = from_index(position, DType::Float32);
   return ir::to_index((exact ? at + 0.5 : at) * s.step(DType::Float32), s.from);
 }
 
@@ -119,9 +118,9 @@ Tensor nearest(const Call& c, int rank, bool exact) {
 }
 
 Taps linear_taps(const Scaling& s, const Index& position, DType dtype) {
-  if (s.from == s.to) return {{position, ir::constant(1, dtype)}};
+  if (s.from == s.to) return {{position, constant(1, dtype)}};
   const Expr source = maximum(s.source(position, dtype), 0);
-  const Expr below = ir::call(fn::floor, {source});
+  const Expr below = call(fn::floor, {source});
   const Index left = ir::to_index(below, s.from);
   const Expr fraction = source - below;
   return {{left, 1 - fraction}, {min(left + 1, s.from - 1), fraction}};
@@ -129,7 +128,7 @@ Taps linear_taps(const Scaling& s, const Index& position, DType dtype) {
 
 Taps cubic_taps(const Scaling& s, const Index& position, DType dtype) {
   const Expr source = s.source(position, dtype);
-  const Expr below = ir::call(fn::floor, {source});
+  const Expr below = call(fn::floor, {source});
   Taps taps;
   for (const Expr& weight : cubic_weights(source - below))
     taps.push_back({ir::to_index(below + (count(taps) - 1), s.from), weight});
@@ -166,25 +165,24 @@ Tensor filter_axis(const Tensor& x, int axis, const Scaling& s, bool cubic) {
   const int radius = cubic ? 2 : 1;
   const Expr step = s.step(dtype);
   const Index most_steps = step->op == ir::Op::Constant
-                               ? Index(ir::constant(std::ceil(step->real), DType::Int64)->integer)
+                               ? Index(constant(std::ceil(step->real), DType::Int64)->integer)
                                : ceil_div(s.from, max(s.to - 1, 1));
   const Shape reach{min(max(most_steps, 1) * 2 * radius + 1, s.from)};
   const Expr width = maximum(step, 1);
   return x.builder().map(replaced(x.sizes(), axis, s.to), x.dtype(), [&](const Coords& at) {
-    const Expr center = step * (ir::from_index(at[axis], dtype) + 0.5);
+    const Expr center = step * (from_index(at[axis], dtype) + 0.5);
     const Index start = ir::to_index(center - width * radius + 0.5, s.from);
     const auto weighted = [&](const ElementAt& element) {
       return x.builder().sum(reach, dtype, [&](const Coords& offset) {
         const Index place = start + offset[0];
-        const Expr distance =
-            ir::call(fn::abs, {(ir::from_index(place, dtype) + 0.5 - center) / width});
+        const Expr distance = call(fn::abs, {(from_index(place, dtype) + 0.5 - center) / width});
         return guard(ir::less(place, s.from) & (distance < radius),
                      element(replaced(at, axis, place)) * antialias_filter(distance, cubic),
-                     ir::constant(0, dtype));
+                     constant(0, dtype));
       });
     };
     return weighted([&](const Coords& place) { return x.at(place); }) /
-           weighted([&](const Coords&) { return ir::constant(1, dtype); });
+           weighted([&](const Coords&) { return constant(1, dtype); });
   });
 }
 
@@ -198,7 +196,7 @@ void define_both_forms(Registry& r, const std::string& name, int rank, const Bui
   std::string scales;
   for (const std::string& scale : scale_names(rank)) scales += fmt::format(", {}=None", scale);
   r.def(fmt::format("{}(self, output_size{}{})", name, corners, scales), build);
-  r.def(fmt::format("{}.vec(input, output_size{}, scale_factors)", name, corners), build);
+  r.def(fmt::format("{}.vec(input, output_size{}, list scale_factors)", name, corners), build);
 }
 
 }  // namespace

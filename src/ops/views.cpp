@@ -1,6 +1,4 @@
 // Reshapes, permutations and other aliases of a whole tensor. None of them makes a dispatch.
-#include "ops/views.h"
-
 #include <algorithm>
 
 #include "ops/families.h"
@@ -63,9 +61,8 @@ Tensor squeeze(const Call& c) {
 
 Tensor expand_to(const Call& c) {
   Shape sizes = c.sizes("size");
-  for (int axis = 0; axis < count(sizes); ++axis) {
+  for (int axis = 0; axis < count(sizes); ++axis)
     if (sizes[axis].is(-1)) sizes[axis] = c.self().size(axis - count(sizes));
-  }
   return expand(c.self(), sizes);
 }
 
@@ -148,10 +145,8 @@ Tensor diagonal(const Tensor& x, const Index& offset, int64_t dim1, int64_t dim2
 }
 
 void define_views(Registry& r) {
-  for (const char* name :
-       {"alias", "detach", "lift_fresh", "resolve_conj", "resolve_neg", "conj"}) {
+  for (const char* name : {"alias", "detach", "lift_fresh", "resolve_conj", "resolve_neg", "conj"})
     r.def(fmt::format("{}(self)", name), [](const Call& c) { return c.self(); });
-  }
   for (const char* name : {"view", "_unsafe_view"}) {
     r.def(fmt::format("{}(self, size)", name), [](const Call& c) {
       return reshape(c.self(), inferred(c.builder(), c.sizes("size"), c.self().numel()));
@@ -206,9 +201,8 @@ void define_views(Registry& r) {
   r.def("permute(self, dims)", [](const Call& c) {
     const Tensor x = c.self();
     const std::vector<int64_t> dims = c.integers("dims");
-    if (count(dims) != x.rank() || count(wrap_axes(dims, x.rank())) != x.rank()) {
+    if (count(dims) != x.rank() || count(wrap_axes(dims, x.rank())) != x.rank())
       fail("{} dimensions are given for a tensor of rank {}", dims.size(), x.rank());
-    }
     std::vector<int> order;
     for (const int64_t dim : dims) order.push_back(wrap_axis(dim, x.rank()));
     return permute(x, order);

@@ -3,34 +3,31 @@
 #include <cmath>
 
 #include "ir/analysis.h"
-#include "ir/attention.h"
 #include "passes/inlining.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
 
 using namespace ir;  // NOLINT(*-using-namespace)
-using Operand = AttentionOperand;
 
 namespace {
 
-/// `attention` with an axis cut into groups of neighbours, if those have the same keys and values.
+/// An attention with an axis cut into groups of neighbours, if those have the same keys and values.
 /// The position within the group becomes a new last axis.
-std::optional<Value> grouped(Value attention, int axis, int64_t group) {
-  const int within = attention.rank();
-  attention.sizes[axis] = attention.sizes[axis] / group;
-  attention.sizes.emplace_back(group);
-  Coords at = axes_of(attention.sizes);
+std::optional<Value> grouped(Value value, int axis, int64_t group) {
+  const int within = value.rank();
+  value.sizes[axis] = value.sizes[axis] / group;
+  value.sizes.emplace_back(group);
+  Coords at = axes_of(value.sizes);
   at[axis] = at[axis] * group + at[within];
   at.pop_back();
-  attention.transform_exprs([&](const Expr& expr) { return ir::at(expr, at); });
-  if (uses_var(attention.operands[Operand::Key], within) ||
-      uses_var(attention.operands[Operand::Value], within))
-    return {};
+  value.transform_exprs([&](const Expr& expr) { return ir::at(expr, at); });
+  Attention& attention = *value.as<Attention>();
+  if (uses_var(attention.key, within) || uses_var(attention.value, within)) return {};
   attention.rows.push_back(within);
-  std::vector<int>& order = attention.layout.order;
+  std::vector<int>& order = value.layout.order;
   order.insert(std::ranges::find(order, axis) + 1, within);
-  return attention;
+  return value;
 }
 
 /// An integer that `key` does not exceed where `condition` is as `holds` says.
@@ -80,8 +77,8 @@ Expr with_masks_inlined(const Graph& graph, Expr score) {
     score = rewrite(score, [&](const Expr& node) -> std::optional<Expr> {
       if (node->op != Op::Load || std::ranges::none_of(node->indices, &Index::varies)) return {};
       const Value& source = graph[node->value];
-      if (!source.is_map() || source.pinned || source.body->has_fold) return {};
-      return at(source.body, node->indices);
+      if (!source.is<Map>() || source.pinned || source.body()->has_reduction) return {};
+      return at(source.body(), node->indices);
     });
     if (cost(score) > kMostCost) return before;
   }
@@ -94,12 +91,11 @@ void group_queries(Graph& graph) {
   std::vector<Expr> elements(graph.size());
   for (ValueId id = 0; id < graph.size(); ++id) {
     Value& value = graph[id];
-    inline_loads(value,
-                 [&](ValueId source) { return elements[source] ? &elements[source] : nullptr; });
-    if (value.primitive != Primitive::Attention) continue;
+    inline_loads(value, elements);
+    if (!value.is<Attention>()) continue;
     // The heads of keys are repeated if their coordinates have a quotient.
     std::optional<Atom> quotient;
-    for_each_node(value.operands[Operand::Key], [&](const Expr& node) {
+    for_each_node(value.as<Attention>()->key, [&](const Expr& node) {
       for (const Index& index : node->indices) {
         for_each_atom(index, [&](const Atom& atom) {
           const Atom* var = atom.a.as_atom();
@@ -124,29 +120,30 @@ void group_queries(Graph& graph) {
 
 void limit_keys(Graph& graph) {
   for (Value& value : graph.values) {
-    if (value.primitive != Primitive::Attention) continue;
-    const Index& key = value.inner[0];
-    const Index& keys = key.as_atom()->a;
-    const Expr score = with_masks_inlined(graph, value.operands[Operand::Score]);
+    Attention* attention = value.as<Attention>();
+    if (attention == nullptr) continue;
+    const Index& key = attention->key_var;
+    const Index keys = extent_of(key);
+    const Expr score = with_masks_inlined(graph, attention->score);
     // No product of a query and a key makes up for the lowest number of their type. One may well
     // make up for a fill such as -1e9, whose keys are therefore all computed.
     constexpr double kLowestFloats = -1e38;
-    const auto mask =
-        mask_of(score, key, value.operand_dtype == DType::Float16 ? -kLargestHalf : kLowestFloats);
+    const auto mask = mask_of(
+        score, key, attention->precision.dtype == DType::Float16 ? -kLargestHalf : kLowestFloats);
     if (!mask) continue;
     const Expr& last = mask->last;
     Expr seen = (last >= 0) & (last < from_index(keys, last->dtype));
     if (std::isfinite(mask->fill)) {
       // Other masks may push all earlier keys down as far, and the later ones then have weight too.
-      const Expr offset = replace(score, result(DType::Float32), constant(0, DType::Float32));
+      const Expr offset = replace(score, result(DType::Float32), real(0));
       seen = seen & (ir::bind(offset, key, to_index(last, keys)) > mask->fill / 16);
     }
-    bool needs_product = false;
-    for_each_node(seen, [&](const Expr& node) { needs_product |= node->op == Op::Result; });
-    if (needs_product) continue;
-    Expr& limit = value.operands[Operand::KeyLimit];
+    bool needs_dot_product = false;
+    for_each_node(seen, [&](const Expr& node) { needs_dot_product |= node->op == Op::Result; });
+    if (needs_dot_product) continue;
+    Expr& limit = attention->key_limit;
     limit = where(seen, minimum(cast(last, DType::Int32) + 1, limit), limit);
-    value.operands[Operand::Score] = score;
+    attention->score = score;
   }
   graph.compact();
 }

@@ -1,5 +1,4 @@
-#include "passes/bounds.h"
-
+// Interval arithmetic on what is known at load.
 #include <algorithm>
 #include <bit>
 #include <cfloat>
@@ -10,6 +9,7 @@
 #include <unordered_map>
 
 #include "base/parallel.h"
+#include "ir/analysis.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
@@ -95,9 +95,7 @@ Known converted(const Graph& graph, const Expr& cast, const Known& source) {
   }
   if (!source) return {};
   // Rounding keeps the order.
-  const auto rounded = [&](double end) {
-    return ir::cast(constant(end, DType::Float32), cast->target)->real;
-  };
+  const auto rounded = [&](double end) { return ir::cast(real(end), cast->target)->real; };
   return spanning({rounded(source->lo), rounded(source->hi)}, source->finite);
 }
 
@@ -105,7 +103,7 @@ Known converted(const Graph& graph, const Expr& cast, const Known& source) {
 std::vector<bool> read_unquantized(const Graph& graph) {
   std::vector<bool> read(graph.size());
   for (ValueId id = graph.size() - 1; id >= 0; --id) {
-    if (graph[id].coding || (graph[id].constant && !read[id])) continue;
+    if (graph[id].quantized || (graph[id].is_constant() && !read[id])) continue;
     for (const ValueId source : graph[id].sources()) read[source] = true;
   }
   return read;
@@ -141,29 +139,26 @@ std::optional<Bounds> bounds_of(const Graph& graph, const Expr& expr) {
   return known.at(expr->hash);
 }
 
-void bound_constants(Graph& graph, bool matrices) {
-  constexpr std::size_t kLargestVector = 1 << 18;
+void bound_constants(Graph& graph, const Settings& settings) {
   const std::vector<bool> read = read_unquantized(graph);
   std::vector<ValueId> large;
   const auto measure = [&](ValueId id) {
     Value& value = graph[id];
-    value.bounds = value.dtype == DType::Float32 ? scan<std::uint32_t>(value.bytes)
-                                                 : scan<std::uint16_t>(value.bytes);
+    value.bounds = value.dtype == DType::Float32 ? scan<std::uint32_t>(value.as<Stored>()->bytes)
+                                                 : scan<std::uint16_t>(value.as<Stored>()->bytes);
   };
   for (ValueId id = 0; id < graph.size(); ++id) {
     const Value& value = graph[id];
-    if (value.primitive != Primitive::Stored || !read[id] || value.bytes.data.empty()) continue;
+    if (!value.is<Stored>() || !read[id] || value.as<Stored>()->bytes.data.empty()) continue;
     if (value.dtype != DType::Float32 && value.dtype != DType::BFloat16) continue;
-    if (value.bytes.data.size() <= kLargestVector) {
+    if (value.as<Stored>()->bytes.data.size() <= kLargestVectorBytes)
       measure(id);
-    } else if (matrices) {
+    else if (settings.half_storage)
       large.push_back(id);
-    }
   }
   parallel_for(count(large), [&](int i) { measure(large[i]); });
-  for (Value& value : graph.values) {
-    if (value.constant && value.is_map()) value.bounds = bounds_of(graph, value.body);
-  }
+  for (Value& value : graph.values)
+    if (value.is_constant() && value.is<Map>()) value.bounds = bounds_of(graph, value.body());
 }
 
 }  // namespace pumice::passes

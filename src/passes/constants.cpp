@@ -3,7 +3,6 @@
 #include <map>
 
 #include "ir/analysis.h"
-#include "passes/bounds.h"
 #include "passes/inlining.h"
 #include "passes/passes.h"
 
@@ -18,11 +17,9 @@ constexpr int kRowAlignment = 8;
 constexpr int kInt8RowAlignment = 16;
 
 bool is_fixed(const Graph& graph, const Expr& expr) {
-  const Value probe{.body = expr};
-  const std::vector<ValueId> sources = probe.sources();
-  bool fixed = !sources.empty() && !has_symbols(probe);
+  bool fixed = !sources_of(expr).empty() && symbols_in(expr).empty();
   for_each_node(expr, [&](const Expr& node) { fixed &= node->op != Op::Result; });
-  return fixed && std::ranges::all_of(sources, [&](ValueId id) { return graph[id].constant; });
+  return fixed && graph.reads_only_constants(expr);
 }
 
 /// Whether the weights are sure to stay within the range of their type once they are scaled.
@@ -38,7 +35,7 @@ bool can_scale(const Graph& graph, const Expr& weights, const Expr& scale, bool 
 }
 
 /// Turns (result + bias) * scale into result + bias * scale, and returns the scale.
-std::optional<Expr> take_scale(const Graph& graph, Value& product, bool half_storage) {
+std::optional<Expr> take_scale(const Graph& graph, Matmul& matmul, bool half_storage) {
   const Expr sum = result(DType::Float32);
   const auto beside = [](const Expr& node, const Function& function,
                          const Expr& one) -> std::optional<Expr> {
@@ -48,10 +45,9 @@ std::optional<Expr> take_scale(const Graph& graph, Value& product, bool half_sto
   };
   const auto only_reader = [&](const Expr& operand) {
     std::vector<Expr> readers;
-    for_each_node(product.body, [&](const Expr& node) {
-      if (std::ranges::any_of(node->args, [&](const Expr& arg) { return arg.same(operand); })) {
+    for_each_node(matmul.epilogue, [&](const Expr& node) {
+      if (std::ranges::any_of(node->args, [&](const Expr& arg) { return arg.same(operand); }))
         readers.push_back(node);
-      }
     });
     return readers.size() == 1 ? readers[0] : operand;
   };
@@ -60,43 +56,42 @@ std::optional<Expr> take_scale(const Graph& graph, Value& product, bool half_sto
   const Expr scaled = bias ? only_reader(first) : first;
   auto scale = beside(scaled, fn::mul, bias ? first : sum);
   if (!scale || !is_fixed(graph, *scale) || (bias && !is_fixed(graph, *bias))) return {};
-  if (std::ranges::any_of(product.rows, [&](int axis) { return uses_var(*scale, axis); }))
-    return {};
-  if (!can_scale(graph, product.operands[1], *scale, half_storage)) return {};
-  product.body = replace(product.body, scaled, bias ? sum + *bias * *scale : sum);
+  if (std::ranges::any_of(matmul.rows, [&](int axis) { return uses_var(*scale, axis); })) return {};
+  if (!can_scale(graph, matmul.b, *scale, half_storage)) return {};
+  matmul.epilogue = replace(matmul.epilogue, scaled, bias ? sum + *bias * *scale : sum);
   return scale;
 }
 
-bool is_packed(const Graph& graph, const Expr& factor, const Index& depth) {
-  const bool narrow = factor->op == Op::Cast && holds_int8(graph, factor);
-  const Expr& read = narrow ? factor->args[0] : factor;
+bool is_packed(const Graph& graph, const Expr& operand, const Index& k) {
+  const bool narrow = operand->op == Op::Cast && holds_int8(graph, operand);
+  const Expr& read = narrow ? operand->args[0] : operand;
   if (read->op != Op::Load || read->indices.empty()) return false;
-  const Index start = graph.address(read) - depth;
-  return read->indices.back() == depth && !uses_var(start, depth.as_atom()->id) &&
+  const Index start = graph.address(read) - k;
+  return read->indices.back() == k && !uses_var(start, k.as_atom()->id) &&
          start.multiple_of(narrow ? kInt8RowAlignment : kRowAlignment);
 }
 
-/// The coding of the matrices from which a factor takes whole rows, if it does nothing else.
-std::optional<Coding> coding_of(const Graph& graph, const Expr& factor, const Index& depth) {
-  if (factor->op == Op::Guard && Value{.body = factor->args[0]}.sources().empty() &&
-      !uses_var(factor->args[0], depth.as_atom()->id)) {
-    const auto first = coding_of(graph, factor->args[1], depth);
-    const auto second = coding_of(graph, factor->args[2], depth);
+/// How the matrices are quantized from which an operand takes whole rows, if it does nothing else.
+std::optional<QuantizedMatrix> quantized_rows(const Graph& graph, const Expr& operand,
+                                              const Index& k) {
+  if (operand->op == Op::Guard && sources_of(operand->args[0]).empty() &&
+      !uses_var(operand->args[0], k.as_atom()->id)) {
+    const auto first = quantized_rows(graph, operand->args[1], k);
+    const auto second = quantized_rows(graph, operand->args[2], k);
     return first && second && first->joins(*second) ? first : std::nullopt;
   }
-  if (factor->op != Op::Load) return {};
-  const std::optional<Coding>& coding = graph[factor->value].coding;
-  const bool whole = coding && factor->indices[1] == depth &&
-                     depth.as_atom()->a.is(coding->depth) &&
-                     !uses_var(factor->indices[0], depth.as_atom()->id);
-  return whole ? coding : std::nullopt;
+  if (operand->op != Op::Load) return {};
+  const std::optional<QuantizedMatrix>& matrix = graph[operand->value].quantized;
+  const bool whole = matrix && operand->indices[1] == k && extent_of(k).is(matrix->columns) &&
+                     !uses_var(operand->indices[0], k.as_atom()->id);
+  return whole ? matrix : std::nullopt;
 }
 
 /// 16-bit weights stay as they are, unless arithmetic is done on them that the model does not round
 /// to float16 itself.
 DType packed_dtype(const Graph& graph, const Expr& body, DType operand_dtype) {
   if (operand_dtype == DType::Float16) return operand_dtype;
-  const std::vector<ValueId> sources = Value{.body = body}.sources();
+  const std::vector<ValueId> sources = sources_of(body);
   const DType first = graph[sources.at(0)].dtype;
   bool kept = std::ranges::all_of(sources, [&](ValueId id) { return graph[id].dtype == first; });
   for_each_node(body, [&](const Expr& node) {
@@ -110,41 +105,41 @@ class Packer {
  public:
   explicit Packer(Graph& graph) : graph_(graph) {}
 
-  Expr pack(const Value& product, const Expr& factor) {
-    const Atom& depth = *product.inner[0].as_atom();
-    const Coords axes = axes_of(product.sizes);
+  Expr pack(const Value& value, const Expr& operand) {
+    const Matmul& matmul = *value.as<Matmul>();
+    const Atom& k = *matmul.k.as_atom();
     std::vector<int> used;
-    std::ranges::copy_if(product.layout.order, std::back_inserter(used),
-                         [&](int axis) { return uses_var(factor, axis); });
-    Shape sizes = pick(product.sizes, used);
-    auto coding = used.size() == 1 ? coding_of(graph_, factor, product.inner[0]) : std::nullopt;
-    if (coding) coding->rows = sizes[0].value();
-    const bool narrow = holds_int8(graph_, factor);
+    std::ranges::copy_if(value.layout.order, std::back_inserter(used),
+                         [&](int axis) { return uses_var(operand, axis); });
+    Shape sizes = pick(value.sizes, used);
+    auto quantized = used.size() == 1 ? quantized_rows(graph_, operand, matmul.k) : std::nullopt;
+    if (quantized) quantized->rows = sizes[0].value();
+    const bool narrow = holds_int8(graph_, operand);
     const int alignment = narrow ? kInt8RowAlignment : kRowAlignment;
-    sizes.emplace_back(round_up(depth.a.value(), coding ? 1 : alignment));
+    sizes.emplace_back(round_up(k.a.value(), quantized ? 1 : alignment));
     const Coords own = axes_of(sizes);
-    const Expr element = substitute(factor, [&](const Atom& atom) -> std::optional<Index> {
-      if (atom.hash == depth.hash) return own.back();
+    const Expr element = substitute(operand, [&](const Atom& atom) -> std::optional<Index> {
+      if (atom.hash == k.hash) return own.back();
       const auto axis = std::ranges::find(used, atom.id);
       if (atom.kind != Atom::Kind::Var || axis == used.end()) return {};
       return own[axis - used.begin()];
     });
-    const Expr body = guard(less(own.back(), depth.a), element, constant(0, element->dtype));
-    // A weight that several products use, as in a recurrent network, is packed once.
-    const DType dtype = narrow ? DType::Int8 : packed_dtype(graph_, body, product.operand_dtype);
+    const Expr body = guard(less(own.back(), k.a), element, constant(0, element->dtype));
+    // A weight that several matmuls use, as in a recurrent network, is packed once.
+    const DType dtype = narrow ? DType::Int8 : packed_dtype(graph_, body, matmul.precision.dtype);
     const auto [entry, added] = packed_.try_emplace({body->hash, dtype}, graph_.size());
     if (added) {
-      graph_.add({.dtype = dtype,
+      graph_.add({.primitive = Map{narrow ? cast(body, DType::Int8) : body},
+                  .dtype = dtype,
                   .sizes = sizes,
-                  .body = narrow ? cast(body, DType::Int8) : body,
-                  .coding = coding,
+                  .role = Role::Constant,
+                  .quantized = quantized,
                   .pinned = true,
-                  .origin = product.origin,
-                  .constant = true,
+                  .origin = value.origin,
                   .bounds = narrow ? std::nullopt : bounds_of(graph_, body)});
     }
-    Coords coords = pick(axes, used);
-    coords.push_back(product.inner[0]);
+    Coords coords = pick(axes_of(value.sizes), used);
+    coords.push_back(matmul.k);
     return cast(load(entry->second, graph_[entry->second].dtype, coords), element->dtype);
   }
 
@@ -155,39 +150,47 @@ class Packer {
 
 }  // namespace
 
-void mark_constants(Graph& graph) {
+void mark_constants(Graph& graph, const Settings& settings) {
+  // Computing at load means a wait, which an eager call does without unless it has bytes to upload.
+  if (settings.in_place && std::ranges::none_of(graph.values, &Value::is<Stored>)) return;
+  const auto varies = [&](ValueId id) {
+    if (graph[id].is_constant()) graph[id].role = Role::Activation;
+  };
   for (Value& value : graph.values) {
-    value.constant =
-        value.primitive != Primitive::Input && value.primitive != Primitive::Custom &&
-        value.primitive != Primitive::Memory && !value.state && !has_symbols(value) &&
-        std::ranges::all_of(value.sources(), [&](ValueId id) { return graph[id].constant; });
-    if (value.overwrites && !value.constant) graph[*value.overwrites].constant = false;
-    for (int i = 0; value.custom && i < count(value.custom->tensors); ++i) {
-      if (value.custom->tensors[i].writes) graph[value.operands[i]->value].constant = false;
-    }
+    if (value.is_state()) continue;
+    const bool fixed =
+        !value.is<Input>() && !value.is<Custom>() && !value.is<Uninitialized>() &&
+        !has_symbols(value) &&
+        std::ranges::all_of(value.sources(), [&](ValueId id) { return graph[id].is_constant(); });
+    value.role = fixed ? Role::Constant : Role::Activation;
+    if (value.overwrites && !fixed) varies(*value.overwrites);
+    const Custom* custom = value.as<Custom>();
+    for (int i = 0; custom != nullptr && i < count(custom->tensors); ++i)
+      if (custom->kernel->tensors[i].writes) varies(custom->tensors[i]->value);
   }
-  for (const ValueId id : graph.outputs) graph[id].constant = false;
+  std::ranges::for_each(graph.outputs, varies);
 }
 
-void pack_factors(Graph& graph, bool half_storage) {
+void pack_weights(Graph& graph, const Settings& settings) {
   Packer packer(graph);
   const int size = graph.size();
   for (ValueId id = 0; id < size; ++id) {
-    if (graph[id].primitive != Primitive::Contraction || graph[id].constant) continue;
-    Value product = graph[id];
-    if (!product.inner[0].as_atom()->a.is_constant()) continue;
+    if (!graph[id].is<Matmul>() || graph[id].is_constant()) continue;
+    Value value = graph[id];
+    Matmul& matmul = *value.as<Matmul>();
+    if (!extent_of(matmul.k).is_constant()) continue;
     for (const int side : {0, 1}) {
-      Expr& factor = product.operands[side];
-      if (!is_fixed(graph, factor)) continue;
-      if (factor->op == Op::Load && graph[factor->value].coding) continue;
-      const bool coded = coding_of(graph, factor, product.inner[0]) || holds_int8(graph, factor);
-      const auto scale = side == 1 && !coded && product.operand_dtype == DType::Float32
-                             ? take_scale(graph, product, half_storage)
+      Expr& operand = matmul.operand(side);
+      if (!is_fixed(graph, operand)) continue;
+      if (operand->op == Op::Load && graph[operand->value].quantized) continue;
+      const bool quantized = quantized_rows(graph, operand, matmul.k) || holds_int8(graph, operand);
+      const auto scale = side == 1 && !quantized && matmul.precision.dtype == DType::Float32
+                             ? take_scale(graph, matmul, settings.half_storage)
                              : std::nullopt;
-      if (scale) factor = factor * *scale;
-      if (!is_packed(graph, factor, product.inner[0])) factor = packer.pack(product, factor);
+      if (scale) operand = operand * *scale;
+      if (!is_packed(graph, operand, matmul.k)) operand = packer.pack(value, operand);
     }
-    graph[id] = std::move(product);
+    graph[id] = std::move(value);
   }
   graph.compact();
 }
@@ -197,28 +200,21 @@ void repack_weights(Graph& graph) {
   std::vector<Expr> copies(size);
   for (ValueId id = 0; id < size; ++id) {
     Value& stored = graph[id];
-    const ir::Layout in_file = ir::Layout::row_major(stored.rank());
-    const Coords axes = axes_of(stored.sizes);
-    if (stored.primitive != Primitive::Stored) continue;
-    if (stored.stored == stored.dtype && !stored.layout.is_texture() &&
-        stored.layout.address(stored.sizes, axes) == flatten(axes, stored.sizes))
-      continue;
+    if (!stored.is<Stored>() || is_as_in_file(stored)) continue;
     const DType wanted = std::exchange(stored.stored, stored.dtype);
-    const ValueId copy = graph.add({.dtype = stored.dtype,
-                                    .sizes = stored.sizes,
-                                    .body = graph.element(id),
-                                    .origin = stored.origin,
-                                    .constant = true,
-                                    .layout = std::exchange(stored.layout, in_file),
-                                    .bounds = stored.bounds});
+    const ValueId copy =
+        graph.add({.primitive = Map{graph.element(id)},
+                   .dtype = stored.dtype,
+                   .sizes = stored.sizes,
+                   .role = Role::Constant,
+                   .origin = stored.origin,
+                   .layout = std::exchange(stored.layout, ir::Layout::row_major(stored.rank())),
+                   .bounds = stored.bounds});
     graph[copy].stored = wanted;
     copies[id] = graph.element(copy);
   }
-  for (ValueId id = 0; id < size; ++id) {
-    if (graph[id].constant || graph[id].state) continue;
-    inline_loads(graph[id],
-                 [&](ValueId source) { return copies[source] ? &copies[source] : nullptr; });
-  }
+  for (ValueId id = 0; id < size; ++id)
+    if (!graph[id].is_made_at_load()) inline_loads(graph[id], copies);
   graph.compact();
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/analysis.h"
-#include "ir/bijection.h"
 #include "passes/inlining.h"
 #include "passes/passes.h"
 
@@ -25,19 +24,17 @@ class Epilogues {
     for (ValueId id = 0; id < graph_.size(); ++id) {
       Value& value = graph_[id];
       inline_loads(value, [&](ValueId source) {
-        return absorbed_[source] ? &graph_[source].body : nullptr;
+        return absorbed_[source] ? graph_[source].body() : Expr();
       });
-      for (const ValueId source : value.sources()) {
-        if (graph_[source].constant == value.constant)
+      for (const ValueId source : value.sources())
+        if (graph_[source].is_constant() == value.is_constant())
           depth_[id] = std::max(depth_[id], depth_[source] + 1);
-      }
-      if (!value.is_map() || value.body->has_fold) continue;
+      if (!value.is<Map>() || value.body()->has_reduction) continue;
       // The host that is ready last keeps the others free to run beside something else.
       std::vector<ValueId> hosts = value.sources();
       std::ranges::stable_sort(hosts, std::greater{}, [&](ValueId host) { return depth_[host]; });
-      for (const ValueId host : hosts) {
+      for (const ValueId host : hosts)
         if (absorb(id, host)) break;
-      }
     }
     graph_.compact();
   }
@@ -48,13 +45,14 @@ class Epilogues {
     Value& host = graph_[host_id];
     const auto output = std::ranges::find(graph_.outputs, id);
     const bool is_output = output != graph_.outputs.end();
-    if ((map.pinned && !is_output) || host.pinned || host.constant != map.constant) return false;
+    if ((map.pinned && !is_output) || host.pinned || host.is_constant() != map.is_constant())
+      return false;
     // A plain copy changes nothing that other readers see, so any computed value can be the output.
-    const bool copies = is_output && map.body->op == Op::Load && map.dtype == host.dtype;
+    const bool copies = is_output && map.body()->op == Op::Load && map.dtype == host.dtype;
     const bool hosts =
-        host.body && (host.has_epilogue() || host.body->has_fold) && readers_[host_id] == 1;
-    if (!hosts && !(copies && host.body)) return false;
-    if (cost(host.body) + cost(map.body) > kMaxFusedCost) return false;
+        host.body() && (!host.is<Map>() || host.body()->has_reduction) && readers_[host_id] == 1;
+    if (!hosts && !(copies && host.body())) return false;
+    if (cost(host.body()) + cost(map.body()) > kMaxFusedCost) return false;
 
     const std::vector<Expr> loads = loads_of(map, host_id);
     if (loads.size() != 1) return false;
@@ -69,9 +67,9 @@ class Epilogues {
       *output = host_id;
     }
     const Expr marker = Expr(ExprNode{.op = Op::Result, .dtype = link->dtype, .integer = -1});
-    host.body = replace(at(replace(map.body, link, marker), *inverse), marker, host.body);
+    host.set_body(replace(at(replace(map.body(), link, marker), *inverse), marker, host.body()));
     host.dtype = host.stored = map.dtype;
-    map.body = load(host_id, map.dtype, link->indices);
+    map.set_body(load(host_id, map.dtype, link->indices));
     absorbed_[id] = true;
     readers_[host_id] += readers_[id] - 1;
     depth_[host_id] = std::max(depth_[host_id], depth_[id] - 1);

@@ -4,8 +4,6 @@
 #include <algorithm>
 
 #include "ir/analysis.h"
-#include "ir/attention.h"
-#include "ir/bijection.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
@@ -17,10 +15,10 @@ namespace {
 /// What may be computed again for every read: a load, or a little arithmetic on coordinates.
 bool is_free(const Value& value) {
   constexpr int kFreeCost = 8;
-  if (!value.is_map() || value.pinned || value.body->has_fold) return false;
-  const bool widens = value.body->op == Op::Cast && value.body->target == DType::Float32 &&
-                      value.body->args[0]->dtype == DType::Float32;
-  const Expr& core = widens ? value.body->args[0] : value.body;
+  if (!value.is<Map>() || value.pinned || value.body()->has_reduction) return false;
+  const bool widens = value.body()->op == Op::Cast && value.body()->target == DType::Float32 &&
+                      value.body()->args[0]->dtype == DType::Float32;
+  const Expr& core = widens ? value.body()->args[0] : value.body();
   if (core->op == Op::Load) return std::ranges::none_of(core->indices, &Index::has_data);
   return value.sources().empty() && cost(core) <= kFreeCost;
 }
@@ -31,16 +29,17 @@ int total_cost(const Value& value) {
   return total;
 }
 
-/// How many elements the folds of a Map visit in all.
-double fold_work(const Value& map) {
-  const auto rows = static_cast<double>(typical(product(pick(map.sizes, fold_axes(map).rows))));
+/// How many elements the reductions of a Map visit in all.
+double reduction_work(const Value& map) {
+  const auto rows =
+      static_cast<double>(typical(product(pick(map.sizes, reduction_axes(map).rows))));
   double work = 0;
-  for (const Expr& fold : folds_of(map.body))
-    work += rows * static_cast<double>(typical(fold_extent(fold)));
+  for (const Expr& reduction : reductions_of(map.body()))
+    work += rows * static_cast<double>(typical(reduction_extent(reduction)));
   return work;
 }
 
-/// How often `user` evaluates `load`, leaving aside that tiles of a product overlap.
+/// How often `user` evaluates `load`, leaving aside that tiles of a matmul overlap.
 double evaluations(const Value& user, const Expr& load) {
   double times = 1;
   const auto multiply_if_used = [&](const Index& var) {
@@ -49,25 +48,24 @@ double evaluations(const Value& user, const Expr& load) {
     if (used) times *= static_cast<double>(typical(atom->a));
     return used;
   };
-  bool looped = !user.is_map();
-  for (const Index& var : user.inner) multiply_if_used(var);
-  for (const Expr& fold : user.body ? folds_of(user.body) : std::vector<Expr>{}) {
-    looped |= multiply_if_used(fold->indices[0]);
-  }
+  bool looped = !user.is<Map>();
+  if (!user.is<Custom>()) std::ranges::for_each(user.own_indices(), multiply_if_used);
+  for (const Expr& reduction : user.body() ? reductions_of(user.body()) : std::vector<Expr>{})
+    looped |= multiply_if_used(reduction->indices[0]);
   if (!looped) return static_cast<double>(typical(user.numel()));
   for (const Index& axis : axes_of(user.sizes)) multiply_if_used(axis);
   return times;
 }
 
-/// Whether a fold put in the place of `load` could be done once for a whole row.
+/// Whether a reduction put in the place of `load` could be done once for a whole row.
 bool is_hoistable(const Value& user, const Expr& load) {
   const Expr marker = result(load->dtype);
   bool hidden = false;
   const auto has_marker = [&](const Expr& expr) {
     for_each_node(expr, [&](const Expr& node) { hidden |= node.same(marker); });
   };
-  for_each_node(replace(user.body, load, marker), [&](const Expr& node) {
-    if (node->op == Op::Fold) hidden |= uses_var(load, node->indices[0].as_atom()->id);
+  for_each_node(replace(user.body(), load, marker), [&](const Expr& node) {
+    if (node->op == Op::Reduce) hidden |= uses_var(load, node->indices[0].as_atom()->id);
     if (node->op == Op::Guard || std::ranges::any_of(node->indices, &Index::has_data))
       has_marker(node);
   });
@@ -75,32 +73,35 @@ bool is_hoistable(const Value& user, const Expr& load) {
 }
 
 Value with_inlined(Value user, ValueId id, const Value& producer) {
-  inline_loads(user, [&](ValueId source) { return source == id ? &producer.body : nullptr; });
+  inline_loads(user, [&](ValueId source) { return source == id ? producer.body() : Expr(); });
   return user;
 }
 
-bool pays_with_folds(const Value& producer, ValueId id, const Value& user,
-                     const std::vector<Expr>& loads) {
-  if (!user.is_map()) return false;
+bool pays_with_reductions(const Value& producer, ValueId id, const Value& user,
+                          const std::vector<Expr>& loads) {
+  if (!user.is<Map>()) return false;
   if (!std::ranges::all_of(loads, [&](const Expr& load) { return is_hoistable(user, load); }))
     return false;
-  return fold_work(with_inlined(user, id, producer)) <= fold_work(producer) + fold_work(user);
+  return reduction_work(with_inlined(user, id, producer)) <=
+         reduction_work(producer) + reduction_work(user);
 }
 
-bool pays_in_product(const Value& producer, const Value& user, double repeats) {
-  // Each tile of the result computes its factors again, which is worth a dispatch only while the
-  // product is small or has few tiles across.
+bool pays_in_matmul(const Value& producer, const Value& user, double repeats) {
+  // Each tile of the result computes its operands again, which is worth a dispatch only while the
+  // matmul is small or has few tiles across.
   constexpr int kCheap = 12;
-  constexpr double kSmallProduct = 1e8;
-  const auto depth = static_cast<double>(typical(user.inner[0].as_atom()->a));
-  const bool small = static_cast<double>(typical(user.numel())) * depth <= kSmallProduct;
+  constexpr double kSmallMatmul = 1e8;
+  const Index& k = user.is<Matmul>() ? user.as<Matmul>()->k : user.as<Attention>()->key_var;
+  const bool small =
+      static_cast<double>(typical(user.numel())) * static_cast<double>(typical(extent_of(k))) <=
+      kSmallMatmul;
   const bool narrow = typical(user.numel()) <= typical(producer.numel());
-  return repeats <= 1 && cost(producer.body) <= kCheap && (small || narrow);
+  return repeats <= 1 && cost(producer.body()) <= kCheap && (small || narrow);
 }
 
 /// A padded or joined tensor is larger than its parts, but evaluates each under a guard.
 bool is_part(const Value& user, const Expr& load) {
-  bool guarded = user.is_map() ? !user.body->has_fold : user.primitive == Primitive::Scatter;
+  bool guarded = user.is<Map>() ? !user.body()->has_reduction : user.is<Scatter>();
   user.for_each_expr([&](const Expr& expr) {
     if (guarded) for_each_unguarded(expr, [&](const Expr& node) { guarded &= !node.same(load); });
   });
@@ -109,18 +110,19 @@ bool is_part(const Value& user, const Expr& load) {
 
 /// Attention loads each query once.
 bool is_only_query(Value attention, ValueId id) {
-  attention.operands.erase(attention.operands.begin() + AttentionOperand::Query);
+  attention.as<Attention>()->query = {};
   return loads_of(attention, id).empty();
 }
 
-/// Whether it finishes a norm, whose folds it is going to take in.
+/// Whether it finishes a norm, whose reductions it is going to take in.
 bool reads_statistic(const Graph& graph, const Value& map) {
   if (map.rank() == 0) return false;
   Shape rows = map.sizes;
   rows.back() = 1;
   return std::ranges::any_of(map.sources(), [&](ValueId id) {
     const Value& source = graph[id];
-    return source.is_map() && source.body->has_fold && !source.constant && source.sizes == rows;
+    return source.is<Map>() && source.body()->has_reduction && !source.is_constant() &&
+           source.sizes == rows;
   });
 }
 
@@ -130,18 +132,18 @@ bool pays(const Graph& graph, ValueId id, const Value& user) {
   const Value& producer = graph[id];
   const std::vector<Expr> loads = loads_of(user, id);
   if (count(loads) > kMostLoads) return false;
-  if (producer.dtype == DType::Int8 && is_integer_product(graph, user)) return false;
-  if (producer.body->has_fold) return pays_with_folds(producer, id, user, loads);
-  const bool attends = user.primitive == Primitive::Attention;
+  if (producer.dtype == DType::Int8 && is_integer_matmul(graph, user)) return false;
+  if (producer.body()->has_reduction) return pays_with_reductions(producer, id, user, loads);
+  const bool attends = user.is<Attention>();
   if (attends && is_only_query(user, id)) return true;
   double repeats = 0;
   for (const Expr& load : loads) {
     const auto elements = static_cast<double>(std::max<int64_t>(typical(producer.numel()), 1));
     repeats = std::max(repeats, is_part(user, load) ? 1 : evaluations(user, load) / elements);
   }
-  if (attends || user.primitive == Primitive::Contraction)
-    return !reads_statistic(graph, producer) && pays_in_product(producer, user, repeats);
-  return repeats <= 1 || cost(producer.body) <= kTrivial;
+  if (attends || user.is<Matmul>())
+    return !reads_statistic(graph, producer) && pays_in_matmul(producer, user, repeats);
+  return repeats <= 1 || cost(producer.body()) <= kTrivial;
 }
 
 /// Goes from the outputs back, so that a value's readers are final when its turn comes.
@@ -149,15 +151,16 @@ void inline_where(Graph& graph, const std::function<bool(ValueId, const Value& u
   std::vector<std::vector<ValueId>> users = graph.users();
   for (ValueId id = graph.size() - 1; id >= 0; --id) {
     const Value& producer = graph[id];
-    if (!producer.is_map() || producer.pinned || users[id].size() != 1) continue;
+    if (!producer.is<Map>() || producer.pinned || users[id].size() != 1) continue;
     const ValueId user = users[id][0];
-    if (producer.constant != graph[user].constant) continue;
-    if (cost(producer.body) + total_cost(graph[user]) > kMaxFusedCost || !wanted(id, graph[user]))
+    if (producer.is_constant() != graph[user].is_constant()) continue;
+    if (cost(producer.body()) + total_cost(graph[user]) > kMaxFusedCost || !wanted(id, graph[user]))
       continue;
+    // The kernel is credited to its reduction, and never to the mere copy of an output.
+    const bool copies = is_view(graph[user]) && std::ranges::count(graph.outputs, user) != 0;
     graph[user] = with_inlined(std::move(graph[user]), id, producer);
-    if (graph[user].is_map() && (producer.body->has_fold || graph[user].origin == "output")) {
+    if (graph[user].is<Map>() && (copies || producer.body()->has_reduction))
       graph[user].origin = producer.origin;
-    }
     for (const ValueId source : producer.sources()) {
       std::erase(users[source], id);
       if (std::ranges::count(users[source], user) == 0) users[source].push_back(user);
@@ -168,14 +171,18 @@ void inline_where(Graph& graph, const std::function<bool(ValueId, const Value& u
 
 }  // namespace
 
-void inline_loads(Value& user, const std::function<const Expr*(ValueId)>& body_of) {
+void inline_loads(Value& user, const std::function<Expr(ValueId)>& body_of) {
   user.transform_exprs([&](const Expr& expr) {
     return rewrite(expr, [&](const Expr& node) -> std::optional<Expr> {
-      const Expr* body = node->op == Op::Load ? body_of(node->value) : nullptr;
-      if (body == nullptr) return {};
-      return at(*body, node->indices);
+      const Expr body = node->op == Op::Load ? body_of(node->value) : Expr();
+      if (!body) return {};
+      return at(body, node->indices);
     });
   });
+}
+
+void inline_loads(Value& user, const std::vector<Expr>& bodies) {
+  inline_loads(user, [&](ValueId id) { return id < count(bodies) ? bodies[id] : Expr(); });
 }
 
 std::vector<Expr> loads_of(const Value& user, ValueId source) {
@@ -186,11 +193,15 @@ std::vector<Expr> loads_of(const Value& user, ValueId source) {
   return loads;
 }
 
+std::vector<Expr> loads_of(const Expr& expr, ValueId source) {
+  return loads_of({.primitive = Map{expr}}, source);
+}
+
 void inline_views(Graph& graph) {
   std::vector<bool> free(graph.size());
   for (ValueId id = 0; id < graph.size(); ++id) {
     inline_loads(graph[id],
-                 [&](ValueId source) { return free[source] ? &graph[source].body : nullptr; });
+                 [&](ValueId source) { return free[source] ? graph[source].body() : Expr(); });
     free[id] = is_free(graph[id]);
   }
   graph.compact();
@@ -198,7 +209,8 @@ void inline_views(Graph& graph) {
 
 void fuse_elementwise(Graph& graph) {
   inline_where(graph, [&](ValueId id, const Value& user) {
-    if (!user.is_map() || user.body->has_fold || graph[id].body->has_fold) return false;
+    if (!user.is<Map>() || user.body()->has_reduction || graph[id].body()->has_reduction)
+      return false;
     const std::vector<Expr> loads = loads_of(user, id);
     return loads.size() == 1 && invert(loads[0]->indices, user.sizes, graph[id].sizes).has_value();
   });

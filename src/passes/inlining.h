@@ -10,10 +10,13 @@ namespace pumice::passes {
 /// Fusion stops at expressions this costly, which keeps shaders small and compile time linear.
 inline constexpr int kMaxFusedCost = 400;
 
-/// Replaces each load in `user` for which `body_of` has a body by that body.
-void inline_loads(ir::Value& user, const std::function<const ir::Expr*(ir::ValueId)>& body_of);
+/// Replaces each load in `user` by the source's `body_of`, unless that is empty.
+void inline_loads(ir::Value& user, const std::function<ir::Expr(ir::ValueId)>& body_of);
+/// The same with the bodies by id.
+void inline_loads(ir::Value& user, const std::vector<ir::Expr>& bodies);
 
-/// The distinct loads of `source` in `user`.
+/// The distinct loads of `source` in each expression of `user`.
 std::vector<ir::Expr> loads_of(const ir::Value& user, ir::ValueId source);
+std::vector<ir::Expr> loads_of(const ir::Expr& expr, ir::ValueId source);
 
 }  // namespace pumice::passes

@@ -56,9 +56,9 @@ Magnitude reciprocal(const Magnitude& x) {
 
 /// Whether it divides by a statistic of a row, as the norms and softmax do.
 bool normalizes(const Expr& call) {
-  if (call->function == &fn::div) return call->args[1]->has_fold;
+  if (call->function == &fn::div) return call->args[1]->has_reduction;
   return std::ranges::any_of(call->args, [](const Expr& factor) {
-    return factor->function == &fn::rsqrt && factor->has_fold;
+    return factor->function == &fn::rsqrt && factor->has_reduction;
   });
 }
 
@@ -80,38 +80,39 @@ Magnitudes::Magnitudes(const Graph& graph) : graph_(graph), nodes_(graph.size())
 
 Magnitude Magnitudes::of_value(ValueId id) {
   const Value& value = graph_[id];
-  std::vector<Magnitude> operands;
-  for (const Expr& operand : value.operands) operands.push_back(of_expr(id, operand, {}));
-  Magnitude result = operands.empty() ? Magnitude{} : operands[0];
-  if (value.multiplies()) {
+  const Expr body = value.body();
+  for (const Expr& operand : value.operands()) of_expr(id, operand, {});
+  Magnitude result;
+  if (const auto* scan = value.as<Scan>()) result = of(id, scan->element);
+  if (const auto* sort = value.as<Sort>()) result = of(id, sort->key);
+  if (const auto* scatter = value.as<Scatter>())
+    result = either(of(id, scatter->element), values_[*value.overwrites]);
+  if (value.precision() != nullptr) {
     // Huge activations are clamped or normalized sooner or later, but huge weights are not.
-    result = {.depth = value.primitive == Primitive::Attention ? Depth::Activation : Depth::Linear};
-    for (int i = 0; i < count(value.multiplicands()); ++i) {
-      Magnitude operand = operands[i];
+    result = {.depth = value.is<Attention>() ? Depth::Activation : Depth::Linear};
+    for (const Expr& multiplicand : value.multiplicands()) {
+      Magnitude operand = of(id, multiplicand);
       operand.counted = false;
       if (operand.depth != Depth::Given) operand.low = operand.high = false;
       result = times(result, operand);
     }
-    result.counted = is_integer_product(graph_, value);
+    result.counted = is_integer_matmul(graph_, value);
   }
-  if (value.primitive == Primitive::Scatter) result = either(result, values_[*value.overwrites]);
-  if (value.body) result = of_expr(id, value.body, result);
+  if (body) result = of_expr(id, body, result);
   // Quantized weights have a range of their own, and their scales may well be tiny.
-  if (value.coding) return {};
-  if (value.constant) result.depth = Depth::Given;
+  if (value.quantized) return {};
+  if (value.is_constant()) result.depth = Depth::Given;
   // The bounds of computed vectors, such as the shift of a batch norm, are too loose to go by.
-  if (value.bounds && (value.primitive == Primitive::Stored || is_matrix(value)))
-    return within(*value.bounds);
+  if (value.bounds && (value.is<Stored>() || is_matrix(value))) return within(*value.bounds);
   return result;
 }
 
 Magnitude Magnitudes::of_load(const Value& reader, const Expr& load) const {
   const Value& source = graph_[load->value];
   Magnitude found = values_[load->value];
-  if (source.primitive == Primitive::Input)
-    found.masked = typical(source.numel()) < typical(reader.numel());
+  if (source.is<Input>()) found.masked = typical(source.numel()) < typical(reader.numel());
   // It would otherwise follow a residual stream through a whole model.
-  if (reader.multiplies() && found.depth != Depth::Given) found.masked = false;
+  if (reader.precision() != nullptr && found.depth != Depth::Given) found.masked = false;
   return found;
 }
 
@@ -153,9 +154,9 @@ Magnitude Magnitudes::of_expr(ValueId id, const Expr& expr, const Magnitude& res
     if (node->op == Op::Cast && node->target == DType::Float16) found = {};
     if (node->op == Op::Where || node->op == Op::Guard)
       found = either(of(id, node->args[1]), of(id, node->args[2]));
-    const bool sums = node->op == Op::Fold && node->function == &fn::add;
+    const bool sums = node->op == Op::Reduce && node->function == &fn::add;
     found.counted |= sums;
-    found.depth = node->op == Op::Fold && !sums ? after_nonlinear(depth) : depth;
+    found.depth = node->op == Op::Reduce && !sums ? after_nonlinear(depth) : depth;
     return found;
   };
   for_each_node(expr, [&](const Expr& node) { nodes_[id][node->hash] = find(node); });

@@ -2,7 +2,6 @@
 // float16. It need not be complete, since an overflow that it misses is reported at run time.
 #pragma once
 
-#include <optional>
 #include <unordered_map>
 #include <vector>
 

@@ -1,122 +1,164 @@
-// The passes. Each leaves the graph compact.
+// The passes. compile/pipeline.cpp has their order, and what each needs and leaves.
 #pragma once
 
 #include "base/capabilities.h"
 #include "ir/graph.h"
-#include "passes/encode.h"
 
 namespace pumice::passes {
+
+/// Where an output goes, if it is written to the caller's own memory.
+struct Destination {
+  ir::Shape sizes;
+  ir::Layout layout;         ///< row-major
+  std::optional<int> input;  ///< the position of the input that it overwrites
+};
 
 struct Settings {
   Capabilities caps;
   bool half_storage = false;
   bool textures = false;
   bool fuse = true;
-  bool constants = true;  ///< may be false only if no value is Stored
-  int weight_bits = 0;    ///< 8 or 4 to quantize weights
+  const ir::QuantFormat* weight_format = nullptr;  ///< to quantize weights to
+  bool shares_state = false;                       ///< other graphs use the same state
+
+  /// Inputs and outputs stay in the caller's memory, as in an eager call. The next two are for
+  /// that.
+  bool in_place = false;
+  std::vector<Destination> destinations = {};  ///< by output
+  bool may_alias = false;                      ///< an input may share memory with another
+
+  std::vector<ir::Range> size_class = {};  ///< by symbol, for the passes that specialize
 };
 
-/// Runs those that do not depend on the sizes of a call, in this order.
-void optimize(ir::Graph& graph, const Settings& settings);
+// For the whole model, before it is cut into stages.
 
-/// Prints the graph if PUMICE_DEBUG asks for it, and verifies it if PUMICE_VERIFY is set.
-void inspect(const ir::Graph& graph, std::string_view after);
+/// Lets scatters into state write to its own memory, where nothing needs the old contents. All
+/// values keep their ids.
+void update_in_place(ir::Graph& graph);
+
+// For each stage.
 
 /// Notes in which type the model multiplies, before fusion hides that.
 void note_operand_dtypes(ir::Graph& graph);
-
-/// Lets scatters into state write to its own memory, where nothing needs the old contents.
-void update_in_place(ir::Graph& graph);
 
 /// Folds copies, views and fills into their readers.
 void inline_views(ir::Graph& graph);
 
 /// Finds the values that can be computed once, at load.
-void mark_constants(ir::Graph& graph);
+void mark_constants(ir::Graph& graph, const Settings& settings);
 
-struct Quantized {
+struct Encoded {
+  ir::ValueId words;
+  ir::ValueId parameters;
+};
+
+/// Quantizes the Stored value `weight` to int8 or int4. `gain`, if there is one, tells how large
+/// the inputs of each column tend to be, in terms of axis 0; errors count in proportion to it.
+Encoded encode(ir::Graph& graph, ir::ValueId weight, const ir::QuantizedMatrix& matrix,
+               const ir::Expr& gain);
+
+struct QuantizedWeight {
   ir::ValueId weight;
-  ir::Coding coding;
+  ir::QuantizedMatrix matrix;
   Encoded encoded;
 };
 
-/// Adds codes and scales for the weights of linear layers and embeddings, and for all that are
-/// coded in their file. With 0 `bits`, only for those. It leaves the graph's other values alone.
-std::vector<Quantized> add_encoders(ir::Graph& graph, int bits);
+/// Adds the values that quantize the weights of linear layers and embeddings, if there is a
+/// `format`, and splits those that their file has quantized. It leaves all other values alone.
+std::vector<QuantizedWeight> add_encoders(ir::Graph& graph, const ir::QuantFormat* format);
 
 /// Has the readers of those weights load from a matrix that decodes them.
-void quantize_weights(ir::Graph& graph, int bits);
+void quantize_weights(ir::Graph& graph, const Settings& settings);
 
-/// For models that come quantized. A product of two dequantized tensors becomes one of their int8
-/// codes, with the rest in its epilogue. Other dequantized matrices are coded, without loss.
+/// For models that come quantized. A matmul of two dequantized tensors becomes an int8 matmul, with
+/// the scales in its epilogue. Other dequantized matrices get a quantization format, without loss.
 void fold_quantization(ir::Graph& graph);
 
 /// Joins chains of elementwise work.
 void fuse_elementwise(ir::Graph& graph);
 
-/// Moves elementwise work into the template or reduction that feeds it.
+/// Moves elementwise work into the epilogue of the matmul, attention, scan or reduction before it.
 void fuse_epilogues(ir::Graph& graph);
 
-/// Finds a product, a softmax and a product that together are attention.
+/// Finds a matmul, a softmax and a matmul that together are attention.
 void recognise_attention(ir::Graph& graph);
 
-/// Makes the query heads that share their keys rows of one attention.
+/// Grouped-query attention: the heads that share their keys become rows of one tile.
 void group_queries(ir::Graph& graph);
 
-/// Finds the key from which on a causal mask hides all, even if that depends on data.
+/// Lets attention skip the keys that a causal mask hides, even if the mask depends on data.
 void limit_keys(ir::Graph& graph);
 
-/// Joins the products of one input with several weights. Needs the bounds of the constants.
-void merge_products(ir::Graph& graph, bool half_storage);
+/// Sets Value::bounds where it can. It reads large weights for that only with `half_storage`.
+void bound_constants(ir::Graph& graph, const Settings& settings);
+
+/// Horizontal fusion: the matmuls of one input with several weights become one.
+void merge_matmuls(ir::Graph& graph, const Settings& settings);
 
 /// Moves what is left into its one reader, where that repeats little work.
 void fuse_producers(ir::Graph& graph);
 
-/// Sets Value::bounds where it can. It reads large weights for that only with `matrices`.
-void bound_constants(ir::Graph& graph, bool matrices);
-
-/// Gives each constant factor of a contraction a dense copy, with the depth innermost and with
-/// any scale by column, such as that of a batch norm, multiplied in. With `half_storage`, the copy
-/// may be stored as float16 later.
-void pack_factors(ir::Graph& graph, bool half_storage);
+/// Gives each constant operand of a matmul a dense copy, with K innermost and with any scale by
+/// column, such as that of a batch norm, multiplied in.
+void pack_weights(ir::Graph& graph, const Settings& settings);
 
 /// Orders the axes of each tensor in memory.
 void choose_layouts(ir::Graph& graph);
 
 /// Stores weights and activations as float16, and lets matmuls round their operands to it, but for
-/// those that precision.h finds to need float32.
-void store_as_half(ir::Graph& graph);
+/// those that need float32.
+void store_as_half(ir::Graph& graph, const Settings& settings);
 
 /// Moves the decoding of quantized weights into the loads of their readers.
 void decode_in_kernels(ir::Graph& graph);
 
 /// Puts activations and weights into textures where the device and their kernels allow.
-void use_textures(ir::Graph& graph, const Capabilities& caps);
+void use_textures(ir::Graph& graph, const Settings& settings);
 
 /// Makes a copy, at load, of each weight whose bytes in the file are not what kernels want.
 void repack_weights(ir::Graph& graph);
 
-/// Follows optimize(), for one size class: fixes sizes of 1, splits attention, and fuses around
-/// products of one row. Returns the new ids by old id, as Graph::compact() does.
-std::vector<ir::ValueId> specialize(ir::Graph& graph, std::span<const ir::Range> symbols,
-                                    const Settings& settings);
+// For each size class. Weights stay as they are.
+
+/// Puts in the symbols that are 0 or 1 throughout the class, which drops unused work. It leaves the
+/// graph alone if a tensor would be empty, or a matmul or attention would lose its loop.
+void fix_symbols(ir::Graph& graph, const Settings& settings);
+
+/// Split-KV: deals the keys out to several workgroups, where there would be too few to fill the
+/// GPU.
+void split_attention(ir::Graph& graph, const Settings& settings);
+
+/// Where one position is written to a KV cache just before attention reads it, attention computes
+/// that position itself and need not wait for the write.
+void forward_new_keys(ir::Graph& graph);
+
+/// A matvec whose epilogue reads another matvec of the same vector, as in a gated layer, does both.
+void pair_matvecs(ir::Graph& graph);
+
+/// Moves a norm, or the joining of split attention, into the matvecs that read it.
+void add_prologues(ir::Graph& graph, const Settings& settings);
+
+/// Makes each output's kernel write to its destination, or else adds a copy.
+void place_outputs(ir::Graph& graph, const Settings& settings);
+
+/// Where a kernel would need too many bindings for the caller's tensors, copies them to the arena.
+void gather_ports(ir::Graph& graph, const Settings& settings);
+
+// What several passes, and the placing of weights, agree on.
+
+/// Nothing unless the expression is a float32 that reads only values with Value::bounds.
+std::optional<ir::Bounds> bounds_of(const ir::Graph& graph, const ir::Expr& expr);
 
 /// Whether the value's kernel writes whole texels along its innermost axis.
 bool writes_texels(const ir::Value& value);
 
-// These two follow optimize() where each input and output has a buffer or an image of its own.
+/// Whether only Pumice's kernels read it, some in each call, and none overwrites it.
+bool can_choose_storage(const ir::Graph& graph, ir::ValueId id,
+                        const std::vector<ir::ValueId>& users);
 
-struct Destination {
-  ir::Shape sizes;
-  ir::Layout layout;                      ///< row-major
-  std::optional<ir::ValueId> overwrites;  ///< an input
-};
-
-/// Makes each output's kernel write to its destination, or else adds a copy. `may_alias` says that
-/// an input may share memory with another.
-void place_outputs(ir::Graph& graph, std::span<const Destination> destinations, bool may_alias);
-
-/// Where a kernel would need too many bindings, copies what it reads to the arena.
-void gather_ports(ir::Graph& graph, const Capabilities& caps);
+inline constexpr int64_t kMostSplits = 16;
+/// A kernel that reads no more tensors than this can give each a binding on all but the least
+/// devices.
+inline constexpr int kFewSources = 12;
 
 }  // namespace pumice::passes

@@ -1,12 +1,10 @@
-// A backward dataflow analysis finds the values whose rounding a later function would magnify.
-#include "passes/precision.h"
-
+// precision="fp16". A backward dataflow analysis finds the values whose rounding a later function
+// would magnify.
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "ir/analysis.h"
-#include "ir/attention.h"
 #include "passes/magnitudes.h"
 #include "passes/passes.h"
 
@@ -45,9 +43,8 @@ class Needs {
   Needs(const Graph& graph, const Magnitudes& magnitudes)
       : graph_(graph), magnitudes_(magnitudes), values_(graph.size()), operands_(graph.size()) {
     // What one call needs of state, it needs of what the call before wrote.
-    for (int round = 0; round < (graph.updates.empty() ? 1 : 2); ++round) {
+    for (int round = 0; round < (graph.updates.empty() ? 1 : 2); ++round)
       for (id_ = graph.size() - 1; id_ >= 0; --id_) visit_value();
-    }
   }
 
   Need of(ValueId id) const { return values_[id]; }
@@ -60,34 +57,31 @@ class Needs {
   void visit_value() {
     const Value& value = graph_[id_];
     if (value.overwrites) {
-      ValueId owner = id_;
-      while (graph_[owner].overwrites) owner = *graph_[owner].overwrites;
-      if (graph_[owner].state) raise(values_[id_], values_[owner]);
+      const ValueId owner = graph_.memory_owner(id_);
+      if (graph_[owner].is_state()) raise(values_[id_], values_[owner]);
       raise(values_[*value.overwrites], values_[id_]);
     }
     seen_.clear();
-    result_ = value.body ? Need::None : values_[id_];
+    result_ = value.body() ? Need::None : values_[id_];
     // The input of a norm has the rounding errors of all layers before it anyway.
-    const bool ends =
-        value.body && value.body->has_fold && magnitudes_.of(id_).depth == Depth::Activation;
-    if (value.body) visit(value.body, ends ? Need::None : values_[id_]);
-    if (value.multiplies()) result_ = need_of_multiplicands(value);
-    if (value.primitive == Primitive::Sort) result_ = Need::Wide;
+    const bool ends = value.body() && value.body()->has_reduction &&
+                      magnitudes_.of(id_).depth == Depth::Activation;
+    if (value.body()) visit(value.body(), ends ? Need::None : values_[id_]);
+    if (value.precision() != nullptr) result_ = need_of_multiplicands(value);
+    if (value.is<Sort>()) result_ = Need::Wide;
     operands_[id_] = result_;
-    for (int i = 0; i < count(value.operands); ++i) {
-      const bool score = value.primitive == Primitive::Attention && i == AttentionOperand::Score;
-      visit(value.operands[i], score ? Need::Wide : operands_[id_]);
-    }
+    for (const Expr& operand : value.operands()) visit(operand, operands_[id_]);
+    if (const auto* attention = value.as<Attention>()) visit(attention->score, Need::Wide);
   }
 
   Need need_of_multiplicands(const Value& value) const {
     // So few terms are coordinates, and cooperative matrices would not be faster.
     constexpr int64_t kShallow = 8;
-    if (value.constant) return result_;
+    if (value.is_constant()) return result_;
     const auto is_linear = [&](const Expr& x) { return depth(x) != Depth::Activation; };
-    if (value.primitive == Primitive::Attention || !std::ranges::all_of(value.operands, is_linear))
+    if (value.is<Attention>() || !std::ranges::all_of(value.multiplicands(), is_linear))
       return Need::None;
-    const bool shallow = provably_le(value.inner[0].as_atom()->a, kShallow);
+    const bool shallow = provably_le(extent_of(value.as<Matmul>()->k), kShallow);
     return result_ == Need::Exact || (result_ == Need::Wide && shallow) ? result_ : Need::None;
   }
 
@@ -104,7 +98,7 @@ class Needs {
     if (!is_float(node->args[position]->dtype)) return Need::None;
     if (node->op == Op::Cast && !is_float(node->target))
       return node->target == DType::Bool ? Need::Small : Need::Exact;
-    if (node->op == Op::Fold) return need == Need::Small ? Need::None : need;
+    if (node->op == Op::Reduce) return need == Need::Small ? Need::None : need;
     if (node->op != Op::Call) return need;
     if (node->dtype == DType::Bool)
       return node->args.size() == 2 ? need_of_comparison(node) : Need::None;
@@ -139,14 +133,19 @@ class Needs {
 std::vector<bool> feed_matmuls(const Graph& graph) {
   std::vector<bool> feeds(graph.size());
   for (ValueId id = graph.size() - 1; id >= 0; --id) {
-    const std::span<const Expr> multiplied = graph[id].multiplicands();
-    const Value operands{.operands = {multiplied.begin(), multiplied.end()}};
-    for (const ValueId source : (feeds[id] ? graph[id] : operands).sources()) feeds[source] = true;
+    const auto mark = [&](const std::vector<ValueId>& sources) {
+      for (const ValueId source : sources) feeds[source] = true;
+    };
+    if (feeds[id]) mark(graph[id].sources());
+    for (const Expr& operand : graph[id].multiplicands()) mark(sources_of(operand));
   }
   return feeds;
 }
 
-}  // namespace
+struct Narrowing {
+  bool result = false;    ///< it may be stored as float16
+  bool operands = false;  ///< its kernel may round what it multiplies
+};
 
 std::vector<Narrowing> allowed_narrowing(const Graph& graph) {
   const Magnitudes magnitudes(graph);
@@ -157,9 +156,9 @@ std::vector<Narrowing> allowed_narrowing(const Graph& graph) {
     const Value& value = graph[id];
     const Magnitude& magnitude = magnitudes.of(id);
     allowed[id].result = needs.of(id) == Need::None && !magnitude.out_of_range() &&
-                         !magnitude.masked && (feeds[id] || !value.constant);
-    allowed[id].operands = value.multiplies() && !value.constant &&
-                           value.operand_dtype != DType::Float16 &&
+                         !magnitude.masked && (feeds[id] || !value.is_constant());
+    allowed[id].operands = value.precision() != nullptr && !value.is_constant() &&
+                           value.precision()->dtype != DType::Float16 &&
                            needs.of_operands(id) == Need::None &&
                            std::ranges::none_of(value.multiplicands(), [&](const Expr& operand) {
                              return magnitudes.of(id, operand).out_of_range();
@@ -168,15 +167,58 @@ std::vector<Narrowing> allowed_narrowing(const Graph& graph) {
   return allowed;
 }
 
+bool is_statistic(const Value& map) {
+  return map.body()->has_reduction && !has_only_windows(map.body()) &&
+         product(pick(map.sizes, reduction_axes(map).columns)).is(1);
+}
+
+}  // namespace
+
+void store_as_half(Graph& graph, const Settings& settings) {
+  // Like autocast, this leaves alone what does not come from matmuls and their weights, such as
+  // masks and positions, and also biases and statistics, which are small and may be out of range.
+  std::vector<bool> half(graph.size());
+  const std::vector<Narrowing> allowed = allowed_narrowing(graph);
+  const auto users = graph.users();
+  const auto follows = [&](const std::vector<ValueId>& sources) {
+    return std::ranges::any_of(sources, [&](ValueId source) { return half[source]; });
+  };
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    Value& value = graph[id];
+    if (allowed[id].operands) value.precision()->narrowed = true;
+    if (value.is<Stored>()) {
+      half[id] = is_matrix(value) && allowed[id].result;
+    } else {
+      half[id] = follows(value.sources()) || value.quantized ||
+                 (value.is<Matmul>() && value.precision()->dtype != DType::Float16);
+    }
+    // A model with float16 of its own means the float32 that it has besides.
+    half[id] = half[id] && is_float(value.dtype) && value.dtype != DType::Float16;
+    if (!half[id] || !allowed[id].result || value.dtype != DType::Float32) continue;
+    if (!can_choose_storage(graph, id, users[id])) continue;
+    if (value.overwrites) {
+      // A cache is as precise as what is written to it, unless other graphs must agree.
+      Value& old = graph[*value.overwrites];
+      const Scatter* scatter = value.as<Scatter>();
+      if (scatter != nullptr && scatter->combine == nullptr && old.is_state() &&
+          !settings.shares_state && follows(sources_of(scatter->element)))
+        value.stored = old.stored = DType::Float16;
+      continue;
+    }
+    if (value.pinned && !value.is_constant()) continue;
+    if (value.is<Scan>() || (value.is<Map>() && is_statistic(value))) continue;
+    value.stored = DType::Float16;
+  }
+}
+
 void note_operand_dtypes(Graph& graph) {
   for (Value& value : graph.values) {
     std::set<DType> dtypes;
     for (const Expr& operand : value.multiplicands()) {
-      for (const ValueId id : Value{.body = operand}.sources()) {
+      for (const ValueId id : sources_of(operand))
         if (is_float(graph[id].dtype)) dtypes.insert(graph[id].dtype);
-      }
     }
-    if (dtypes.size() == 1) value.operand_dtype = *dtypes.begin();
+    if (dtypes.size() == 1) value.precision()->dtype = *dtypes.begin();
   }
 }
 

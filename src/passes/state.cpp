@@ -1,7 +1,7 @@
 // Lowering copies a tensor before each scatter into it, and copies the result back if the tensor is
-// state. A cache of keys and values cannot afford either.
-#include <algorithm>
+// state. A KV cache cannot afford either.
 
+#include "passes/inlining.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
@@ -12,9 +12,9 @@ namespace {
 
 /// The value that `value` is a plain copy of.
 std::optional<ValueId> original_of(const Graph& graph, const Value& value) {
-  if (!value.is_map() || value.state) return {};
-  const bool rounds = value.body->op == Op::Cast && value.body->target == value.dtype;
-  const Expr& core = rounds ? value.body->args[0] : value.body;
+  if (!value.is<Map>() || value.is_state()) return {};
+  const bool rounds = value.body()->op == Op::Cast && value.body()->target == value.dtype;
+  const Expr& core = rounds ? value.body()->args[0] : value.body();
   if (core->op != Op::Load) return {};
   const Value& source = graph[core->value];
   const bool same = source.dtype == value.dtype && source.sizes == value.sizes &&
@@ -31,7 +31,7 @@ std::vector<ValueId> versions_before(const Graph& graph, ValueId update,
   bool changes = false;
   for (ValueId id = update; id != state;) {
     const Value& value = graph[id];
-    const bool scatters = value.primitive == Primitive::Scatter;
+    const bool scatters = value.is<Scatter>();
     const auto before = scatters ? value.overwrites : original_of(graph, value);
     changes |= scatters;
     const std::size_t readers =
@@ -47,23 +47,25 @@ std::vector<ValueId> versions_before(const Graph& graph, ValueId update,
 
 void update_in_place(Graph& graph) {
   const auto users = graph.users();
+  std::vector<Expr> in_place(graph.size());
   for (ValueId& update : graph.updates) {
-    if (!graph[update].overwrites || !graph[*graph[update].overwrites].state) continue;
+    if (!graph[update].overwrites || !graph[*graph[update].overwrites].is_state()) continue;
     const std::vector<ValueId> versions = versions_before(graph, update, users);
     if (versions.empty()) continue;
     ValueId latest = *graph[update].overwrites;
     for (auto id = versions.rbegin(); id != versions.rend(); ++id) {
       Value& value = graph[*id];
-      if (value.primitive == Primitive::Scatter) {
+      if (value.is<Scatter>()) {
         value.overwrites = std::exchange(latest, *id);
       } else {
-        value.body = graph.element(latest);
+        value.set_body(in_place[*id] = graph.element(latest));
+        value.overwrites.reset();
         value.pinned = false;
       }
     }
     update = latest;
   }
-  graph.compact();
+  for (Value& value : graph.values) inline_loads(value, in_place);
 }
 
 }  // namespace pumice::passes

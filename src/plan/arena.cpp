@@ -1,7 +1,7 @@
-#include "plan/arena.h"
-
 #include <algorithm>
 #include <numeric>
+
+#include "plan/plan.h"
 
 namespace pumice::plan {
 namespace {

@@ -76,12 +76,10 @@ std::string draw_one(const Sketch& sketch, int number) {
     const Step& step = plan.steps[i];
     const std::string node = fmt::format("step{}_{}", number, i);
     std::set<std::string> sources;
-    for (const Binding& binding : step.dispatch.bindings) {
+    for (const Binding& binding : step.dispatch.bindings)
       if (!binding.writes) writers.read(binding.place, sources);
-    }
-    for (const Binding& binding : step.dispatch.bindings) {
+    for (const Binding& binding : step.dispatch.bindings)
       if (binding.writes && !binding.shared_status) writers.write(binding.place, node, sources);
-    }
     add(node, "box",
         fmt::format("{}: {}\\n{}", i, escaped(step.dispatch.label), escaped(step.origin)), sources);
   }

@@ -15,7 +15,6 @@
 namespace pumice::plan {
 
 using codegen::Binding;
-using codegen::Place;
 
 /// A dispatch, or else an upload of `upload` to the place of the dispatch's only binding.
 struct Step {
@@ -23,26 +22,28 @@ struct Step {
   std::optional<Bytes> upload;
   bool barrier = false;  ///< whether it must wait for the steps before it
   std::string origin;
-  /// For a product, and for the step that adds up its splits.
+  /// For a matmul, and for the step that adds up its splits.
   std::optional<kernels::Problem> problem;
 };
 
-/// Where the values that outlive a call are. All plans of a program share these.
-struct Weights {
-  std::vector<Region> regions;
-  std::vector<Place> places;  ///< by value; region -1 for all other values
+/// The memory that a plan is given, and does not lay out itself.
+struct GivenMemory {
+  std::vector<Region> regions;  ///< those of Resident values among them
+  /// Of the graph's first inputs and outputs.
+  std::vector<Place> inputs = {};
+  std::vector<Place> outputs = {};
   /// If it is not set, a plan that needs the status word has it in its arena.
-  std::optional<Place> status;
+  std::optional<Place> status = {};
 
-  /// Gives a value, or with -1 the status word, a region of its own.
-  void add(ir::ValueId id, const Region& region);
+  /// The whole of a further region.
+  Place add(const Region& region);
 };
 
 struct Plan {
-  /// The weights' regions, then the plan's own, and last those of the direct ports: inputs and
+  /// The given regions, then the plan's own, and last those of the direct ports: inputs and
   /// outputs that each call gives memory to, which is the caller's own if that can be.
   std::vector<Region> regions;
-  int shared_regions = 0;  ///< the number of the weights'
+  int shared_regions = 0;  ///< the number of the given ones
   int direct_ports = 0;
   std::vector<Step> steps;
   std::vector<Place> inputs;
@@ -64,16 +65,22 @@ struct Settings {
   ChooseTiling choose = kernels::default_tiling;
   bool generic = false;  ///< as in codegen::Target
   bool direct_ports = false;
+  bool runs_once = false;  ///< so that little memory counts for more than speed
 };
 
-Weights place_weights(const ir::Graph& graph, const Capabilities& caps);
-
-/// The plan that runs once, at load: it uploads the file's tensors and computes the weights.
-Plan plan_setup(const ir::Graph& graph, const Weights& weights, const Settings& settings);
-
 /// The plan for calls whose symbols lie within `symbols`.
-Plan plan_calls(const ir::Graph& graph, const Weights& weights, std::span<const ir::Range> symbols,
-                const Settings& settings);
+Plan make_plan(ir::Graph graph, const GivenMemory& given, std::span<const ir::Range> symbols,
+               const Settings& settings);
+
+/// The memory that a value needs. Throws if the device has none such.
+Region region_of(const ir::Value& value, std::span<const ir::Range> symbols,
+                 const Capabilities& caps);
+/// What the offsets of tensors within a buffer are multiples of.
+int64_t alignment_of(const Capabilities& caps);
+/// Whether even small kernels may have to share one binding among tensors.
+bool has_few_bindings(const Capabilities& caps);
+/// The most bytes of a buffer that has several tensors.
+int64_t region_limit(const Capabilities& caps);
 
 /// Sets Step::barrier wherever a step touches bytes that conflict with those of the steps since
 /// the last barrier.
@@ -85,9 +92,21 @@ std::vector<ir::ValueId> choose_direct_ports(const ir::Graph& graph,
                                              std::span<const ir::ValueId> work,
                                              std::span<const ir::Range> symbols);
 
-/// The first of the values that overwrite one another.
-ir::ValueId memory_owner(const ir::Graph& graph, ir::ValueId id);
-
 std::string to_string(const Plan& plan);
+
+/// Memory that is needed from the stage `first` to the stage `last`, both included.
+struct Lifetime {
+  Region need;
+  int first = 0;
+  int last = 0;
+};
+
+/// Gives each lifetime a place that no lifetime at the same stage shares, in regions that are
+/// added to `regions`. Buffers hold up to `region_bytes`, with offsets aligned to `alignment`.
+std::vector<Place> pack_lifetimes(std::span<const Lifetime> lifetimes, int64_t alignment,
+                                  int64_t region_bytes, std::vector<Region>& regions);
+
+/// The most bytes that are needed at any one stage.
+int64_t peak_bytes(std::span<const Lifetime> lifetimes);
 
 }  // namespace pumice::plan

@@ -3,24 +3,20 @@
 #include <map>
 #include <set>
 
-#include "kernels/attention.h"
-#include "kernels/contraction.h"
+#include "kernels/gemm.h"
 #include "kernels/kernels.h"
-#include "kernels/sort.h"
-#include "plan/arena.h"
 #include "plan/plan.h"
 
 namespace pumice::plan {
 namespace {
 
 using ir::Graph;
-using ir::Primitive;
 using ir::Value;
 using ir::ValueId;
 
-bool made_at_load(const Value& value) { return value.constant || value.state; }
-
-bool narrows(const Value& value) { return value.is_narrowed() || value.narrows_operands; }
+bool narrows(const Value& value) {
+  return value.is_narrowed() || (value.precision() != nullptr && value.precision()->narrowed);
+}
 
 std::string overflow_message(const Value& value) {
   return fmt::format(
@@ -29,54 +25,38 @@ std::string overflow_message(const Value& value) {
       value.origin, ir::kLargestHalf);
 }
 
-int64_t alignment_of(const Capabilities& caps) {
-  constexpr int64_t kCacheLine = 128;
-  return std::max(caps.binding_alignment, kCacheLine);
-}
-
-bool has_few_bindings(const Capabilities& caps) {
-  constexpr int kPlenty = 16;
-  return caps.storage_buffers < kPlenty;
-}
-
-/// Where kernels may have to share one binding among tensors, a buffer must fit one.
-int64_t region_limit(const Capabilities& caps) {
-  return has_few_bindings(caps) ? std::min(caps.binding_bytes, caps.allocation_bytes)
-                                : caps.allocation_bytes;
-}
-
-Region need_of(const Value& value, std::span<const ir::Range> symbols, const Capabilities& caps) {
-  return with_context(
-      [&] { return value.origin; },
-      [&] { return ir::region_for(value.layout, value.stored, value.sizes, symbols, caps); });
-}
-
 class Planner {
  public:
-  Planner(Graph graph, const Weights& weights, std::span<const ir::Range> symbols,
-          const Settings& settings, bool setup)
+  Planner(Graph graph, const GivenMemory& given, std::span<const ir::Range> symbols,
+          const Settings& settings)
       : graph_(std::move(graph)),
         settings_(settings),
         symbols_(symbols),
-        setup_(setup),
-        places_(weights.places),
-        status_(weights.status) {
-    plan_.regions = weights.regions;
-    plan_.shared_regions = count(weights.regions);
+        places_(graph_.size()),
+        status_(given.status) {
+    plan_.regions = given.regions;
+    plan_.shared_regions = count(given.regions);
     plan_.errors = graph_.errors;
+    for (ValueId id = 0; id < graph_.size(); ++id)
+      if (const auto* resident = graph_[id].as<ir::Resident>()) places_[id] = resident->place;
+    for (int i = 0; i < count(given.inputs); ++i) places_[graph_.inputs[i]] = given.inputs[i];
+    for (int i = 0; i < count(given.outputs); ++i)
+      places_[graph_.memory_owner(graph_.outputs[i])] = given.outputs[i];
   }
 
   Plan run() && {
     choose_tilings();
-    setup_ ? schedule_in_order() : schedule_late();
+    settings_.runs_once ? schedule_in_order() : schedule_late();
     place_memory();
-    const codegen::Target target{graph_,
-                                 settings_.caps,
-                                 symbols_,
-                                 places_,
-                                 status_.value_or(Place{}),
-                                 setup_ || settings_.generic,
-                                 std::ranges::any_of(graph_.values, narrows)};
+    codegen::Target target{graph_,
+                           settings_.caps,
+                           symbols_,
+                           places_,
+                           status_.value_or(Place{}),
+                           settings_.generic,
+                           std::ranges::any_of(graph_.values, narrows)};
+    for (const ValueId id : work_)
+      if (producer_of(id) != id) target.side_outputs[producer_of(id)].push_back(id);
     for (const ValueId id : work_) add_step(target, id);
     place_barriers(plan_.steps);
     for (const ValueId id : graph_.inputs) plan_.inputs.push_back(places_[id]);
@@ -85,23 +65,28 @@ class Planner {
   }
 
  private:
+  /// The value whose kernel writes this one.
+  ValueId producer_of(ValueId id) const {
+    const auto* side = graph_[id].as<ir::SideOutput>();
+    return side != nullptr ? side->producer->value : id;
+  }
+
   void choose_tilings() {
     std::map<kernels::Problem, kernels::Tiling> chosen;
     const int size = graph_.size();
     for (ValueId id = 0; id < size; ++id) {
-      if (made_at_load(graph_[id]) != setup_ || graph_[id].primitive == Primitive::Input) continue;
-      if (graph_[id].primitive == Primitive::Contraction) {
-        const auto problem = kernels::Contraction(graph_, id).problem(symbols_, settings_.caps);
+      if (graph_[id].is<ir::Resident>() || graph_[id].is<ir::Input>()) continue;
+      if (graph_[id].is<ir::Matmul>()) {
+        const auto problem = kernels::Gemm(graph_, id).problem(symbols_, settings_.caps);
         if (!chosen.contains(problem)) chosen[problem] = settings_.choose(problem, settings_.caps);
         const kernels::Tiling& tiling = chosen[problem];
-        const ValueId product = tiling.splits > 1 ? kernels::split_depth(graph_, id, tiling) : id;
-        tilings_[product] = tiling;
-        problems_[product] = problems_[id] = problem;
-        if (product != id) work_.push_back(product);
+        const ValueId matmul = tiling.splits > 1 ? kernels::split_k(graph_, id, tiling) : id;
+        tilings_[matmul] = tiling;
+        problems_[matmul] = problems_[id] = problem;
+        if (matmul != id) work_.push_back(matmul);
       }
-      if (graph_[id].primitive == Primitive::Sort) {
+      if (graph_[id].is<ir::Sort>())
         std::ranges::copy(kernels::split_sort(graph_, id, symbols_), std::back_inserter(work_));
-      }
       work_.push_back(id);
     }
     places_.resize(graph_.size());
@@ -122,15 +107,15 @@ class Planner {
     std::ranges::stable_partition(work_, [&](ValueId id) {
       const auto old = graph_[id].overwrites;
       return !old || !users[id].empty() ||
-             !(graph_[*old].state || graph_[*old].primitive == Primitive::Input);
+             !(graph_[*old].is_state() || graph_[*old].is<ir::Input>());
     });
     for (auto id = work_.rbegin(); id != work_.rend(); ++id) {
       std::vector<ValueId> before = graph_[*id].sources();
       if (const auto old = graph_[*id].overwrites)
         before.insert(before.end(), users[*old].begin(), users[*old].end());
-      for (const ValueId other : before) {
-        if (other != *id) lead[other] = std::max(lead[other], lead[*id] + 1);
-      }
+      const int gap = producer_of(*id) == *id ? 1 : 0;
+      for (const ValueId other : before)
+        if (other != *id) lead[other] = std::max(lead[other], lead[*id] + gap);
       last_stage_ = std::max(last_stage_, lead[*id] + 2);
     }
     for (const ValueId id : work_) stage_[id] = last_stage_ - 1 - lead[id];
@@ -143,28 +128,25 @@ class Planner {
     if (!status_) lifetimes.push_back({{kStatusBytes}, 0, last_stage_});
     std::map<ValueId, int> lifetime_of;
     std::set<ValueId> direct;
-    if (settings_.direct_ports && !setup_ && !has_few_bindings(settings_.caps)) {
-      for (const ValueId id : choose_direct_ports(graph_, work_, symbols_)) {
+    if (settings_.direct_ports && !has_few_bindings(settings_.caps)) {
+      for (const ValueId id : choose_direct_ports(graph_, work_, symbols_))
         if (places_[id].region < 0) direct.insert(id);
-      }
     }
     const auto touch = [&](ValueId id, int stage) {
-      const ValueId owner = memory_owner(graph_, id);
+      const ValueId owner = graph_.memory_owner(id);
       if (places_[owner].region >= 0 || direct.contains(owner)) return;
       const auto [entry, added] = lifetime_of.try_emplace(owner, count(lifetimes));
-      if (added) lifetimes.push_back({need_of(graph_[owner], symbols_, settings_.caps), stage});
+      if (added) lifetimes.push_back({region_of(graph_[owner], symbols_, settings_.caps), stage});
       lifetimes[entry->second].last = std::max(lifetimes[entry->second].last, stage);
     };
-    for (const ValueId id : setup_ ? std::vector<ValueId>{} : graph_.inputs) touch(id, 0);
+    for (const ValueId id : graph_.inputs) touch(id, 0);
     for (const ValueId id : work_) {
       // A user's shader has no memory of its own.
-      if (!graph_[id].custom) touch(id, stage_[id]);
-      for (const ValueId source : graph_[id].sources()) {
-        if (!graph_[source].custom) touch(source, stage_[id]);
-      }
+      if (!graph_[id].is<ir::Custom>()) touch(id, stage_[producer_of(id)]);
+      for (const ValueId source : graph_[id].sources())
+        if (!graph_[source].is<ir::Custom>()) touch(source, stage_[id]);
     }
-    for (const ValueId id : setup_ ? std::vector<ValueId>{} : graph_.outputs)
-      touch(id, last_stage_);
+    for (const ValueId id : graph_.outputs) touch(id, last_stage_);
 
     const auto packed = pack_lifetimes(lifetimes, alignment_of(settings_.caps),
                                        region_limit(settings_.caps), plan_.regions);
@@ -174,46 +156,37 @@ class Planner {
       plan_.arena_bytes += region.bytes;
     plan_.peak_live_bytes = peak_bytes(lifetimes);
     for (const ValueId id : direct) {
-      const Region region = need_of(graph_[id], symbols_, settings_.caps);
+      const Region region = region_of(graph_[id], symbols_, settings_.caps);
       places_[id] = {count(plan_.regions), 0, region.bytes};
       plan_.regions.push_back(region);
     }
     plan_.direct_ports = count(direct);
-    for (const ValueId id : work_) places_[id] = places_[memory_owner(graph_, id)];
+    for (const ValueId id : work_) places_[id] = places_[graph_.memory_owner(id)];
   }
 
   codegen::Dispatch generate(const codegen::Target& target, ValueId id) const {
     codegen::Shader shader(target, id, count(plan_.errors));
-    switch (graph_[id].primitive) {
-      case Primitive::Contraction:
-        return kernels::product(std::move(shader), tilings_.at(id));
-      case Primitive::Attention:
-        return kernels::attention(std::move(shader));
-      case Primitive::Scan:
-        return kernels::scan(std::move(shader));
-      case Primitive::Sort:
-        return kernels::sort(std::move(shader));
-      case Primitive::Custom:
-        return kernels::custom(std::move(shader));
-      case Primitive::Scatter:
-        return kernels::scatter(std::move(shader));
-      default:
-        return kernels::needs_teams(shader) ? kernels::reduce(std::move(shader))
-                                            : kernels::map(std::move(shader));
-    }
+    const Value& value = graph_[id];
+    if (value.is<ir::Matmul>()) return kernels::matmul(std::move(shader), tilings_.at(id));
+    if (value.is<ir::Attention>()) return kernels::attention(std::move(shader));
+    if (value.is<ir::Scan>()) return kernels::scan(std::move(shader));
+    if (value.is<ir::Sort>()) return kernels::sort(std::move(shader));
+    if (value.is<ir::Custom>()) return kernels::custom(std::move(shader));
+    if (value.is<ir::Scatter>()) return kernels::scatter(std::move(shader));
+    return kernels::needs_threads_per_row(shader) ? kernels::reduce(std::move(shader))
+                                                  : kernels::map(std::move(shader));
   }
 
   void add_step(const codegen::Target& target, ValueId id) {
     const Value& value = graph_[id];
-    if (value.primitive == Primitive::Memory) return;
+    if (value.is<ir::Uninitialized>() || value.is<ir::SideOutput>()) return;
     // A scatter into nothing still has indices to check.
-    const bool scatters = value.primitive == Primitive::Scatter;
-    if (target.bound(scatters ? value.inner[0] + 1 : value.numel()) <= 0) return;
-    if (scatters && !value.inner[0].is(0) && value.inner[0].as_atom()->a.is(0)) return;
+    const auto* scatter = value.as<ir::Scatter>();
+    if (target.bound(scatter != nullptr ? extent_of(scatter->point) : value.numel()) <= 0) return;
     Step& step = plan_.steps.emplace_back(Step{.origin = value.origin});
     if (problems_.contains(id)) step.problem = problems_.at(id);
-    if (value.primitive == Primitive::Stored) {
-      step.upload = value.bytes;
+    if (const auto* stored = value.as<ir::Stored>()) {
+      step.upload = stored->bytes;
       step.dispatch = {.bindings = {{.place = places_[id], .writes = true}}, .label = "upload"};
       return;
     }
@@ -227,7 +200,6 @@ class Planner {
   Graph graph_;
   const Settings& settings_;
   std::span<const ir::Range> symbols_;
-  bool setup_;
   std::vector<Place> places_;
   std::optional<Place> status_;
   std::vector<ValueId> work_;
@@ -240,60 +212,35 @@ class Planner {
 
 }  // namespace
 
-ValueId memory_owner(const Graph& graph, ValueId id) {
-  while (graph[id].overwrites) id = *graph[id].overwrites;
-  return id;
+int64_t alignment_of(const Capabilities& caps) {
+  constexpr int64_t kCacheLine = 128;
+  return std::max(caps.binding_alignment, kCacheLine);
 }
 
-Weights place_weights(const Graph& graph, const Capabilities& caps) {
-  // Buffers of moderate size are easier to find room for.
-  const int64_t limit = std::min<int64_t>(region_limit(caps), 1 << 28);
-  const int64_t alignment = alignment_of(caps);
-  Weights weights{.places = std::vector<Place>(graph.size())};
-  std::map<ValueId, Region> images;
-  for (const Value& reader : graph.values) {
-    if (made_at_load(reader)) continue;
-    // The weights of one kernel go into one buffer, so that they can share a binding.
-    std::vector<std::pair<ValueId, int64_t>> wanted;
-    int64_t together = 0;
-    for (const ValueId id : reader.sources()) {
-      if (!made_at_load(graph[id]) || weights.places[id].region >= 0) continue;
-      const Region need = need_of(graph[id], {}, caps);
-      if (need.is_image()) {
-        images.emplace(id, need);
-        continue;
-      }
-      wanted.emplace_back(id, need.bytes);
-      together += round_up(wanted.back().second, alignment);
-    }
-    for (const auto& [id, bytes] : wanted) {
-      const int64_t room = together <= limit ? together : bytes;
-      if (weights.regions.empty() ||
-          round_up(weights.regions.back().bytes, alignment) + room > limit)
-        weights.regions.emplace_back();
-      together -= round_up(bytes, alignment);
-      Region& region = weights.regions.back();
-      const Place place{count(weights.regions) - 1, round_up(region.bytes, alignment), bytes};
-      weights.places[id] = weights.places[memory_owner(graph, id)] = place;
-      region.bytes = place.end();
-    }
-  }
-  for (const auto& [id, region] : images) weights.add(id, region);
-  return weights;
+bool has_few_bindings(const Capabilities& caps) {
+  constexpr int kPlenty = 16;
+  return caps.storage_buffers < kPlenty;
 }
 
-void Weights::add(ValueId id, const Region& region) {
-  (id < 0 ? status.emplace() : places[id]) = {count(regions), 0, region.bytes};
+int64_t region_limit(const Capabilities& caps) {
+  return has_few_bindings(caps) ? std::min(caps.binding_bytes, caps.allocation_bytes)
+                                : caps.allocation_bytes;
+}
+
+Region region_of(const Value& value, std::span<const ir::Range> symbols, const Capabilities& caps) {
+  return with_context(
+      [&] { return value.origin; },
+      [&] { return ir::region_for(value.layout, value.stored, value.sizes, symbols, caps); });
+}
+
+Place GivenMemory::add(const Region& region) {
   regions.push_back(region);
+  return {count(regions) - 1, 0, region.bytes};
 }
 
-Plan plan_setup(const Graph& graph, const Weights& weights, const Settings& settings) {
-  return Planner(graph, weights, graph.symbols, settings, true).run();
-}
-
-Plan plan_calls(const Graph& graph, const Weights& weights, std::span<const ir::Range> symbols,
-                const Settings& settings) {
-  return Planner(graph, weights, symbols, settings, false).run();
+Plan make_plan(Graph graph, const GivenMemory& given, std::span<const ir::Range> symbols,
+               const Settings& settings) {
+  return Planner(std::move(graph), given, symbols, settings).run();
 }
 
 std::string to_string(const Plan& plan) {

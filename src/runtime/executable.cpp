@@ -37,9 +37,8 @@ Executable::Executable(gpu::Gpu& gpu, plan::Plan plan, bool trial)
       memory_(plan_.regions.size()) {
   if (debugging(Debug::Plan)) log_line("plan:\n" + plan::to_string(plan_));
   std::vector<const ShaderSource*> sources;
-  for (const plan::Step& step : plan_.steps) {
+  for (const plan::Step& step : plan_.steps)
     if (!step.upload) sources.push_back(&step.dispatch.shader);
-  }
   const auto [pipelines, compiled] = gpu.pipelines().get(sources, trial);
   compiled_ = compiled;
   auto next = pipelines.begin();
@@ -78,12 +77,11 @@ bool Executable::bind(std::span<const gpu::ResourcePtr> shared,
 }
 
 void Executable::unbind() {
-  for (int i = 0; i < count(memory_); ++i) {
+  for (int i = 0; i < count(memory_); ++i)
     if (!plan_.regions[i].is_image()) memory_[i] = {};
-  }
 }
 
-std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu::Slice> regions,
+std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu::Slice> last,
                                                  const Symbols& symbols) const {
   const codegen::Dispatch& dispatch = plan_.steps[index].dispatch;
   std::array<int64_t, 3> grid{ir::evaluate(dispatch.groups, symbols), 1, 1};
@@ -102,7 +100,8 @@ std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu:
         word.is_constant() ? word.offset() : ir::evaluate(word, symbols));
   launch.uses.reserve(dispatch.bindings.size());
   for (const plan::Binding& binding : dispatch.bindings) {
-    const gpu::Slice& region = regions[binding.place.region];
+    const int position = binding.place.region - count(memory_) + count(last);
+    const gpu::Slice& region = position >= 0 ? last[position] : memory_[binding.place.region];
     const int64_t offset = region.offset + binding.place.offset;
     // A caller's tensor may be smaller than the largest of the size class.
     const int64_t bytes = plan_.is_port(binding.place.region) ? region.bytes : binding.place.bytes;
@@ -116,16 +115,16 @@ std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu:
   return launch;
 }
 
-void Executable::add_step(gpu::Commands& commands, int index, std::span<const gpu::Slice> regions,
+void Executable::add_step(gpu::Commands& commands, int index, std::span<const gpu::Slice> last,
                           const Symbols& symbols) const {
-  if (const auto launch = launch_of(index, regions, symbols)) commands.dispatch(*launch);
+  if (const auto launch = launch_of(index, last, symbols)) commands.dispatch(*launch);
 }
 
-void Executable::add_steps(gpu::Commands& commands, const Part& part,
-                           std::span<const gpu::Slice> regions, const Symbols& symbols) const {
-  for (int i = part.first; i < part.end; ++i) {
+void Executable::add_steps(gpu::Commands& commands, const Segment& segment,
+                           std::span<const gpu::Slice> last, const Symbols& symbols) const {
+  for (int i = segment.first; i < segment.end; ++i) {
     if (plan_.steps[i].barrier) commands.barrier(Between::Shaders);
-    add_step(commands, i, regions, symbols);
+    add_step(commands, i, last, symbols);
   }
 }
 
@@ -137,9 +136,8 @@ gpu::Ticket Executable::enqueue(std::vector<gpu::Slice> regions, const Symbols& 
     return launch ? gpu_.stream().launch({&*launch, 1}) : 0;
   }
   std::vector<gpu::Launch> launches;
-  for (int i = 0; i < count(plan_.steps); ++i) {
+  for (int i = 0; i < count(plan_.steps); ++i)
     if (auto launch = launch_of(i, regions, symbols)) launches.push_back(*std::move(launch));
-  }
   return gpu_.stream().launch(launches);
 }
 
@@ -159,24 +157,24 @@ std::vector<bool> Executable::steps_of_each_call() const {
   return fresh;
 }
 
-std::vector<Executable::Part> Executable::record(const Symbols& symbols) const {
+std::vector<Executable::Segment> Executable::record(const Symbols& symbols) const {
   const std::vector<bool> fresh = steps_of_each_call();
-  std::vector<Part> parts;
+  std::vector<Segment> segments;
   double work = 0;
   for (int i = 0; i < count(plan_.steps); ++i) {
     const bool full = work > gpu_.caps().flops_per_submission;
-    if (full) parts.back().submits = true;
-    if (i == 0 || full || fresh[i] != fresh[i - 1]) parts.push_back({.first = i});
-    parts.back().end = i + 1;
+    if (full) segments.back().submits = true;
+    if (i == 0 || full || fresh[i] != fresh[i - 1]) segments.push_back({.first = i});
+    segments.back().end = i + 1;
     work = (full ? 0 : work) + work_of(plan_.steps[i]);
   }
-  for (Part& part : parts) {
-    if (fresh[part.first]) continue;
-    part.commands = gpu_.stream().record();
-    add_steps(*part.commands, part, memory_, symbols);
-    part.commands->end();
+  for (Segment& segment : segments) {
+    if (fresh[segment.first]) continue;
+    segment.commands = gpu_.stream().record();
+    add_steps(*segment.commands, segment, {}, symbols);
+    segment.commands->end();
   }
-  return parts;
+  return segments;
 }
 
 void Executable::run_once() const {
@@ -207,10 +205,10 @@ void Executable::run_once() const {
     if (step.barrier) commands->barrier(Between::Work);
     work += work_of(step);
     if (!step.upload) {
-      add_step(*commands, i, memory_, {});
+      add_step(*commands, i, {}, {});
       continue;
     }
-    const plan::Place& place = step.dispatch.bindings[0].place;
+    const Place& place = step.dispatch.bindings[0].place;
     for (int64_t done = 0; done < std::ssize(step.upload->data);) {
       if (staged == kStagingBytes) flush();
       if (!staging) staging = gpu_.memory().pooled(kStagingBytes, gpu::Heap::Upload);

@@ -3,12 +3,14 @@
 #include <span>
 #include <vector>
 
+#include "compile/signature.h"
 #include "plan/plan.h"
-#include "runtime/signature.h"
 #include "runtime/status.h"
 #include "vk/gpu.h"
 
 namespace pumice::runtime {
+
+using compile::Symbols;
 
 /// A plan with its pipelines and memory: all that it takes to record commands.
 class Executable {
@@ -27,23 +29,23 @@ class Executable {
   /// Lets go of the buffers, but not of the images.
   void unbind();
 
-  /// By region.
-  const std::vector<gpu::Slice>& memory() const { return memory_; }
+  /// Of a region that is no direct port.
+  const gpu::Slice& memory(int region) const { return memory_[region]; }
 
   /// The steps from `first` to before `end`.
-  struct Part {
+  struct Segment {
     int first = 0;
     int end = 0;
     gpu::CommandsPtr commands;  ///< none if they use direct ports, so that each call records them
     bool submits = false;       ///< a submission ends here, so that no watchdog fires
   };
   /// The steps for one set of sizes.
-  std::vector<Part> record(const Symbols& symbols) const;
+  std::vector<Segment> record(const Symbols& symbols) const;
 
-  /// Adds a step, without its barrier.
-  void add_step(gpu::Commands& commands, int index, std::span<const gpu::Slice> regions,
+  /// Adds a step, without its barrier. `last` is the memory of the last regions, such as the ports.
+  void add_step(gpu::Commands& commands, int index, std::span<const gpu::Slice> last,
                 const Symbols& symbols) const;
-  void add_steps(gpu::Commands& commands, const Part& part, std::span<const gpu::Slice> regions,
+  void add_steps(gpu::Commands& commands, const Segment& segment, std::span<const gpu::Slice> last,
                  const Symbols& symbols) const;
 
   /// Runs a plan that has uploads, and waits for it. Staging memory stays small.
@@ -55,7 +57,7 @@ class Executable {
 
  private:
   /// Nothing if the step has no workgroups.
-  std::optional<gpu::Launch> launch_of(int index, std::span<const gpu::Slice> regions,
+  std::optional<gpu::Launch> launch_of(int index, std::span<const gpu::Slice> last,
                                        const Symbols& symbols) const;
   std::vector<bool> steps_of_each_call() const;
 

@@ -13,7 +13,7 @@ Run::Run(gpu::Gpu& gpu, const Executable& executable, Symbols symbols, bool stat
     : gpu_(gpu),
       executable_(executable),
       symbols_(std::move(symbols)),
-      regions_(executable.memory()) {
+      ports_(executable.plan().direct_ports) {
   open().barrier(Between::Work);
   if (const auto& status = executable.plan().status; status && !status_is_zero) {
     open().zero(slice(*status, kStatusBytes));
@@ -32,7 +32,11 @@ void Run::close() {
   closed_.push_back(std::exchange(open_, nullptr));
 }
 
-bool Run::lend(const plan::Place& place, const gpu::Slice& memory) {
+gpu::Slice& Run::port(int region) {
+  return ports_[region - count(executable_.plan().regions) + count(ports_)];
+}
+
+bool Run::lend(const Place& place, const gpu::Slice& memory) {
   constexpr int64_t kVectorBytes = 16;
   if (!executable_.plan().is_port(place.region) || memory.bytes == 0) return false;
   const gpu::Resource& buffer = *memory.resource;
@@ -40,45 +44,47 @@ bool Run::lend(const plan::Place& place, const gpu::Slice& memory) {
   const bool usable = gpu::is_own_buffer(buffer) && gpu::heap_of(buffer) == gpu::Heap::Device &&
                       memory.offset % std::max(gpu_.caps().binding_alignment, kVectorBytes) == 0 &&
                       memory.offset + bytes <= gpu::size_of(buffer);
-  if (usable) regions_[place.region] = {memory.resource, memory.offset, bytes};
+  if (usable) port(place.region) = {memory.resource, memory.offset, bytes};
   return usable;
 }
 
-gpu::Slice Run::slice(const plan::Place& place, int64_t bytes) {
-  gpu::Slice& region = regions_[place.region];
-  if (!region.resource) region = {gpu_.memory().pooled(Region{place.bytes}), 0, place.bytes};
+gpu::Slice Run::slice(const Place& place, int64_t bytes) {
+  const bool is_port = executable_.plan().is_port(place.region);
+  if (is_port && !port(place.region).resource)
+    port(place.region) = {gpu_.memory().pooled(Region{place.bytes}), 0, place.bytes};
+  const gpu::Slice& region = is_port ? port(place.region) : executable_.memory(place.region);
   return {region.resource, region.offset + place.offset, bytes};
 }
 
 void Run::bring_in(int input, const gpu::Slice& data) {
-  const plan::Place& place = executable_.plan().inputs[input];
+  const Place& place = executable_.plan().inputs[input];
   if (data.bytes == 0 || lend(place, data)) return;
   const gpu::Slice target = slice(place, data.bytes);
   open().copy(data, target.resource, target.offset);
   copies_in_ = true;
 }
 
-void Run::take_out(const plan::Place& place, const gpu::Slice& target, bool shared) {
+void Run::take_out(const Place& place, const gpu::Slice& target, bool shared) {
   if (shared || !lend(place, target)) copies_out_.emplace_back(slice(place, target.bytes), target);
 }
 
 void Run::start_steps() {
   const plan::Plan& plan = executable_.plan();
-  for (int i = count(regions_) - plan.direct_ports; i < count(regions_); ++i)
+  for (int i = count(plan.regions) - plan.direct_ports; i < count(plan.regions); ++i)
     slice({i, 0, plan.regions[i].bytes}, 0);
   if (copies_in_) open().barrier(Between::Work);
 }
 
-gpu::Ticket Run::finish(std::span<const Executable::Part> parts) {
+gpu::Ticket Run::finish(std::span<const Executable::Segment> segments) {
   start_steps();
-  for (const Executable::Part& part : parts) {
-    if (part.commands) {
+  for (const Executable::Segment& segment : segments) {
+    if (segment.commands) {
       close();
-      closed_.push_back(part.commands);
+      closed_.push_back(segment.commands);
     } else {
-      executable_.add_steps(open(), part, regions_, symbols_);
+      executable_.add_steps(open(), segment, ports_, symbols_);
     }
-    if (!part.submits) continue;
+    if (!segment.submits) continue;
     close();
     gpu_.stream().submit(std::exchange(closed_, {}));
   }
@@ -100,7 +106,7 @@ std::vector<double> Run::time() {
   commands.reserve_timestamps(steps + 1);
   commands.timestamp();
   for (int i = 0; i < steps; ++i) {
-    executable_.add_step(commands, i, regions_, symbols_);
+    executable_.add_step(commands, i, ports_, symbols_);
     commands.barrier(Between::Shaders);
     commands.timestamp();
   }

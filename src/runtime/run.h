@@ -16,17 +16,18 @@ class Run {
 
   void bring_in(int input, const gpu::Slice& data);
   /// A target that is `shared` with an input is written only after the last step.
-  void take_out(const plan::Place& place, const gpu::Slice& target, bool shared = false);
+  void take_out(const Place& place, const gpu::Slice& target, bool shared = false);
 
-  gpu::Ticket finish(std::span<const Executable::Part> parts);
+  gpu::Ticket finish(std::span<const Executable::Segment> segments);
 
   /// Runs the steps one after the other, waits, and returns the microseconds of each.
   std::vector<double> time();
 
  private:
   /// Lets shaders use a caller's memory for a direct port, if they can.
-  bool lend(const plan::Place& place, const gpu::Slice& memory);
-  gpu::Slice slice(const plan::Place& place, int64_t bytes);
+  bool lend(const Place& place, const gpu::Slice& memory);
+  gpu::Slice& port(int region);
+  gpu::Slice slice(const Place& place, int64_t bytes);
   void start_steps();
   gpu::Commands& open();
   void close();
@@ -34,7 +35,7 @@ class Run {
   gpu::Gpu& gpu_;
   const Executable& executable_;
   Symbols symbols_;
-  std::vector<gpu::Slice> regions_;
+  std::vector<gpu::Slice> ports_;
   std::vector<std::pair<gpu::Slice, gpu::Slice>> copies_out_;
   bool copies_in_ = false;
   gpu::CommandsPtr open_;

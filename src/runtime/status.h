@@ -7,11 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "codegen/dispatch.h"
 #include "vk/gpu.h"
 
 namespace pumice::runtime {
 
-inline constexpr std::int64_t kStatusBytes = 4;
+using codegen::kStatusBytes;
 
 using Messages = std::shared_ptr<const std::vector<std::string>>;
 

@@ -1,7 +1,6 @@
 #include "runtime/transfer.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace pumice::runtime {
 namespace {

@@ -1,11 +1,10 @@
-#include "runtime/trial.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "kernels/contraction.h"
+#include "kernels/gemm.h"
 #include "runtime/run.h"
+#include "runtime/tuner.h"
 
 namespace pumice::runtime {
 namespace {
@@ -23,35 +22,35 @@ void make_up_inputs(ir::Graph& graph) {
     const Index place = ir::flatten(ir::axes_of(input.sizes), input.sizes) % 32749;
     const Expr scramble =
         ir::from_index(place * (place + 17) % 2003, DType::Float32) / 1001.0 - 1.0;
-    input.primitive = ir::Primitive::Map;
-    input.body = is_float(input.dtype) ? cast(scramble, input.dtype) : ir::constant(0, input.dtype);
+    input.primitive =
+        ir::Map{is_float(input.dtype) ? cast(scramble, input.dtype) : ir::constant(0, input.dtype)};
   }
 }
 
-/// Adds two outputs: elements from all over a product, and the same ones by the definition.
+/// Adds two outputs: elements from all over a value, and the same ones by the definition.
 void add_samples(ir::Graph& graph, ir::ValueId id, const Symbols& symbols) {
-  const ir::Value product = graph[id];
-  const int64_t elements = ir::evaluate(product.numel(), symbols);
+  const ir::Value value = graph[id];
+  const ir::Matmul& matmul = *value.as<ir::Matmul>();
+  const int64_t elements = ir::evaluate(value.numel(), symbols);
   int64_t stride = std::max<int64_t>(elements / kSamples, 1);
   while (std::gcd(stride, elements) != 1) --stride;
   const ir::Coords at =
-      ir::unflatten(elements - 1 - Index::var(0, kSamples) * stride % elements, product.sizes);
-  const auto sum_with = [&](const Expr& factor) {
-    const Index k = graph.new_var(product.inner[0].as_atom()->a);
-    return ir::fold(ir::fn::add, k, ir::bind(product.operands[0] * factor, product.inner[0], k),
-                    ir::constant(0, DType::Float32));
+      ir::unflatten(elements - 1 - Index::var(0, kSamples) * stride % elements, value.sizes);
+  const auto sum_with = [&](const Expr& operand) {
+    const Index k = graph.new_var(extent_of(matmul.k));
+    return ir::reduce(ir::fn::add, k, ir::bind(matmul.a * operand, matmul.k, k), ir::real(0));
   };
-  Expr plain = ir::replace(product.body, ir::result(DType::Float32), sum_with(product.operands[1]));
-  if (product.operands.size() > 2)
-    plain = ir::replace(plain, ir::second_result(), sum_with(product.operands[2]));
-  for (const Expr& element : {ir::load(id, product.dtype, at), ir::at(plain, at)}) {
-    graph.outputs.push_back(graph.add(
-        {.sizes = {kSamples}, .body = cast(element, DType::Float32), .origin = product.origin}));
+  Expr plain = ir::replace(value.body(), ir::result(DType::Float32), sum_with(matmul.b));
+  if (matmul.paired_b) plain = ir::replace(plain, ir::second_result(), sum_with(matmul.paired_b));
+  for (const Expr& element : {ir::load(id, value.dtype, at), ir::at(plain, at)}) {
+    graph.outputs.push_back(graph.add({.primitive = ir::Map{cast(element, DType::Float32)},
+                                       .sizes = {kSamples},
+                                       .origin = value.origin}));
   }
 }
 
 bool agree(std::span<const float> actual, std::span<const float> plain, const Problem& problem,
-           const ir::Value& product) {
+           const ir::Value& value) {
   double largest = 0;
   double apart = 0;
   for (int i = 0; i < count(plain); ++i) {
@@ -61,26 +60,26 @@ bool agree(std::span<const float> actual, std::span<const float> plain, const Pr
     apart = std::max<double>(apart, std::abs(actual[i] - plain[i]));
   }
   // Another order of the sum may tip the rounding to an integer.
-  const double rounding = is_float(product.stored) ? 0 : 1;
-  const bool coarse = problem.half || item_size(product.stored) < 4;
+  const double rounding = is_float(value.stored) ? 0 : 1;
+  const bool coarse = problem.half || item_size(value.stored) < 4;
   return largest > 0 && apart <= std::max(largest * (coarse ? 1e-2 : 1e-4), rounding);
 }
 
 }  // namespace
 
-std::map<Problem, ir::ValueId> products_of(const Subject& subject) {
-  const ir::Graph& graph = subject.graph;
-  std::map<Problem, ir::ValueId> products;
+std::map<Problem, ir::ValueId> matmuls_of(const Subject& subject) {
+  const ir::Graph& graph = subject.stage.graph;
+  std::map<Problem, ir::ValueId> matmuls;
   for (ir::ValueId id = 0; id < graph.size(); ++id) {
     const ir::Value& value = graph[id];
-    if (value.primitive != ir::Primitive::Contraction || value.constant ||
-        graph[plan::memory_owner(graph, id)].state ||
+    if (!value.is<ir::Matmul>() || graph[graph.memory_owner(id)].is_state() ||
         ir::evaluate(value.numel(), subject.symbols) == 0)
       continue;
-    products.emplace(kernels::Contraction(graph, id).problem(subject.ranges, subject.settings.caps),
-                     id);
+    matmuls.emplace(
+        kernels::Gemm(graph, id).problem(subject.stage.size_class, subject.stage.settings.caps),
+        id);
   }
-  return products;
+  return matmuls;
 }
 
 plan::ChooseTiling choose_from(Tilings tilings) {
@@ -94,21 +93,22 @@ Trial::Trial(gpu::Gpu& gpu, const Subject& subject, Tilings tilings)
     : gpu_(gpu),
       subject_(subject),
       tilings_(std::move(tilings)),
-      products_(products_of(subject)),
+      matmuls_(matmuls_of(subject)),
       timed_(build(false)),
       checked_(build(true)) {}
 
 Executable Trial::build(bool with_samples) const {
-  ir::Graph graph = subject_.graph;
+  ir::Graph graph = subject_.stage.graph;
   make_up_inputs(graph);
   if (with_samples) {
     graph.outputs.clear();
-    for (const auto& [problem, id] : products_) add_samples(graph, id, subject_.symbols);
+    for (const auto& [problem, id] : matmuls_) add_samples(graph, id, subject_.symbols);
   }
-  plan::Settings settings = subject_.settings;
+  plan::Settings settings = subject_.stage.settings;
   settings.choose = choose_from(tilings_);
   settings.direct_ports = false;
-  plan::Plan plan = plan::plan_calls(graph, subject_.weights, subject_.ranges, settings);
+  plan::Plan plan =
+      plan::make_plan(graph, subject_.stage.memory, subject_.stage.size_class, settings);
   std::erase_if(plan.steps, [&](const plan::Step& step) {
     return std::ranges::any_of(step.dispatch.bindings, [&](const plan::Binding& binding) {
       return binding.writes && binding.place.region < plan.shared_regions;
@@ -122,7 +122,7 @@ std::set<Problem> Trial::check(std::vector<gpu::ResourcePtr>& arena) {
   timed_.bind(subject_.memory, arena);
   checked_.bind(subject_.memory, arena);
   constexpr int64_t kBytes = kSamples * sizeof(float);
-  const std::vector<plan::Place>& outputs = checked_.plan().outputs;
+  const std::vector<Place>& outputs = checked_.plan().outputs;
   const gpu::ResourcePtr staged =
       gpu_.memory().pooled(count(outputs) * kBytes, gpu::Heap::Download);
   Run run(gpu_, checked_, subject_.symbols);
@@ -133,8 +133,9 @@ std::set<Problem> Trial::check(std::vector<gpu::ResourcePtr>& arena) {
 
   std::set<Problem> right;
   std::span<const float> rest = samples;
-  for (const auto& [problem, id] : products_) {
-    if (agree(rest.first(kSamples), rest.subspan(kSamples, kSamples), problem, subject_.graph[id]))
+  for (const auto& [problem, id] : matmuls_) {
+    if (agree(rest.first(kSamples), rest.subspan(kSamples, kSamples), problem,
+              subject_.stage.graph[id]))
       right.insert(problem);
     rest = rest.subspan(2 * kSamples);
   }

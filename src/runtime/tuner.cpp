@@ -1,8 +1,6 @@
 // The search for the fastest tilings. In each round, several trials of the whole graph run in turn,
-// each with another candidate for every product. The first has the leaders so far.
+// each with another candidate for every matmul. The first has the leaders so far.
 #include "runtime/tuner.h"
-
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>
@@ -12,7 +10,6 @@
 #include "base/disk_cache.h"
 #include "base/log.h"
 #include "base/parallel.h"
-#include "runtime/trial.h"
 
 namespace pumice::runtime {
 namespace {
@@ -36,7 +33,7 @@ class Tuner {
   Tuner(gpu::Gpu& gpu, const Subject& subject) : gpu_(gpu), caps_(gpu.caps()), subject_(subject) {}
 
   Tilings run() {
-    for (const auto& [problem, id] : products_of(subject_)) recall(problem);
+    for (const auto& [problem, id] : matmuls_of(subject_)) recall(problem);
     if (untried_.empty()) return leaders_;
     // Drivers on the CPU take seconds to compile a trial.
     const int rounds = caps_.compiles_slowly ? 1 : 4;
@@ -45,7 +42,7 @@ class Tuner {
     const auto start = Clock::now();
     Trials trials;
     for (int round = 0; round < rounds && Clock::now() - start < kPatience; ++round) {
-      log_line(fmt::format("tuning {} products on {}: round {} of {}", untried_.size(),
+      log_line(fmt::format("tuning {} matmuls on {}: round {} of {}", untried_.size(),
                            gpu_.info().name, round + 1, rounds));
       trials = compile(challengers, round > 0);
       compete(trials);
@@ -97,9 +94,8 @@ class Tuner {
 
   Trials compile(int challengers, bool near_leaders) {
     std::vector<Tilings> drawn(challengers, leaders_);
-    for (Tilings& tilings : drawn) {
+    for (Tilings& tilings : drawn)
       for (const auto& [problem, rest] : untried_) tilings[problem] = draw(problem, near_leaders);
-    }
     Trials trials(challengers + 1);
     // The others find in this one the shaders that all have in common.
     trials[0] = std::make_unique<Trial>(gpu_, subject_, leaders_);
@@ -125,9 +121,8 @@ class Tuner {
     std::vector<std::map<Problem, std::vector<double>>> samples(trials.size());
     const auto end = Clock::now() + kEnough;
     for (int pass = 0; pass < kLeastPasses || (pass < kMostPasses && Clock::now() < end); ++pass) {
-      for (int i = 0; i < count(trials); ++i) {
+      for (int i = 0; i < count(trials); ++i)
         for (const auto& [problem, took] : trials[i]->time()) samples[i][problem].push_back(took);
-      }
     }
     for (const auto& [problem, rest] : untried_) {
       double best = HUGE_VAL;
@@ -148,9 +143,9 @@ class Tuner {
   /// bench/fit_tilings.py reads these lines.
   void report(const Problem& problem, const Tiling& tiling, double microseconds, bool right) const {
     if (!debugging(Debug::Timings)) return;
-    log_line(fmt::format("trial;{};{};{};{:.2f};{};{:.5g}", problem.key(), tiling.describe(),
+    log_line(fmt::format("trial;{};{};{};{:.2f};{};{}", problem.key(), tiling.describe(),
                          right ? "right" : "unproven", microseconds, kernels::family_of(tiling),
-                         fmt::join(kernels::cost_terms(problem, tiling, caps_), ",")));
+                         kernels::describe_terms(problem, tiling, caps_)));
   }
 
   gpu::Gpu& gpu_;

@@ -1,7 +1,6 @@
 // The Vulkan objects of one open device. Only files in this folder may include this header.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>

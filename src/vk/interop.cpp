@@ -15,9 +15,8 @@ Texel texel_of(vk::Format format) {
     if (format == colour) return Texel::UNorm8;
   }
   using enum Texel;
-  for (const Texel texel : {Float32, Float16, Int32, Int16, Int8, UInt8, UNorm8}) {
+  for (const Texel texel : {Float32, Float16, Int32, Int16, Int8, UInt8, UNorm8})
     if (format_of(texel) == format) return texel;
-  }
   unsupported(
       "an image of the format {} cannot be wrapped; it needs four channels of float, signed "
       "integers, 8-bit unsigned integers or 8-bit colour",

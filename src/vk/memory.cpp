@@ -70,9 +70,10 @@ auto Memory::with_relief(const Make& make) {
 
 ResourcePtr Memory::allocate(const Region& region) {
   refuse_bad_fork();
-  // Weights and arenas are few and large, and would leave much of a shared block unused.
-  constexpr int64_t kLarge = 4 << 20;
-  const bool alone = !region.is_image() && region.bytes >= kLarge;
+  // Large weights and arenas would leave much of a shared block unused. But a device need not take
+  // more than 4096 allocations.
+  const int64_t large = std::max<int64_t>(4 << 20, core_.survey.memory_bytes / 2048);
+  const bool alone = !region.is_image() && region.bytes >= large;
   return with_relief([&] { return create_resource(core_, region, Heap::Device, alone); });
 }
 

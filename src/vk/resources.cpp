@@ -8,15 +8,15 @@ namespace pumice::gpu {
 namespace {
 
 [[noreturn]] void out_of_memory(const Core& core, int64_t bytes, VkResult result) {
-  fail("cannot allocate {} bytes on {}, which has {} in all: {}", bytes,
-       core.survey.properties.deviceName.data(), core.survey.memory_bytes,
-       vk::to_string(static_cast<vk::Result>(result)));
+  no_room("cannot allocate {} bytes on {}, which has {} in all: {}", bytes,
+          core.survey.properties.deviceName.data(), core.survey.memory_bytes,
+          vk::to_string(static_cast<vk::Result>(result)));
 }
 
 void check_size(const Core& core, int64_t bytes) {
   if (bytes > core.survey.caps.allocation_bytes) {
-    fail("cannot allocate {} bytes on {}, which allocates at most {} at a time", bytes,
-         core.survey.properties.deviceName.data(), core.survey.caps.allocation_bytes);
+    no_room("cannot allocate {} bytes on {}, which allocates at most {} at a time", bytes,
+            core.survey.properties.deviceName.data(), core.survey.caps.allocation_bytes);
   }
 }
 

@@ -73,9 +73,8 @@ struct Stream::State {
 
   FencePtr take_fence() {
     // Another thread may still be about to notice that the fence was signalled.
-    if (idle_fences.empty() || idle_fences.back().use_count() > 1) {
+    if (idle_fences.empty() || idle_fences.back().use_count() > 1)
       return std::make_shared<vk::raii::Fence>(core.device.createFence({}));
-    }
     FencePtr fence = std::move(idle_fences.back());
     idle_fences.pop_back();
     core.device.resetFences(**fence);
@@ -131,9 +130,8 @@ struct Stream::State {
     // A software driver needs the core for itself.
     const bool spins = core.survey.properties.deviceType != vk::PhysicalDeviceType::eCpu;
     const auto deadline = std::chrono::steady_clock::now() + kSpin;
-    while (spins && std::chrono::steady_clock::now() < deadline) {
+    while (spins && std::chrono::steady_clock::now() < deadline)
       if (fence.getStatus() == vk::Result::eSuccess) return;
-    }
     constexpr std::chrono::nanoseconds kBetweenChecks = std::chrono::milliseconds(100);
     while (core.device.waitForFences(*fence, vk::True, kBetweenChecks.count()) ==
            vk::Result::eTimeout)

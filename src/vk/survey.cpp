@@ -47,18 +47,15 @@ class Surveyor {
     survey.queue_family = compute - families.begin();
     survey.timestamp_bits = compute->timestampValidBits;
     const auto memory = physical_.getMemoryProperties();
-    for (const vk::MemoryHeap& heap :
-         std::span(memory.memoryHeaps.data(), memory.memoryHeapCount)) {
+    for (const vk::MemoryHeap& heap : std::span(memory.memoryHeaps.data(), memory.memoryHeapCount))
       if (heap.flags & vk::MemoryHeapFlagBits::eDeviceLocal)
         survey.memory_bytes = std::max(survey.memory_bytes, heap.size);
-    }
 
     read_limits(survey.properties.limits);
     if (features_.api_version >= vk::ApiVersion13) read_modern_features();
     vk::PhysicalDeviceDriverProperties driver;
-    if (features_.api_version >= vk::ApiVersion12 || has(vk::KHRDriverPropertiesExtensionName)) {
+    if (features_.api_version >= vk::ApiVersion12 || has(vk::KHRDriverPropertiesExtensionName))
       driver = properties<vk::PhysicalDeviceDriverProperties>();
-    }
     survey.driver = fmt::format("{} {}", driver.driverName.data(), driver.driverInfo.data());
     count_multiprocessors();
     apply_quirks(survey.properties, driver.driverID, caps_);
@@ -96,7 +93,7 @@ class Surveyor {
     caps_.float64 = features_.v10.shaderFloat64 != 0;
   }
 
-  // Older drivers get the kernels for Vulkan 1.1, which lose little but the matrix units.
+  // Older drivers get the kernels for Vulkan 1.1, which lose little but the cooperative matrices.
   void read_modern_features() {
     const auto& v11 = features_.v11;
     const auto& v12 = features_.v12;
@@ -129,18 +126,18 @@ class Surveyor {
   }
 
   template <typename Shape>
-  static bool has_types(const Shape& shape, vk::ScopeKHR scope, Type factors, Type sums) {
-    return shape.scope == scope && shape.AType == factors && shape.BType == factors &&
-           shape.CType == sums && shape.ResultType == sums && shape.saturatingAccumulation == 0;
+  static bool has_types(const Shape& shape, vk::ScopeKHR scope, Type operand, Type acc) {
+    return shape.scope == scope && shape.AType == operand && shape.BType == operand &&
+           shape.CType == acc && shape.ResultType == acc && shape.saturatingAccumulation == 0;
   }
 
-  MatrixShape largest_matrix(Type factors, Type sums, int deepest) const {
+  MatrixShape largest_matrix(Type operand, Type acc, int max_k) const {
     MatrixShape best;
     for (const auto& shape : physical_.getCooperativeMatrixPropertiesKHR()) {
       const MatrixShape found{limited(shape.MSize), limited(shape.NSize), limited(shape.KSize)};
-      const bool usable = found.k % 8 == 0 && found.n % 4 == 0 && found.k <= deepest &&
+      const bool usable = found.k % 8 == 0 && found.n % 4 == 0 && found.k <= max_k &&
                           std::max(found.m, found.n) <= 16;
-      if (has_types(shape, vk::ScopeKHR::eSubgroup, factors, sums) && usable &&
+      if (has_types(shape, vk::ScopeKHR::eSubgroup, operand, acc) && usable &&
           found.m * found.n * found.k > best.m * best.n * best.k) {
         best = found;
       }
@@ -231,10 +228,9 @@ std::vector<Survey> survey_devices() {
   const Instance& instance = Instance::get();
   return vulkan_call("list the Vulkan devices (is a GPU driver installed?)", [&] {
     std::vector<Survey> surveys;
-    for (const auto& physical : instance.handle.enumeratePhysicalDevices()) {
+    for (const auto& physical : instance.handle.enumeratePhysicalDevices())
       if (auto survey = survey_device(physical, offered_features(physical)))
         surveys.push_back(*std::move(survey));
-    }
     return surveys;
   });
 }

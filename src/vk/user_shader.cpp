@@ -116,13 +116,11 @@ std::set<spv::Capability> capabilities_of(const Core& core) {
 void check_features(const Core& core, const Reflection& shader) {
   std::vector<std::string> missing;
   const std::set<spv::Capability> capabilities = capabilities_of(core);
-  for (const spv::Capability capability : shader.capabilities) {
+  for (const spv::Capability capability : shader.capabilities)
     if (!capabilities.contains(capability))
       missing.push_back(fmt::format("the capability {}", spv::CapabilityToString(capability)));
-  }
-  for (const std::string& extension : shader.extensions) {
+  for (const std::string& extension : shader.extensions)
     if (!has_extension(core.enabled, extension)) missing.push_back("the extension " + extension);
-  }
   if (shader.subgroup_extended_types && core.enabled.v12.shaderSubgroupExtendedTypes == 0)
     missing.emplace_back("the feature shaderSubgroupExtendedTypes");
   if (shader.initializes_shared && core.enabled.v13.shaderZeroInitializeWorkgroupMemory == 0)
@@ -171,16 +169,14 @@ void check_matrix(const Core& core, const Reflection::CooperativeMatrix& matrix)
     return is(m, n, listed.CType) || is(m, n, listed.ResultType);
   };
   const vk::raii::PhysicalDevice& physical = core.survey.physical;
-  for (const auto& listed : physical.getCooperativeMatrixPropertiesKHR()) {
+  for (const auto& listed : physical.getCooperativeMatrixPropertiesKHR())
     if (offers(listed, {listed.MSize, listed.NSize, listed.KSize}, std::equal_to{})) return;
-  }
   if (core.enabled.matrix2.cooperativeMatrixFlexibleDimensions != 0) {
     const auto is_multiple = [](std::int64_t size, std::int64_t step) { return size % step == 0; };
-    for (const auto& listed : physical.getCooperativeMatrixFlexibleDimensionsPropertiesNV()) {
+    for (const auto& listed : physical.getCooperativeMatrixFlexibleDimensionsPropertiesNV())
       if (offers(listed, {listed.MGranularity, listed.NGranularity, listed.KGranularity},
                  is_multiple))
         return;
-    }
   }
   unsupported("this device has no cooperative matrix of {} x {} with that type, scope and use",
               matrix.rows, matrix.columns);

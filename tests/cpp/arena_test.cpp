@@ -1,8 +1,8 @@
-#include "plan/arena.h"
-
 #include <gtest/gtest.h>
 
 #include <random>
+
+#include "plan/plan.h"
 
 namespace pumice::plan {
 namespace {

@@ -1,10 +1,10 @@
 // GPUs that the test machine is not, and small graphs to plan for them.
 #pragma once
 
-#include "ops/common.h"
+#include "builder/common.h"
+#include "compile/pipeline.h"
+#include "lower/assembly.h"
 #include "ops/registry.h"
-#include "passes/passes.h"
-#include "plan/plan.h"
 
 namespace pumice::testing {
 
@@ -29,43 +29,48 @@ inline Capabilities desktop(int subgroup, bool workgroup_matrix) {
 
 class GraphMaker {
  public:
+  ops::Builder& builder() { return assembly_.builder(); }
+
   ops::Tensor input(ir::Shape sizes, DType dtype = DType::Float32) {
-    ops::Tensor x = builder_.add(
-        {.primitive = ir::Primitive::Input, .dtype = dtype, .sizes = std::move(sizes)});
-    graph_.inputs.push_back(x.storage_value());
-    return x;
+    return assembly_.add_input({"x", dtype, std::move(sizes)});
   }
 
-  ops::Tensor weight(ir::Shape sizes) {
-    return builder_.add({.primitive = ir::Primitive::Stored, .sizes = std::move(sizes)});
+  /// Each is a tensor of its own, with every byte set to `fill`.
+  ops::Tensor weight(ir::Shape sizes, DType dtype = DType::Float32, char fill = 0x3c) {
+    const Bytes bytes = Bytes::of(std::string(ir::product(sizes).value() * item_size(dtype), fill));
+    return builder().add(
+        {.primitive = ir::Stored{bytes}, .dtype = dtype, .sizes = std::move(sizes)});
   }
 
   ops::Tensor call(const std::string& name, const ops::List& arguments) {
-    ops::Call::Given given;
-    for (const ops::Item& argument : arguments) given.emplace_back("", argument);
-    return std::get<ops::Tensor>(
-        ops::apply(builder_, ops::builtin_operators().find("aten." + name, {}).value(), given));
+    return ops::apply_builtin("aten." + name, arguments);
   }
 
-  /// The graph for `output` in fp16.
-  ir::Graph optimized(const ops::Tensor& output, const Capabilities& caps) {
-    const ir::ValueId copy = ops::clone(output).storage_value();
-    ir::Graph graph = graph_;
-    graph[copy].pinned = true;
-    graph.outputs = {copy};
-    passes::optimize(graph, {.caps = caps, .half_storage = true});
-    return graph;
+  /// The model with these outputs. The maker stays as it is.
+  ir::Lowered model(const std::vector<ops::Tensor>& outputs) {
+    auto unfinished = std::tuple(assembly_.model(), builder().host_steps());
+    for (const ops::Tensor& output : outputs) assembly_.add_output("y", output);
+    ir::Lowered model = assembly_.finish();
+    std::tie(assembly_.model(), builder().host_steps()) = std::move(unfinished);
+    return model;
+  }
+
+  /// For `output` in fp16.
+  compile::Specialized specialized(const ops::Tensor& output, const Capabilities& caps) {
+    const compile::Module module = compile::compile_models(
+        {model({output})}, compile::Settings(caps, {.precision = Precision::Fp16}));
+    return compile::specialize(module, module.models[0].stages[0], {});
   }
 
   plan::Plan plan(const ops::Tensor& output, const Capabilities& caps,
                   const plan::ChooseTiling& choose = kernels::default_tiling) {
-    const ir::Graph graph = optimized(output, caps);
-    return plan::plan_calls(graph, plan::place_weights(graph, caps), {}, {caps, choose});
+    compile::Specialized stage = specialized(output, caps);
+    stage.settings.choose = choose;
+    return stage.plan();
   }
 
  private:
-  ir::Graph graph_;
-  ops::Builder builder_{graph_};
+  lower::Assembly assembly_;
 };
 
 }  // namespace pumice::testing

@@ -82,7 +82,7 @@ TEST(Tilings, AreSmallWhereLargeOnesWouldLeaveTheGpuIdle) {
   EXPECT_EQ(tiling_for(1, 1000, 2048).kernel, Tiling::Kernel::Matvec);
 }
 
-TEST(Tilings, UseMatrixUnitsOnlyWhereHalvesAreAllowed) {
+TEST(Tilings, UseCooperativeMatricesOnlyWhereHalvesAreAllowed) {
   for (const Tiling& tiling :
        kernels::candidates({.m = 256, .n = 256, .k = 256}, desktop(32, true))) {
     EXPECT_EQ(tiling.kernel, Tiling::Kernel::Portable);

@@ -70,10 +70,9 @@ inline void expect_error(const std::function<void()>& work, const std::string& p
 
 inline std::vector<Layout> all_layouts() {
   std::vector<Layout> layouts;
-  for (const Backing backing : {Backing::Buffer, Backing::Texture2D, Backing::Texture3D}) {
+  for (const Backing backing : {Backing::Buffer, Backing::Texture2D, Backing::Texture3D})
     for (const Packing packing : {Packing::Width, Packing::Height, Packing::Channels})
       layouts.push_back({backing, packing});
-  }
   return layouts;
 }
 

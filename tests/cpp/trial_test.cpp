@@ -1,12 +1,11 @@
 // Tilings that a software driver is never given by default, and the tuner's check of them.
-#include "runtime/trial.h"
-
 #include <gtest/gtest.h>
 
 #include <random>
 
 #include "api/impl.h"
 #include "invented_gpus.h"
+#include "runtime/tuner.h"
 
 namespace pumice::testing {
 namespace {
@@ -17,15 +16,15 @@ class Trials : public ::testing::Test {
  protected:
   Trials() {
     GraphMaker maker;
-    graph_ = maker.optimized(
+    stage_ = maker.specialized(
         maker.call("linear.default", {maker.input({37, 200}), maker.input({44, 200})}),
         gpu_.caps());
-    weights_.places.resize(graph_.size());
     allow_halves(false);
   }
 
   void allow_halves(bool allowed) {
-    for (ir::Value& value : graph_.values) value.narrows_operands = allowed && value.multiplies();
+    for (ir::Value& value : stage_.graph.values)
+      if (value.precision() != nullptr) value.precision()->narrowed = allowed;
   }
 
   /// Those with two buffers and little code.
@@ -44,17 +43,14 @@ class Trials : public ::testing::Test {
     return runtime::Trial(gpu_, subject_, {{problem(), tiling}}).check(arena).contains(problem());
   }
 
-  plan::Settings settings_{.caps = gpu_of(Device::open()).caps()};
-
  private:
-  kernels::Problem problem() const { return runtime::products_of(subject_).begin()->first; }
+  kernels::Problem problem() const { return runtime::matmuls_of(subject_).begin()->first; }
 
   Device device_ = Device::open();
   gpu::Gpu& gpu_ = gpu_of(device_);
-  ir::Graph graph_;
-  plan::Weights weights_;
-  runtime::Symbols symbols_;
-  runtime::Subject subject_{graph_, weights_, {}, {}, symbols_, settings_};
+  compile::Specialized stage_;
+  compile::Symbols symbols_;
+  runtime::Subject subject_{stage_, {}, symbols_};
 };
 
 TEST_F(Trials, FindDoubleBuffersRight) {
@@ -67,7 +63,7 @@ TEST_F(Trials, FindDoubleBuffersRight) {
   }
 }
 
-TEST_F(Trials, FindOutATilingThatSkipsPartOfTheDepth) {
+TEST_F(Trials, FindOutATilingThatSkipsPartOfK) {
   // Three slices leave one of the four packs of each step to none.
   Tiling tiling{Tiling::Kernel::Portable, 96, 16, 16, 16, 2, 4, 3};
   EXPECT_FALSE(is_right(tiling));

@@ -252,20 +252,18 @@ TEST_P(UserKernels, UseOnlyWhatTheDeviceHasEnabled) {
   const auto in_double = [] {
     return run_on_two("void main() { y_store(0, float(double(y_load(1)) * 3)); }");
   };
-  if (std::ranges::count(features, "float64") != 0) {
+  if (std::ranges::count(features, "float64") != 0)
     EXPECT_EQ(in_double(), Floats({6, 2}));
-  } else {
+  else
     expect_error(in_double, "the capability Float64");
-  }
   const auto in_int16 = [&] {
     return with("GL_EXT_shader_explicit_arithmetic_types_int16",
                 "void main() { y_store(0, float(int16_t(y_load(1)) << 14)); }");
   };
-  if (std::ranges::count(features, "float16") != 0) {
+  if (std::ranges::count(features, "float16") != 0)
     EXPECT_EQ(in_int16(), Floats({-32768, 2}));
-  } else {
+  else
     EXPECT_THROW(in_int16(), UnsupportedError);
-  }
   EXPECT_THROW(with("GL_KHR_cooperative_matrix", R"(
       #extension GL_KHR_memory_scope_semantics : require
       #pragma use_vulkan_memory_model

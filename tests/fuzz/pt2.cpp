@@ -53,9 +53,8 @@ class Mutator {
   static void forget_types(Json& root) {
     Json& graph = root.at("graph_module").at("graph");
     for (const Json& node : graph.at("nodes")) {
-      for (const Json& leaf : node.at("outputs").flatten()) {
+      for (const Json& leaf : node.at("outputs").flatten())
         if (leaf.is_string()) graph.at("tensor_values").erase(leaf.get<std::string>());
-      }
     }
   }
 

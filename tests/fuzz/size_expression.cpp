@@ -5,9 +5,9 @@
 
 namespace {
 
-using pumice::ir::Argument;
 using pumice::ir::Index;
 using pumice::ir::Name;
+using pumice::ir::NodeArgument;
 
 pumice::ir::Model model_with(std::string_view text) {
   pumice::ir::Model model;

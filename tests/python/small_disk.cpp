@@ -22,9 +22,8 @@ extern "C" ssize_t write(int file, const void* data, size_t bytes) {
 }
 
 extern "C" ssize_t writev(int file, const iovec* parts, int count) {
-  for (int i = 0; i < count; ++i) {
+  for (int i = 0; i < count; ++i)
     if (parts[i].iov_len > 0) return write(file, parts[i].iov_base, parts[i].iov_len);
-  }
   return 0;
 }
 // NOLINTEND(*-mt-unsafe, *-parameter-name)

@@ -241,3 +241,16 @@ def test_autocast():
             return y, y @ weight + x
 
     check(model, torch.randn(5, 8), torch.randn(6, 8), tolerance=1.6e-2)
+
+
+def test_autocast_of_operands_whose_dtypes_differ():
+    def model(x, weight):
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            y = F.conv1d(x, weight[:5, :5, None])
+            scaled = y * torch.tensor(3.0)
+            attended = F.scaled_dot_product_attention(y[None], x[None], y[None])
+            normed = F.layer_norm(y, (8,), weight[0])
+            mixed = torch.cat([y, x]), F.mse_loss(y, x), torch.addmm(x[:, :6], y, weight.T)
+            return scaled, attended, normed, *mixed, y.softmax(0, dtype=torch.float32)
+
+    check(model, torch.randn(5, 8), torch.randn(6, 8), tolerance=1.6e-2)

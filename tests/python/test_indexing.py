@@ -103,7 +103,7 @@ BAD_INDEX = {
     "index_put": lambda x, i: x.index_put((i,), x[:2]),
     "scatter_add": lambda x, i: x.scatter_add(0, i[:, None], x),
     "embedding_bag": lambda x, i: F.embedding_bag(i, x, i.new_zeros(1)),
-    "product": lambda x, i: x[i] @ x.t(),
+    "matmul": lambda x, i: x[i] @ x.t(),
 }
 
 

@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[2]
     [
         ("src/plan/a.cpp", '"base/log.h"', False),
         ("src/vk/a.cpp", "<vulkan/vulkan.h>", False),
-        ("src/ir/a.cpp", '"ops/call.h"', True),
+        ("src/ir/a.cpp", '"builder/call.h"', True),
+        ("src/compile/a.cpp", '"vk/gpu.h"', True),
         ("src/ops/a.cpp", "<passes/passes.h>", True),
         ("src/base/a.cpp", '"../ir/graph.h"', True),
         ("src/runtime/a.cpp", "<vulkan/vulkan.h>", True),

@@ -45,7 +45,7 @@ def test_coordinates_that_count_down(layout):
 
 
 @every_layout
-def test_products(layout):
+def test_matmuls(layout):
     x, weight, bias = torch.randn(2, 5, 9, 7), torch.randn(6, 5, 3, 3), torch.randn(6)
     (y,) = _core.call("conv2d", [upload(t, layout) for t in (x, weight, bias)], {"padding": 1})
     assert_same(download(y), torch.conv2d(x, weight, bias, padding=1))

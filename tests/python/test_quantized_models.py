@@ -57,13 +57,13 @@ class Residual(nn.Module):
 
 
 @pytest.mark.parametrize(("dtype", "shifted"), [(torch.int8, False), (torch.uint8, True)])
-def test_pairs_fold_into_products_of_int8(dtype, shifted):
+def test_pairs_fold_into_int8_matmuls(dtype, shifted):
     model = Residual(dtype, shifted)
     program = check(model, torch.randn(1, 8, 16, 16))
     codes = sum(buffer.numel() for buffer in model.buffers() if buffer.dim() == 4)
     assert program.stats.weight_bytes < 1.5 * codes
     # The input is quantized apart, and so are the sums that zero points of weights call for.
-    assert program.describe().count("product ") == 3
+    assert program.describe().count("matmul ") == 3
     assert program.stats.dispatches <= 5 + shifted
     # Beside the input and the output there is no room for an activation in float32.
     assert program.stats.peak_live_bytes < 4 * (8 * 16 * 16 + 6 * 32 * 32 + 32 * 16 * 16)

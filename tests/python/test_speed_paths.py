@@ -26,7 +26,7 @@ def test_tuning_remembers_its_winners_and_leaves_state_alone(tmp_path, monkeypat
     model, x, path = Counting(), torch.randn(20, 40), tmp_path / "model.pt2"
     pumice.export(model, (x,), path)
     first = pumice.load(path, tune=True)
-    assert "tuning 1 products" in capfd.readouterr().err
+    assert "tuning 1 matmuls" in capfd.readouterr().err
     for _ in range(2):
         assert_same(first(x), model(x).detach())
     assert pumice.load(path, tune=True).describe() == first.describe()
@@ -35,23 +35,23 @@ def test_tuning_remembers_its_winners_and_leaves_state_alone(tmp_path, monkeypat
     (entry,) = (tmp_path / "cache").rglob("*.tiling")
     entry.write_bytes(entry.read_bytes()[:-3])
     pumice.load(path, tune=True)
-    assert "tuning 1 products" in capfd.readouterr().err
+    assert "tuning 1 matmuls" in capfd.readouterr().err
 
 
 def test_a_profile_has_each_dispatch_and_makes_a_trace(tmp_path):
     model, x = nn.Sequential(nn.Linear(40, 24), nn.Softmax(-1)), torch.randn(20, 40)
     program = pumice.compile(model, (x,))
     for profile in (program.profile(), program.profile(x), program.profile(pumice.asarray(x))):
-        product, softmax = profile
-        assert product.kernel.startswith("product 20x24x40")
+        matmul, softmax = profile
+        assert matmul.kernel.startswith("matmul 20x24x40")
         assert "softmax" in softmax.source
-        assert product.flops == 2 * 20 * 24 * 40
+        assert matmul.flops == 2 * 20 * 24 * 40
         assert softmax.bytes == 2 * 20 * 24 * 4
-        assert product.flops_per_second == pytest.approx(product.flops / product.microseconds * 1e6)
+        assert matmul.flops_per_second == pytest.approx(matmul.flops / matmul.microseconds * 1e6)
     assert str(profile).endswith("in 2 dispatches")
     profile.save_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert [event["ts"] for event in events] == [0, product.microseconds]
+    assert [event["ts"] for event in events] == [0, matmul.microseconds]
     with pytest.raises(pumice.Error, match="41"):
         program.profile(torch.randn(20, 41))
 

@@ -218,13 +218,29 @@ def test_transforms_and_inference_mode_see_through_whole_operators():
         assert_same(moved(x.vulkan()).cpu(), expected[0])
 
 
+@pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_recurrent_layers(kind):
-    model, x = kind(4, 4), torch.randn(3, 2, 4)
+def test_recurrent_layers(kind, bias):
+    model, x = kind(4, 4, bias=bias), torch.randn(3, 2, 4)
     moved = copy.deepcopy(model).vulkan()
     for one, given in ((model, x), (moved, x.vulkan())):
         one(given)[0].square().sum().backward()
     assert_same([w.grad.cpu() for w in moved.parameters()], [w.grad for w in model.parameters()])
+
+
+@pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell])
+def test_recurrent_cells_compile_and_have_second_derivatives(kind):
+    def gradients(cell, run, x, twice):
+        loss = torch.utils._pytree.tree_leaves(run(x))[-1].square().sum()
+        found = torch.autograd.grad(loss, list(cell.parameters()), create_graph=twice)
+        if twice:
+            found = torch.autograd.grad(found[0].square().sum(), list(cell.parameters()))
+        return [one.cpu() for one in found]
+
+    cell, x = kind(3, 4), torch.randn(2, 3)
+    moved = copy.deepcopy(cell).vulkan()
+    for run, twice in ((moved, True), (compiled(moved), False)):
+        assert_same(gradients(moved, run, x.vulkan(), twice), gradients(cell, cell, x, twice))
 
 
 @pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._core import DeviceInfo, Error, Stats
 from .._export import import_torch
-from .._program import settings_from
+from .._loading import settings_from
 from .._progress import if_slow
 from . import _checkpoints
 from ._checkpoints import Folder
@@ -57,7 +57,7 @@ def is_saved(folder: Folder) -> bool:
 
 
 class LanguageModel:
-    """A decoder with its weights and its cache of keys and values on the GPU.
+    """A decoder with its weights and its KV cache on the GPU.
 
     `max_length` counts the prompt and what is generated. A model with fewer learned positions has
     as many as it has. `progress` is told what loading is doing. The options are those of

@@ -95,7 +95,7 @@ def _rehearse(model: Any, length: int) -> dict[int, Any]:
     whole = model(input_ids=ids, use_cache=False, return_dict=True).logits[0, -1].float()
     allowed = 1e-3 if model.dtype == torch.float32 else 0.1
     if not caches or (stepped - whole).norm() > allowed * whole.norm():
-        raise ValueError("it gives other logits with a cache of keys and values than without")
+        raise ValueError("it gives other logits with a cache than without")
     return caches
 
 

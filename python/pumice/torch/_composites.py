@@ -16,7 +16,7 @@ aten = torch.ops.aten
 _NARROW = {torch.float16, torch.bfloat16}
 # Most decompositions widen their arguments themselves, or only move them.
 _ROUNDS_BETWEEN_STEPS = re.compile(
-    r"_?upsample_.*_backward|(reflection|replication)_pad.d_backward|_thnn_fused_.*_cell"
+    r"_?upsample_.*_backward|(reflection|replication)_pad.d_backward"
 )
 
 
@@ -146,34 +146,6 @@ def _adam_step(decoupled: bool) -> Callable[..., None]:
                     narrow.copy_(result)
 
     return step
-
-
-def _with_bias(gates: Any, bias: Any) -> Any:
-    return gates if bias is None else gates + bias
-
-
-def _lstm_cell(x: Any, hidden: Any, cell: Any, x_bias: Any = None, hidden_bias: Any = None) -> Any:
-    enter, forget, new, leave = (_with_bias(x, x_bias) + _with_bias(hidden, hidden_bias)).chunk(
-        4, 1
-    )
-    cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
-    return leave.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
-
-
-def _gru_cell(x: Any, hidden: Any, state: Any, x_bias: Any = None, hidden_bias: Any = None) -> Any:
-    ours, theirs = _with_bias(x, x_bias).chunk(3, 1), _with_bias(hidden, hidden_bias).chunk(3, 1)
-    new = (ours[2] + (ours[0] + theirs[0]).sigmoid() * theirs[2]).tanh()
-    return new + (ours[1] + theirs[1]).sigmoid() * (state - new), state.new_empty(0)
-
-
-# Autograd follows the steps of these, so they need no workspace and no backward operator.
-DIFFERENTIATED: dict[Any, Callable[..., Any]] = {
-    op: in_float32(op, cell)
-    for op, cell in (
-        (aten._thnn_fused_lstm_cell.default, _lstm_cell),
-        (aten._thnn_fused_gru_cell.default, _gru_cell),
-    )
-}
 
 
 def _assert(condition: Any, message: str = "an assertion failed") -> None:

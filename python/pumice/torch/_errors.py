@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import warnings
 from typing import Any
 
@@ -11,15 +10,11 @@ import torch
 from .._core import Error, UnsupportedError
 from ._private import NAME
 
-_NO_ROOM = re.compile(
-    r"cannot allocate \d+ bytes|this device allocates at most|elements, and the limit"
-)
-
 warned: set[Any] = set()
 
 
 def check_memory(error: Error) -> None:
-    if _NO_ROOM.search(str(error)):
+    if error.out_of_memory:
         raise torch.OutOfMemoryError(f"vulkan is out of memory: {error}") from None
 
 

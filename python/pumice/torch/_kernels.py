@@ -13,7 +13,7 @@ from .._attention import follows_query, with_strides
 from .._untraced import untraced
 from . import _private
 from ._checks import check_conversion, check_for, check_targets, refused_overlap
-from ._composites import COMPOSITES, DIFFERENTIATED, in_float32
+from ._composites import COMPOSITES, in_float32
 from ._errors import check_memory
 from ._fallback import explained, run_on_cpu
 from ._memory import resize_like
@@ -307,6 +307,6 @@ def register() -> None:
     for op, steps in COMPOSITES.items():
         _private.implement(op, _in_steps(op, steps))
     wholes = {op: _whole_unless_watched(op) for op in (getattr(aten, n).default for n in _WHOLE)}
-    for op, kernel in (DIFFERENTIATED | FAST_PATH | wholes).items():
+    for op, kernel in (FAST_PATH | wholes).items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
             _private.implement(op, kernel, key)

@@ -70,6 +70,12 @@ def implement(op: Any, kernel: Callable[..., Any], key: str = KEY) -> None:
     _aten.impl(op, untraced(kernel), key)
 
 
+def implement_meta(op: Any, kernel: Callable[..., Any]) -> None:
+    """For an operator that this release of PyTorch cannot trace."""
+    if not op.has_kernel_for_dispatch_key("Meta"):
+        _aten.impl(op, kernel, "Meta")
+
+
 def implement_the_rest(kernel: Callable[..., Any], key: str = KEY) -> None:
     _everything.fallback(untraced(kernel), key)
 

@@ -82,7 +82,22 @@ def _split_into_views(x: Any, sizes: Any, dim: int = 0) -> list[Any]:
     return [x.narrow(dim, sum(lengths[:i]), length) for i, length in enumerate(lengths)]
 
 
+def _gru_cell_results(_input: Any, _hidden: Any, state: Any, *_: Any) -> Any:
+    return state.new_empty(state.shape), state.new_empty(state.shape[0], 5 * state.shape[1])
+
+
+def _gru_cell_gradients(given: Any, *_: Any) -> Any:
+    batch, width = given.shape
+    shapes = (batch, 3 * width), (batch, 3 * width), (batch, width), (3 * width,), (3 * width,)
+    return tuple(given.new_empty(shape) for shape in shapes)
+
+
 def register() -> None:
+    for op, shapes in (
+        (aten._thnn_fused_gru_cell.default, _gru_cell_results),
+        (aten._thnn_fused_gru_cell_backward.default, _gru_cell_gradients),
+    ):
+        _private.implement_meta(op, shapes)
     mode = _private.fake_mode
     mode._dispatch_impl = _with_our_strides(mode._dispatch_impl)
     for op in _private.decompositions:

@@ -1,0 +1,241 @@
+#include "builder/builder.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "builder/common.h"
+#include "ir/analysis.h"
+
+namespace pumice::ops {
+
+using ir::Value;
+
+namespace {
+
+Expr identity_of(const ir::Function& function, DType dtype) {
+  if (&function == &fn::min) return ir::highest(dtype);
+  if (&function == &fn::max) return ir::lowest(dtype);
+  return constant(&function == &fn::mul ? 1 : 0, dtype);
+}
+
+}  // namespace
+
+Tensor::Tensor(Builder& builder, ir::ValueId value)
+    : builder_(&builder),
+      storage_(std::make_shared<Buffer>(Buffer{value})),
+      dtype_(builder.graph()[value].dtype),
+      sizes_(builder.graph()[value].sizes),
+      source_(axes_of(sizes_)) {}
+
+Tensor::Tensor(Builder& builder, Expr number)
+    : builder_(&builder), number_(std::move(number)), dtype_(number_->dtype) {}
+
+const Index& Tensor::size(int64_t axis) const {
+  if (rank() == 0) fail("a tensor of rank 0 has no dimension {}", axis);
+  return sizes_[wrap_axis(axis, rank())];
+}
+
+Expr Tensor::at(const Coords& coords) const {
+  if (count(coords) != rank()) fail("expected a tensor of rank {}, not {}", coords.size(), rank());
+  return number_ ? number_ : ir::load(storage_value(), dtype_, ir::at(source_, coords));
+}
+
+Expr Tensor::broadcast_at(const Coords& coords) const {
+  if (count(coords) < rank())
+    fail("a tensor of rank {} cannot broadcast to rank {}", rank(), coords.size());
+  Coords own(coords.end() - rank(), coords.end());
+  for (int axis = 0; axis < rank(); ++axis)
+    if (sizes_[axis].is(1)) own[axis] = 0;
+  return at(own);
+}
+
+Tensor Tensor::view(Shape sizes, const std::function<Coords(const Coords&)>& source) const {
+  if (number_) return clone(*this).view(std::move(sizes), source);
+  Tensor alias = *this;
+  alias.source_ = ir::at(source_, source(axes_of(sizes)));
+  alias.sizes_ = std::move(sizes);
+  alias.strided_.reset();
+  return alias;
+}
+
+void Tensor::declare(Strided strided) {
+  strided_ = std::move(strided);
+  if (!storage_ || storage_->base) return;
+  Tensor base = *this;
+  base.storage_.reset();
+  storage_->base = std::make_shared<const Tensor>(std::move(base));
+}
+
+Tensor Tensor::base() const {
+  if (!storage_ || !storage_->base) return *this;
+  Tensor base = *storage_->base;
+  base.storage_ = storage_;
+  return base;
+}
+
+void Tensor::assign(const Tensor& values) const {
+  if (number_) fail("a number cannot be written to");
+  const Tensor fitted = expand(values, sizes_);
+  const Shape whole = builder_->graph()[storage_value()].sizes;
+  const auto element = [&](const Coords& coords) { return cast(fitted.at(coords), dtype_); };
+  Tensor written;
+  if (const auto inverse = ir::invert(source_, sizes_, whole)) {
+    written = builder_->map(
+        whole, dtype_, [&](const Coords& coords) { return element(ir::at(*inverse, coords)); });
+  } else {
+    written = builder_->scatter(
+        Tensor(*builder_, storage_value()), sizes_,
+        [&](const Coords& coords) { return Write{ir::at(source_, coords), element(coords)}; });
+  }
+  storage_->value = written.storage_value();
+  if (!storage_->first_write) storage_->first_write = storage_->value;
+}
+
+Tensor Builder::add(Value value) {
+  for (const Index& size : value.sizes) require_le(0, size, fmt::format("a size is {}", size));
+  value.origin = origin_;
+  return {*this, graph_.add(std::move(value))};
+}
+
+Tensor Builder::mark(Tensor x, ir::Layer layer) {
+  graph_[x.storage_value()].layer = layer;
+  return x;
+}
+
+Tensor Builder::map(Shape sizes, DType dtype, const ElementAt& element) {
+  // As in Inductor, 16-bit floats are not rounded between operators unless a model asks for it.
+  Expr body = cast(element(axes_of(sizes)), is_float(dtype) ? compute_type(dtype) : dtype);
+  return add({.primitive = ir::Map{std::move(body)}, .dtype = dtype, .sizes = std::move(sizes)});
+}
+
+Expr Builder::reduce(const ir::Function& function, const Shape& extents, const Expr& initial,
+                     const ElementAt& element) {
+  const Index var = graph_.new_var(ir::product(extents));
+  return ir::reduce(function, var, cast(element(ir::unflatten(var, extents)), initial->dtype),
+                    initial);
+}
+
+Expr Builder::sum(const Shape& extents, DType dtype, const ElementAt& element) {
+  return reduce(fn::add, extents, constant(0, dtype), element);
+}
+
+Tensor Builder::matmul(Shape sizes, DType dtype, const Shape& k_sizes, const Operands& operands,
+                       std::vector<int> order) {
+  const Index extent = ir::product(k_sizes);
+  if (compute_type(dtype) != DType::Float32 || extent.range().hi <= 1) {
+    return map(sizes, dtype, [&](const Coords& at) {
+      return sum(k_sizes, dtype, [&](const Coords& k) {
+        const auto [a, b] = operands(at, k);
+        return a * b;
+      });
+    });
+  }
+  const Index var = graph_.new_var(extent);
+  const auto [a, b] = operands(axes_of(sizes), ir::unflatten(var, k_sizes));
+  ir::Matmul matmul{.a = a, .b = b, .epilogue = ir::result(dtype), .k = var};
+  for (int axis = 0; axis < count(sizes); ++axis)
+    if (!ir::uses_var(b, axis))
+      matmul.rows.push_back(axis);
+    else if (!ir::uses_var(a, axis))
+      matmul.columns.push_back(axis);
+  return add({.primitive = std::move(matmul),
+              .dtype = dtype,
+              .sizes = std::move(sizes),
+              .layout = {.order = std::move(order)}});
+}
+
+Tensor Builder::scan(const Tensor& x, int axis, const ir::Function& function, const Expr& initial) {
+  if (x.rank() == 0) return clone(x);
+  const Expr total = ir::result(x.dtype());
+  const ir::Scan scan{.element = x.at(axes_of(x.sizes())),
+                      .identity = initial,
+                      .epilogue = is_float(x.dtype()) ? total : cast(total, x.dtype()),
+                      .axis = axis,
+                      .combine = &function};
+  return add({.primitive = scan, .dtype = x.dtype(), .sizes = x.sizes()});
+}
+
+Tensor Builder::scatter(const Tensor& base, const Shape& domain,
+                        const std::function<Write(const Coords&)>& write,
+                        const ir::Function* combine) {
+  const bool by_words = combine == &fn::add && base.dtype() == DType::Int64;
+  if (combine != nullptr && item_size(base.dtype()) == 8 && !by_words) {
+    // Atomics are 32 bits wide, so each element looks through all the writes instead.
+    return map(base.sizes(), base.dtype(), [&](const Coords& at) {
+      const Expr nothing = identity_of(*combine, base.dtype());
+      const Expr merged = reduce(*combine, domain, nothing, [&](const Coords& point) {
+        const Write one = write(point);
+        Expr hit = one.valid;
+        for (int axis = 0; axis < count(at); ++axis)
+          hit = hit & ir::in_range(one.target[axis] - at[axis], 1);
+        return guard(hit, cast(one.value, base.dtype()), nothing);
+      });
+      return call(*combine, {base.at(at), merged});
+    });
+  }
+  const ir::ValueId copy = clone(base).storage_value();
+  graph_[copy].pinned = true;
+  const Index var = graph_.new_var(ir::product(domain));
+  const Write one = write(ir::unflatten(var, domain));
+  ir::Scatter scatter{.element = cast(one.value, base.dtype()),
+                      .valid = one.valid,
+                      .point = var,
+                      .combine = combine};
+  for (const Index& coord : one.target) scatter.target.push_back(from_index(coord));
+  return add({.primitive = std::move(scatter),
+              .dtype = base.dtype(),
+              .sizes = base.sizes(),
+              .overwrites = copy});
+}
+
+Expr Builder::checked(const Expr& condition, const std::string& message) {
+  graph_.errors.push_back(fmt::format("{}: {}", origin_, message));
+  return ir::check(condition, count(graph_.errors) - 1);
+}
+
+CheckedIndex Builder::checked_index(const Expr& index, const Index& extent, bool wraps) {
+  const Expr size = from_index(extent, index->dtype);
+  const Expr position = wraps ? ir::where(index < 0, index + size, index) : index;
+  return {ir::to_index(position, extent),
+          checked((position >= 0) & (position < size),
+                  fmt::format("an index is out of range for a dimension of size {}", extent))};
+}
+
+void Builder::require_le(const Index& a, const Index& b, const std::string& message) {
+  if (ir::provably_le(a, b)) return;
+  if (ir::provably_lt(b, a)) throw Error(message);
+  const Index slack = b - a;
+  if (std::ranges::count(graph_.requirements, slack, &ir::Requirement::size) == 0)
+    graph_.requirements.push_back({slack, fmt::format("{}: {}", origin_, message)});
+}
+
+void Builder::require_equal(const Index& a, const Index& b, std::string_view what) {
+  if (a == b) return;
+  const std::string message = fmt::format("{} differ ({} and {})", what, a, b);
+  require_le(a, b, message);
+  require_le(b, a, message);
+}
+
+Index Builder::ask_host(const Expr& value, ir::Range range) {
+  if (range.lo == range.hi) return range.lo;
+  Index symbol = new_symbol(range);
+  host_steps_[add_host_step()].assignments = {{symbol.as_atom()->id, value, origin_}};
+  return symbol;
+}
+
+int Builder::add_host_step() {
+  host_steps_.push_back(
+      {.requirements = std::exchange(graph_.requirements, {}), .end = graph_.size()});
+  return count(host_steps_) - 1;
+}
+
+Index Builder::new_symbol(ir::Range range) {
+  // Shaders take a symbol as one word.
+  constexpr int64_t kMost = std::numeric_limits<std::int32_t>::max();
+  range = {std::clamp(range.lo, -kMost, kMost), std::clamp(range.hi, -kMost, kMost)};
+  graph_.symbols.push_back(range);
+  return Index::symbol(count(graph_.symbols) - 1, range);
+}
+
+}  // namespace pumice::ops

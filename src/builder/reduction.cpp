@@ -1,0 +1,135 @@
+#include "builder/reduction.h"
+
+#include <algorithm>
+
+#include "builder/formulas.h"
+#include "ir/analysis.h"
+
+namespace pumice::ops {
+namespace {
+
+std::vector<int> reduced_axes(const Call& c, int rank) {
+  if (!c.has("dim") || c.sizes("dim").empty()) return axis_range(0, rank);
+  return wrap_axes(c.integers("dim"), rank);
+}
+
+Coords with_axes(Coords at, const std::vector<int>& axes, const Coords& values) {
+  for (int i = 0; i < count(axes); ++i) at[axes[i]] = values[i];
+  return at;
+}
+
+}  // namespace
+
+Reduction::Reduction(Builder& builder, Shape sizes, std::vector<int> axes, bool keepdim)
+    : builder_(builder), sizes_(std::move(sizes)), axes_(std::move(axes)), keepdim_(keepdim) {}
+
+Reduction::Reduction(const Call& c, const Tensor& x)
+    : Reduction(c.builder(), x.sizes(), reduced_axes(c, x.rank()), c.flag("keepdim")) {}
+
+Expr Reduction::position(const Coords& at) const {
+  return from_index(ir::flatten(ir::pick(at, axes_), ir::pick(sizes_, axes_)));
+}
+
+Shape Reduction::kept_sizes() const { return with_axes(sizes_, axes_, Shape(axes_.size(), 1)); }
+
+int64_t Reduction::parts() const {
+  constexpr int64_t kShortestPart = 4096;
+  constexpr int64_t kEnoughRows = 2048;
+  constexpr int64_t kFewestParts = 4;
+  const int64_t rows = std::max<int64_t>(ir::typical(ir::product(kept_sizes())), 1);
+  // A length without a bound is taken to be long only if nothing else could fill the GPU.
+  int64_t longest = length().range().hi;
+  if (longest == ir::Range::kUnbounded)
+    longest = std::max(ir::typical(length()), rows == 1 ? 256 * kShortestPart : 0);
+  const int64_t parts = std::min(longest / kShortestPart, kEnoughRows / rows);
+  return parts < kFewestParts ? 1 : parts;
+}
+
+ElementAt Reduction::reduce(const ir::Function& function, const Expr& initial,
+                            const ElementAt& element) {
+  const Shape extents = ir::pick(sizes_, axes_);
+  const int64_t parts = this->parts();
+  if (parts == 1) {
+    return [=, &function, &builder = builder_, axes = axes_](const Coords& at) {
+      return builder.reduce(function, extents, initial, [&](const Coords& inner) {
+        return element(with_axes(at, axes, inner));
+      });
+    };
+  }
+  // A total that this reduction compares with must not be stored in a narrower type.
+  for (const ir::ValueId total : totals_) builder_.graph()[total].pinned = true;
+  constexpr int kVector = 8;
+  const Index part_length = ceil_div(length(), parts * kVector) * kVector;
+  const Shape kept = kept_sizes();
+  const Tensor partial = builder_.map(joined(kept, {parts}), initial->dtype, [&](const Coords& at) {
+    return builder_.reduce(function, {part_length}, initial, [&](const Coords& within) {
+      const Index flat = at.back() * part_length + within[0];
+      const Expr one =
+          element(with_axes(first(at, count(kept)), axes_, ir::unflatten(flat, extents)));
+      return guard(ir::less(flat, length()), cast(one, initial->dtype), initial);
+    });
+  });
+  const Tensor total = builder_.map(kept, initial->dtype, [&](const Coords& at) {
+    return builder_.reduce(function, {parts}, initial,
+                           [&](const Coords& part) { return partial.at(joined(at, part)); });
+  });
+  totals_.push_back(total.storage_value());
+  return [total](const Coords& at) { return total.broadcast_at(at); };
+}
+
+ElementAt Reduction::sum(DType dtype, const ElementAt& element) {
+  return reduce(fn::add, constant(0, dtype), element);
+}
+
+ElementAt Reduction::mean(DType dtype, const ElementAt& element) {
+  return [total = sum(dtype, element), n = from_index(length(), compute_type(dtype))](
+             const Coords& at) { return total(at) / n; };
+}
+
+ElementAt Reduction::extreme(const ir::Function& function, DType dtype, const ElementAt& element) {
+  return reduce(function, &function == &fn::max ? ir::lowest(dtype) : ir::highest(dtype), element);
+}
+
+Tensor Reduction::finish(DType dtype, const ElementAt& formula) const {
+  Tensor result = builder_.map(kept_sizes(), dtype, formula);
+  for (auto axis = axes_.rbegin(); !keepdim_ && axis != axes_.rend(); ++axis)
+    result = select(result, *axis, 0);
+  return result;
+}
+
+Tensor widened_input(const Call& c) {
+  const Tensor x = c.self();
+  const DType dtype = c.dtype("dtype", is_float(x.dtype()) ? x.dtype() : DType::Int64);
+  return dtype == x.dtype() ? x : convert(x, dtype);
+}
+
+Tensor position_of_extreme(Reduction over, const ir::Function& function, DType dtype,
+                           const ElementAt& element) {
+  const ElementAt best = over.extreme(function, dtype, element);
+  const Expr last = from_index(over.length() - 1);
+  return over.finish(DType::Int64, over.extreme(fn::min, DType::Int32, [&](const Coords& at) {
+    const Expr x = element(at);
+    return where(equal(x, best(at)) | is_nan(x), over.position(at), last);
+  }));
+}
+
+Tensor take_along(const Tensor& x, int axis, const Tensor& positions) {
+  if (x.rank() == 0) return clone(x);
+  return x.builder().map(positions.sizes(), x.dtype(), [&](const Coords& at) {
+    return x.at(replaced(at, axis, ir::to_index(positions.at(at), x.size(axis))));
+  });
+}
+
+Tensor sorted_positions(const Tensor& x, int axis, bool descending) {
+  Builder& builder = x.builder();
+  if (x.rank() == 0 || x.size(axis).range().hi <= 1)
+    return full(builder, x.sizes(), DType::Int32, {builder, ir::boolean(false)});
+  // Each key is read many times and by several shaders, which must all see the same bits.
+  const Tensor keys = clone(x);
+  builder.graph()[keys.storage_value()].pinned = true;
+  const Expr key = keys.at(axes_of(x.sizes()));
+  const ir::Sort sort{key->dtype == DType::Bool ? cast(key, DType::Int32) : key, axis, descending};
+  return builder.add({.primitive = sort, .dtype = DType::Int32, .sizes = x.sizes()});
+}
+
+}  // namespace pumice::ops

@@ -1,0 +1,170 @@
+// The primitives: the ways in which a value of the graph comes about. Their expressions use the
+// loop variables of the value's axes, and those that the primitive names. An epilogue is what is
+// stored, in terms of Op::Result. verify.cpp has the rules of each.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/region.h"
+#include "ir/expr.h"
+#include "ir/user_kernel.h"
+
+namespace pumice::ir {
+
+// Names a primitive and lists its fields, for the code that walks, prints or hashes any primitive.
+#define PUMICE_PRIMITIVE(name, ...)                             \
+  static constexpr std::string_view kName = name;               \
+  static constexpr std::string_view kFieldNames = #__VA_ARGS__; \
+  auto fields() { return std::tie(__VA_ARGS__); }               \
+  auto fields() const { return std::tie(__VA_ARGS__); }
+
+/// Memory that nothing has written to.
+struct Uninitialized {
+  PUMICE_PRIMITIVE("uninitialized")
+};
+
+struct Input {
+  PUMICE_PRIMITIVE("input")
+};
+
+/// Bytes from the model's file.
+struct Stored {
+  Bytes bytes;
+  PUMICE_PRIMITIVE("stored")
+};
+
+/// A constant or state that is on the device before a call starts.
+struct Resident {
+  Place place;
+  PUMICE_PRIMITIVE("resident")
+};
+
+/// `body` at each position. Pointwise operators and reductions are Maps, since a reduction is a
+/// node of an expression.
+struct Map {
+  Expr body;
+  PUMICE_PRIMITIVE("map", body)
+};
+
+struct OperandPrecision {
+  /// The type in which the model multiplies. The value's own dtype is that of its epilogue.
+  DType dtype = DType::Float32;
+  bool narrowed = false;  ///< precision="fp16" lets the kernel round the operands to float16
+
+  bool allows_float16() const { return narrowed || dtype == DType::Float16; }
+  bool operator==(const OperandPrecision&) const = default;
+};
+
+/// The sum of a * b over the loop variable `k`. A convolution is one too (implicit GEMM).
+struct Matmul {
+  Expr a;  ///< with one row it may have reductions, as a prologue
+  Expr b;
+  /// With one row, a second weight matrix. The epilogue reads its sum as second_result().
+  Expr paired_b;
+  Expr epilogue;
+  Index k;
+  std::vector<int> rows;     ///< the axes that `b` does not depend on
+  std::vector<int> columns;  ///< those that `a` does not; all others are batch axes
+  OperandPrecision precision;
+  PUMICE_PRIMITIVE("matmul", a, b, paired_b, epilogue, k, rows, columns, precision)
+
+  Expr& operand(int side) { return side == 0 ? a : b; }
+  const Expr& operand(int side) const { return side == 0 ? a : b; }
+};
+
+inline constexpr int64_t kMaxHeadSize = 256;
+
+/// The sum over the keys of softmax(score) * value, as flash attention computes it.
+struct Attention {
+  Expr query;
+  Expr key;
+  Expr value;
+  Expr score;      ///< in terms of Op::Result, the dot product of query and key
+  Expr empty_row;  ///< the result where every score is minus infinity
+  Expr key_limit;  ///< every key from this one on is known to be masked
+  /// If these are set, they stand in for the key and the value at one position of a KV cache.
+  Expr new_key;
+  Expr new_value;
+  Expr new_position;
+  Expr epilogue;
+  Index key_var;          ///< runs over the keys
+  Index head_var;         ///< runs over the elements of a query or a key
+  std::vector<int> rows;  ///< the axes that keys and values do not depend on
+  int column = 0;         ///< the axis of a value's elements
+  /// Split-KV: the last axis has the results for so many shares of the keys. A side output then has
+  /// two columns: each share's highest score, and its sum of exponentials.
+  int64_t splits = 1;
+  OperandPrecision precision;
+  PUMICE_PRIMITIVE("attention", query, key, value, score, empty_row, key_limit, new_key, new_value,
+                   new_position, epilogue, key_var, head_var, rows, column, splits, precision)
+
+  /// Sets `rows` and `column` for a result of `sizes`. False if the kernel cannot compute it.
+  bool find_axes(const Shape& sizes);
+};
+
+/// `combine` applied cumulatively along an axis.
+struct Scan {
+  Expr element;
+  Expr identity;
+  Expr epilogue;
+  int axis = 0;
+  const Function* combine = nullptr;
+  PUMICE_PRIMITIVE("scan", element, identity, epilogue, axis, combine)
+};
+
+/// The value that it overwrites, after one write for each `point` where `valid` holds.
+struct Scatter {
+  Expr element;
+  Expr valid;
+  std::vector<Expr> target;  ///< the coordinates
+  Index point;
+  const Function* combine = nullptr;  ///< with what is there; if it is null, one write wins
+  PUMICE_PRIMITIVE("scatter", element, valid, target, point, combine)
+};
+
+/// The positions along an axis that put `key` in stable order. NaN is the greatest.
+struct Sort {
+  Expr key;
+  int axis = 0;
+  bool descending = false;
+  /// If it is set, the positions sorted in runs of `run`, which this merges.
+  Expr earlier;
+  int64_t run = 0;
+  PUMICE_PRIMITIVE("sort", key, axis, descending, earlier, run)
+};
+
+/// A dispatch of a user's shader. It has no result but its side outputs.
+struct Custom {
+  std::shared_ptr<const UserKernel> kernel;
+  std::vector<Expr> tensors;  ///< a load from each
+  std::vector<Expr> blocks;   ///< and from each uniform block
+  Shape threads;              ///< along x, y and z
+  Shape push_constants;       ///< the bits of each
+  PUMICE_PRIMITIVE("custom", tensors, blocks, threads, push_constants)
+};
+
+/// A further output of another value's kernel. That of a Custom overwrites one of its tensors.
+struct SideOutput {
+  Expr producer;  ///< a load from that value
+  PUMICE_PRIMITIVE("side_output", producer)
+};
+
+#undef PUMICE_PRIMITIVE
+
+using Primitive = std::variant<Uninitialized, Input, Stored, Resident, Map, Matmul, Attention, Scan,
+                               Scatter, Sort, Custom, SideOutput>;
+
+/// Calls `visit` on each field that a primitive lists.
+template <typename AnyPrimitive, typename Visit>
+void for_each_field(AnyPrimitive& primitive, Visit&& visit) {
+  std::visit(
+      [&](auto& one) { std::apply([&](auto&... field) { (visit(field), ...); }, one.fields()); },
+      primitive);
+}
+
+}  // namespace pumice::ir

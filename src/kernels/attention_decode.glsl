@@ -1,0 +1,133 @@
+// Decode attention: a few queries, as when a language model makes one token. ROW_THREADS threads
+// have each query. Sets of LANES among them take a key each, and keep a softmax of their own until
+// the end; so the loop has no barrier. The hooks are those of attention.glsl, but for
+//
+//   float score(int batch, int row, int key, float product)
+#pragma hooks
+
+#define MINUS_INFINITY uintBitsToFloat(0xff800000u)
+#define KEY_SETS (ROW_THREADS / LANES)
+#define TILE_N (KEY_SETS * TURNS)
+#define ROW_SUBGROUPS (ROW_THREADS / SUBGROUP)
+#define QUADS (PACK_SIZE / 4)
+#define OWN_PACKS ceil_div(max(HEAD_SIZE, WIDTH) / PACK_SIZE, LANES)
+
+#if PACK_SIZE == 8
+#define QUAD(pack, q) vec4(unpackHalf2x16(pack[2 * q]), unpackHalf2x16(pack[2 * q + 1]))
+#else
+#define QUAD(pack, q) uintBitsToFloat(pack)
+#endif
+
+#define FOR_TURNS [[unroll]] for (int t = 0; t < TURNS; ++t)
+#define FOR_PACKS [[unroll]] for (int p = 0; p < OWN_PACKS; ++p)
+#define FOR_QUADS FOR_PACKS [[unroll]] for (int q = 0; q < QUADS; ++q)
+#define PACK (lane + p * LANES)
+#define KEY(first) (first + t * KEY_SETS + key_set)
+#define FETCH(packs, load, size, first) \
+  FOR_TURNS FOR_PACKS packs[t][p] = KEY(first) < end && PACK < size / PACK_SIZE \
+                                        ? load(batch, KEY(first), PACK) : uvec4(0)
+
+shared uvec4 lines[TILE_M + 2][OWN_PACKS * LANES];
+shared vec2 statistics[TILE_M][ROW_SUBGROUPS];
+shared vec4 acc[TILE_M][ROW_SUBGROUPS][OWN_PACKS * LANES * QUADS];
+
+// While all is masked the scores are measured from zero, since infinity less itself is NaN.
+float weight_of(float score, float top) { return exp(difference(score, top == MINUS_INFINITY ? 0.0 : top)); }
+
+void main() {
+  if (SPARE_GROUP) return;
+  int batch = GROUP;
+  int slot = udiv(THREAD, ROW_THREADS);
+  int row = min(slot, ROWS - 1);
+  int row_thread = umod(THREAD, ROW_THREADS);
+  int key_set = udiv(row_thread, LANES);
+  int lane = umod(row_thread, LANES);
+
+  int end = min(key_limit(batch, row), KEYS);
+  int start = split_of(batch) * TILE_N;
+#ifdef FORWARDS
+  int fresh = new_position();
+#define UPDATE(packs, line) if (KEY(first) == fresh && fresh < end) FOR_PACKS packs[t][p] = lines[line][PACK]
+#else
+#define UPDATE(packs, line)
+#endif
+  uvec4 keys[TURNS][OWN_PACKS];
+  uvec4 values[TURNS][OWN_PACKS];
+  FETCH(keys, load_key, HEAD_SIZE, start);
+  FETCH(values, load_value, WIDTH, start);
+
+  // While those are on their way, a subgroup each computes the queries, the new key and the new
+  // value.
+  for (int line = udiv(THREAD, SUBGROUP); line < TILE_M + 2; line += THREADS / SUBGROUP) {
+    for (int pack = umod(THREAD, SUBGROUP); pack < OWN_PACKS * LANES; pack += SUBGROUP) {
+      uvec4 elements = uvec4(0);
+      if (line < TILE_M && pack < HEAD_SIZE / PACK_SIZE) elements = load_query(batch, min(line, ROWS - 1), pack);
+#ifdef FORWARDS
+      if (line == TILE_M && pack < HEAD_SIZE / PACK_SIZE) elements = load_new_key(batch, 0, pack);
+      if (line > TILE_M && pack < WIDTH / PACK_SIZE) elements = load_new_value(batch, 0, pack);
+#endif
+      lines[line][pack] = elements;
+    }
+  }
+  barrier();
+  uvec4 query[OWN_PACKS];
+  FOR_PACKS query[p] = lines[slot][PACK];
+
+  float highest = MINUS_INFINITY;
+  float total = 0.0;
+  vec4 results[OWN_PACKS][QUADS];
+  FOR_QUADS results[p][q] = vec4(0);
+  for (int first = start; first < end; first += SPLITS * TILE_N) {
+    float scores[TURNS];
+    float top = highest;
+    FOR_TURNS {
+      UPDATE(keys, TILE_M);
+      float product = 0.0;
+      FOR_QUADS product += dot(QUAD(query[p], q), QUAD(keys[t][p], q));
+      [[unroll]] for (int apart = 1; apart < LANES; apart *= 2) product += subgroupShuffleXor(product, apart);
+      scores[t] = KEY(first) < end ? score(batch, row, KEY(first), product) : MINUS_INFINITY;
+      top = max(top, scores[t]);
+    }
+    FETCH(keys, load_key, HEAD_SIZE, first + SPLITS * TILE_N);
+    float fade = weight_of(highest, top);
+    highest = top;
+    total *= fade;
+    FOR_QUADS results[p][q] *= fade;
+    FOR_TURNS {
+      float weight = weight_of(scores[t], top);
+      total += weight;
+      UPDATE(values, TILE_M + 1);
+      FOR_QUADS results[p][q] += weight * QUAD(values[t][p], q);
+    }
+    FETCH(values, load_value, WIDTH, first + SPLITS * TILE_N);
+  }
+
+  // The sets of a subgroup join their results, and then the subgroups of a row.
+  float top = highest;
+  [[unroll]] for (int apart = LANES; apart < SUBGROUP; apart *= 2) top = max(top, subgroupShuffleXor(top, apart));
+  float fade = weight_of(highest, top);
+  total *= fade;
+  FOR_QUADS results[p][q] *= fade;
+  [[unroll]] for (int apart = LANES; apart < SUBGROUP; apart *= 2) {
+    total += subgroupShuffleXor(total, apart);
+    FOR_QUADS results[p][q] += subgroupShuffleXor(results[p][q], apart);
+  }
+  if (umod(row_thread, SUBGROUP) < LANES) {
+    FOR_QUADS acc[slot][udiv(row_thread, SUBGROUP)][PACK * QUADS + q] = results[p][q];
+    if (lane == 0) statistics[slot][udiv(row_thread, SUBGROUP)] = vec2(top, total);
+  }
+  barrier();
+  if (slot >= ROWS) return;
+  for (int quad = row_thread; quad < RESULT_QUADS; quad += ROW_THREADS) {
+    [[unroll]] for (int s = 0; s < ROW_SUBGROUPS; ++s) top = max(top, statistics[slot][s].x);
+    total = 0.0;
+    vec4 sum = vec4(0);
+    [[unroll]] for (int s = 0; s < ROW_SUBGROUPS; ++s) {
+      float weight = weight_of(statistics[slot][s].x, top);
+      total += weight * statistics[slot][s].y;
+      sum += weight * acc[slot][s][quad];
+    }
+    store(batch, row, quad, total == 0.0 ? vec4(empty_row()) : sum / total);
+    if (SPLITS > 1 && quad == 0) store_statistics(batch, row, top, total);
+  }
+}

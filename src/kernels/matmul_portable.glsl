@@ -1,0 +1,77 @@
+// A tiled matmul for any GPU. Each thread keeps PART_M x PART_N accumulators in registers. With
+// several SLICES, as many sets of threads share each step's K, which fills the GPU on small
+// problems.
+
+#define DOWN (TILE_M / PART_M)
+#define ACROSS (TILE_N / PART_N)
+// A thread's columns come in fours. Interleaving them makes neighbours read different banks.
+#define B_LINE(column) (umod(column, 4) * QUADS + udiv(column, 4))
+
+#pragma hooks
+
+#include "tiles.glsl"
+#include "staging.glsl"
+
+int slice;
+int own_row;
+int own_quad;
+#if INTEGERS
+#define Quad ivec4
+#define BITS_OF(quad) uvec4(quad)
+// The products of one word of A with one of each of four columns.
+ivec4 add_products(ivec4 acc, uint a, uvec4 b) {
+  [[unroll]] for (int j = 0; j < 4; ++j) acc[j] += dotPacked4x8EXT(int(a), int(b[j]));
+  return acc;
+}
+#else
+#define Quad vec4
+#define BITS_OF(quad) floatBitsToUint(quad)
+vec4 add_products(vec4 acc, uint a, uvec4 b) { return fma(vec4(uintBitsToFloat(a)), uintBitsToFloat(b), acc); }
+#endif
+Quad acc[PART_M][PART_N / 4];
+
+void multiply(int step) {
+  const int own_packs = TILE_PACKS / SLICES;
+  for (int first = 0; first < own_packs; first += UNROLLED_PACKS)
+  [[unroll]] for (int i = 0; i < min(own_packs, UNROLLED_PACKS); ++i) {
+    int pack = slice + (first + i) * SLICES;
+    [[unroll]] for (int q = 0; q < PART_N / 4; ++q) {
+      uvec4 b[4];
+      [[unroll]] for (int j = 0; j < 4; ++j) {
+        b[j] = tile[B_START(step) + (j * QUADS + own_quad + q * ACROSS) * PITCH + pack];
+      }
+      [[unroll]] for (int r = 0; r < PART_M; ++r) {
+        uvec4 a = tile[A_START(step) + (own_row + r * DOWN) * PITCH + pack];
+        [[unroll]] for (int k = 0; k < 4; ++k) {
+          acc[r][q] = add_products(acc[r][q], a[k], uvec4(b[0][k], b[1][k], b[2][k], b[3][k]));
+        }
+      }
+    }
+  }
+}
+
+#define FOR_ACC \
+  [[unroll]] for (int r = 0; r < PART_M; ++r) \
+    [[unroll]] for (int q = 0; q < PART_N / 4; ++q)
+
+void main() {
+  if (SPARE_GROUP) return;
+  find_tile();
+  own_quad = umod(THREAD, ACROSS);
+  own_row = umod(udiv(THREAD, ACROSS), DOWN);
+  slice = udiv(THREAD, ACROSS * DOWN);
+
+  FOR_ACC acc[r][q] = Quad(0);
+  multiply_all();
+
+#if ACC_STAGED
+  FOR_ACC {
+    tile[(slice * TILE_M + own_row + r * DOWN) * ACC_PITCH + own_quad + q * ACROSS] = BITS_OF(acc[r][q]);
+  }
+  store_staged_acc();
+#else
+#define OWN_PLACE(i) ivec2(own_row + udiv(i, PART_N / 4) * DOWN, own_quad + umod(i, PART_N / 4) * ACROSS)
+#define OWN_ACC(i) vec4(acc[udiv(i, PART_N / 4)][umod(i, PART_N / 4)])
+  STORE_QUADS(PART_M * PART_N / 4, OWN_PLACE, OWN_ACC)
+#endif
+}

@@ -1,0 +1,100 @@
+// Matmuls.
+#include "ops/families.h"
+
+namespace pumice::ops {
+namespace {
+
+/// The product of the arguments `left` and `right`, which must have the given ranks.
+Tensor product_of(const Call& c, const char* left, int left_rank, const char* right,
+                  int right_rank) {
+  require_rank(c.tensor(left), left_rank, left_rank, left);
+  require_rank(c.tensor(right), right_rank, right_rank, right);
+  if (left_rank == 3)
+    c.builder().require_equal(c.tensor(left).size(0), c.tensor(right).size(0), "the batch sizes");
+  return matmul(c.tensor(left), c.tensor(right));
+}
+
+/// beta * self + alpha * product. With a beta of zero, NaNs in self do not spread.
+Tensor accumulate(const Call& c, const Tensor& product) {
+  const DType dtype = product.dtype();
+  return elementwise(
+      {product, c.tensor("alpha"), expand(c.self(), product.sizes()), c.tensor("beta")}, dtype,
+      dtype, [](const Exprs& x) { return x[3].is(0) ? x[0] * x[1] : x[0] * x[1] + x[2] * x[3]; });
+}
+
+Tensor with_bias(const Call& c, const Tensor& y) {
+  if (!c.has("bias")) return y;
+  return elementwise({y, c.tensor("bias")}, y.dtype(), y.dtype(),
+                     [](const Exprs& x) { return x[0] + x[1]; });
+}
+
+Tensor outer(const Tensor& a, const Tensor& b) {
+  require_rank(a, 1, 1, "the left operand");
+  require_rank(b, 1, 1, "the right operand");
+  const DType dtype = result_type({a, b});
+  return elementwise({unsqueeze(a, 1), b}, dtype, dtype,
+                     [](const Exprs& x) { return x[0] * x[1]; });
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  require_rank(a, 1, ir::kMaxRank, "the left operand");
+  require_rank(b, 1, ir::kMaxRank, "the right operand");
+  if (a.rank() == 1) {
+    const Tensor product = matmul(unsqueeze(a, 0), b);
+    return select(product, product.rank() - std::min(b.rank(), 2), 0);
+  }
+  if (b.rank() == 1) return select(matmul(a, unsqueeze(b, 1)), a.rank() - 1, 0);
+  if (a.dtype() != b.dtype()) fail("the operands are {} and {}", a.dtype(), b.dtype());
+  Builder& builder = a.builder();
+  builder.require_equal(a.size(-1), b.size(-2), "inner sizes");
+  const Shape batch =
+      broadcast_shapes(builder, first(a.sizes(), a.rank() - 2), first(b.sizes(), b.rank() - 2));
+  const int row = count(batch);
+  return builder.matmul(joined(batch, {a.size(-2), b.size(-1)}), a.dtype(), {a.size(-1)},
+                        [&](const Coords& at, const Coords& k) {
+                          return std::pair(a.broadcast_at(replaced(at, row + 1, k[0])),
+                                           b.broadcast_at(replaced(at, row, k[0])));
+                        });
+}
+
+void define_matmuls(Registry& r) {
+  r.def("matmul(self, other)", [](const Call& c) { return matmul(c.self(), c.tensor("other")); });
+  r.def("mm(self, mat2)", [](const Call& c) { return product_of(c, "self", 2, "mat2", 2); });
+  r.def("bmm(self, mat2)", [](const Call& c) { return product_of(c, "self", 3, "mat2", 3); });
+  r.def("mv(self, vec)", [](const Call& c) { return product_of(c, "self", 2, "vec", 1); });
+  r.def("dot(self, tensor)", [](const Call& c) { return product_of(c, "self", 1, "tensor", 1); });
+  r.def("addmm(self, mat1, mat2, beta=1, alpha=1)",
+        [](const Call& c) { return accumulate(c, product_of(c, "mat1", 2, "mat2", 2)); });
+  r.def("addmv(self, mat, vec, beta=1, alpha=1)",
+        [](const Call& c) { return accumulate(c, product_of(c, "mat", 2, "vec", 1)); });
+  r.def("baddbmm(self, batch1, batch2, beta=1, alpha=1)",
+        [](const Call& c) { return accumulate(c, product_of(c, "batch1", 3, "batch2", 3)); });
+  r.def("addr(self, vec1, vec2, beta=1, alpha=1)", [](const Call& c) {
+    const DType dtype = result_type({c.self(), c.tensor("vec1"), c.tensor("vec2")});
+    return accumulate(c, convert(outer(c.tensor("vec1"), c.tensor("vec2")), dtype));
+  });
+  r.def("addbmm(self, batch1, batch2, beta=1, alpha=1)", [](const Call& c) {
+    const Tensor a = c.tensor("batch1");
+    const Tensor b = c.tensor("batch2");
+    require_sizes(b, {a.size(0), a.size(-1), b.size(-1)}, "batch2");
+    return accumulate(c, einsum("bik,bkj->ij", {a, b}));
+  });
+  r.def("vdot(self, other)", [](const Call& c) { return product_of(c, "self", 1, "other", 1); });
+  for (const char* name : {"outer", "ger"}) {
+    r.def(fmt::format("{}(self, vec2)", name),
+          [](const Call& c) { return outer(c.self(), c.tensor("vec2")); });
+  }
+  r.def("bilinear(input1, input2, weight, bias=None)", [](const Call& c) {
+    return with_bias(c, einsum("...i,oij,...j->...o",
+                               {c.tensor("input1"), c.tensor("weight"), c.tensor("input2")}));
+  });
+  r.def("linear(input, weight, bias=None)", [](const Call& c) {
+    const Tensor weight = c.tensor("weight");
+    require_rank(weight, 1, 2, "the weight");
+    return with_bias(c, matmul(c.self(), transpose(weight, 0, -1)));
+  });
+}
+
+}  // namespace pumice::ops

@@ -1,0 +1,159 @@
+// Decode attention: few queries and many keys.
+#include <algorithm>
+#include <bit>
+
+#include "passes/inlining.h"
+#include "passes/passes.h"
+
+namespace pumice::passes {
+
+using namespace ir;  // NOLINT(*-using-namespace)
+
+namespace {
+
+/// What one workgroup has found for its keys.
+struct Share {
+  Expr result;
+  Expr highest;
+  Expr total;
+};
+
+/// Lets several workgroups share the keys of each query. The attention becomes a Map that joins
+/// their results.
+void split_keys(Graph& graph, ValueId id, int64_t splits) {
+  const Attention whole = *graph[id].as<Attention>();
+  const Coords axes = axes_of(graph[id].sizes);
+  Value shares{.primitive = whole, .sizes = graph[id].sizes, .origin = graph[id].origin};
+  shares.set_body(result(DType::Float32));
+  shares.as<Attention>()->splits = splits;
+  std::vector<int>& order = shares.layout.order = graph[id].layout.order;
+  std::erase(order, whole.column);
+  order.insert(order.begin(), shares.rank());
+  order.push_back(whole.column);
+  shares.sizes.emplace_back(splits);
+  const ValueId results = graph.add(shares);
+  shares.primitive = SideOutput{load(results, DType::Float32, Coords(shares.rank()))};
+  shares.sizes[whole.column] = 2;
+  const ValueId statistics = graph.add(shares);
+
+  const auto over_shares = [&](const Function& function, const Expr& initial, const auto& element) {
+    Coords at = axes;
+    at.push_back(graph.new_var(splits));
+    const auto read = [&](ValueId source, const Index& column) {
+      at[whole.column] = column;
+      return load(source, DType::Float32, at);
+    };
+    const Share share{read(results, axes[whole.column]), read(statistics, 0), read(statistics, 1)};
+    return reduce(function, at.back(), element(share), initial);
+  };
+  const Expr never = lowest(DType::Float32);
+  const Expr zero = real(0);
+  const Expr top = over_shares(fn::max, never, [](const Share& share) { return share.highest; });
+  const auto weight = [&](const Share& share) {
+    return call(fn::exp, {share.highest - where(equal(top, never), zero, top)}) * share.total;
+  };
+  const Expr total = over_shares(fn::add, zero, weight);
+  // A share without keys has written nothing but its statistics.
+  const Expr sum = over_shares(fn::add, zero, [&](const Share& share) {
+    return weight(share) * guard(share.total > 0, share.result, zero);
+  });
+  graph[id].primitive = Map{replace(whole.epilogue, result(DType::Float32),
+                                    where(equal(total, 0), whole.empty_row, sum * (1 / total)))};
+}
+
+/// A load from a cache to which one whole position has been written.
+struct Forwarded {
+  Expr old;
+  Expr fresh;
+  Expr position;
+  Expr valid;
+};
+
+std::optional<Forwarded> forwarded(const Graph& graph, const Expr& read, const Index& key) {
+  if (read->op != Op::Load) return {};
+  const Value& cache = graph[read->value];
+  const Scatter* scatter = cache.as<Scatter>();
+  if (scatter == nullptr || scatter->combine != nullptr ||
+      !graph[cache.overwrites.value()].is_state() || scatter->point.is(0))
+    return {};
+  const auto axis =
+      std::find(read->indices.begin(), read->indices.end(), key) - read->indices.begin();
+  if (axis == cache.rank()) return {};
+  const Index& point = scatter->point;
+  Shape slice = cache.sizes;
+  slice[axis] = 1;
+  const Coords written = unflatten(point, slice);
+  Coords at = read->indices;
+  at[axis] = 0;
+  const Expr& position = scatter->target[axis];
+  bool whole = extent_of(point) == product(slice) && !uses_var(position, point.as_atom()->id) &&
+               !uses_var(scatter->valid, point.as_atom()->id);
+  for (int i = 0; i < cache.rank(); ++i) {
+    whole &= i == axis || (scatter->target[i].same(from_index(written[i])) &&
+                           !uses_var(at[i], key.as_atom()->id));
+  }
+  if (!whole) return {};
+  // The scatter still makes its checks.
+  const Expr valid = rewrite(scatter->valid, [](const Expr& node) {
+    return node->op == Op::Check ? std::optional(node->args[0]) : std::nullopt;
+  });
+  return Forwarded{load(*cache.overwrites, cache.dtype, read->indices),
+                   cast(ir::bind(scatter->element, point, flatten(at, slice)), cache.stored),
+                   position, valid};
+}
+
+}  // namespace
+
+void split_attention(Graph& graph, const Settings& settings) {
+  constexpr int64_t kLeastRows = 16;
+  constexpr int64_t kLeastKeys = 64;
+  const auto bound = [&](const Index& size) { return upper_bound(size, settings.size_class); };
+  const int size = graph.size();
+  for (ValueId id = 0; id < size; ++id) {
+    const Value& value = graph[id];
+    const Attention* attention = value.as<Attention>();
+    if (attention == nullptr) continue;
+    const Index& width = value.sizes[attention->column];
+    const int64_t rows = bound(product(pick(value.sizes, attention->rows)));
+    if (rows <= 0 || !width.multiple_of(4)) continue;
+    const int64_t batch = bound(value.numel() / width) / rows;
+    const int64_t groups = std::max<int64_t>(batch * ceil_div(rows, kLeastRows), 1);
+    int64_t splits = std::min({kMostSplits, settings.caps.multiprocessors / groups,
+                               bound(extent_of(attention->key_var)) / kLeastKeys});
+    // Each count is a shader, and eager calls have no size classes to keep them few.
+    if (settings.in_place) splits = static_cast<int64_t>(std::bit_floor<std::uint64_t>(splits));
+    if (splits > 1) split_keys(graph, id, splits);
+  }
+  if (graph.size() > size) graph.compact();
+}
+
+void forward_new_keys(Graph& graph) {
+  const auto users = graph.users();
+  bool changed = false;
+  for (Value& value : graph.values) {
+    Attention* attention = value.as<Attention>();
+    if (attention == nullptr) continue;
+    // The write moves to the end of the call, so nothing else may read it.
+    const auto is_private = [&](const Expr& read) {
+      const auto reads_it = [&](const Expr& x) { return !loads_of(x, read->value).empty(); };
+      return users[read->value].size() == 1 &&
+             std::ranges::none_of(std::array{attention->query, attention->score,
+                                             attention->key_limit, attention->epilogue},
+                                  reads_it);
+    };
+    const auto key = forwarded(graph, attention->key, attention->key_var);
+    const auto val = forwarded(graph, attention->value, attention->key_var);
+    if (!key || !val || !key->position.same(val->position)) continue;
+    if (!is_private(attention->key) || !is_private(attention->value)) continue;
+    attention->key = key->old;
+    attention->value = val->old;
+    attention->new_key = key->fresh;
+    attention->new_value = val->fresh;
+    attention->new_position =
+        where(key->valid & val->valid, key->position, integer_constant(-1, DType::Int32));
+    changed = true;
+  }
+  if (changed) graph.compact();
+}
+
+}  // namespace pumice::passes

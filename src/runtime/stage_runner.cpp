@@ -1,0 +1,136 @@
+#include "runtime/stage_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+#include "runtime/run.h"
+#include "runtime/tuner.h"
+
+namespace pumice::runtime {
+namespace {
+
+constexpr std::size_t kMostRecordings = 32;
+
+}  // namespace
+
+void StageRunner::prepare() {
+  // With dynamic shapes, it is not known yet which are worth compiling for.
+  if (model_.graph.symbols.empty())
+    recording_for({});
+  else
+    specialized(compile::example_symbols(model_)).plan();
+}
+
+compile::Specialized StageRunner::specialized(const Symbols& symbols) const {
+  return compile::specialize(instance_.module(), stage_, compile::size_class(model_, symbols));
+}
+
+Executable& StageRunner::executable_for(const Symbols& symbols) {
+  Symbols key;
+  for (const ir::Range& range : compile::size_class(model_, symbols)) key.push_back(range.hi);
+  std::unique_ptr<Executable>& executable = executables_[key];
+  if (!executable) {
+    const Timed timed("planning");
+    compile::Specialized stage = specialized(symbols);
+    if (instance_.module().settings.tune)
+      stage.settings.choose = tune(gpu_, {stage, instance_.setup().memory, symbols});
+    executable = std::make_unique<Executable>(gpu_, stage.plan());
+    shaders_compiled_ += executable->shaders_compiled();
+  }
+  return *executable;
+}
+
+const StageRunner::Recording& StageRunner::recording_for(const Symbols& symbols) {
+  const auto found = std::ranges::find(recordings_, symbols, &Recording::symbols);
+  if (found != recordings_.begin() || recordings_.empty()) last_status_ = nullptr;
+  if (found != recordings_.end()) {
+    recordings_.splice(recordings_.begin(), recordings_, found);
+    return recordings_.front();
+  }
+  Executable& executable = executable_for(symbols);
+  if (executable.bind(instance_.setup().memory, arena_)) {
+    // The arena has grown, and all that refers to the old one must go.
+    recordings_.clear();
+    for (const auto& [key, other] : executables_)
+      if (other && other.get() != &executable) other->unbind();
+  }
+  Recording recording{symbols, &executable, executable.record(symbols)};
+  for (const ir::Port& port : model_.outputs) {
+    recording.bytes.push_back(dense_bytes(
+        port.dtype, recording.sizes.emplace_back(compile::evaluate(port.sizes, symbols))));
+  }
+  if (recordings_.size() == kMostRecordings) recordings_.pop_back();
+  return recordings_.emplace_front(std::move(recording));
+}
+
+Symbols symbols_of(const ir::Lowered& model, std::span<const CallInput> inputs) {
+  std::vector<compile::Given> given;
+  for (const CallInput& input : inputs) given.push_back(input.given);
+  return compile::bind_symbols(model, given);
+}
+
+QueuedCall StageRunner::call(std::span<const CallInput> arguments, gpu::Heap heap, int skipped) {
+  const Symbols symbols = symbols_of(model_, arguments);
+  const Recording& recording = recording_for(symbols);
+  const plan::Plan& plan = recording.executable->plan();
+
+  const StatusPtr before = std::exchange(last_status_, nullptr);
+  Run run(gpu_, *recording.executable, symbols, before && before->known_good);
+  for (int i = 0; i < count(arguments); ++i) run.bring_in(i, arguments[i].data);
+  QueuedCall call{.sizes = recording.sizes};
+  for (int i = 0; i < count(plan.outputs) - skipped; ++i) {
+    const int extra = i - count(model_.outputs);
+    gpu::Slice target = extra < 0 ? gpu::Slice{.bytes = recording.bytes[i]}
+                                  : arguments[model_.mutated_inputs[extra]].data;
+    if (extra < 0 || heap != gpu::Heap::Device)
+      target = {gpu_.memory().pooled(target.bytes, heap), 0, target.bytes};
+    run.take_out(plan.outputs[i], target, extra >= 0);
+    call.outputs.push_back(std::move(target));
+  }
+  if (plan.status) {
+    call.status = std::make_shared<CallStatus>(gpu_, recording.executable->errors());
+    run.take_out(*plan.status, {call.status->word, 0, kStatusBytes});
+  }
+  call.ticket = run.finish(recording.segments);
+  if (call.status) call.status->ticket = call.ticket;
+  last_status_ = call.status;
+  return call;
+}
+
+std::vector<DispatchTime> StageRunner::profile(std::span<const CallInput> arguments, int repeats) {
+  const Symbols symbols = symbols_of(model_, arguments);
+  const Executable& executable = *recording_for(symbols).executable;
+  last_status_ = nullptr;
+  const std::vector<plan::Step>& steps = executable.plan().steps;
+  std::vector<std::vector<double>> samples(steps.size());
+  for (int repeat = 0; repeat <= repeats; ++repeat) {
+    Run run(gpu_, executable, symbols);
+    for (int i = 0; i < count(arguments); ++i) run.bring_in(i, arguments[i].data);
+    const std::vector<double> took = run.time();
+    for (int i = 0; repeat > 0 && i < count(steps); ++i) samples[i].push_back(took[i]);
+  }
+  std::vector<DispatchTime> times;
+  for (int i = 0; i < count(steps); ++i) {
+    std::ranges::sort(samples[i]);
+    times.push_back({steps[i].dispatch.label, steps[i].origin, samples[i][repeats / 2],
+                     steps[i].dispatch.flops, traffic(steps[i])});
+  }
+  return times;
+}
+
+const plan::Plan& StageRunner::latest_plan() {
+  return recordings_.empty() ? executable_for(compile::example_symbols(model_)).plan()
+                             : recordings_.front().executable->plan();
+}
+
+Stats StageRunner::stats() {
+  const plan::Plan& plan = latest_plan();
+  return {.dispatches = std::ssize(plan.steps),
+          .barriers = std::ranges::count_if(plan.steps, &plan::Step::barrier),
+          .arena_bytes = plan.arena_bytes,
+          .peak_live_bytes = plan.peak_live_bytes,
+          .shaders_compiled = shaders_compiled_};
+}
+
+}  // namespace pumice::runtime
