@@ -70,10 +70,15 @@ auto Memory::with_relief(const Make& make) {
 
 ResourcePtr Memory::allocate(const Region& region) {
   refuse_bad_fork();
-  // Large weights and arenas would leave much of a shared block unused. But a device need not take
-  // more than 4096 allocations.
-  const int64_t large = std::max<int64_t>(4 << 20, core_.survey.memory_bytes / 2048);
-  const bool alone = !region.is_image() && region.bytes >= large;
+  // Large weights and arenas would leave much of a shared block unused. But drivers round an
+  // allocation up to whole pages, and need not allow more than 4096 of them.
+  constexpr int64_t kPage = 2 << 20;
+  std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> heaps{};
+  vmaGetHeapBudgets(core_.allocator, heaps.data());
+  std::uint32_t allocations = 0;
+  for (const VmaBudget& heap : heaps) allocations += heap.statistics.blockCount;
+  const bool alone = !region.is_image() && region.bytes >= 2 * kPage && allocations < 2048 &&
+                     round_up(region.bytes, kPage) - region.bytes <= region.bytes / 8;
   return with_relief([&] { return create_resource(core_, region, Heap::Device, alone); });
 }
 
