@@ -135,7 +135,7 @@ Module compile_models(std::vector<ir::Lowered> models, Settings settings) {
 
 Specialized specialize(const Module& module, const Stage& stage,
                        std::vector<ir::Range> size_class) {
-  passes::Settings settings = module.settings;
+  Settings settings = module.settings;
   settings.size_class = size_class;
   Specialized result{
       stage.model.graph,

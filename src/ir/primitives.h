@@ -17,10 +17,10 @@
 namespace pumice::ir {
 
 // Names a primitive and lists its fields, for the code that walks, prints or hashes any primitive.
-#define PUMICE_PRIMITIVE(name, ...)                             \
-  static constexpr std::string_view kName = name;               \
-  static constexpr std::string_view kFieldNames = #__VA_ARGS__; \
-  auto fields() { return std::tie(__VA_ARGS__); }               \
+#define PUMICE_PRIMITIVE(name, ...)                        \
+  static constexpr std::string_view kName = name;          \
+  static constexpr const char* kFieldNames = #__VA_ARGS__; \
+  auto fields() { return std::tie(__VA_ARGS__); }          \
   auto fields() const { return std::tie(__VA_ARGS__); }
 
 /// Memory that nothing has written to.

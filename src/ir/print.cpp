@@ -127,7 +127,8 @@ std::string to_string(const Graph& graph) {
   for (ValueId id = 0; id < graph.size(); ++id) {
     const Value& value = graph[id];
     auto [kind, names] = std::visit(
-        [](const auto& one) { return std::pair(one.kName, one.kFieldNames); }, value.primitive);
+        [](const auto& one) { return std::pair(one.kName, std::string_view(one.kFieldNames)); },
+        value.primitive);
     text += fmt::format(
         "%{}: {}{} order {} = {}{}{}  # {}\n", id, value.stored, to_string(value.sizes),
         value.layout.order, kRoles.at(static_cast<std::size_t>(value.role)), kind,

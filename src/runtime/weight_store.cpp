@@ -125,7 +125,7 @@ LoadedSetup WeightStore::load(compile::Setup& setup) {
 int WeightStore::fill_the_rest(const compile::Setup& setup, std::vector<gpu::ResourcePtr>& memory) {
   int64_t total = 0;
   for (const Region& region : setup.regions) total += region.bytes;
-  if (const int64_t room = gpu_.info().memory_bytes; total > room) {
+  if (const auto room = static_cast<int64_t>(gpu_.info().memory_bytes); total > room) {
     const auto megabytes = [](int64_t bytes) { return static_cast<double>(bytes) / 1e6; };
     no_room(
         "the model does not fit: it needs {:.0f} MB for weights and {:.0f} MB for caches and other "

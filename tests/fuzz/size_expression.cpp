@@ -20,7 +20,7 @@ pumice::ir::Model model_with(std::string_view text) {
   model.main.types["x"] = {.sizes = {length}, .strides = {1}};
   model.main.nodes.push_back({.target = "aten.cumsum.default",
                               .inputs = {{"self", Name{"x"}}, {"dim", Index(0)}},
-                              .outputs = {Argument(Name{"y"})}});
+                              .outputs = {NodeArgument(Name{"y"})}});
   model.main.outputs = {Name{"y"}};
   return model;
 }
