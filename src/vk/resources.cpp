@@ -1,4 +1,5 @@
 // Making buffers, images and the memory behind them.
+#include <algorithm>
 #include <bit>
 
 #include "base/math.h"
@@ -47,6 +48,14 @@ VmaAllocationCreateInfo memory_in(Heap heap) {
                            : VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT;
   return {.flags = access | VMA_ALLOCATION_CREATE_MAPPED_BIT,
           .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST};
+}
+
+/// VMA's own copies count their mappings without a lock, and threads share status words.
+std::byte* mapped(const Resource& staging) {
+  refuse_bad_fork();
+  VmaAllocationInfo info;
+  vmaGetAllocationInfo(staging.core.allocator, staging.allocation, &info);
+  return static_cast<std::byte*>(info.pMappedData);
 }
 
 }  // namespace
@@ -184,19 +193,17 @@ bool has_own_memory(const Resource& resource) { return resource.allocation != nu
 Heap heap_of(const Resource& resource) { return resource.heap; }
 
 void write(Resource& buffer, int64_t offset, const std::byte* data, int64_t bytes) {
-  refuse_bad_fork();
-  if (vmaCopyMemoryToAllocation(buffer.core.allocator, data, buffer.allocation, offset, bytes) !=
-      VK_SUCCESS) {
+  std::copy_n(data, bytes, mapped(buffer) + offset);
+  if (vmaFlushAllocation(buffer.core.allocator, buffer.allocation, offset, bytes) != VK_SUCCESS)
     fail("cannot write to staging memory");
-  }
 }
 
 void read(const Resource& buffer, int64_t offset, std::byte* data, int64_t bytes) {
-  refuse_bad_fork();
-  if (vmaCopyAllocationToMemory(buffer.core.allocator, buffer.allocation, offset, data, bytes) !=
-      VK_SUCCESS) {
+  const std::byte* const from = mapped(buffer) + offset;
+  if (vmaInvalidateAllocation(buffer.core.allocator, buffer.allocation, offset, bytes) !=
+      VK_SUCCESS)
     fail("cannot read staging memory");
-  }
+  std::copy_n(from, bytes, data);
 }
 
 std::uint64_t address_of(const Resource& buffer) {
