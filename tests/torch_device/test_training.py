@@ -258,3 +258,13 @@ def test_fused_optimizers(kind, extras):
             optimizer.step()
         found.append(weight.detach().cpu())
     assert_same(*found)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell, nn.LSTM, nn.GRU])
+def test_recurrent_layers_have_forward_derivatives(kind):
+    model, x, tangent = kind(3, 4), torch.randn(2, 3), torch.randn(2, 3)
+    moved = copy.deepcopy(model).vulkan()
+    # The CPU's own LSTM has no forward derivative, so this takes two backward ones.
+    expected = torch.autograd.functional.jvp(lambda x: model(x)[0], x, tangent)
+    actual = torch.func.jvp(lambda x: moved(x)[0], (x.vulkan(),), (tangent.vulkan(),))
+    assert_same([y.cpu() for y in actual], expected, WHOLE_MODEL)

@@ -16,7 +16,7 @@ aten = torch.ops.aten
 _NARROW = {torch.float16, torch.bfloat16}
 # Most decompositions widen their arguments themselves, or only move them.
 _ROUNDS_BETWEEN_STEPS = re.compile(
-    r"_?upsample_.*_backward|(reflection|replication)_pad.d_backward"
+    r"_?upsample_.*_backward|(reflection|replication)_pad.d_backward|_thnn_fused_.*_cell"
 )
 
 

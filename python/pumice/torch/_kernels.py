@@ -11,7 +11,7 @@ import torch
 from .. import _core
 from .._attention import follows_query, with_strides
 from .._untraced import untraced
-from . import _private
+from . import _cell_tangents, _private
 from ._checks import check_conversion, check_for, check_targets, refused_overlap
 from ._composites import COMPOSITES, in_float32
 from ._errors import check_memory
@@ -310,3 +310,4 @@ def register() -> None:
     for op, kernel in (FAST_PATH | wholes).items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
             _private.implement(op, kernel, key)
+    _cell_tangents.register()

@@ -76,6 +76,17 @@ def implement_meta(op: Any, kernel: Callable[..., Any]) -> None:
         _aten.impl(op, kernel, "Meta")
 
 
+def implement_forward_mode(op: Any, steps: Callable[..., Any]) -> None:
+    """Has autograd take `steps` in place of the operator while it computes tangents."""
+    key = "AutogradPrivateUse1"
+    usual = torch.library.get_kernel(op, key)
+
+    def run(keys: Any, *args: Any) -> Any:
+        return steps(*args) if _forward_ad._current_level >= 0 else usual.call_boxed(keys, *args)
+
+    _aten.impl(op, untraced(run), key, with_keyset=True)
+
+
 def implement_the_rest(kernel: Callable[..., Any], key: str = KEY) -> None:
     _everything.fallback(untraced(kernel), key)
 
