@@ -26,8 +26,8 @@ CLI::App* add_model_command(CLI::App& app, Request& request, const std::string& 
   add_setting("device", "an index or part of a name; by default the best GPU");
   add_setting("method", "the method of a .pte file; by default forward");
   add_setting("data", "the .ptd file of a .pte, or a folder; by default those beside it");
-  add_setting("precision", "fp16 stores weights and activations as float16")
-      ->check(CLI::IsMember({"native", "fp16"}));
+  add_setting("precision", "fp16 and bf16 store weights and activations in 16 bits")
+      ->check(CLI::IsMember({"native", "fp16", "bf16"}));
   add_setting("storage", "where activations are kept")
       ->check(CLI::IsMember({"auto", "buffer", "texture"}));
   add_setting("weights", "quantizes linear layers and embeddings")

@@ -18,6 +18,7 @@ namespace pumice {
 enum class Precision : std::uint8_t {
   Native,  ///< the model's own dtypes
   Fp16,    ///< fp16 storage with fp32 accumulators; inputs and outputs keep their declared dtypes
+  Bf16,    ///< the same with bfloat16, which has the range of fp32 and less precision than fp16
 };
 
 enum class Storage : std::uint8_t {

@@ -157,7 +157,9 @@ def compare(
     if tolerance is None:
         tensors = [x for x in (*expected, *leaves_of(call)) if isinstance(x, torch.Tensor)]
         used = {str(x.dtype).removeprefix("torch.") for x in tensors}
-        used.add("float16" if options.get("precision") == "fp16" else "float32")
+        used.add(
+            {"fp16": "float16", "bf16": "bfloat16"}.get(options.get("precision", ""), "float32")
+        )
         tolerance = max(_TOLERANCES.get(name, 0) for name in used)
     rows = []
     for place, got, want in zip(places, actual, expected, strict=True):

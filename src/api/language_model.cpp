@@ -36,7 +36,8 @@ namespace {
 
 /// The saved options, or those of the caller where they take less memory.
 Options merged(llm::ModelFolder& folder, Options given) {
-  if (given.precision == Precision::Fp16) folder.precision = "fp16";
+  if (given.precision != Precision::Native)
+    folder.precision = given.precision == Precision::Fp16 ? "fp16" : "bf16";
   const Weights saved = Options().set("weights", folder.weights).weights;
   if (saved != Weights::Unchanged && given.weights != Weights::Unchanged && given.weights != saved)
     fail("its weights are {} already, and cannot be quantized again", folder.weights);

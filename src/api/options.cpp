@@ -5,7 +5,7 @@
 namespace pumice {
 
 void api::check_enums(const Options& options) {
-  check_enum(options.precision, Precision::Fp16, "Precision");
+  check_enum(options.precision, Precision::Bf16, "Precision");
   check_enum(options.storage, Storage::Texture, "Storage");
   check_enum(options.weights, Weights::Int4, "Weights");
 }
@@ -26,7 +26,7 @@ Options& Options::set(std::string_view name, std::string_view value) {
   } else if (name == "data") {
     data = value;
   } else if (name == "precision") {
-    precision = static_cast<Precision>(choice({"native", "fp16"}));
+    precision = static_cast<Precision>(choice({"native", "fp16", "bf16"}));
   } else if (name == "storage") {
     storage = static_cast<Storage>(choice({"auto", "buffer", "texture"}));
   } else if (name == "weights") {

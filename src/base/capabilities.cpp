@@ -13,10 +13,16 @@ Capabilities masked(Capabilities caps, std::string_view mask) {
             .unrolls = caps.unrolls,
             .flops_per_submission = caps.flops_per_submission};
   }
-  if (mask != "no-matrix" && mask != "khr-matrix")
-    fail("PUMICE_CAPS is '{}'; it can be no-matrix, khr-matrix or minimal", mask);
-  caps.workgroup_matrix = caps.matrix_reductions = false;
-  if (mask == "no-matrix") caps.matrix = caps.integer_matrix = {};
+  if (mask == "no-matrix") {
+    caps.drop_matrices();
+  } else if (mask == "khr-matrix") {
+    caps.fragments = caps.matrix_reductions = false;
+  } else if (mask == "emulated-fragments") {
+    caps.emulates_fragments = true;
+  } else {
+    fail("PUMICE_CAPS is '{}'; it can be no-matrix, khr-matrix, minimal or emulated-fragments",
+         mask);
+  }
   return caps;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pumice/dtype.h>
+
 #include <cstdint>
 #include <string_view>
 
@@ -10,6 +12,8 @@ struct MatrixShape {
   int m = 0;
   int n = 0;
   int k = 0;
+
+  bool operator==(const MatrixShape&) const = default;
 };
 
 /// All that the compiler knows about a GPU. The defaults are what Vulkan 1.1 guarantees.
@@ -41,12 +45,16 @@ struct Capabilities {
   MatrixShape integer_matrix;      ///< the same for int8 with int32 accumulators
   bool integer_dot = false;        ///< quick dot products of four int8
   bool matrix_reductions = false;  ///< matrices can be reduced, converted and mapped in registers
-  bool workgroup_matrix = false;   ///< VK_NV_cooperative_matrix2, with every feature we use
-  int workgroup_matrix_shared_bytes = 0;  ///< shared memory that such matrices reserve
+  bool bfloat16_matrix = false;    ///< `matrix` takes bfloat16 operands too
+  /// Lanes hold the elements of matrices as kernels/fragments.glsl says. Opening a device checks
+  /// it.
+  bool fragments = false;
+  bool emulates_fragments = false;  ///< slowly, so that their kernel can be tested anywhere
 
   // From the quirks table.
   int multiprocessors = 8;
-  bool packs_to_nearest = false;  ///< packHalf2x16 is known to round to nearest even
+  int registers = 128;            ///< the 32-bit words that a thread can have without spilling
+  bool packs_to_nearest = false;  ///< conversions to 16 bits are known to round to nearest even
   bool packs_infinities = true;   ///< packHalf2x16 is right for what is not finite
   bool prefers_textures = false;
   bool compiles_slowly = false;  ///< unrolled code costs more time than it saves
@@ -54,9 +62,17 @@ struct Capabilities {
   double flops_per_submission = 2e10;  ///< work that safely ends before a watchdog fires
 
   bool has_matrix() const { return matrix.m != 0; }
+  bool has_matrix_for(DType operands) const {
+    return has_matrix() &&
+           (operands == DType::Float16 || (operands == DType::BFloat16 && bfloat16_matrix));
+  }
+  void drop_matrices() {
+    matrix = integer_matrix = {};
+    matrix_reductions = bfloat16_matrix = fragments = false;
+  }
 
   std::string_view kernel_path() const {
-    if (workgroup_matrix) return "nv-matrix2";
+    if (fragments && matrix_reductions) return "nv-matrix2";
     return has_matrix() ? "khr-matrix" : "portable";
   }
 };

@@ -225,6 +225,7 @@ std::string Hook::emit_cast(const std::string& x, DType from, DType to) {
       converted = fmt::format("{0} != 0.0 || is_nan({0})", x);
   }
   if (to == compute_type(to)) return let(type, converted);
+  if (to == DType::BFloat16) shader_.round_to_bfloat16();
   return let(type, fmt::format("to_{}({})", to, converted));
 }
 

@@ -44,8 +44,9 @@ std::string Hook::decode(DType stored, const std::string& word, const Index& ite
                          const std::string& guard) {
   if (stored == DType::Float32) return let("float", fmt::format("uintBitsToFloat({})", word));
   if (stored == DType::Int32) return let("int", fmt::format("int({})", word));
-  if (stored == DType::Float16 && item.is_constant()) {
-    std::string half = fmt::format("{}.{}", let("vec2", fmt::format("unpackHalf2x16({})", word)),
+  if (is_float(stored) && item.is_constant()) {
+    const char* unpack = stored == DType::Float16 ? "unpackHalf2x16" : "unpack_bfloats";
+    std::string half = fmt::format("{}.{}", let("vec2", fmt::format("{}({})", unpack, word)),
                                    kComponents[item.offset()]);
     unpacked_[half] = {word, stored, item.offset()};
     return half;
@@ -104,13 +105,14 @@ std::string Hook::emit_load(const Expr& load, const std::string& guard) {
 }
 
 std::string Hook::encode(DType stored, const std::string& value) {
+  if (stored == DType::BFloat16) shader_.round_to_bfloat16();
   switch (stored) {
     case DType::Float32:
       return fmt::format("floatBitsToUint({})", value);
     case DType::Float16:
       return fmt::format("pack_halves({}, 0.0)", value);
     case DType::BFloat16:
-      return fmt::format("bfloat16_bits({})", value);
+      return fmt::format("pack_bfloats({}, 0.0)", value);
     case DType::Float64:
       return fmt::format("unpackDouble2x32({})", value);
     case DType::Int64:
@@ -135,7 +137,22 @@ std::string Hook::pack_word(DType stored, std::span<const std::string> values) {
     }
     if (whole) return source;
   }
-  if (stored == DType::Float16) return fmt::format("pack_halves({}, {})", values[0], values[1]);
+  if (stored == DType::BFloat16) shader_.round_to_bfloat16();
+  if (is_float(stored) && width_of(stored) == 2) {
+    // Halves that come from memory move as they are.
+    const auto low = unpacked_.find(values[0]);
+    const auto high = unpacked_.find(values[1]);
+    const auto is_half = [&](auto found) {
+      return found != unpacked_.end() && std::get<1>(found->second) == stored;
+    };
+    if (is_half(low) && is_half(high)) {
+      return fmt::format("join_halves({}, {}, {}, {})", std::get<0>(low->second),
+                         std::get<2>(low->second), std::get<0>(high->second),
+                         std::get<2>(high->second));
+    }
+    return fmt::format("pack_{}({}, {})", stored == DType::Float16 ? "halves" : "bfloats",
+                       values[0], values[1]);
+  }
   std::string word = encode(stored, values[0]);
   for (int i = 1; i < count(values); ++i)
     word += fmt::format(" | {} << {}", encode(stored, values[i]), i * width_of(stored) * 8);

@@ -123,6 +123,13 @@ void Shader::define(std::string_view name, const Index& size) {
   define(name, size.is_constant() ? fmt::to_string(size.offset()) : uniform(size));
 }
 
+void Shader::round_to_bfloat16() {
+  if (!caps().bfloat16_matrix || !caps().packs_to_nearest || value().is<ir::Custom>()) return;
+  require_extension("GL_EXT_bfloat16");
+  require_extension("GL_EXT_spirv_intrinsics");
+  packs_bfloats_ = true;
+}
+
 void Shader::use_subgroups(int threads) {
   uses_subgroups_ = caps().subgroup != 0 && threads % caps().subgroup == 0;
   if (uses_subgroups_) require_extension("GL_KHR_shader_subgroup_shuffle");

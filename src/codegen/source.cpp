@@ -55,6 +55,7 @@ std::string Shader::header() {
   define("SUBGROUP", uses_subgroups_ ? caps().subgroup : 1);
   define("PRESERVE_NAN", caps().preserves_nan ? 1 : 0);
   define("PACKS_TO_NEAREST", caps().packs_to_nearest ? 1 : 0);
+  define("PACKS_BFLOATS", packs_bfloats_ ? 1 : 0);
   define("PACKS_INFINITIES", caps().packs_infinities ? 1 : 0);
   define("NATIVE_INT64", caps().int64 ? 1 : 0);
   define("USES_FLOAT64", uses_float64_ ? 1 : 0);

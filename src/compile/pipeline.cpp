@@ -105,7 +105,8 @@ StagedModel cut_into_stages(ir::Lowered model, const Settings& settings) {
 
 Settings::Settings(const Capabilities& device, const Options& options) : tune(options.tune) {
   caps = device;
-  half_storage = options.precision == Precision::Fp16;
+  half_storage = options.precision != Precision::Native;
+  half_dtype = options.precision == Precision::Bf16 ? DType::BFloat16 : DType::Float16;
   textures = options.storage == Storage::Texture ||
              (options.storage == Storage::Auto && caps.prefers_textures);
   fuse = environment("PUMICE_NO_FUSION").empty();

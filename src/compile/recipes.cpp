@@ -28,7 +28,7 @@ struct Hasher {
       (*this)(field.hash());
     } else if constexpr (std::is_same_v<Field, ir::OperandPrecision>) {
       (*this)(field.dtype);
-      (*this)(field.narrowed);
+      (*this)(field.least());
     } else if constexpr (std::is_pointer_v<Field>) {
       (*this)(reinterpret_cast<std::uintptr_t>(field));
     } else if constexpr (std::ranges::range<Field>) {

@@ -68,10 +68,10 @@ bool is_as_in_file(const Value& value);
 /// The bounds of stored tensors up to this size are always measured.
 inline constexpr std::size_t kLargestVectorBytes = 1 << 18;
 
-/// Whether the rounding changes nothing.
-bool holds_float16(const Graph& graph, const Expr& expr);
+/// Whether rounding to `dtype`, which is float16 or bfloat16, changes nothing.
+bool holds_exactly(const Graph& graph, const Expr& expr, DType dtype);
 
-/// Whether it makes no finite value infinite.
+/// Whether rounding to float16 makes no finite value infinite.
 bool fits_float16(const Graph& graph, const Expr& expr);
 
 /// If `flat` is the row-major position of a permutation of the axes of `sizes`, returns that

@@ -1,4 +1,4 @@
-// What is certain about rounding an expression to float16.
+// What is certain about rounding an expression to 16 bits.
 #include <cmath>
 #include <unordered_set>
 
@@ -30,24 +30,24 @@ bool all_choices(const Expr& root, const std::function<bool(const Expr&)>& holds
   return true;
 }
 
-bool is_float16(const Graph& graph, const Expr& node) {
-  if (node->op == Op::Load) return graph[node->value].stored == DType::Float16;
-  if (node->op == Op::Constant) return cast(node, DType::Float16).same(node);
+bool is_exact(const Graph& graph, const Expr& node, DType dtype) {
+  if (node->op == Op::Load) return graph[node->value].stored == dtype;
+  if (node->op == Op::Constant) return cast(node, dtype).same(node);
   if (node->op != Op::Cast) return false;
   const Expr& source = node->args[0];
-  return node->target == DType::Float16 ||
+  return node->target == dtype ||
          (source->op == Op::Load && item_size(graph[source->value].dtype) == 1);
 }
 
 }  // namespace
 
-bool holds_float16(const Graph& graph, const Expr& expr) {
-  return all_choices(expr, [&](const Expr& node) { return is_float16(graph, node); });
+bool holds_exactly(const Graph& graph, const Expr& expr, DType dtype) {
+  return all_choices(expr, [&](const Expr& node) { return is_exact(graph, node, dtype); });
 }
 
 bool fits_float16(const Graph& graph, const Expr& expr) {
   return all_choices(expr, [&](const Expr& node) {
-    if (is_float16(graph, node)) return true;
+    if (is_exact(graph, node, DType::Float16)) return true;
     if (node->op == Op::Constant) return std::abs(node->real) <= kLargestHalf;
     if (node->op != Op::Load) return false;
     const std::optional<Bounds>& bounds = graph[node->value].bounds;

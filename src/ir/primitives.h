@@ -4,6 +4,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <tuple>
 #include <variant>
@@ -54,9 +55,11 @@ struct Map {
 struct OperandPrecision {
   /// The type in which the model multiplies. The value's own dtype is that of its epilogue.
   DType dtype = DType::Float32;
-  bool narrowed = false;  ///< precision="fp16" lets the kernel round the operands to float16
+  /// The 16-bit type to which the option `precision` lets the kernel round the operands.
+  std::optional<DType> narrowed;
 
-  bool allows_float16() const { return narrowed || dtype == DType::Float16; }
+  /// The narrowest type that a kernel may multiply in.
+  DType least() const { return narrowed.value_or(dtype); }
   bool operator==(const OperandPrecision&) const = default;
 };
 
@@ -77,7 +80,7 @@ struct Matmul {
   const Expr& operand(int side) const { return side == 0 ? a : b; }
 };
 
-inline constexpr int64_t kMaxHeadSize = 256;
+inline constexpr int64_t kMaxHeadSize = 512;
 
 /// The sum over the keys of softmax(score) * value, as flash attention computes it.
 struct Attention {

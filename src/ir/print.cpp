@@ -69,7 +69,9 @@ std::string field_text(const Function* function) {
 }
 std::string field_text(const Index& var) { return fmt::format("{} < {}", var, extent_of(var)); }
 std::string field_text(const OperandPrecision& precision) {
-  return fmt::format("{}{}", precision.dtype, precision.narrowed ? ", narrowed" : "");
+  return precision.narrowed
+             ? fmt::format("{}, narrowed to {}", precision.dtype, *precision.narrowed)
+             : fmt::to_string(precision.dtype);
 }
 std::string field_text(const std::vector<Expr>& exprs) {
   std::string text;

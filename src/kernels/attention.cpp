@@ -31,7 +31,7 @@ class Attention {
         head_size_(extent_of(op_.head_var).value()),
         splits_(op_.splits),
         width_(value_.sizes[column_].value()),
-        halves_(op_.precision.allows_float16()),
+        halves_(op_.precision.least() == DType::Float16),
         matrices_(halves_ && caps_.has_matrix() && caps_.matrix.n % 8 == 0) {
     for (const int axis : value_.layout.order)
       if (axis != column_)
@@ -66,9 +66,9 @@ class Attention {
     split.finish(split.index(splits_ > 1 ? coords_in(split, nullptr).back() : 0));
     Hook empty(shader_, "float empty_row()");
     empty.finish(empty.value(op_.empty_row));
-    Hook store(shader_, "void store(int batch, int row, int quad, vec4 acc)");
+    Hook store(shader_, "void store(int batch, int row, int run, vec4 acc)");
     ir::Coords at = coords_in(store, "row");
-    store_quad(store, value_, value_.sizes[column_], [&](const Index& column) {
+    store_run(store, value_, 4, value_.sizes[column_], [&](const Index& column) {
       at[column_] = column;
       return at;
     });
@@ -207,7 +207,7 @@ class Attention {
     }
     shader_.define("TILE_N", tile_.keys);
     shader_.define("UNROLL", caps_.compiles_slowly ? "" : "[[unroll]]");
-    if (matrices_) use_matrices(shader_, caps_.matrix);
+    if (matrices_) use_matrices(shader_, caps_.matrix, DType::Float16);
     if (slices_ != 0) {
       shader_.require_extension("GL_NV_cooperative_matrix2");
       shader_.define("BATCH", shader_.uniform(batch_));
@@ -254,7 +254,7 @@ class Attention {
         hook.watch_range(padded(element->args[0]));
     }
     if (pack() == 8) watch_operands(hook, value_, elements);
-    hook.finish(pack_elements(hook, elements));
+    hook.finish(pack_elements(hook, elements, pack() == 8 ? DType::Float16 : DType::Float32));
   }
 
   void define_store_statistics() {

@@ -77,7 +77,82 @@ Terms one_row_terms(const Problem& p, const Tiling& t, const Capabilities& caps)
           .prologue_latency = prologue / threads / 1e1};
 }
 
+Terms fragment_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
+  const double groups = real(p.batch * t.splits * ceil_div(p.m, t.m) * ceil_div(p.n, t.n));
+  const double steps = real(ceil_div(ceil_div(p.k, t.splits), t.k));
+  const double threads = t.threads;
+  const bool direct = t.buffers == 0;
+
+  // One step of one workgroup, in 16-byte loads. Subgroups that share lines load them again.
+  const double a_reads = t.m * t.k / 8.0 * t.n / t.part_n;
+  const double a = direct ? a_reads : t.m * t.k / 8.0;
+  const double b = t.n * t.k / 8.0 * t.m / t.part_m;
+  const double scalar = (p.vector_a ? 0 : a) + (p.vector_b ? 0 : b * (p.across_b ? 0.125 : 1));
+  const double indexed = (p.plain_a ? 0 : a) + (p.plain_b || p.quantized_bits != 0 ? 0 : b);
+  const double decoded = p.quantized_bits != 0 ? b : 0;
+  const double area = t.m * t.n;
+  const double multiplies = area * t.k / 1e3;
+
+  const double needed = fragment_registers(p, t) + 2 * indexed / threads;
+  const double registers = std::min(255.0, 1.25 * needed + 40);
+  const double resident = std::max(
+      1.0, std::floor(std::min({65536 / (registers * threads), 2048 / threads,
+                                caps.shared_bytes / 16.0 / staging_of(p, t, caps).packs})));
+  const double load = std::ceil(groups / caps.multiprocessors);
+  const double waves = std::ceil(load / resident);
+  const double work = load * steps;
+  const double chain = waves * steps;
+  // A multiprocessor has four sets of tensor cores, and a subgroup uses only one.
+  const double subgroups = std::min(load, resident) * threads / kFragmentLanes;
+  const double flops = work * multiplies / 1e3 * std::ceil(subgroups / 4) / (subgroups / 4);
+  const double load_rounds = chain * t.k / (kFragmentK * t.slices * t.stages);
+  const double results = real(p.batch * p.m * p.n) / caps.multiprocessors;
+  const double store_rounds = waves * std::ceil(area / threads / 64);
+  const double limit = std::min(255.0, 65536 / threads);
+  return {.launch = 1,
+          .waves = waves,
+          .steps = direct ? 0 : chain,
+          .load_rounds = load_rounds,
+          .thread_loads = chain * (a + b) / threads,
+          .thread_flops = chain * multiplies / threads,
+          .thread_scalar_loads = chain * scalar / threads,
+          .thread_indexed_loads = chain * indexed / threads,
+          .thread_results = waves * area / threads,
+          .slices = t.slices > 1 ? waves * (1 + t.part_m * t.part_n / 1e3) : 0,
+          .loads = work * (a + b) / 1e3,
+          .staged_loads = direct ? 0 : work * a / 1e3,
+          .scalar_loads = work * scalar / 1e3,
+          .indexed_loads = work * indexed / 1e3,
+          .flops = flops,
+          .shared_reads = direct ? 0 : work * a_reads / 1e4,
+          .threads = load * threads / 1e3,
+          .accumulators = load * area / 1e3,
+          .unstaged_results = t.part_n % 32 != 0 ? load * area / 1e3 : 0,
+          .register_pressure = flops * std::max(0.0, needed + 85 - limit) / 100,
+          .load_code = (a + b + 3 * scalar + indexed) / threads,
+          .split_k = t.splits > 1 ? 1.0 : 0.0,
+          .split_results = (t.splits > 1 ? t.splits : 0) * results / 1e3,
+          .operand_bytes = real(p.batch * (p.m + p.n) * p.k) / caps.multiprocessors / 1e4,
+          .spills = work * std::max(0.0, needed + 64 - limit) / 100,
+          .partial_cache_lines = t.k == kFragmentK * t.slices ? work * (a + b) / 1e3 : 0,
+          .quantized_loads = work * decoded / 1e3,
+          .thread_quantized_loads = chain * decoded / threads,
+          .single_buffer_steps = t.buffers == 1 ? chain : 0,
+          .single_buffer_loads = t.stages == 1 ? work * b / 1e3 : 0,
+          .flops_at_low_occupancy = flops / std::ceil(subgroups / 4),
+          .flop_code = multiplies / threads,
+          .barrier_threads = direct ? 0 : chain * threads / 1e3,
+          .exposed_latency = direct ? load_rounds : 0,
+          .store_rounds = store_rounds,
+          .residual_rounds = p.residual ? store_rounds : 0,
+          .residual_waves = p.residual ? waves : 0,
+          .workgroups = load,
+          .distinct_loads =
+              work * (t.m + t.n) * t.k / 8e3 * std::min(1.0, groups / caps.multiprocessors)};
+}
+
 Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
+  if (t.kernel == Kernel::Fragments) return fragment_terms(p, t, caps);
   if (t.kernel == Kernel::Matvec && t.m == 1) return one_row_terms(p, t, caps);
   const bool matvec = t.kernel == Kernel::Matvec;
   const Staging staging = matvec ? Staging{.packs = t.threads / 4} : staging_of(p, t, caps);
@@ -93,16 +168,17 @@ Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
   const double area = t.m * t.n;
   // Integers take as long for each pack as floats do.
   const double multiplies =
-      area * t.k / 1e3 * (p.integer && !matvec ? (t.kernel == Kernel::Portable ? 4 : 8) / pack : 1);
+      area * t.k / 1e3 *
+      (p.is_integer() && !matvec ? (t.kernel == Kernel::Portable ? 4 : 8) / pack : 1);
   const double shared_reads = t.part_m > 0 ? multiplies / t.part_m + multiplies / t.part_n : 0;
   const double scalar =
       (p.vector_a || staging.across_a ? 0 : a) + (p.vector_b || staging.across_b ? 0 : b);
-  const double indexed = (p.plain_a || !p.half ? 0 : a) + (p.plain_b || !p.half ? 0 : b);
-  const double staged = (staging.a ? a : 0) + (staging.b ? b : 0);
+  const double indexed = (p.plain_a || !p.is_half() ? 0 : a) + (p.plain_b || !p.is_half() ? 0 : b);
+  const double staged = a + b;
 
   // A multiprocessor gets `load` workgroups, and runs as many at once as its resources allow.
   // The H100 gives them all no more shared memory than one may have.
-  const double waiting = staged * t.stages + (a + b - staged);
+  const double waiting = staged * t.stages;
   const double registers = 64 + (area * t.slices + 4 * waiting) / t.threads;
   const double resident =
       std::max(1.0, std::floor(std::min({65536 / (registers * t.threads), 2048.0 / t.threads,

@@ -57,31 +57,6 @@ Expr Gemm::operand(int side, const Index& batch, const Index& line, const Index&
   return ir::bind(ir::at(side == 2 ? op_.paired_b : operands_.at(side), at), op_.k, k);
 }
 
-std::optional<Gemm::Plain> Gemm::plain(int side, const Index& batch) const {
-  const Index line = Index::var(graph_.next_var, lines_.at(side % 2));
-  const Index inner = Index::var(graph_.next_var + 1, side == 2 ? lines_[1] : k_);
-  const auto element = [&](const Index& l, const Index& i) {
-    return side == 2 ? ir::load(id_, value_.dtype, coords(batch, l, i))
-                     : operand(side, batch, l, i);
-  };
-  const Expr load = element(line, inner);
-  if (load->op != ir::Op::Load || graph_[load->value].layout.is_texture()) return {};
-  const DType stored = graph_[load->value].stored;
-  if (stored != DType::Float16 && (side != 2 || stored != DType::Float32)) return {};
-  const Index address = graph_.address(load);
-  const Index start = graph_.address(element(0, 0));
-  const Index stride =
-      line.is(0) ? ceil_div(side == 2 ? lines_[1] : k_, 8) * 8 : address - start - inner;
-  const Index step = line.is(0) ? stride : ir::substitute(stride, [&](const ir::Atom& atom) {
-    return atom.hash == line.as_atom()->hash ? std::optional<Index>(1) : std::nullopt;
-  });
-  // Matrix loads and stores need 16-byte alignment, and rows that do not overlap.
-  const bool usable = !step.varies() && !start.has_data() &&
-                      address == start + line * step + inner && step.multiple_of(8) &&
-                      start.multiple_of(8) && ir::provably_le(side == 2 ? lines_[1] : k_, step);
-  return usable ? std::optional(Plain{load->value, start, step}) : std::nullopt;
-}
-
 bool Gemm::along_k(int side) const {
   // Neighbouring threads are a whole pack apart along K, but only one step across lines.
   constexpr int64_t kNear = 4;
@@ -118,26 +93,32 @@ Problem Gemm::problem(std::span<const ir::Range> symbols, const Capabilities& ca
   const auto bound = [&](const Index& size) {
     return std::max<int64_t>(ir::upper_bound(size, symbols), 1);
   };
-  const Index batch = Index::var(graph_.next_var + 2, batch_);
-  const auto is_half = [&](const Expr& operand) { return ir::holds_float16(graph_, operand); };
   const auto is_plain = [&](int side) {
-    // Drivers work out the offsets within a matrix in 32 bits.
-    const auto matrix = plain(side, batch);
-    if (!matrix) return false;
-    const ir::Value& tensor = graph_[matrix->value];
-    return bound(tensor.numel() * item_size(tensor.stored)) <= 1LL << 31;
+    const Expr& load = operands_.at(side);
+    return load->op == ir::Op::Load && item_size(graph_[load->value].stored) == 2 &&
+           !graph_[load->value].layout.is_texture() && loads_vectors(side);
   };
   // Quantized weights have no precision of their own.
   const int quantized_bits =
       std::max(ir::quantized_bits(operands_[0]), ir::quantized_bits(operands_[1]));
-  const auto halves = std::ranges::count_if(operands_, is_half);
-  const bool half = op_.precision.allows_float16() || halves >= (quantized_bits != 0 ? 1 : 2);
+  const auto may_be = [&](DType half) {
+    const auto exact = std::ranges::count_if(
+        operands_, [&](const Expr& operand) { return ir::holds_exactly(graph_, operand, half); });
+    return op_.precision.least() == half || exact >= (quantized_bits != 0 ? 1 : 2);
+  };
   // float16 holds every int8, and int32 the sum of this many products.
   constexpr int64_t kDeepest = 1 << 17;
   const bool bytes =
       !op_.paired_b && as_int8(graph_, operands_[0]) && as_int8(graph_, operands_[1]);
   const bool integer =
       bytes && bound(k_) < kDeepest && (caps.integer_dot || caps.integer_matrix.m != 0);
+  DType dtype = DType::Float32;
+  if (integer)
+    dtype = DType::Int8;
+  else if (bytes || may_be(DType::Float16))
+    dtype = DType::Float16;
+  else if (may_be(DType::BFloat16) && (caps.bfloat16_matrix || caps.emulates_fragments))
+    dtype = DType::BFloat16;
   bool residual = false;
   ir::for_each_node(value_.body(), [&](const Expr& node) {
     residual |=
@@ -147,11 +128,9 @@ Problem Gemm::problem(std::span<const ir::Range> symbols, const Capabilities& ca
           .m = bound(lines_[0]),
           .n = bound(lines_[1]),
           .k = bound(k_),
-          .half = !integer && (half || bytes),
-          .integer = integer,
+          .dtype = dtype,
           .plain_a = is_plain(0),
           .plain_b = is_plain(1),
-          .plain_c = is_plain(2),
           .vector_a = loads_vectors(0),
           .vector_b = loads_vectors(1),
           .across_a = !integer && loads_vectors_across(0),

@@ -27,14 +27,6 @@ class Gemm {
   ir::Expr operand(int side, const ir::Index& batch, const ir::Index& line,
                    const ir::Index& k) const;
 
-  /// A matrix whose element (line, i) lies at start + line * stride + i in the buffer of `value`.
-  struct Plain {
-    ir::ValueId value;
-    ir::Index start;
-    ir::Index stride;
-  };
-  /// Side 2 is C.
-  std::optional<Plain> plain(int side, const ir::Index& batch) const;
   /// Whether neighbouring threads should load an operand along K, not across the lines.
   bool along_k(int side) const;
   bool loads_vectors(int side) const;

@@ -6,25 +6,41 @@
 #include "kernels/kernels.h"
 
 namespace pumice::kernels {
+namespace {
+
+/// Whether a condition depends on coordinates alone.
+bool is_positional(const ir::Expr& condition) {
+  bool positional = true;
+  ir::for_each_node(condition, [&](const ir::Expr& node) {
+    positional &= node->op != ir::Op::Load && node->op != ir::Op::Result;
+  });
+  return positional;
+}
+
+}  // namespace
 
 void use_float16(codegen::Shader& shader) {
   shader.require_extension("GL_EXT_shader_explicit_arithmetic_types_float16");
 }
 
-void use_matrices(codegen::Shader& shader, const MatrixShape& shape) {
+void use_matrices(codegen::Shader& shader, const MatrixShape& shape, DType operands) {
   shader.require_extension("GL_KHR_cooperative_matrix");
   shader.require_extension("GL_KHR_memory_scope_semantics");
-  use_float16(shader);
+  if (operands == DType::Float16) use_float16(shader);
+  if (operands == DType::BFloat16) shader.require_extension("GL_EXT_bfloat16");
+  if (operands == DType::Int8)
+    shader.require_extension("GL_EXT_shader_explicit_arithmetic_types_int8");
+  shader.define("Operand", fmt::format("{}_t", operands));
   shader.define("MATRIX_M", shape.m);
   shader.define("MATRIX_N", shape.n);
   shader.define("MATRIX_K", shape.k);
 }
 
-std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements) {
-  const bool halves = elements.size() == 8;
+std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements, DType dtype) {
+  const bool halves = item_size(dtype) == 2;
   std::vector<std::string> words;
   for (std::size_t i = 0; i < 4; ++i) {
-    words.push_back(halves ? hook.packed(DType::Float16, std::span(elements).subspan(2 * i, 2))
+    words.push_back(halves ? hook.packed(dtype, std::span(elements).subspan(2 * i, 2))
                            : fmt::format("floatBitsToUint({})", hook.value(elements[i])));
   }
   return fmt::format("uvec4({})", fmt::join(words, ", "));
@@ -40,28 +56,28 @@ void watch_operands(codegen::Hook& hook, const ir::Value& value,
   for (const ir::Expr& element : elements) hook.watch_range(element);
 }
 
-bool loads_can_be_held(const ir::Expr& epilogue) {
-  constexpr int kMostLoads = 4;
+bool loads_can_be_held(const ir::Expr& expr, int most) {
   int loads = 0;
   bool plain = true;
-  ir::for_each_node(epilogue, [&](const ir::Expr& node) {
+  ir::for_each_node(expr, [&](const ir::Expr& node) {
     loads += node->op == ir::Op::Load ? 1 : 0;
     plain &= node->op != ir::Op::Check && node->op != ir::Op::Reduce &&
              std::ranges::none_of(node->indices, &ir::Index::has_data) &&
-             (node->op != ir::Op::Guard || node->args[0]->op == ir::Op::Negative);
+             (node->op != ir::Op::Guard || is_positional(node->args[0]));
   });
-  return plain && loads <= kMostLoads;
+  return plain && loads <= most;
 }
 
-void store_quad(codegen::Hook& hook, const ir::Value& value, const ir::Index& columns,
-                const std::function<ir::Coords(const ir::Index& column)>& coords_of) {
-  const ir::Index first = hook.variable("quad", ceil_div(columns, 4)) * 4;
+void store_run(codegen::Hook& hook, const ir::Value& value, int width, const ir::Index& columns,
+               const std::function<ir::Coords(const ir::Index& column)>& coords_of) {
+  const ir::Index first = hook.variable("run", ceil_div(columns, width)) * width;
+  const int known = columns.multiple_of(4) ? 4 : 1;
   std::vector<codegen::Lane> lanes;
-  for (int i = 0; i < 4; ++i) {
+  for (int i = 0; i < width; ++i) {
     const ir::Coords at = coords_of(first + i);
     const ir::Expr sum = hook.named(fmt::format("acc[{}]", i), DType::Float32);
     lanes.push_back({at, ir::at(ir::replace(value.body(), ir::result(DType::Float32), sum), at),
-                     i == 0 ? ir::boolean(true) : ir::less(first + i, columns)});
+                     i < known ? ir::boolean(true) : ir::less(first + i, columns)});
   }
   hook.store(lanes);
   hook.finish();

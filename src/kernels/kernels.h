@@ -40,23 +40,25 @@ inline int default_threads(const Capabilities& caps) { return std::min(caps.invo
 
 void use_float16(codegen::Shader& shader);
 
-/// Enables cooperative matrices and defines MATRIX_M, MATRIX_N and MATRIX_K.
-void use_matrices(codegen::Shader& shader, const MatrixShape& shape);
+/// Enables cooperative matrices, and defines their Operand type and MATRIX_M, MATRIX_N and
+/// MATRIX_K.
+void use_matrices(codegen::Shader& shader, const MatrixShape& shape, DType operands);
 
-/// A uvec4 with four floats, or with eight rounded to float16.
-std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements);
+/// A uvec4 with 16 bytes of elements, rounded to the float type `dtype`.
+std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements, DType dtype);
 
 /// Before `elements` of a multiplicand of `value` are rounded to float16: has the call fail if that
 /// overflows, unless the model itself rounds them.
 void watch_operands(codegen::Hook& hook, const ir::Value& value,
                     const std::vector<ir::Expr>& elements);
 
-/// Whether an epilogue's loads are few, and can be made before the accumulators are known.
-bool loads_can_be_held(const ir::Expr& epilogue);
+/// Whether an expression has at most `most` loads, none of which depends on another or on the
+/// accumulators.
+bool loads_can_be_held(const ir::Expr& expr, int most = 4);
 
-/// Ends a hook with the arguments `int quad` and `vec4 acc`: stores the epilogue of `value` for
-/// four neighbouring columns, of which the first is known to be below `columns`.
-void store_quad(codegen::Hook& hook, const ir::Value& value, const ir::Index& columns,
-                const std::function<ir::Coords(const ir::Index& column)>& coords_of);
+/// Ends a hook with the arguments `int run` and `acc`: stores the epilogue of `value` for the
+/// run-th `width` neighbouring columns, of which the first is known to be below `columns`.
+void store_run(codegen::Hook& hook, const ir::Value& value, int width, const ir::Index& columns,
+               const std::function<ir::Coords(const ir::Index& column)>& coords_of);
 
 }  // namespace pumice::kernels

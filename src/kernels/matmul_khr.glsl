@@ -1,16 +1,14 @@
-// A tiled matmul on VK_KHR_cooperative_matrix: fp16 operands and fp32 accumulators, or int8 and
+// A tiled matmul on VK_KHR_cooperative_matrix: 16-bit operands and fp32 accumulators, or int8 and
 // int32. Each subgroup keeps PART_M x PART_N accumulators, in matrices of the device's own shape.
 // With several SLICES, as many sets of subgroups share each step's K, which fills the GPU on small
 // problems.
 
-#define B_LINE(column) (column)
+#define TRANSPOSED 0
 #define DOWN (PART_M / MATRIX_M)
 #define ACROSS (PART_N / MATRIX_N)
 #if INTEGERS
-#define Operand int8_t
 #define Accumulator int
 #else
-#define Operand float16_t
 #define Accumulator float
 #endif
 #define MatrixA coopmat<Operand, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
@@ -20,6 +18,7 @@
 #pragma hooks
 
 #include "tiles.glsl"
+#include "quads.glsl"
 #include "staging.glsl"
 
 int slice;

@@ -4,12 +4,12 @@
 
 #define DOWN (TILE_M / PART_M)
 #define ACROSS (TILE_N / PART_N)
-// A thread's columns come in fours. Interleaving them makes neighbours read different banks.
-#define B_LINE(column) (umod(column, 4) * QUADS + udiv(column, 4))
+#define TRANSPOSED 1
 
 #pragma hooks
 
 #include "tiles.glsl"
+#include "quads.glsl"
 #include "staging.glsl"
 
 int slice;
@@ -30,29 +30,31 @@ vec4 add_products(vec4 acc, uint a, uvec4 b) { return fma(vec4(uintBitsToFloat(a
 #endif
 Quad acc[PART_M][PART_N / 4];
 
+#define FOR_ACC \
+  [[unroll]] for (int r = 0; r < PART_M; ++r) \
+    [[unroll]] for (int q = 0; q < PART_N / 4; ++q)
+
+// A thread's rows and columns come in fours, between those of its neighbours.
+#define OWN_ROW(r) ((own_row + udiv(r, 4) * DOWN) * 4 + umod(r, 4))
+
 void multiply(int step) {
   const int own_packs = TILE_PACKS / SLICES;
   for (int first = 0; first < own_packs; first += UNROLLED_PACKS)
   [[unroll]] for (int i = 0; i < min(own_packs, UNROLLED_PACKS); ++i) {
     int pack = slice + (first + i) * SLICES;
-    [[unroll]] for (int q = 0; q < PART_N / 4; ++q) {
-      uvec4 b[4];
-      [[unroll]] for (int j = 0; j < 4; ++j) {
-        b[j] = tile[B_START(step) + (j * QUADS + own_quad + q * ACROSS) * PITCH + pack];
+    [[unroll]] for (int w = 0; w < 4; ++w) {
+      uvec4 a[PART_M / 4];
+      uvec4 b[PART_N / 4];
+      [[unroll]] for (int r = 0; r < PART_M / 4; ++r) {
+        a[r] = tile[A_START(step) + pack * (TILE_M + SKEW) + w * (TILE_M / 4) + own_row + r * DOWN];
       }
-      [[unroll]] for (int r = 0; r < PART_M; ++r) {
-        uvec4 a = tile[A_START(step) + (own_row + r * DOWN) * PITCH + pack];
-        [[unroll]] for (int k = 0; k < 4; ++k) {
-          acc[r][q] = add_products(acc[r][q], a[k], uvec4(b[0][k], b[1][k], b[2][k], b[3][k]));
-        }
+      [[unroll]] for (int q = 0; q < PART_N / 4; ++q) {
+        b[q] = tile[B_START(step) + pack * (TILE_N + SKEW) + w * QUADS + own_quad + q * ACROSS];
       }
+      FOR_ACC acc[r][q] = add_products(acc[r][q], a[r / 4][r % 4], b[q]);
     }
   }
 }
-
-#define FOR_ACC \
-  [[unroll]] for (int r = 0; r < PART_M; ++r) \
-    [[unroll]] for (int q = 0; q < PART_N / 4; ++q)
 
 void main() {
   if (SPARE_GROUP) return;
@@ -66,11 +68,11 @@ void main() {
 
 #if ACC_STAGED
   FOR_ACC {
-    tile[(slice * TILE_M + own_row + r * DOWN) * ACC_PITCH + own_quad + q * ACROSS] = BITS_OF(acc[r][q]);
+    tile[(slice * TILE_M + OWN_ROW(r)) * ACC_PITCH + own_quad + q * ACROSS] = BITS_OF(acc[r][q]);
   }
   store_staged_acc();
 #else
-#define OWN_PLACE(i) ivec2(own_row + udiv(i, PART_N / 4) * DOWN, own_quad + umod(i, PART_N / 4) * ACROSS)
+#define OWN_PLACE(i) ivec2(OWN_ROW(udiv(i, PART_N / 4)), own_quad + umod(i, PART_N / 4) * ACROSS)
 #define OWN_ACC(i) vec4(acc[udiv(i, PART_N / 4)][umod(i, PART_N / 4)])
   STORE_QUADS(PART_M * PART_N / 4, OWN_PLACE, OWN_ACC)
 #endif

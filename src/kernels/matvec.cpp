@@ -102,7 +102,8 @@ class Matvec {
   }
 
   std::string vector_at(Hook& hook, const Exprs& elements, int first) const {
-    return pack_elements(hook, {elements.begin() + first, elements.begin() + first + per_vector()});
+    return pack_elements(hook, {elements.begin() + first, elements.begin() + first + per_vector()},
+                         halves_ ? DType::Float16 : DType::Float32);
   }
 
   void define_prepare() {

@@ -67,8 +67,20 @@ uint rounded_bits(float x, int dropped) {
   return is_nan(x) ? 0x7fc00000u : kept;
 }
 
-uint bfloat16_bits(float x) { return rounded_bits(x, 16) >> 16; }
+// The half `i` of one word, with the half `j` of another above it.
+uint join_halves(uint low, const int i, uint high, const int j) {
+  return (i == 0 ? low & 0xffffu : low >> 16) | (j == 0 ? high << 16 : high & 0xffff0000u);
+}
+
+vec2 unpack_bfloats(uint word) { return uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u)); }
+#if PACKS_BFLOATS
+spirv_instruction(id = 124) uint bits_of_bfloats(bf16vec2 pair);  // OpBitcast
+uint pack_bfloats(float low, float high) { return bits_of_bfloats(bf16vec2(vec2(low, high))); }
+float to_bfloat16(float x) { return uintBitsToFloat(pack_bfloats(0.0, x)); }
+#else
+uint pack_bfloats(float low, float high) { return rounded_bits(low, 16) >> 16 | rounded_bits(high, 16); }
 float to_bfloat16(float x) { return uintBitsToFloat(rounded_bits(x, 16)); }
+#endif
 
 #if PACKS_TO_NEAREST
 uint pack_halves(float low, float high) { return packHalf2x16(vec2(low, high)); }

@@ -1,13 +1,32 @@
 // The way of A and B from memory through registers into shared memory.
 //
+//   uvec4 load_a(int batch, int row, int pack)      zero beyond K
+//   uvec4 load_b(int batch, int column, int pack)
+//
 // With HELD_B, load_b also takes `bool early` and `held`, as store_c does. With A_ACROSS or
 // B_ACROSS, that operand has its lines innermost, and its hook takes `int batch, int pack, int k`.
 
+#if TRANSPOSED
+// Shared memory has a row of words for each K. The skew spreads a line's packs over the banks.
+#define SKEW max(8 / TILE_PACKS, 1)
+#define ACROSS_AT(lines, k) ((k) * (lines / 4) + udiv(k, 4) * SKEW)
+#define A_PACKS ((TILE_M + SKEW) * TILE_PACKS)
+#define STASH(start, lines, at, pack) { \
+    uvec4 words = pack; \
+    [[unroll]] for (int w = 0; w < 4; ++w) { \
+      tile[start + at.y * (lines + SKEW) + w * (lines / 4) + udiv(at.x, 4)][at.x & 3] = words[w]; \
+    } \
+  }
+#else
 // One spare pack in each row spreads the rows over the banks of shared memory.
 #define PITCH (TILE_PACKS + 1)
 #define ACROSS_PITCH(lines) (lines / PACK_SIZE + 1)
+#define ACROSS_AT(lines, k) ((k) * ACROSS_PITCH(lines))
+#define A_PACKS (A_ACROSS == 1 ? TILE_K * ACROSS_PITCH(TILE_M) : TILE_M * PITCH)
+#define STASH(start, lines, at, pack) tile[start + at.x * PITCH + at.y] = pack;
+#endif
 #define A_START(step) (umod(step, BUFFERS) * BUFFER_PACKS)
-#define B_START(step) (A_START(step) + (A_ACROSS == 1 ? TILE_K * ACROSS_PITCH(TILE_M) : A_STAGED * TILE_M * PITCH))
+#define B_START(step) (A_START(step) + A_PACKS)
 
 // The line and pack of a thread's i-th load. Neighbouring threads go the way that memory does.
 ivec2 share(int i, int lines, bool along_k) {
@@ -26,7 +45,7 @@ ivec2 share(int i, int lines, bool along_k) {
 #define FETCH_ACROSS(next, load, lines, first, all) \
   FOR_LOADS(lines) next[stage][i] = load(batch, min(udiv(first, PACK_SIZE) + ACROSS_PACK(lines), udiv(all, PACK_SIZE) - 1), step * TILE_K + ACROSS_K(lines))
 #define STASH_ACROSS(next, lines, start) \
-  FOR_LOADS(lines) tile[start + ACROSS_K(lines) * ACROSS_PITCH(lines) + ACROSS_PACK(lines)] = next[stage][i]
+  FOR_LOADS(lines) tile[start + ACROSS_AT(lines, ACROSS_K(lines)) + ACROSS_PACK(lines)] = next[stage][i]
 
 #define LOADS(lines) ceil_div(lines * TILE_PACKS, THREADS)
 #define FOR_LOADS(lines) \
@@ -49,7 +68,7 @@ uvec4 next_b[STAGES][LOADS(TILE_N)];
 void fetch(const int stage, int step) {
 #if A_ACROSS
   FETCH_ACROSS(next_a, load_a, TILE_M, first_row, M);
-#elif A_STAGED
+#else
   FOR_LOADS(TILE_M) {
     ivec2 at = share(i, TILE_M, A_ALONG_K);
     next_a[stage][i] = load_a(batch, min(first_row + at.x, M - 1), step * TILE_PACKS + at.y);
@@ -57,7 +76,7 @@ void fetch(const int stage, int step) {
 #endif
 #if B_ACROSS
   FETCH_ACROSS(next_b, load_b, TILE_N, first_column, N);
-#elif B_STAGED
+#else
   FOR_LOADS(TILE_N) {
     ivec2 at = share(i, TILE_N, B_ALONG_K);
     FETCH_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
@@ -68,24 +87,37 @@ void fetch(const int stage, int step) {
 void stash(const int stage, int step) {
 #if A_ACROSS
   STASH_ACROSS(next_a, TILE_M, A_START(step));
-#elif A_STAGED
+#else
   FOR_LOADS(TILE_M) {
     ivec2 at = share(i, TILE_M, A_ALONG_K);
-    tile[A_START(step) + at.x * PITCH + at.y] = next_a[stage][i];
+    STASH(A_START(step), TILE_M, at, next_a[stage][i])
   }
 #endif
 #if B_ACROSS
   STASH_ACROSS(next_b, TILE_N, B_START(step));
-#elif B_STAGED
+#else
   FOR_LOADS(TILE_N) {
     ivec2 at = share(i, TILE_N, B_ALONG_K);
-    tile[B_START(step) + B_LINE(at.x) * PITCH + at.y] =
-        FETCHED_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y);
+    STASH(B_START(step), TILE_N, at, FETCHED_B(min(first_column + at.x, N - 1), step * TILE_PACKS + at.y))
   }
 #endif
 }
 
 void multiply(int step);
+
+// Drivers do not always unroll a loop with barriers, and would then keep next_a and next_b in
+// memory, which makes each load wait. So the preprocessor unrolls this one.
+#if STAGES == 1
+#define EACH_STAGE(work) work(0)
+#elif STAGES == 2
+#define EACH_STAGE(work) work(0) work(1)
+#elif STAGES == 3
+#define EACH_STAGE(work) work(0) work(1) work(2)
+#elif STAGES == 4
+#define EACH_STAGE(work) work(0) work(1) work(2) work(3)
+#else
+#define EACH_STAGE(work) work(0) work(1) work(2) work(3) work(4) work(5)
+#endif
 
 #define START(stage) \
   if (stage < STEPS) fetch(stage, stage);

@@ -13,8 +13,8 @@ using Kernel = Tiling::Kernel;
 
 namespace {
 
-constexpr std::array kLower = {'a', 'b', 'c'};
-constexpr std::array kUpper = {'A', 'B', 'C'};
+constexpr std::array kLower = {'a', 'b'};
+constexpr std::array kUpper = {'A', 'B'};
 
 class TiledMatmul {
  public:
@@ -23,6 +23,7 @@ class TiledMatmul {
         tiling_(tiling),
         matrices_(shader.graph(), shader.id()),
         problem_(matrices_.problem(shader.target().symbols, shader.caps())),
+        staging_(staging_of(problem_, tiling, shader.caps())),
         pack_(pack_size(problem_, tiling, shader.caps())) {}
 
   Dispatch generate() {
@@ -34,10 +35,10 @@ class TiledMatmul {
     shader_.define("PACK_SIZE", pack_);
     shader_.define("TILE_M", tiling_.m);
     shader_.define("STAGES", tiling_.stages);
-    if (tiling_.kernel != Kernel::Portable) shader_.use_subgroups(tiling_.threads);
-    define_tiled();
+    define_tile();
+    tiling_.kernel == Kernel::Fragments ? define_fragments() : define_staged();
 
-    constexpr std::array kFiles = {"", "matmul_portable", "matmul_khr", "matmul_nv"};
+    constexpr std::array kFiles = {"", "matmul_portable", "matmul_khr", "matmul_fragments"};
     const Index groups = matrices_.batch() * ceil_div(m, tiling_.m) * ceil_div(n, tiling_.n);
     Dispatch dispatch = std::move(shader_).finish(
         kFiles.at(static_cast<std::size_t>(tiling_.kernel)), tiling_.threads, groups);
@@ -47,8 +48,7 @@ class TiledMatmul {
   }
 
  private:
-  void define_tiled() {
-    const Staging staging = staging_of(problem_, tiling_, shader_.caps());
+  void define_tile() {
     constexpr int kBandRows = 1024;
     shader_.define("TILE_N", tiling_.n);
     shader_.define("TILE_K", tiling_.k);
@@ -56,56 +56,87 @@ class TiledMatmul {
     shader_.define("PART_N", tiling_.part_n);
     shader_.define("SLICES", tiling_.slices);
     shader_.define("BAND", kBandRows / tiling_.m);
-    shader_.define("SHARED_PACKS", staging.packs);
+    shader_.define("SHARED_PACKS", staging_.packs);
+    shader_.define("BUFFERS", tiling_.buffers);
+    shader_.define("BUFFER_PACKS", staging_.buffer_packs);
+  }
+
+  void define_staged() {
     const bool long_loop = has_long_loop(tiling_, matrices_.k().range().lo);
     shader_.define("LONG_LOOP", long_loop ? "true" : "false");
-    shader_.define("UNROLLED_PACKS", shader_.caps().compiles_slowly ? 1 : 8);
-    shader_.define("BUFFERS", tiling_.buffers);
-    shader_.define("BUFFER_PACKS", staging.buffer_packs);
-    shader_.define("ACC_STAGED", staging.acc ? 1 : 0);
+    // A loop of more multiplications than this no longer fits the instruction cache.
+    constexpr int kMostUnrolled = 1024;
+    const int unrolled = std::clamp(kMostUnrolled / (4 * tiling_.part_m * tiling_.part_n), 1, 8);
+    shader_.define("UNROLLED_PACKS", shader_.caps().compiles_slowly ? 1 : unrolled);
+    shader_.define("ACC_STAGED", staging_.acc ? 1 : 0);
+    shader_.define("INTEGERS", problem_.is_integer() ? 1 : 0);
     for (const int side : {0, 1}) {
-      const bool staged = side == 0 ? staging.a : staging.b;
-      shader_.define(fmt::format("{}_STAGED", kUpper.at(side)), staged ? 1 : 0);
       shader_.define(fmt::format("{}_ALONG_K", kUpper.at(side)),
                      matrices_.along_k(side) ? "true" : "false");
-      const bool across = side == 0 ? staging.across_a : staging.across_b;
+      const bool across = side == 0 ? staging_.across_a : staging_.across_b;
       shader_.define(fmt::format("{}_ACROSS", kUpper.at(side)), across ? 1 : 0);
-      if (across)
-        define_load_across(side);
-      else
-        staged ? define_load(side) : define_plain(side);
+      across ? define_load_across(side) : define_load(side);
     }
-    define_store(can_hold_loads());
-    shader_.define("INTEGERS", problem_.integer ? 1 : 0);
-    if (problem_.integer) {
-      shader_.require_extension(tiling_.kernel == Kernel::Portable
-                                    ? "GL_EXT_integer_dot_product"
-                                    : "GL_EXT_shader_explicit_arithmetic_types_int8");
+    define_store(4, "vec4 acc");
+    if (tiling_.kernel == Kernel::Khr) {
+      shader_.use_subgroups(tiling_.threads);
+      use_matrices(shader_, matrix_for(problem_, shader_.caps()), problem_.dtype);
+    } else if (problem_.is_integer()) {
+      shader_.require_extension("GL_EXT_integer_dot_product");
     }
-    if (tiling_.kernel == Kernel::Portable) return;
-
-    use_matrices(shader_, matrix_for(problem_, shader_.caps()));
-    if (tiling_.kernel != Kernel::Nv) return;
-    shader_.require_extension("GL_NV_cooperative_matrix2");
-    shader_.define("K", shader_.uniform(matrices_.k()));
-    if (staging.acc) return;
-    define_plain(2);
-    shader_.define("C_NARROWED", matrices_.value().is_narrowed() ? 1 : 0);
-    if (matrices_.value().is_narrowed()) shader_.use_overflow();
-    Hook hook(shader_, "float epilogue(int batch, int row, int column, float sum)");
-    hook.finish(hook.value(epilogue(coords_in(hook), hook.named("sum", DType::Float32))));
   }
 
-  bool rounds_operands() const { return !problem_.integer && tiling_.kernel != Kernel::Portable; }
-
-  ir::Coords coords_in(Hook& hook) const {
-    const Index batch = hook.variable("batch", matrices_.batch());
-    const Index row = hook.variable("row", matrices_.lines(0));
-    return matrices_.coords(batch, row, hook.variable("column", matrices_.lines(1)));
+  void define_fragments() {
+    const int group = tiling_.part_n % 32 == 0 ? 4 : 2;
+    const bool float16 = problem_.dtype == DType::Float16;
+    shader_.define("GROUP_SIZE", group);
+    shader_.define("EMULATED", shader_.caps().emulates_fragments ? 1 : 0);
+    if (shader_.caps().emulates_fragments) {
+      shader_.define("UNPACK", float16 ? "unpackHalf2x16" : "unpack_bfloats");
+    } else {
+      shader_.use_subgroups(tiling_.threads);
+      use_matrices(shader_, shader_.caps().matrix, problem_.dtype);
+      shader_.require_extension("GL_EXT_spirv_intrinsics");
+      shader_.define("OperandPair", float16 ? "f16vec2" : "bf16vec2");
+    }
+    define_load(0);
+    define_load_group(group);
+    define_store(2 * group, "float acc[RUN]");
   }
 
-  Expr epilogue(const ir::Coords& at, const Expr& sum) const {
-    return ir::at(ir::replace(matrices_.value().body(), ir::result(DType::Float32), sum), at);
+  /// What the operands are in shared memory or in fragments.
+  DType packed_dtype() const {
+    return tiling_.kernel == Kernel::Portable && problem_.is_half() ? DType::Float32
+                                                                    : problem_.dtype;
+  }
+
+  Index pack_in(Hook& hook) const {
+    return hook.variable("pack", ceil_div(matrices_.k(), tiling_.k) * (tiling_.k / pack_));
+  }
+
+  Expr element(int side, const Index& batch, const Index& line, const Index& k) const {
+    return guard(ir::less(k, matrices_.k()), matrices_.operand(side, batch, line, k), ir::real(0));
+  }
+
+  std::string packed(Hook& hook, const std::vector<Expr>& elements) {
+    const DType dtype = packed_dtype();
+    if (dtype == DType::Int8) return pack_bytes(hook, elements);
+    if (dtype != DType::Float16) return pack_elements(hook, elements, dtype);
+    watch_operands(hook, matrices_.value(), elements);
+    const auto run = ir::as_quantized_run(elements);
+    if (!run || run->bits != 4) return pack_elements(hook, elements, dtype);
+    use_float16(shader_);
+    const std::array parts{hook.value(run->words[0]), hook.value(run->zero_point),
+                           hook.value(run->scale)};
+    return fmt::format("nibbles_decode({})", fmt::join(parts, ", "));
+  }
+
+  std::string pack_along_k(Hook& hook, int side, const Index& batch, const Index& line,
+                           const Index& pack) {
+    std::vector<Expr> elements;
+    for (int i = 0; i < pack_; ++i)
+      elements.push_back(element(side, batch, line, pack * pack_ + i));
+    return packed(hook, elements);
   }
 
   void define_load(int side) {
@@ -116,26 +147,36 @@ class TiledMatmul {
     if (holds) hook.hold_loads();
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index line = hook.variable("line", matrices_.lines(side));
-    const Index pack =
-        hook.variable("pack", ceil_div(matrices_.k(), tiling_.k) * (tiling_.k / pack_));
-    std::vector<Expr> elements;
-    for (int i = 0; i < pack_; ++i) {
-      const Index k = pack * pack_ + i;
-      elements.push_back(
-          guard(ir::less(k, matrices_.k()), matrices_.operand(side, batch, line, k), ir::real(0)));
-    }
-    const auto run = ir::as_quantized_run(elements);
-    if (rounds_operands()) watch_operands(hook, matrices_.value(), elements);
-    if (problem_.integer) {
-      hook.finish(pack_bytes(hook, elements));
-    } else if (run && run->bits == 4 && pack_ == 8) {
-      const std::array parts{hook.value(run->words[0]), hook.value(run->zero_point),
-                             hook.value(run->scale)};
-      hook.finish(fmt::format("nibbles_decode({})", fmt::join(parts, ", ")));
-    } else {
-      hook.finish(pack_elements(hook, elements));
-    }
+    hook.finish(pack_along_k(hook, side, batch, line, pack_in(hook)));
     if (holds) shader_.define("HELD_B", hook.held());
+  }
+
+  /// Columns that are loaded together become vectors, even if memory runs across them.
+  void define_load_group(int size) {
+    Hook hook(shader_,
+              "void load_b(int batch, int group, int pack, const bool early, "
+              "inout uvec4 held[HELD_B], out uvec4 packs[GROUP_SIZE])");
+    const Index& n = matrices_.lines(1);
+    const Index batch = hook.variable("batch", matrices_.batch());
+    const Index first = hook.variable("group", ceil_div(n, size)) * size;
+    const Index pack = pack_in(hook);
+    // Converting or decoding at once would stall until the loads arrive.
+    const Expr any = element(1, batch, first, pack * pack_);
+    const auto in_texture = [&](ir::ValueId id) { return shader_.graph()[id].layout.is_texture(); };
+    const bool holds =
+        loads_can_be_held(any) && std::ranges::none_of(ir::sources_of(any), in_texture);
+    holds ? hook.hold_loads() : hook.open("if (early)");
+    for (int i = 0; i < size; ++i) {
+      const Index column = n.multiple_of(size) ? first + i : min(first + i, n - 1);
+      hook.line(fmt::format("{}[{}] = {};", holds ? "packs" : "held", i,
+                            pack_along_k(hook, 1, batch, column, pack)));
+    }
+    if (!holds) {
+      hook.close();
+      hook.line("packs = held;");
+    }
+    hook.finish();
+    shader_.define("HELD_B", holds ? std::max(hook.held(), 1) : size);
   }
 
   std::string pack_bytes(Hook& hook, std::span<const Expr> elements) const {
@@ -164,58 +205,40 @@ class TiledMatmul {
     const Index first = hook.variable("pack", matrices_.lines(side) / pack_) * pack_;
     const Index k = hook.variable("k", ceil_div(matrices_.k(), tiling_.k) * tiling_.k);
     std::vector<Expr> elements;
-    for (int i = 0; i < pack_; ++i) {
-      elements.push_back(guard(ir::less(k, matrices_.k()),
-                               matrices_.operand(side, batch, first + i, k), ir::real(0)));
-    }
-    if (rounds_operands()) watch_operands(hook, matrices_.value(), elements);
-    hook.finish(pack_elements(hook, elements));
+    for (int i = 0; i < pack_; ++i) elements.push_back(element(side, batch, first + i, k));
+    hook.finish(packed(hook, elements));
   }
 
-  void define_plain(int side) {
-    Hook hook(shader_, fmt::format("int {}_start(int batch)", kLower.at(side)));
-    const auto plain = matrices_.plain(side, hook.variable("batch", matrices_.batch())).value();
-    // The masks tell the driver that it may use 16-byte loads.
-    hook.finish(hook.index(plain.start + shader_.start(plain.value)) + " & ~7");
-    const bool half = shader_.graph()[plain.value].stored == DType::Float16;
-    const bool even = matrices_.lines(side % 2).multiple_of(side == 1 ? tiling_.n : tiling_.m) &&
-                      (side == 2 ? matrices_.lines(1).multiple_of(tiling_.n)
-                                 : matrices_.k().multiple_of(tiling_.k));
-    const auto define = [&](const char* name, std::string_view text) {
-      shader_.define(fmt::format("{}_{}", kUpper.at(side), name), text);
-    };
-    define("DATA",
-           shader_.buffer(plain.value, half ? codegen::Access::Halves : codegen::Access::Floats));
-    define("TYPE", half ? "float16_t" : "float");
-    define("STRIDE", fmt::format("({} & ~7)", shader_.uniform(plain.stride)));
-    define("RAGGED", even ? "false" : "true");
-  }
-
-  bool can_hold_loads() const {
-    return !matrices_.value().layout.is_texture() && !shader_.caps().compiles_slowly &&
-           matrices_.lines(1).multiple_of(4) && loads_can_be_held(matrices_.value().body());
-  }
-
-  void define_store(bool holds) {
-    Hook hook(shader_, fmt::format("void store_c(int batch, int row, int quad, vec4 acc{})",
-                                   holds ? ", const bool early, inout uvec4 held[HELD]" : ""));
-    if (holds) hook.hold_loads();
+  /// `acc` declares the accumulators of `width` neighbouring columns.
+  void define_store(int width, std::string_view acc) {
+    Hook hook(shader_, fmt::format("void store_c(int batch, int row, int run, {}, const bool "
+                                   "early, inout uvec4 held[HELD])",
+                                   acc));
     const Index& n = matrices_.lines(1);
-    std::vector<std::string> outside;
-    if (!matrices_.lines(0).multiple_of(tiling_.m)) outside.emplace_back("row >= M");
-    if (!n.multiple_of(tiling_.n)) outside.emplace_back("quad * 4 >= N");
-    if (!outside.empty()) hook.line(fmt::format("if ({}) return;", fmt::join(outside, " || ")));
+    if (!matrices_.value().layout.is_texture() && !shader_.caps().compiles_slowly &&
+        n.multiple_of(4) && loads_can_be_held(matrices_.value().body()))
+      hook.hold_loads();
+    else
+      hook.line("if (early) return;");
+    // Early loads are made without a branch, so that the driver joins those that are alike.
+    const auto limit = [&](std::string_view name, std::string_view end) {
+      hook.line(fmt::format("if (!early && {0} >= {1}) return;", name, end));
+      hook.line(fmt::format("if (early) {0} = min({0}, {1} - 1);", name, end));
+    };
+    if (!matrices_.lines(0).multiple_of(tiling_.m)) limit("row", "M");
+    if (!n.multiple_of(tiling_.n)) limit("run", fmt::format("ceil_div(N, {})", width));
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index row = hook.variable("row", matrices_.lines(0));
-    store_quad(hook, matrices_.value(), n,
-               [&](const Index& column) { return matrices_.coords(batch, row, column); });
-    shader_.define("HELD", holds ? std::max(hook.held(), 1) : 0);
+    store_run(hook, matrices_.value(), width, n,
+              [&](const Index& column) { return matrices_.coords(batch, row, column); });
+    shader_.define("HELD", std::max(hook.held(), 1));
   }
 
   Shader& shader_;
   const Tiling& tiling_;
   Gemm matrices_;
   Problem problem_;
+  Staging staging_;
   int pack_;  ///< elements in one load
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/dtype.h"
 #include "base/math.h"
 
 namespace pumice::kernels {
@@ -16,11 +17,7 @@ using Kernel = Tiling::Kernel;
 constexpr int kMostMatvecRows = 8;
 constexpr int kPackBytes = 16;
 
-int shared_packs(const Tiling& tiling, const Capabilities& caps) {
-  return (caps.shared_bytes -
-          (tiling.kernel == Kernel::Nv ? caps.workgroup_matrix_shared_bytes : 0)) /
-         kPackBytes;
-}
+int shared_packs(const Capabilities& caps) { return caps.shared_bytes / kPackBytes; }
 
 /// Powers of two from `least`, up to `most` or to the first that covers `size`.
 std::vector<int> tile_sizes(int least, int most, int64_t size) {
@@ -45,7 +42,8 @@ void add_matvecs(const Problem& problem, const Capabilities& caps, int threads,
   const int pack =
       rows == 1 && problem.quantized_bits != 0 ? kPackBytes * 8 / problem.quantized_bits : 8;
   const int64_t packs = ceil_div(problem.k, pack);
-  const bool halves = problem.half && caps.float16 && problem.quantized_bits == 4;
+  const bool halves =
+      problem.dtype == DType::Float16 && caps.float16 && problem.quantized_bits == 4;
   const int acc = problem.paired ? 2 : 1;
   const int most_loads = caps.compiles_slowly ? acc : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
   const int64_t staged = problem.prologue ? 4 * (pack * (packs + 1) + 2LL * threads) : 0;
@@ -76,15 +74,14 @@ bool divide(Tiling& tiling, int workers, const MatrixShape& least) {
          tiling.k >= least.k * tiling.slices;
 }
 
-bool fits_registers(const Tiling& tiling, const Staging& staging, int pack) {
+bool fits_registers(const Tiling& tiling, int pack, const Capabilities& caps) {
   constexpr int kMostAccumulators = 128;
   const int most_packs = tiling.stages % 3 == 0 ? 24 : 16;
-  const int lines = (staging.a ? tiling.m : 0) + (staging.b ? tiling.n : 0);
-  const int packs = tiling.stages * lines * tiling.k / pack;
-  const int most_accumulators = tiling.kernel == Kernel::Portable || tiling.threads > 256
-                                    ? kMostAccumulators / 2
-                                    : kMostAccumulators;
-  return tiling.m * tiling.n * tiling.slices <= most_accumulators * tiling.threads &&
+  const int packs = tiling.stages * (tiling.m + tiling.n) * tiling.k / pack;
+  const bool roomy =
+      tiling.threads <= 256 && (tiling.kernel == Kernel::Khr || caps.registers > kMostAccumulators);
+  return tiling.m * tiling.n * tiling.slices <=
+             kMostAccumulators / (roomy ? 1 : 2) * tiling.threads &&
          packs <= most_packs * tiling.threads;
 }
 
@@ -103,25 +100,16 @@ bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) 
   const int pack = pack_size(problem, tiling, caps);
   const MatrixShape& unit = matrix_for(problem, caps);
   if (tiling.kernel == Kernel::Portable &&
-      !divide(tiling, tiling.threads / tiling.slices, {2, 4, pack}))
+      !divide(tiling, tiling.threads / tiling.slices, {4, 4, pack}))
     return false;
   if (tiling.kernel == Kernel::Khr) {
     const int subgroups = tiling.threads / caps.subgroup;
     if (subgroups < tiling.slices || !divide(tiling, subgroups / tiling.slices, unit)) return false;
   }
   const Staging staging = staging_of(problem, tiling, caps);
-  if (tiling.kernel == Kernel::Nv) {
-    // The largest granularity that the extension's devices ask for.
-    if (tiling.slices > 1 || tiling.m < 32 || tiling.n < (tiling.threads > 128 ? 32 : 16))
-      return false;
-    // Beyond these, the driver spills or even fails to compile.
-    if (tiling.threads > 256 || (tiling.m + tiling.n) * tiling.k > 24576) return false;
-    if (!staging.acc && (!problem.plain_c || tiling.splits > 1)) return false;
-  }
   if (tiling.slices > 1 && !staging.acc) return false;
   if (caps.compiles_slowly && !is_compact(tiling, unit, pack)) return false;
-  if (tiling.buffers > 1 && !staging.a && !staging.b) return false;
-  return staging.packs <= shared_packs(tiling, caps) && fits_registers(tiling, staging, pack);
+  return staging.packs <= shared_packs(caps) && fits_registers(tiling, pack, caps);
 }
 
 void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
@@ -130,9 +118,9 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
   const int64_t k_size = ceil_div(problem.k, tiling.splits);
   const int pack = pack_size(problem, tiling, caps);
   const int most = portable ? 128 : 256;
-  for (const int n : tile_sizes(portable ? 8 : 16, most, problem.n)) {
+  for (const int n : tile_sizes(16, most, problem.n)) {
     // However few rows there are, some tile must have work for all threads.
-    for (const int m : tile_sizes(16, most, std::max<int64_t>({problem.m, 32, 1024 / n}))) {
+    for (const int m : tile_sizes(16, most, std::max<int64_t>({problem.m, 32, (portable ? 2048 : 1024) / n}))) {
       const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
       if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
       for (const int k : tile_sizes(2 * pack, 32 * pack, k_size)) {
@@ -153,18 +141,18 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
 }  // namespace
 
 std::string Problem::describe() const {
-  return fmt::format(
-      "{}{}x{}x{}{}{}{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k,
-      paired ? " twice" : "",
-      quantized_bits != 0 ? fmt::format(" int{}", quantized_bits) : (integer ? " in integers" : ""),
-      prologue ? " with prologue" : "");
+  return fmt::format("{}{}x{}x{}{}{}{}", batch > 1 ? fmt::format("{} of ", batch) : "", m, n, k,
+                     paired ? " twice" : "",
+                     quantized_bits != 0 ? fmt::format(" int{}", quantized_bits)
+                                         : (is_integer() ? " in integers" : ""),
+                     prologue ? " with prologue" : "");
 }
 
 std::string Problem::key() const {
-  return fmt::format("{} {:d}", describe(),
-                     fmt::join({half, plain_a, plain_b, plain_c, vector_a, vector_b, across_a,
-                                across_b, to_texture, residual},
-                               ""));
+  return fmt::format(
+      "{} {} {:d}", describe(), dtype,
+      fmt::join({plain_a, plain_b, vector_a, vector_b, across_a, across_b, to_texture, residual},
+                ""));
 }
 
 double Problem::flops() const {
@@ -172,11 +160,12 @@ double Problem::flops() const {
 }
 
 std::string Tiling::describe() const {
-  constexpr std::array kNames = {"matvec", "portable", "khr", "nv"};
-  return fmt::format("{} {}x{}x{} t{} slices {} stages {}{}{}",
-                     kNames.at(static_cast<std::size_t>(kernel)), m, n, k, threads, slices, stages,
-                     buffers > 1 ? " double" : "",
-                     splits > 1 ? fmt::format(" splits {}", splits) : "");
+  constexpr std::array kNames = {"matvec", "portable", "khr", "fragments"};
+  return fmt::format(
+      "{} {}x{}x{}{} t{} slices {} stages {}{}{}", kNames.at(static_cast<std::size_t>(kernel)), m,
+      n, k, kernel == Kernel::Fragments ? fmt::format(" by {}x{}", part_m, part_n) : "", threads,
+      slices, stages, buffers == 1 ? "" : (buffers > 1 ? " double" : " direct"),
+      splits > 1 ? fmt::format(" splits {}", splits) : "");
 }
 
 bool has_long_loop(const Tiling& tiling, int64_t least_k) {
@@ -187,31 +176,35 @@ bool has_long_loop(const Tiling& tiling, int64_t least_k) {
 int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
   const bool portable = tiling.kernel == Kernel::Portable;
   // A matrix must start where a pack does, so shallow ones leave half of each empty.
-  if (problem.integer) return portable ? kPackBytes : std::min(kPackBytes, caps.integer_matrix.k);
+  if (problem.is_integer())
+    return portable ? kPackBytes : std::min(kPackBytes, caps.integer_matrix.k);
   return portable ? 4 : 8;
 }
 
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
-  // The sizes here are those of tiles.glsl.
-  const bool loads_itself = tiling.kernel == Kernel::Nv && tiling.splits == 1;
-  Staging staging{.a = !(loads_itself && problem.plain_a), .b = !(loads_itself && problem.plain_b)};
-  const int pitch = tiling.k / pack_size(problem, tiling, caps) + 1;
-  staging.across_a = tiling.kernel == Kernel::Khr && problem.across_a;
-  staging.across_b = tiling.kernel == Kernel::Khr && problem.across_b;
+  if (tiling.kernel == Kernel::Fragments) {
+    const int buffer = tiling.m * tiling.k / pack_size(problem, tiling, caps);
+    const int acc = tiling.slices > 1 ? tiling.slices * tiling.m * tiling.n / 4 : 0;
+    return {.acc = acc > 0,
+            .packs = std::max({buffer * tiling.buffers, acc, 1}),
+            .buffer_packs = buffer};
+  }
+  // The sizes here are those of staging.glsl.
+  Staging staging{.across_a = problem.across_a, .across_b = problem.across_b};
+  const int depth = tiling.k / pack_size(problem, tiling, caps);
   const auto packs = [&](int lines, bool across) {
-    return across ? tiling.k * (lines / 8 + 1) : lines * pitch;
+    if (tiling.kernel == Kernel::Portable) return lines * depth + std::max(depth, 8);
+    return across ? tiling.k * (lines / 8 + 1) : lines * (depth + 1);
   };
-  staging.buffer_packs = (staging.a ? packs(tiling.m, staging.across_a) : 0) +
-                         (staging.b ? packs(tiling.n, staging.across_b) : 0);
+  staging.buffer_packs = packs(tiling.m, staging.across_a) + packs(tiling.n, staging.across_b);
   int acc = tiling.slices * tiling.m * (tiling.n / 4 + 1);
-  staging.acc =
-      tiling.kernel == Kernel::Portable ? tiling.slices > 1 : acc <= shared_packs(tiling, caps);
+  staging.acc = tiling.kernel == Kernel::Portable ? tiling.slices > 1 : acc <= shared_packs(caps);
   // The workgroups of a multiprocessor share its memory, so strips let more of them run at once.
   const int64_t groups =
       problem.batch * tiling.splits * ceil_div(problem.m, tiling.m) * ceil_div(problem.n, tiling.n);
   if (tiling.kernel == Kernel::Khr && tiling.slices == 1 &&
       acc > staging.buffer_packs * tiling.buffers &&
-      acc * ceil_div(groups, caps.multiprocessors) > shared_packs(tiling, caps))
+      acc * ceil_div(groups, caps.multiprocessors) > shared_packs(caps))
     staging.acc = false;
   if (!staging.acc) {
     const bool strips = tiling.kernel == Kernel::Khr;
@@ -224,9 +217,11 @@ Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilit
 }
 
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps) {
-  const bool matrices = (problem.half || problem.integer) && matrix_for(problem, caps).m != 0;
-  std::vector<Kernel> kernels{matrices ? Kernel::Khr : Kernel::Portable};
-  if (problem.half && caps.workgroup_matrix) kernels.push_back(Kernel::Nv);
+  const bool matrices =
+      problem.is_integer() ? caps.integer_matrix.m != 0 : caps.has_matrix_for(problem.dtype);
+  const Kernel kernel = matrices ? Kernel::Khr : Kernel::Portable;
+  const bool emulated = problem.is_half() && caps.emulates_fragments;
+  const bool fragments = emulated || (problem.is_half() && matrices && caps.fragments);
   const int64_t thin_side = std::min(problem.m, problem.n);
   const bool thin = thin_side <= kMostMatvecRows && !problem.to_texture;
   std::vector<Tiling> found;
@@ -237,7 +232,8 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
     constexpr int64_t kLeastSplitK = 256;
     for (const int splits : {1, 2, 4, 8, 16, 32, 64, 128}) {
       if (splits > 1 && problem.k < splits * kLeastSplitK * (splits > 16 ? 4 : 1)) break;
-      for (const Kernel kernel : kernels)
+      if (fragments && threads == 128) add_fragment_tilings(problem, caps, splits, found);
+      if (!emulated)
         add_tiles(problem, caps, {.kernel = kernel, .threads = threads, .splits = splits}, found);
     }
   }

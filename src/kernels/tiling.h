@@ -16,12 +16,11 @@ struct Problem {
   std::int64_t m = 1;
   std::int64_t n = 1;
   std::int64_t k = 1;
-  bool half = false;     ///< the operands may be rounded to float16
-  bool integer = false;  ///< both are int8, and the device multiplies them as such
-  /// Whether each is a plain row-major matrix in a buffer: of float16, or for C of any float.
+  /// What kernels may multiply in: float32, either 16-bit float, or int8.
+  DType dtype = DType::Float32;
+  /// Whether each is read as it is from a buffer of 16-bit floats.
   bool plain_a = false;
   bool plain_b = false;
-  bool plain_c = false;
   /// Whether the operands can be loaded as vectors along K.
   bool vector_a = false;
   bool vector_b = false;
@@ -35,6 +34,8 @@ struct Problem {
   bool prologue = false;  ///< the row has reductions, and is computed once for each workgroup
   bool paired = false;    ///< there is a second B
 
+  bool is_half() const { return item_size(dtype) == 2; }
+  bool is_integer() const { return dtype == DType::Int8; }
   double flops() const;
   std::string describe() const;
   /// All fields, as text.
@@ -43,35 +44,38 @@ struct Problem {
 };
 
 struct Tiling {
-  enum class Kernel : std::uint8_t { Matvec, Portable, Khr, Nv };
+  enum class Kernel : std::uint8_t { Matvec, Portable, Khr, Fragments };
   Kernel kernel = Kernel::Portable;
   int threads = 0;
   /// The tile of a workgroup and the K of one step.
   int m = 0;
   int n = 0;
   int k = 0;
-  /// The part of the tile that one thread (Portable), subgroup (Khr) or set of lanes (Matvec) has.
+  /// The part of the tile that one thread (Portable), set of lanes (Matvec) or subgroup has.
   int part_m = 0;
   int part_n = 0;
   /// Sets of threads within the workgroup that share K.
   int slices = 1;
-  /// Steps whose loads are under way at once.
+  /// Steps whose loads are under way at once; with Fragments, chunks of kFragmentK.
   int stages = 1;
   /// Workgroups that share K. A second dispatch adds up their results.
   int splits = 1;
   /// A Matvec may multiply 4-bit weights in float16, and widen only the sum of each group.
   bool halves = false;
   /// Copies of the operands' tiles in shared memory. With two, a step needs only one barrier.
+  /// Fragments never has B there, and with none it has neither operand.
   int buffers = 1;
 
   std::string describe() const;
   bool operator==(const Tiling&) const = default;
 };
 
+/// The K that a subgroup of the Fragments kernel loads at once, and its lanes.
+inline constexpr int kFragmentK = 32;
+inline constexpr int kFragmentLanes = 32;
+
 /// How a tiled kernel uses shared memory.
 struct Staging {
-  bool a = true;
-  bool b = true;
   bool across_a = false;  ///< it lies there with its lines innermost
   bool across_b = false;
   bool acc = true;  ///< the whole tile of accumulators passes through it
@@ -89,8 +93,15 @@ int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& 
 
 /// The shape in which the Khr kernel multiplies.
 inline const MatrixShape& matrix_for(const Problem& problem, const Capabilities& caps) {
-  return problem.integer ? caps.integer_matrix : caps.matrix;
+  return problem.is_integer() ? caps.integer_matrix : caps.matrix;
 }
+
+/// The registers in which a thread of the Fragments kernel keeps operands and accumulators.
+int fragment_registers(const Problem& problem, const Tiling& tiling);
+
+/// Adds the Fragments tilings with that many splits.
+void add_fragment_tilings(const Problem& problem, const Capabilities& caps, int splits,
+                          std::vector<Tiling>& found);
 
 /// The tilings that work on the device and are not plainly wasteful.
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps);

@@ -128,13 +128,14 @@ std::optional<Attention> recognise(const Graph& graph,
   if (uses_var(found.query, key.as_atom()->id)) std::swap(found.query, found.key);
   for (Expr* operand : {&found.query, &found.key})
     move_scale_to_score(graph, *operand, found.score);
-  // The decomposition widens float16 first, and some models do so for the scores alone.
+  // The decomposition widens 16-bit floats first, and some models do so for the scores alone.
+  const DType half = item_size(dtype) == 2 ? dtype : value.dtype;
   const auto is_half = [&](const Expr& x, const Matmul& matmul) {
-    return matmul.precision.dtype == DType::Float16 || holds_float16(graph, x);
+    return matmul.precision.dtype == half || holds_exactly(graph, x, half);
   };
-  if ((dtype == DType::Float16 || value.dtype == DType::Float16) && is_half(found.query, first) &&
+  if (is_float(half) && item_size(half) == 2 && is_half(found.query, first) &&
       is_half(found.key, first) && is_half(found.value, second))
-    found.precision.dtype = DType::Float16;
+    found.precision.dtype = half;
   if (found.score->dtype != DType::Float32 || !found.find_axes(value.sizes)) return {};
   return found;
 }

@@ -153,7 +153,7 @@ void bound_constants(Graph& graph, const Settings& settings) {
     if (value.dtype != DType::Float32 && value.dtype != DType::BFloat16) continue;
     if (value.as<Stored>()->bytes.data.size() <= kLargestVectorBytes)
       measure(id);
-    else if (settings.half_storage)
+    else if (settings.narrows_range())
       large.push_back(id);
   }
   parallel_for(count(large), [&](int i) { measure(large[i]); });

@@ -23,19 +23,19 @@ bool is_fixed(const Graph& graph, const Expr& expr) {
 }
 
 /// Whether the weights are sure to stay within the range of their type once they are scaled.
-bool can_scale(const Graph& graph, const Expr& weights, const Expr& scale, bool half_storage) {
+bool can_scale(const Graph& graph, const Expr& weights, const Expr& scale, bool in_float16) {
   // Large weights are not measured for float32, whose range leaves room on both sides of this.
   constexpr double kLargestScale = 0x1p40;
-  const auto bounds = bounds_of(graph, half_storage ? weights * scale : scale);
+  const auto bounds = bounds_of(graph, in_float16 ? weights * scale : scale);
   if (!bounds || !bounds->finite) return false;
   const double top = bounds->magnitude();
   // The bounds are loose, and most weights are well below the largest.
-  const double least = half_storage ? 64 * kSmallestNormalHalf : 1 / kLargestScale;
-  return top == 0 || (top >= least && top <= (half_storage ? kLargestHalf : kLargestScale));
+  const double least = in_float16 ? 64 * kSmallestNormalHalf : 1 / kLargestScale;
+  return top == 0 || (top >= least && top <= (in_float16 ? kLargestHalf : kLargestScale));
 }
 
 /// Turns (result + bias) * scale into result + bias * scale, and returns the scale.
-std::optional<Expr> take_scale(const Graph& graph, Matmul& matmul, bool half_storage) {
+std::optional<Expr> take_scale(const Graph& graph, Matmul& matmul, bool in_float16) {
   const Expr sum = result(DType::Float32);
   const auto beside = [](const Expr& node, const Function& function,
                          const Expr& one) -> std::optional<Expr> {
@@ -57,7 +57,7 @@ std::optional<Expr> take_scale(const Graph& graph, Matmul& matmul, bool half_sto
   auto scale = beside(scaled, fn::mul, bias ? first : sum);
   if (!scale || !is_fixed(graph, *scale) || (bias && !is_fixed(graph, *bias))) return {};
   if (std::ranges::any_of(matmul.rows, [&](int axis) { return uses_var(*scale, axis); })) return {};
-  if (!can_scale(graph, matmul.b, *scale, half_storage)) return {};
+  if (!can_scale(graph, matmul.b, *scale, in_float16)) return {};
   matmul.epilogue = replace(matmul.epilogue, scaled, bias ? sum + *bias * *scale : sum);
   return scale;
 }
@@ -88,9 +88,9 @@ std::optional<QuantizedMatrix> quantized_rows(const Graph& graph, const Expr& op
 }
 
 /// 16-bit weights stay as they are, unless arithmetic is done on them that the model does not round
-/// to float16 itself.
+/// to 16 bits itself.
 DType packed_dtype(const Graph& graph, const Expr& body, DType operand_dtype) {
-  if (operand_dtype == DType::Float16) return operand_dtype;
+  if (item_size(operand_dtype) == 2) return operand_dtype;
   const std::vector<ValueId> sources = sources_of(body);
   const DType first = graph[sources.at(0)].dtype;
   bool kept = std::ranges::all_of(sources, [&](ValueId id) { return graph[id].dtype == first; });
@@ -185,7 +185,7 @@ void pack_weights(Graph& graph, const Settings& settings) {
       if (operand->op == Op::Load && graph[operand->value].quantized) continue;
       const bool quantized = quantized_rows(graph, operand, matmul.k) || holds_int8(graph, operand);
       const auto scale = side == 1 && !quantized && matmul.precision.dtype == DType::Float32
-                             ? take_scale(graph, matmul, settings.half_storage)
+                             ? take_scale(graph, matmul, settings.narrows_range())
                              : std::nullopt;
       if (scale) operand = operand * *scale;
       if (!is_packed(graph, operand, matmul.k)) operand = packer.pack(value, operand);

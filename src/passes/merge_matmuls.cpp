@@ -69,7 +69,7 @@ void merge(Graph& graph, const std::vector<ValueId>& parts, std::vector<Expr>& e
 void merge_matmuls(Graph& graph, const Settings& settings) {
   // A part that is too small for float16 would go unnoticed beside one of ordinary size.
   const auto magnitudes =
-      settings.half_storage ? std::make_optional<Magnitudes>(graph) : std::nullopt;
+      settings.narrows_range() ? std::make_optional<Magnitudes>(graph) : std::nullopt;
   const auto is_tiny = [&](ValueId id) {
     return magnitudes &&
            (magnitudes->of(id).tiny || magnitudes->of(id, graph[id].as<Matmul>()->b).tiny);

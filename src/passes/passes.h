@@ -16,6 +16,7 @@ struct Destination {
 struct Settings {
   Capabilities caps;
   bool half_storage = false;
+  DType half_dtype = DType::Float16;  ///< or bfloat16
   bool textures = false;
   bool fuse = true;
   const ir::QuantFormat* weight_format = nullptr;  ///< to quantize weights to
@@ -28,6 +29,9 @@ struct Settings {
   bool may_alias = false;                      ///< an input may share memory with another
 
   std::vector<ir::Range> size_class = {};  ///< by symbol, for the passes that specialize
+
+  /// Whether values are given a type with less range than their own.
+  bool narrows_range() const { return half_storage && half_dtype == DType::Float16; }
 };
 
 // For the whole model, before it is cut into stages.
@@ -89,7 +93,7 @@ void group_queries(ir::Graph& graph);
 /// Lets attention skip the keys that a causal mask hides, even if the mask depends on data.
 void limit_keys(ir::Graph& graph);
 
-/// Sets Value::bounds where it can. It reads large weights for that only with `half_storage`.
+/// Sets Value::bounds where it can. It reads large weights for that only if narrows_range().
 void bound_constants(ir::Graph& graph, const Settings& settings);
 
 /// Horizontal fusion: the matmuls of one input with several weights become one.
@@ -105,8 +109,8 @@ void pack_weights(ir::Graph& graph, const Settings& settings);
 /// Orders the axes of each tensor in memory.
 void choose_layouts(ir::Graph& graph);
 
-/// Stores weights and activations as float16, and lets matmuls round their operands to it, but for
-/// those that need float32.
+/// Stores weights and activations as `half_dtype`, and lets matmuls round their operands to it, but
+/// for those that need float32.
 void store_as_half(ir::Graph& graph, const Settings& settings);
 
 /// Moves the decoding of quantized weights into the loads of their readers.

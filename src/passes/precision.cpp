@@ -1,5 +1,5 @@
-// precision="fp16". A backward dataflow analysis finds the values whose rounding a later function
-// would magnify.
+// precision="fp16" and "bf16". A backward dataflow analysis finds the values whose rounding a later
+// function would magnify.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -143,7 +143,7 @@ std::vector<bool> feed_matmuls(const Graph& graph) {
 }
 
 struct Narrowing {
-  bool result = false;    ///< it may be stored as float16
+  bool result = false;    ///< it may be stored in 16 bits
   bool operands = false;  ///< its kernel may round what it multiplies
 };
 
@@ -185,7 +185,7 @@ void store_as_half(Graph& graph, const Settings& settings) {
   };
   for (ValueId id = 0; id < graph.size(); ++id) {
     Value& value = graph[id];
-    if (allowed[id].operands) value.precision()->narrowed = true;
+    if (allowed[id].operands) value.precision()->narrowed = settings.half_dtype;
     if (value.is<Stored>()) {
       half[id] = is_matrix(value) && allowed[id].result;
     } else {
@@ -202,12 +202,12 @@ void store_as_half(Graph& graph, const Settings& settings) {
       const Scatter* scatter = value.as<Scatter>();
       if (scatter != nullptr && scatter->combine == nullptr && old.is_state() &&
           !settings.shares_state && follows(sources_of(scatter->element)))
-        value.stored = old.stored = DType::Float16;
+        value.stored = old.stored = settings.half_dtype;
       continue;
     }
     if (value.pinned && !value.is_constant()) continue;
     if (value.is<Scan>() || (value.is<Map>() && is_statistic(value))) continue;
-    value.stored = DType::Float16;
+    value.stored = settings.half_dtype;
   }
 }
 

@@ -15,7 +15,8 @@ using ir::Value;
 using ir::ValueId;
 
 bool narrows(const Value& value) {
-  return value.is_narrowed() || (value.precision() != nullptr && value.precision()->narrowed);
+  return value.is_narrowed() ||
+         (value.precision() != nullptr && value.precision()->narrowed == DType::Float16);
 }
 
 std::string overflow_message(const Value& value) {

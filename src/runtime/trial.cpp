@@ -61,7 +61,7 @@ bool agree(std::span<const float> actual, std::span<const float> plain, const Pr
   }
   // Another order of the sum may tip the rounding to an integer.
   const double rounding = is_float(value.stored) ? 0 : 1;
-  const bool coarse = problem.half || item_size(value.stored) < 4;
+  const bool coarse = problem.is_half() || item_size(value.stored) < 4;
   return largest > 0 && apart <= std::max(largest * (coarse ? 1e-2 : 1e-4), rounding);
 }
 

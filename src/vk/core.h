@@ -54,12 +54,11 @@ struct Instance {
 /// The messages that the validation layer has given since the last call.
 std::vector<std::string> take_messages();
 
-using FeatureChain =
-    vk::StructureChain<vk::PhysicalDeviceFeatures2, vk::PhysicalDeviceVulkan11Features,
-                       vk::PhysicalDeviceVulkan12Features, vk::PhysicalDeviceVulkan13Features,
-                       vk::PhysicalDeviceCooperativeMatrixFeaturesKHR,
-                       vk::PhysicalDeviceCooperativeMatrix2FeaturesNV,
-                       vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT>;
+using FeatureChain = vk::StructureChain<
+    vk::PhysicalDeviceFeatures2, vk::PhysicalDeviceVulkan11Features,
+    vk::PhysicalDeviceVulkan12Features, vk::PhysicalDeviceVulkan13Features,
+    vk::PhysicalDeviceCooperativeMatrixFeaturesKHR, vk::PhysicalDeviceCooperativeMatrix2FeaturesNV,
+    vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT, vk::PhysicalDeviceShaderBfloat16FeaturesKHR>;
 
 /// What a physical device offers, found without opening it.
 struct Survey {

@@ -34,6 +34,7 @@ Features offered_features(const vk::raii::PhysicalDevice& physical) {
   if (all.extensions.contains(vk::NVCooperativeMatrix2ExtensionName)) query(physical, all.matrix2);
   if (all.extensions.contains(vk::EXTShaderAtomicFloatExtensionName))
     query(physical, all.atomic_float);
+  if (all.extensions.contains(vk::KHRShaderBfloat16ExtensionName)) query(physical, all.bfloat16);
   return all;
 }
 
@@ -48,7 +49,8 @@ Features enabled_features(const VkDeviceCreateInfo& info, std::uint32_t api_vers
               find<vk::PhysicalDeviceVulkan13Features>(chain),
               find<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>(chain),
               find<vk::PhysicalDeviceCooperativeMatrix2FeaturesNV>(chain),
-              find<vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT>(chain)};
+              find<vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT>(chain),
+              find<vk::PhysicalDeviceShaderBfloat16FeaturesKHR>(chain)};
   if (info.pEnabledFeatures != nullptr)
     on.v10 = *reinterpret_cast<const vk::PhysicalDeviceFeatures*>(info.pEnabledFeatures);
 

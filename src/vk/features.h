@@ -18,6 +18,7 @@ struct Features {
   vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
   vk::PhysicalDeviceCooperativeMatrix2FeaturesNV matrix2;
   vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomic_float;
+  vk::PhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
 };
 
 /// All that the device has.

@@ -4,6 +4,7 @@
 #include "base/math.h"
 #include "vk/core.h"
 #include "vk/fork.h"
+#include "vk/fragments.h"
 
 namespace pumice::gpu {
 namespace {
@@ -43,7 +44,9 @@ DeviceInfo describe(const Survey& survey, int index) {
   note(caps.integer_dot, "int8 dot products");
   note(caps.integer_matrix.m != 0, "int8 matrices");
   note(caps.matrix_reductions, "matrix reductions");
-  note(caps.workgroup_matrix, "workgroup matrices");
+  note(caps.bfloat16_matrix, "bfloat16 matrices");
+  note(caps.fragments, "matrix fragments");
+  note(caps.emulates_fragments, "emulated matrix fragments");
   note(caps.buffer_address, "buffer addresses");
   return info;
 }
@@ -71,7 +74,12 @@ Gpu::Gpu(std::unique_ptr<Core> core, int index)
       info_(describe(core_->survey, index)),
       memory_(*core_, [this] { stream_.wait_idle(); }),
       pipelines_(*core_),
-      stream_(*core_) {}
+      stream_(*core_) {
+  if (caps().fragments && !has_expected_fragments(*this)) {
+    core_->survey.caps.fragments = false;
+    info_ = describe(core_->survey, index);
+  }
+}
 
 Gpu::~Gpu() {
   if (is_in_bad_fork()) {

@@ -50,9 +50,11 @@ void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId d
   // matrices are 8 wide; and in AMD's own drivers, which offer them before RDNA3 too.
   const bool old_intel = properties.vendorID == kIntel && caps.matrix.n < 16;
   const bool amd_driver = properties.vendorID == kAmd && driver != vk::DriverId::eMesaRadv;
-  if (properties.vendorID == kQualcomm || old_intel || amd_driver) {
-    caps.matrix = caps.integer_matrix = {};
-    caps.workgroup_matrix = caps.matrix_reductions = false;
+  if (properties.vendorID == kQualcomm || old_intel || amd_driver) caps.drop_matrices();
+
+  if (properties.vendorID == kNvidia) {
+    caps.registers = 255;
+    caps.fragments = caps.subgroup == 32 && caps.matrix == MatrixShape{16, 16, 16};
   }
 }
 

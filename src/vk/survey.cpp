@@ -16,6 +16,7 @@ using Features13 = vk::PhysicalDeviceVulkan13Features;
 using MatrixFeatures = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR;
 using Matrix2Features = vk::PhysicalDeviceCooperativeMatrix2FeaturesNV;
 using AtomicFloatFeatures = vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT;
+using Bfloat16Features = vk::PhysicalDeviceShaderBfloat16FeaturesKHR;
 
 constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
 
@@ -125,10 +126,10 @@ class Surveyor {
     if (caps_.float16 && v12.vulkanMemoryModel != 0) read_matrices();
   }
 
-  template <typename Shape>
-  static bool has_types(const Shape& shape, vk::ScopeKHR scope, Type operand, Type acc) {
-    return shape.scope == scope && shape.AType == operand && shape.BType == operand &&
-           shape.CType == acc && shape.ResultType == acc && shape.saturatingAccumulation == 0;
+  static bool has_types(const vk::CooperativeMatrixPropertiesKHR& shape, Type operand, Type acc) {
+    return shape.scope == vk::ScopeKHR::eSubgroup && shape.AType == operand &&
+           shape.BType == operand && shape.CType == acc && shape.ResultType == acc &&
+           shape.saturatingAccumulation == 0;
   }
 
   MatrixShape largest_matrix(Type operand, Type acc, int max_k) const {
@@ -137,7 +138,7 @@ class Surveyor {
       const MatrixShape found{limited(shape.MSize), limited(shape.NSize), limited(shape.KSize)};
       const bool usable = found.k % 8 == 0 && found.n % 4 == 0 && found.k <= max_k &&
                           std::max(found.m, found.n) <= 16;
-      if (has_types(shape, vk::ScopeKHR::eSubgroup, operand, acc) && usable &&
+      if (has_types(shape, operand, acc) && usable &&
           found.m * found.n * found.k > best.m * best.n * best.k) {
         best = found;
       }
@@ -151,28 +152,13 @@ class Surveyor {
     if (!caps_.has_matrix()) return;
     if (features_.v12.shaderInt8 != 0)
       caps_.integer_matrix = largest_matrix(Type::eSint8, Type::eSint32, 32);
+    caps_.bfloat16_matrix = features_.bfloat16.shaderBFloat16Type != 0 &&
+                            features_.bfloat16.shaderBFloat16CooperativeMatrix != 0 &&
+                            largest_matrix(Type::eBfloat16, Type::eFloat32, 16) == caps_.matrix;
     const auto& v2 = features_.matrix2;
     caps_.matrix_reductions = v2.cooperativeMatrixPerElementOperations != 0 &&
                               v2.cooperativeMatrixReductions != 0 &&
                               v2.cooperativeMatrixConversions != 0;
-    if (!caps_.matrix_reductions || v2.cooperativeMatrixWorkgroupScope == 0 ||
-        v2.cooperativeMatrixFlexibleDimensions == 0 || v2.cooperativeMatrixTensorAddressing == 0) {
-      return;
-    }
-    // The tilings assume these granularities, or finer ones.
-    const auto shapes = physical_.getCooperativeMatrixFlexibleDimensionsPropertiesNV();
-    const auto offers = [&](std::uint32_t threads, std::uint32_t n) {
-      return std::ranges::any_of(shapes, [&](const auto& shape) {
-        return has_types(shape, vk::ScopeKHR::eWorkgroup, Type::eFloat16, Type::eFloat32) &&
-               shape.workgroupInvocations == threads && shape.MGranularity <= 32 &&
-               shape.NGranularity <= n && shape.KGranularity <= 16;
-      });
-    };
-    const auto limits = properties<vk::PhysicalDeviceCooperativeMatrix2PropertiesNV>();
-    caps_.workgroup_matrix = offers(128, 16) && offers(256, 32) &&
-                             limits.cooperativeMatrixFlexibleDimensionsMaxDimension >= 256;
-    caps_.workgroup_matrix_shared_bytes =
-        limited(limits.cooperativeMatrixWorkgroupScopeReservedSharedMemory);
   }
 
   void count_multiprocessors() {
@@ -212,6 +198,10 @@ void enable_for_users(const Features& offered, FeatureChain& chain) {
   auto& v13 = chain.get<Features13>();
   v13.shaderIntegerDotProduct = offered.v13.shaderIntegerDotProduct;
   v13.shaderZeroInitializeWorkgroupMemory = offered.v13.shaderZeroInitializeWorkgroupMemory;
+  auto& v2 = chain.get<Matrix2Features>();
+  v2.cooperativeMatrixWorkgroupScope = offered.matrix2.cooperativeMatrixWorkgroupScope;
+  v2.cooperativeMatrixFlexibleDimensions = offered.matrix2.cooperativeMatrixFlexibleDimensions;
+  v2.cooperativeMatrixTensorAddressing = offered.matrix2.cooperativeMatrixTensorAddressing;
   auto& atomics = chain.get<AtomicFloatFeatures>();
   atomics.shaderSharedFloat32Atomics = offered.atomic_float.shaderSharedFloat32Atomics;
   atomics.shaderSharedFloat32AtomicAdd = offered.atomic_float.shaderSharedFloat32AtomicAdd;
@@ -257,10 +247,11 @@ FeatureChain Survey::features() const {
   v13.shaderIntegerDotProduct = flag(caps.integer_dot);
   chain.get<MatrixFeatures>().cooperativeMatrix = vk::True;
   auto& v2 = chain.get<Matrix2Features>();
-  v2.cooperativeMatrixWorkgroupScope = v2.cooperativeMatrixFlexibleDimensions =
-      v2.cooperativeMatrixTensorAddressing = flag(caps.workgroup_matrix);
   v2.cooperativeMatrixPerElementOperations = vk::True;
   v2.cooperativeMatrixReductions = v2.cooperativeMatrixConversions = vk::True;
+  auto& bfloat16 = chain.get<Bfloat16Features>();
+  bfloat16.shaderBFloat16Type = bfloat16.shaderBFloat16CooperativeMatrix = vk::True;
+  if (!caps.bfloat16_matrix) chain.unlink<Bfloat16Features>();
   if (caps.spirv_1_6) enable_for_users(offered_features(physical), chain);
   if (!enables_float_atomics(*this)) chain.unlink<AtomicFloatFeatures>();
   if (!caps.matrix_reductions) chain.unlink<Matrix2Features>();
@@ -278,6 +269,7 @@ std::vector<const char*> Survey::extensions() const {
   if (portability_subset) names.push_back(kPortabilitySubset);
   if (caps.has_matrix()) names.push_back(vk::KHRCooperativeMatrixExtensionName);
   if (caps.matrix_reductions) names.push_back(vk::NVCooperativeMatrix2ExtensionName);
+  if (caps.bfloat16_matrix) names.push_back(vk::KHRShaderBfloat16ExtensionName);
   if (enables_float_atomics(*this)) names.push_back(vk::EXTShaderAtomicFloatExtensionName);
   return names;
 }

@@ -8,7 +8,7 @@
 
 namespace pumice::testing {
 
-inline Capabilities desktop(int subgroup, bool workgroup_matrix) {
+inline Capabilities desktop(int subgroup, bool fragments) {
   return {.storage_buffers = 1 << 20,
           .invocations = 1024,
           .shared_bytes = 49152,
@@ -21,9 +21,9 @@ inline Capabilities desktop(int subgroup, bool workgroup_matrix) {
           .preserves_nan = true,
           .subgroup = subgroup,
           .matrix = {16, 16, 16},
-          .matrix_reductions = workgroup_matrix,
-          .workgroup_matrix = workgroup_matrix,
-          .workgroup_matrix_shared_bytes = 8192,
+          .matrix_reductions = fragments,
+          .bfloat16_matrix = true,
+          .fragments = fragments,
           .multiprocessors = 100};
 }
 

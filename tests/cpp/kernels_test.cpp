@@ -57,7 +57,9 @@ TEST(Tilings, ExistForEveryShapeOnEveryGpu) {
       for (const int64_t m : {1, 3, 9, 5000}) {
         for (const int64_t n : {1, 7, 600}) {
           for (const int64_t k : {2, 17, 9000}) {
-            EXPECT_FALSE(kernels::candidates({.m = m, .n = n, .k = k, .half = true}, caps).empty());
+            EXPECT_FALSE(
+                kernels::candidates({.m = m, .n = n, .k = k, .dtype = DType::Float16}, caps)
+                    .empty());
             EXPECT_FALSE(
                 kernels::candidates({.m = m, .n = n, .k = k, .to_texture = true}, caps).empty());
           }
@@ -71,7 +73,8 @@ TEST(Tilings, AreSmallWhereLargeOnesWouldLeaveTheGpuIdle) {
   const Capabilities caps = desktop(32, false);
   const auto tiling_for = [&](int64_t m, int64_t n, int64_t k) {
     return kernels::default_tiling(
-        {.m = m, .n = n, .k = k, .half = true, .vector_a = true, .vector_b = true}, caps);
+        {.m = m, .n = n, .k = k, .dtype = DType::Float16, .vector_a = true, .vector_b = true},
+        caps);
   };
   const Tiling small = tiling_for(49, 512, 4608);
   EXPECT_GE(ceil_div(49, small.m) * ceil_div(512, small.n) * small.splits,

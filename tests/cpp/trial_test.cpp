@@ -24,7 +24,8 @@ class Trials : public ::testing::Test {
 
   void allow_halves(bool allowed) {
     for (ir::Value& value : stage_.graph.values)
-      if (value.precision() != nullptr) value.precision()->narrowed = allowed;
+      if (value.precision() != nullptr)
+        value.precision()->narrowed = allowed ? std::optional(DType::Float16) : std::nullopt;
   }
 
   /// Those with two buffers and little code.

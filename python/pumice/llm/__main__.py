@@ -24,7 +24,7 @@ def _arguments() -> argparse.Namespace:
         help="a name on the Hugging Face Hub, a checkpoint or a saved folder",
     )
     add("--device", help="an index or part of a name; by default the best GPU")
-    add("--precision", choices=["native", "fp16"])
+    add("--precision", choices=["native", "fp16", "bf16"])
     add("--weights", choices=["none", "int8", "int4"])
     add("--max-length", type=int, help="of the whole conversation, in tokens; by default 2048")
     add("--max-new-tokens", type=int, default=512, help="of one reply")

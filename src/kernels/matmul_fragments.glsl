@@ -1,0 +1,183 @@
+// A tiled matmul whose lanes fill their own fragments, so that B goes from memory straight to the
+// tensor cores, and the results straight back. A passes through shared memory, unless BUFFERS is 0.
+//
+// K goes in chunks of 32, of which a lane loads eight neighbours as one pack. They are not the
+// eight that its fragments stand for, but A and B agree, and a sum may be taken in any order.
+// Likewise a lane takes GROUP_SIZE neighbouring columns of B for as many halves of matrices, which
+// leaves it twice as many neighbouring results.
+//
+//   uvec4 load_a(int batch, int row, int pack)      zero beyond K
+//   void load_b(int batch, int group, int pack, bool early, uvec4 held[HELD_B], out uvec4 packs[GROUP_SIZE])
+//   void store_c(int batch, int row, int run, float acc[RUN], bool early, uvec4 held[HELD])
+//
+// An early call only loads, into `held`.
+
+#define RUN (2 * GROUP_SIZE)
+
+#pragma hooks
+
+#include "tiles.glsl"
+#include "fragments.glsl"
+
+#define DOWN (PART_M / 16)
+#define ACROSS (PART_N / 16)
+#define COLUMN_GROUPS (PART_N / 8 / GROUP_SIZE)
+#define CHUNKS (TILE_K / 32)
+#define OWN_CHUNKS (CHUNKS / SLICES)
+#define PARTS (THREADS / 32 / SLICES)
+#define FOR(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
+
+int lane;
+int part;
+int slice;
+int own_row;
+int own_column;
+Accumulators acc[DOWN][ACROSS];
+
+int row_at(int row) { return min(first_row + row, M - 1); }
+int pack_at(int step, int chunk) { return (step * CHUNKS + slice * OWN_CHUNKS + chunk) * 4 + (lane & 3); }
+int group_at(int group) {
+  return min(udiv(first_column + own_column, GROUP_SIZE) + group * 8 + (lane >> 2), ceil_div(N, GROUP_SIZE) - 1);
+}
+
+// The fragment for one half of a chunk, from the packs of two rows.
+uvec4 fragment_of(uvec4 upper, uvec4 lower, const int h) {
+  return uvec4(upper[2 * h], lower[2 * h], upper[2 * h + 1], lower[2 * h + 1]);
+}
+
+#if BUFFERS > 0
+
+// A thread stages the two fragments that one lane has of 16 rows in a chunk. Swapping places in
+// every other chunk spreads the writes over the banks.
+#define ITEMS (TILE_M * CHUNKS * 2)
+#define FOR_ITEMS FOR(i, ceil_div(ITEMS, THREADS)) if ((i + 1) * THREADS <= ITEMS || ITEM < ITEMS)
+#define ITEM (THREAD + i * THREADS)
+#define ITEM_PACK umod(ITEM, 4 * CHUNKS)
+#define ITEM_LINE umod(udiv(ITEM, 4 * CHUNKS), 8)
+#define ITEM_BLOCK udiv(ITEM, 32 * CHUNKS)
+#define STAGED(step, block, chunk, h, lane) \
+  tile[umod(step, BUFFERS) * BUFFER_PACKS + ((block) * CHUNKS + (chunk)) * 64 + h * 32 + ((lane) ^ ((chunk) & 1) * 4)]
+uvec4 next_a[ceil_div(ITEMS, THREADS)][2];
+
+void fetch_a(int step) {
+  FOR_ITEMS FOR(h, 2) {
+    next_a[i][h] = load_a(batch, row_at(ITEM_BLOCK * 16 + h * 8 + ITEM_LINE), step * CHUNKS * 4 + ITEM_PACK);
+  }
+}
+
+void stash_a(int step) {
+  FOR_ITEMS FOR(h, 2) {
+    STAGED(step, ITEM_BLOCK, ITEM_PACK >> 2, h, ITEM_LINE * 4 + (ITEM_PACK & 3)) = fragment_of(next_a[i][0], next_a[i][1], h);
+  }
+}
+
+#define FRAGMENT_A(r, h) STAGED(step, udiv(own_row, 16) + r, slice * OWN_CHUNKS + chunk, h, lane)
+
+#else
+
+uvec4 next_a[STAGES][2 * DOWN];
+#define FRAGMENT_A(r, h) fragment_of(next_a[chunk % STAGES][2 * r], next_a[chunk % STAGES][2 * r + 1], h)
+
+#endif
+
+uvec4 next_b[STAGES][COLUMN_GROUPS][HELD_B];
+
+void fetch(int step, const int chunk) {
+  uvec4 unused[GROUP_SIZE];
+  FOR(g, COLUMN_GROUPS) load_b(batch, group_at(g), pack_at(step, chunk), true, next_b[chunk % STAGES][g], unused);
+#if BUFFERS == 0
+  FOR(r, 2 * DOWN) next_a[chunk % STAGES][r] = load_a(batch, row_at(own_row + r * 8 + (lane >> 2)), pack_at(step, chunk));
+#endif
+}
+
+void multiply(int step, const int chunk) {
+  uvec4 b[COLUMN_GROUPS][GROUP_SIZE];
+  FOR(g, COLUMN_GROUPS) load_b(batch, group_at(g), pack_at(step, chunk), false, next_b[chunk % STAGES][g], b[g]);
+#define PACK_B(column) b[(column) / GROUP_SIZE][(column) % GROUP_SIZE]
+  FOR(h, 2) {
+    uvec4 a[DOWN];
+    FOR(r, DOWN) a[r] = FRAGMENT_A(r, h);
+    FOR(r, DOWN) FOR(c, ACROSS) multiply_add(acc[r][c], a[r], fragment_of(PACK_B(2 * c), PACK_B(2 * c + 1), h).xzyw);
+  }
+}
+
+// A lane has RUNS runs of results, which the slices share out.
+#define RUNS (2 * DOWN * COLUMN_GROUPS)
+#define OWN_RUNS ceil_div(RUNS, SLICES)
+#define HELD_RUNS 8
+#define RESULT(run, i) \
+  acc[run / (2 * COLUMN_GROUPS)][(run % COLUMN_GROUPS * GROUP_SIZE + (i) % GROUP_SIZE) / 2] \
+     [run / COLUMN_GROUPS % 2 * 4 + (i) % 2 * 2 + (i) / GROUP_SIZE]
+#define PARTIAL(slice, run, quad) tile[(((slice * PARTS + part) * RUNS + run) * (RUN / 4) + quad) * 32 + lane]
+uvec4 held[HELD_RUNS][HELD];
+
+void store(const int own, const bool early) {
+  int run = own * SLICES + slice;
+  if (RUNS % SLICES != 0 && run >= RUNS) return;
+  float sums[RUN];
+  FOR(i, RUN) sums[i] = 0.0;
+  if (!early) {
+#if SLICES == 1
+    FOR(i, RUN) sums[i] = RESULT(own, i);
+#else
+    FOR(other, SLICES) FOR(quad, RUN / 4) {
+      vec4 partial = uintBitsToFloat(PARTIAL(other, run, quad));
+      FOR(i, 4) sums[quad * 4 + i] += partial[i];
+    }
+#endif
+  }
+  store_c(batch, first_row + own_row + udiv(run, COLUMN_GROUPS) * 8 + (lane >> 2),
+          udiv(first_column + own_column, RUN) + umod(run, COLUMN_GROUPS) * 4 + (lane & 3), sums, early, held[own % HELD_RUNS]);
+}
+
+void main() {
+  if (SPARE_GROUP) return;
+  find_tile();
+  lane = THREAD & 31;
+  part = umod(udiv(THREAD, 32), PARTS);
+  slice = SLICES == 1 ? 0 : udiv(THREAD, 32 * PARTS);
+  own_column = umod(part, TILE_N / PART_N) * PART_N;
+  own_row = TILE_M == PART_M ? 0 : udiv(part, TILE_N / PART_N) * PART_M;
+
+#if BUFFERS > 0
+  fetch_a(0);
+#endif
+  FOR(chunk, STAGES) fetch(0, chunk);
+  // What the epilogue reads for a small tile is asked for at the very start.
+  const bool held_from_start = PART_M * PART_N <= 1024 * SLICES && OWN_RUNS <= HELD_RUNS / 2;
+  if (held_from_start) FOR(own, OWN_RUNS) store(own, true);
+  FOR(r, DOWN) FOR(c, ACROSS) acc[r][c] = NO_SUMS;
+
+  // Loading the last step again is quicker than a condition would be.
+  [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
+    int next = min(step + 1, STEPS - 1);
+#if BUFFERS > 0
+    if (BUFFERS == 1 && STEPS > 1) barrier();
+    stash_a(step);
+    barrier();
+    if (STEPS > 1) fetch_a(next);
+#endif
+    FOR(chunk, OWN_CHUNKS) {
+      multiply(step, chunk);
+      if (chunk + STAGES < OWN_CHUNKS) {
+        fetch(step, chunk + STAGES);
+      } else if (STEPS > 1) {
+        fetch(next, chunk + STAGES - OWN_CHUNKS);
+      }
+    }
+  }
+
+#if SLICES > 1
+  if (BUFFERS > 0) barrier();
+  FOR(run, RUNS) FOR(quad, RUN / 4) {
+    vec4 partial;
+    FOR(i, 4) partial[i] = RESULT(run, quad * 4 + i);
+    PARTIAL(slice, run, quad) = floatBitsToUint(partial);
+  }
+  barrier();
+#endif
+  FOR(round, ceil_div(OWN_RUNS, HELD_RUNS)) {
+    FOR(i, HELD_RUNS) if (!held_from_start && round * HELD_RUNS + i < OWN_RUNS) store(round * HELD_RUNS + i, true);
+    FOR(i, HELD_RUNS) if (round * HELD_RUNS + i < OWN_RUNS) store(round * HELD_RUNS + i, false);
+  }
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "vk/gpu.h"
+
+namespace pumice::gpu {
+
+/// Whether lanes hold the elements of cooperative matrices as kernels/fragments.glsl says. Vulkan
+/// leaves that to the driver, so a shader finds out, once for each device and driver.
+bool has_expected_fragments(Gpu& gpu);
+
+}  // namespace pumice::gpu
