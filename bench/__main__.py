@@ -1,7 +1,7 @@
-"""Times Pumice beside the peers that are present, and sets the figures beside their targets.
+"""Times Pumice beside the peers that are present.
 
-On a GPU everything runs unless `--parts` or `--models` say otherwise. On a software driver only the
-four small convolutional models do.
+On a GPU all but tuning runs unless `--parts` or `--models` say otherwise. On a software driver only
+the four small convolutional models do.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,12 @@ import torch
 
 import pumice
 
-from . import contest, kernels, startup, targets, timing
+from . import fair_marks, hunt, kernels, startup, timing, turns
+from .contest import Contest
 from .models import CONVOLUTIONAL, MODELS
 from .peers import PEERS
 
-_PARTS = ("models", "tuned", "no-matrix", "matmul", "khr-matrix", "streaming", "startup")
+_PARTS = ("models", "no-matrix", "matmul", "khr-matrix", "marks", "streaming", "startup", "hunt")
 
 
 def _versions() -> dict[str, str]:
@@ -32,10 +34,14 @@ def _versions() -> dict[str, str]:
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=_PARTS)
+    parser.add_argument("--parts", nargs="+", choices=(*_PARTS, "tuned"))
     parser.add_argument("--models", nargs="+", choices=MODELS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
+    parser.add_argument("--shapes", type=int, default=120, help="of the hunt, each in three dtypes")
+    parser.add_argument(
+        "--jobs", type=int, default=turns.default_jobs(), help="that are prepared side by side"
+    )
     parser.add_argument(
         "--output", type=Path, default=Path("dist"), help="a folder for bench.json and bench.png"
     )
@@ -81,9 +87,12 @@ def main() -> int:
         report.update(figures)
         (arguments.output / "bench.json").write_text(json.dumps(report, indent=2) + "\n")
 
-    for name in models if {"models", "tuned"} & set(parts) else []:
-        results = contest.run(name, arguments.peers, seconds, "tuned" in parts)
-        keep(models=report["models"] | {name: results})
+    if {"models", "tuned"} & set(parts):
+        tune = "tuned" in parts
+        contests = [partial(Contest, name, arguments.peers, seconds, tune) for name in models]
+        # The tuner needs the GPU to itself.
+        results = turns.run(contests, 1 if tune else arguments.jobs)
+        keep(models=dict(zip(models, results, strict=True)))
     if "no-matrix" in parts:
         others = ["--peers", "ncnn", "--models", *CONVOLUTIONAL]
         keep(no_matrix=_with_caps("no-matrix", seconds, *others)["models"])
@@ -95,10 +104,13 @@ def main() -> int:
         keep(streaming=kernels.streaming(seconds))
     if "startup" in parts:
         keep(startup=startup.measure())
-    if not os.environ.get("PUMICE_CAPS"):
-        print(targets.table(report))
+    if "marks" in parts and torch.cuda.is_available():
+        keep(marks=fair_marks.run())
+    if "hunt" in parts:
+        keep(hunt=hunt.run(arguments.shapes, arguments.jobs))
     _draw(report, arguments.output / "bench.png")
-    return int(any("pumice" in entry["left_out"] for entry in report["models"].values()))
+    failed = any("pumice" in entry["left_out"] for entry in report["models"].values())
+    return int(failed or any(map(hunt.is_wrong, report.get("hunt", []))))
 
 
 if __name__ == "__main__":

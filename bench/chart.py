@@ -26,7 +26,7 @@ def draw(report: dict[str, Any], path: Path) -> None:
     rows = -(-len(models) // columns)
     height = (rows * (max(map(len, models.values())) + 2) + 2) * _INCHES_PER_BAR
     figure = Figure(figsize=(6.5 * columns, height), layout="constrained")
-    figure.suptitle(f"Median time of a call in float16 on {report['device']}")
+    figure.suptitle(f"Median time of a call on {report['device']}")
     for place, (name, times) in enumerate(models.items(), 1):
         panel = figure.add_subplot(rows, columns, place)
         drawn = panel.barh(

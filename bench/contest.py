@@ -1,14 +1,12 @@
-"""Times models on Pumice beside the peers that are present, in float16, with random weights.
+"""Times models on Pumice beside the peers that are present, with random weights.
 
 A time is the median wall time of one call from Python, including the wait for its result.
-"pumice" keeps its input and output on the device, as the CUDA peers do. "pumice-host" takes and
-returns NumPy arrays, as ncnn does. Pumice is timed only if its distance from PyTorch's float32
-result on the CPU is at most twice that of PyTorch's own float16.
+"pumice" keeps its inputs and output on the device, as the CUDA peers do. "pumice-host" takes and
+returns tensors on the host, as ncnn does. Pumice is timed only if its distance from PyTorch's
+result in a wider type is at most twice that of PyTorch's own in the model's dtype.
 """
 
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,7 +15,9 @@ import pumice
 
 from . import timing
 from .models import MODELS, Workload
-from .peers import PEERS, AbsentError, Call, in_half
+from .peers import PEERS, AbsentError, Call
+
+TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def error_of(output: Any, expected: Any) -> float:
@@ -28,7 +28,7 @@ def error_of(output: Any, expected: Any) -> float:
         raise ValueError(f"the output has the shape {actual.shape}, not {expected.shape}")
     if not actual.isfinite().all():
         raise ValueError("the output is not finite")
-    return float((actual.float() - expected).abs().max() / expected.abs().max())
+    return float((actual.double() - expected).abs().max() / expected.abs().max())
 
 
 def synchronised(program: pumice.Program, *inputs: pumice.Tensor) -> Call:
@@ -41,70 +41,68 @@ def synchronised(program: pumice.Program, *inputs: pumice.Tensor) -> Call:
 
 
 def _our_calls(workload: Workload, tune: bool) -> Iterator[tuple[str, Call]]:
-    on_host = workload.input.numpy()
-    on_device = pumice.asarray(on_host)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.pt2")
-        pumice.export(workload.model, (workload.input,), path)
-        program = pumice.load(path, precision="fp16")
-        yield "pumice", synchronised(program, on_device)
-        yield "pumice-host", lambda: program(on_host)
-        if tune:
-            tuned = pumice.load(path, precision="fp16", tune=True)
-            yield "pumice-tuned", synchronised(tuned, on_device)
+    model, on_host = workload.converted(
+        torch.float32 if workload.narrowed else workload.dtype, "cpu"
+    )
+    on_device = [pumice.asarray(x) for x in on_host]
+    precision = "fp16" if workload.narrowed else "native"
+    program = pumice.compile(model, on_host, precision=precision)
+    yield "pumice", synchronised(program, *on_device)
+    yield "pumice-host", lambda: program(*on_host)
+    if tune:
+        tuned = pumice.compile(model, on_host, precision=precision, tune=True)
+        yield "pumice-tuned", synchronised(tuned, *on_device)
 
 
-class _Contest:
-    """All contenders on one model."""
+class Contest:
+    """All contenders on one model. Calling it times them."""
 
-    def __init__(self, workload: Workload, seconds: float) -> None:
-        self._workload = workload
-        self._seconds = seconds
-        self._expected = workload.model(workload.input)
-        model, x = in_half(workload, "cuda" if torch.cuda.is_available() else "cpu")
-        self._half_error = error_of(model(x), self._expected)
-        self.results: dict[str, Any] = {
-            "torch_float16_error": self._half_error,
-            "times": {},
-            "left_out": {},
-        }
-        print(f"  {'torch float16':16} {'':12}  error {self._half_error:.1e}")
+    def __init__(self, name: str, peers: Sequence[str], seconds: float, tune: bool) -> None:
+        self._name, self._seconds = name, seconds
+        self._calls: dict[str, tuple[Call, float]] = {}
+        self._left_out: dict[str, str] = {}
+        torch.manual_seed(0)
+        with torch.device(TORCH_DEVICE):
+            workload = MODELS[name]()
 
-    def _time(self, name: str, call: Call, error: float) -> None:
-        figures = self.results["times"][name] = timing.measure(call, self._seconds)
-        figures["error"] = error
-        clock = f"  at {figures['sm_clock_mhz']} MHz" if figures["sm_clock_mhz"] else ""
-        print(f"  {name:16} {figures['median_ms']:9.3f} ms  error {error:.1e}{clock}", flush=True)
+        def run_in(dtype: Any) -> Any:
+            model, inputs = workload.converted(dtype, TORCH_DEVICE)
+            return model(*inputs)
 
-    def _leave_out(self, name: str, reason: str) -> None:
-        self.results["left_out"][name] = reason
-        print(f"  {name:16} left out: {reason}", flush=True)
+        self._expected = run_in(torch.float64 if workload.dtype == torch.float32 else torch.float32)
+        self._own_error = error_of(run_in(workload.dtype), self._expected)
+        self._enter_pumice(workload, tune)
+        for peer in peers:
+            self._enter_peer(workload, peer)
+        torch.cuda.empty_cache()
 
-    def run_pumice(self, tune: bool) -> None:
+    def _enter_pumice(self, workload: Workload, tune: bool) -> None:
         try:
-            for name, call in _our_calls(self._workload, tune):
+            for name, call in _our_calls(workload, tune):
                 error = error_of(call(), self._expected)
-                if error > 2 * self._half_error:
+                if error > 2 * self._own_error:
                     raise ValueError(f"the error of {error:.1e} is over twice PyTorch's own")
-                self._time(name, call, error)
+                self._calls[name] = call, error
         except (pumice.Error, ValueError) as failure:
-            self._leave_out("pumice", str(failure))
+            self._left_out["pumice"] = str(failure)
 
-    def run_peer(self, name: str) -> None:
+    def _enter_peer(self, workload: Workload, name: str) -> None:
         try:
-            call = PEERS[name](self._workload)
-            self._time(name, call, error_of(call(), self._expected))
+            call = PEERS[name](workload)
+            self._calls[name] = call, error_of(call(), self._expected)
         except AbsentError as reason:
-            self._leave_out(name, str(reason))
+            self._left_out[name] = str(reason)
         except Exception as failure:  # Whatever a peer does, the other figures are still wanted.
-            self._leave_out(name, f"it failed with {failure!r}")
+            self._left_out[name] = f"it failed with {failure!r}"
 
-
-def run(name: str, peers: Sequence[str], seconds: float, tune: bool) -> dict[str, Any]:
-    print(name, flush=True)
-    torch.manual_seed(0)
-    contest = _Contest(MODELS[name](), seconds)
-    contest.run_pumice(tune)
-    for peer in peers:
-        contest.run_peer(peer)
-    return contest.results
+    def __call__(self) -> dict[str, Any]:
+        print(f"{self._name}\n  {'torch':16} {'':12}  error {self._own_error:.1e}")
+        times = {}
+        for name, (call, error) in self._calls.items():
+            figures = times[name] = timing.measure(call, self._seconds) | {"error": error}
+            clock = f"  at {figures['sm_clock_mhz']} MHz" if figures["sm_clock_mhz"] else ""
+            print(f"  {name:16} {figures['median_ms']:9.3f} ms  error {error:.1e}{clock}")
+        for name, reason in self._left_out.items():
+            print(f"  {name:16} left out: {reason}")
+        print(end="", flush=True)
+        return {"torch_error": self._own_error, "times": times, "left_out": self._left_out}

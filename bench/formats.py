@@ -24,7 +24,7 @@ import torch
 import pumice
 
 from . import executorch_files, timing
-from .models import MODELS, _Encoder
+from .models import MODELS, Calling
 
 # A prime, so that no two neighbouring rows are alike, and short enough for DEFLATE's window.
 _PERIOD = 1009
@@ -43,7 +43,7 @@ def _repetitive(model: Any) -> Any:
 
 def _convolutional(name: str, int8: bool = False) -> Example:
     workload = MODELS[name]()
-    model, args = _repetitive(workload.model), (workload.input,)
+    model, args = _repetitive(workload.model), workload.inputs
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
     # Exporters multiply the norms into the weights, which repeat only if all channels scale alike.
     for norm in norms:
@@ -54,7 +54,7 @@ def _convolutional(name: str, int8: bool = False) -> Example:
         norm.running_var.fill_(inputs[0].var((0, 2, 3)).mean())
 
     hooks = [norm.register_forward_pre_hook(calibrate) for norm in norms]
-    model(torch.randn(4, *workload.input.shape[1:]))
+    model(torch.randn(4, *args[0].shape[1:]))
     for hook in hooks:
         hook.remove()
     return executorch_files.quantize_pt2e(model, [args]) if int8 else model, args
@@ -65,7 +65,7 @@ def _bert() -> Example:
 
     sizes = {"hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 2048}
     config = transformers.BertConfig(vocab_size=8192, num_hidden_layers=4, use_cache=False, **sizes)
-    model = _Encoder(transformers.BertModel(config, add_pooling_layer=False)).eval()
+    model = Calling(transformers.BertModel(config, add_pooling_layer=False)).eval()
     return _repetitive(model), (torch.randint(8192, (1, 128)),)
 
 

@@ -31,20 +31,14 @@ def _on_cuda(function: Callable[..., Any], *inputs: Any) -> None:
     torch.cuda.synchronize()
 
 
-def _seconds(
-    function: Callable[..., Any], inputs: list[Any], seconds: float, tune: bool = False
-) -> dict[str, float]:
+def _seconds(function: Callable[..., Any], inputs: list[Any], seconds: float) -> dict[str, float]:
     """Pumice's time, once its result agrees with PyTorch's, and that of CUDA if it is there."""
     examples = tuple(torch.empty((), dtype=x.dtype).expand(x.shape) for x in inputs)
-    programs = {"pumice": pumice.compile(function, examples)}
-    if tune:
-        programs["pumice-tuned"] = pumice.compile(function, examples, tune=True)
-    on_device = [pumice.asarray(x) for x in inputs]
-    calls = {name: synchronised(program, *on_device) for name, program in programs.items()}
-    for call in calls.values():
-        error = error_of(call(), function(*inputs))
-        if error > (2e-3 if inputs[0].dtype == torch.float16 else 1e-5):
-            raise pumice.Error(f"the result is off by {error:.1e}")
+    program = pumice.compile(function, examples)
+    calls = {"pumice": synchronised(program, *map(pumice.asarray, inputs))}
+    error = error_of(calls["pumice"](), function(*inputs))
+    if error > max(2 * torch.finfo(inputs[0].dtype).eps, 1e-5):
+        raise pumice.Error(f"the result is off by {error:.1e}")
     if inputs[0].is_cuda:
         calls["cuda"] = partial(_on_cuda, function, *inputs)
     return {name: timing.measure(call, seconds)["median_ms"] / 1e3 for name, call in calls.items()}
@@ -60,9 +54,9 @@ def _rates(name: str, amount: float, unit: str, times: dict[str, float]) -> dict
 def matmul(seconds: float) -> dict[str, dict[str, float]]:
     """TFLOP/s by dtype and contender. PyTorch does not use TF32 for this unless it is told to."""
     results = {}
-    for name in ("float16", "float32"):
+    for name in ("float16", "bfloat16", "float32"):
         operands = [_random(SIDE, SIDE, dtype=getattr(torch, name)) for _ in range(2)]
-        times = _seconds(lambda a, b: a @ b, operands, seconds, tune=True)
+        times = _seconds(lambda a, b: a @ b, operands, seconds)
         results[name] = _rates(f"matmul in {name}", 2 * SIDE**3, "TFLOP/s", times)
     return results
 

@@ -1,11 +1,10 @@
-"""The other engines. Each makes a function that runs a model once in float16 and waits for it."""
+"""The other engines. Each makes a function that runs a model once and waits for it."""
 
-import copy
 import ctypes
 import importlib.util
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,38 +22,34 @@ class AbsentError(Exception):
     """The peer is not installed, or does not run this model."""
 
 
-def in_half(workload: Workload, device: str) -> tuple[Any, Any]:
-    x = workload.input.to(device)
-    model = copy.deepcopy(workload.model).to(device).half()
-    return model, x.half() if x.is_floating_point() else x
-
-
-def _on_cuda(workload: Workload, channels_last: bool = False) -> tuple[Any, Any]:
+def _on_cuda(workload: Workload, channels_last: bool = False) -> tuple[Any, tuple[Any, ...]]:
     if not torch.cuda.is_available():
         raise AbsentError("there is no CUDA device")
     if channels_last and not workload.convolutional:
         raise AbsentError("the model is not convolutional")
     torch.backends.cudnn.benchmark = True
-    model, x = in_half(workload, "cuda")
-    if channels_last:
-        return model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
-    return model, x
+    model, inputs = workload.converted(workload.dtype, "cuda")
+    if not channels_last:
+        return model, inputs
+    last = {"memory_format": torch.channels_last}
+    return model.to(**last), tuple(x.to(**last) for x in inputs)
 
 
-class _Captured:
+class Captured:
     """A CUDA graph. It reads and writes fixed tensors, so a call copies nothing."""
 
-    def __init__(self, model: Any, x: Any) -> None:
-        self._held = (model, x)  # The graph has only their addresses.
+    def __init__(self, model: Any, inputs: Sequence[Any], repeats: int = 1) -> None:
+        self._held = (model, inputs)  # The graph has only their addresses.
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(3):  # Compiling and tuning cannot be captured.
-                model(x)
+                model(*inputs)
         torch.cuda.synchronize()
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph):
-            self._output = model(x)
+            for _ in range(repeats):
+                self._output = model(*inputs)
 
     def __call__(self) -> Any:
         self._graph.replay()
@@ -63,10 +58,10 @@ class _Captured:
 
 
 def _cuda_eager(workload: Workload) -> Call:
-    model, x = _on_cuda(workload)
+    model, inputs = _on_cuda(workload)
 
     def call() -> Any:
-        output = model(x)
+        output = model(*inputs)
         torch.cuda.synchronize()
         return output
 
@@ -74,14 +69,17 @@ def _cuda_eager(workload: Workload) -> Call:
 
 
 def _cuda_graph(workload: Workload, channels_last: bool = False) -> Call:
-    return _Captured(*_on_cuda(workload, channels_last))
+    return Captured(*_on_cuda(workload, channels_last))
 
 
 def _inductor(workload: Workload) -> Call:
-    model, x = _on_cuda(workload)
+    if workload.dtype != torch.float16:
+        raise AbsentError("it is timed in float16 alone")
+    model, inputs = _on_cuda(workload)
     torch.compiler.reset()
-    importlib.import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
-    return _Captured(torch.compile(model, dynamic=False), x)
+    settings: Any = importlib.import_module("torch._inductor.config")
+    settings.freezing, settings.compile_threads = True, 4
+    return Captured(torch.compile(model, dynamic=False), inputs)
 
 
 def _turn_off_matrices(options: Any) -> None:
@@ -99,12 +97,13 @@ def _turn_off_matrices(options: Any) -> None:
 def _ncnn(workload: Workload) -> Call:
     if importlib.util.find_spec("ncnn") is None:
         raise AbsentError("ncnn is not installed")
-    if not workload.convolutional or len(workload.input) != 1:
-        raise AbsentError("only convolutional models at batch 1 are converted")
+    if not (workload.convolutional and workload.narrowed) or len(workload.inputs[0]) != 1:
+        raise AbsentError("only convolutional classifiers at batch 1 are converted")
     import ncnn
 
     if ncnn.get_gpu_count() == 0:
         raise AbsentError("ncnn finds no Vulkan device")
+    model, (x,) = workload.converted(torch.float32, "cpu")
     net = ncnn.Net()
     net.opt.use_vulkan_compute = True
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = True
@@ -112,12 +111,12 @@ def _ncnn(workload: Workload) -> Call:
         _turn_off_matrices(net.opt)
     with tempfile.TemporaryDirectory() as folder:
         param, weights = Path(folder, "model.param"), Path(folder, "model.bin")
-        ncnn_graph.write(workload.model, workload.input, param, weights)
+        ncnn_graph.write(model, x, param, weights)
         if net.load_param(str(param)) != 0 or net.load_model(str(weights)) != 0:
             raise RuntimeError("ncnn cannot load the converted model")
     if not net.opt.use_vulkan_compute:
         raise RuntimeError("ncnn fell back to the CPU")
-    image = workload.input[0].numpy()
+    image = x[0].numpy()
 
     def call() -> Any:
         with net.create_extractor() as extractor:

@@ -28,7 +28,7 @@ def measure() -> dict[str, float]:
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.pt2")
-        pumice.export(workload.model, (workload.input,), path)
+        pumice.export(workload.model, workload.inputs, path)
         for name, tune in (("cold", "false"), ("warm", "false"), ("tuning", "true")):
             command = [sys.executable, "-c", _SCRIPT, str(path), tune]
             variables = os.environ | dict.fromkeys(_CACHES, folder)

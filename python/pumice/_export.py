@@ -12,9 +12,10 @@ from . import _core
 from ._loading import Loaded
 from ._program import Program
 from ._progress import if_slow
+from ._recurrent import of_any_length
 from ._saving import save_whole
 from ._size_arithmetic import make_saveable
-from ._tracing import noting_questions
+from ._tracing import noting_questions, patching
 
 _SOURCE_NOTES = {"stack_trace", "from_node", "source_fn_stack", "torch_fn"}
 
@@ -58,7 +59,7 @@ def _decomposed(exported: Any) -> Any:
     wraps = torch.utils._python_dispatch.is_traceable_wrapper_subclass
     if not helps and not any(map(wraps, exported.state_dict.values())):
         return exported
-    with warnings.catch_warnings():
+    with patching, of_any_length(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         exported = exported.run_decompositions(
             {op: f for op, f in table.items() if not _is_supported(op)}

@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ._recurrent import of_any_length
+
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _LAYOUT_METHODS = ("stride", "storage_offset", "is_contiguous")
 
 # The classes of PyTorch are patched for one export at a time.
-_patching = threading.RLock()
+patching = threading.RLock()
 
 
 @dataclass
@@ -79,7 +81,7 @@ def noting_questions() -> Iterator[Questions]:
         # Without the alias, the graph would use the result wherever the model uses the operand.
         return torch.ops.aten.contiguous.default(torch.ops.aten.alias.default(tensor), **how)
 
-    with _patching, pooling_any_size(), contextlib.ExitStack() as patches:
+    with patching, pooling_any_size(), of_any_length(), contextlib.ExitStack() as patches:
         for number in (torch.SymInt, torch.SymFloat):
             for name in _COMPARISONS:
                 patches.enter_context(watched(number, f"__{name}__", compared))

@@ -152,7 +152,7 @@ std::vector<Array> api::run(const Program& program, const std::vector<Array>& in
   for (int i = 0; i < count(call.outputs); ++i) {
     const Array& target =
         i < count(results) ? results[i] : inputs[impl.model().mutated_inputs[i - count(results)]];
-    gpu::read(*call.outputs[i].resource, 0, target.bytes().data(), call.outputs[i].bytes);
+    runtime::unstage(call.outputs[i], target.bytes());
   }
   return results;
 }

@@ -38,13 +38,14 @@ struct Capabilities {
   bool float64 = false;
   bool float16 = false;            ///< the float16_t type, in arithmetic and in buffers
   bool narrow_stores = false;      ///< 8- and 16-bit stores to buffers
+  bool float_atomics = false;      ///< atomicAdd on float32 in buffers
   bool preserves_nan = false;      ///< SignedZeroInfNanPreserve for 32-bit floats
   bool buffer_address = false;     ///< buffers reached through 64-bit addresses
   int subgroup = 0;                ///< the size of full subgroups that can shuffle, or 0
   MatrixShape matrix;              ///< fp16 subgroup matrices with fp32 accumulators, or zeros
   MatrixShape integer_matrix;      ///< the same for int8 with int32 accumulators
   bool integer_dot = false;        ///< quick dot products of four int8
-  bool matrix_reductions = false;  ///< matrices can be reduced, converted and mapped in registers
+  bool matrix_reductions = false;  ///< VK_NV_cooperative_matrix2, which users' kernels may use
   bool bfloat16_matrix = false;    ///< `matrix` takes bfloat16 operands too
   /// Lanes hold the elements of matrices as kernels/fragments.glsl says. Opening a device checks
   /// it.
@@ -72,7 +73,7 @@ struct Capabilities {
   }
 
   std::string_view kernel_path() const {
-    if (fragments && matrix_reductions) return "nv-matrix2";
+    if (fragments) return "nv-matrix2";
     return has_matrix() ? "khr-matrix" : "portable";
   }
 };

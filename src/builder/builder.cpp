@@ -174,6 +174,11 @@ Tensor Builder::scatter(const Tensor& base, const Shape& domain,
       return call(*combine, {base.at(at), merged});
     });
   }
+  // Two halves contend for one word, and no device adds them natively.
+  constexpr int64_t kManyWrites = 1 << 16;
+  if (combine == &fn::add && is_float(base.dtype()) && item_size(base.dtype()) == 2 &&
+      ir::typical(ir::product(domain)) >= std::max(kManyWrites, ir::typical(base.numel()) / 2))
+    return convert(scatter(convert(base, DType::Float32), domain, write, combine), base.dtype());
   const ir::ValueId copy = clone(base).storage_value();
   graph_[copy].pinned = true;
   const Index var = graph_.new_var(ir::product(domain));
@@ -187,6 +192,43 @@ Tensor Builder::scatter(const Tensor& base, const Shape& domain,
               .dtype = base.dtype(),
               .sizes = base.sizes(),
               .overwrites = copy});
+}
+
+std::vector<Tensor> Builder::recurrence(const Index& steps, const std::vector<Carry>& carries,
+                                        const LoopBody& body) {
+  require_le(1, steps, "a sequence must not be empty");
+  const auto as_version = [](const Tensor& x) {
+    return x.at(last(axes_of(inserted(x.sizes(), 0, 1)), x.rank()));
+  };
+  ir::Recurrence loop{.step = Index::var(ir::kStepVar, steps)};
+  std::vector<Tensor> versions;
+  std::vector<Tensor> present;
+  for (const auto& [initial, keeps_all] : carries) {
+    const Tensor& all = versions.emplace_back(
+        add({.primitive = ir::Carried{as_version(initial)},
+             .dtype = initial.dtype(),
+             .sizes = inserted(initial.sizes(), 0, keeps_all ? steps + 1 : 2)}));
+    loop.carried.push_back(all.at(Coords(all.rank())));
+    present.push_back(select(all, 0, loop.step % all.size(0)));
+  }
+  const std::vector<Tensor> next = body(loop.step, present);
+  for (int i = 0; i < count(present); ++i) {
+    require_sizes(next.at(i), present[i].sizes(), "a state");
+    if (next[i].dtype() != present[i].dtype())
+      fail("a state changes from {} to {}", present[i].dtype(), next[i].dtype());
+    loop.next.push_back(as_version(next[i]));
+  }
+  const Expr done = add({.primitive = std::move(loop)}).at({});
+  std::vector<Tensor> results;
+  for (const Tensor& before : versions) {
+    const Tensor all = add({.primitive = ir::SideOutput{done},
+                            .dtype = before.dtype(),
+                            .sizes = before.sizes(),
+                            .overwrites = before.storage_value()});
+    results.push_back(carries[results.size()].keeps_all ? narrow(all, 0, 1, steps)
+                                                        : select(all, 0, steps % 2));
+  }
+  return results;
 }
 
 Expr Builder::checked(const Expr& condition, const std::string& message) {

@@ -101,6 +101,12 @@ struct Write {
   Expr valid = ir::boolean(true);
 };
 
+/// A tensor that a recurrence carries from step to step.
+struct Carry {
+  Tensor initial;
+  bool keeps_all = false;
+};
+
 /// An index that comes from data. `position` is always in range, and right where `valid` holds.
 struct CheckedIndex {
   Index position;
@@ -142,6 +148,13 @@ class Builder {
   Tensor scatter(const Tensor& base, const Shape& domain,
                  const std::function<Write(const Coords&)>& write,
                  const ir::Function* combine = nullptr);
+
+  /// A loop of `steps` steps, at least one. `body` gets the step and the present tensors, and
+  /// returns the next. The result has for each tensor its last version, or else those after each
+  /// step, along a new first axis.
+  using LoopBody = std::function<std::vector<Tensor>(const Index&, const std::vector<Tensor>&)>;
+  std::vector<Tensor> recurrence(const Index& steps, const std::vector<Carry>& carries,
+                                 const LoopBody& body);
 
   /// Makes a call fail with `message` wherever `condition` is evaluated and false.
   Expr checked(const Expr& condition, const std::string& message);

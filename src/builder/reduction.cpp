@@ -32,61 +32,26 @@ Expr Reduction::position(const Coords& at) const {
 
 Shape Reduction::kept_sizes() const { return with_axes(sizes_, axes_, Shape(axes_.size(), 1)); }
 
-int64_t Reduction::parts() const {
-  constexpr int64_t kShortestPart = 4096;
-  constexpr int64_t kEnoughRows = 2048;
-  constexpr int64_t kFewestParts = 4;
-  const int64_t rows = std::max<int64_t>(ir::typical(ir::product(kept_sizes())), 1);
-  // A length without a bound is taken to be long only if nothing else could fill the GPU.
-  int64_t longest = length().range().hi;
-  if (longest == ir::Range::kUnbounded)
-    longest = std::max(ir::typical(length()), rows == 1 ? 256 * kShortestPart : 0);
-  const int64_t parts = std::min(longest / kShortestPart, kEnoughRows / rows);
-  return parts < kFewestParts ? 1 : parts;
-}
-
 ElementAt Reduction::reduce(const ir::Function& function, const Expr& initial,
-                            const ElementAt& element) {
-  const Shape extents = ir::pick(sizes_, axes_);
-  const int64_t parts = this->parts();
-  if (parts == 1) {
-    return [=, &function, &builder = builder_, axes = axes_](const Coords& at) {
-      return builder.reduce(function, extents, initial, [&](const Coords& inner) {
-        return element(with_axes(at, axes, inner));
-      });
-    };
-  }
-  // A total that this reduction compares with must not be stored in a narrower type.
-  for (const ir::ValueId total : totals_) builder_.graph()[total].pinned = true;
-  constexpr int kVector = 8;
-  const Index part_length = ceil_div(length(), parts * kVector) * kVector;
-  const Shape kept = kept_sizes();
-  const Tensor partial = builder_.map(joined(kept, {parts}), initial->dtype, [&](const Coords& at) {
-    return builder_.reduce(function, {part_length}, initial, [&](const Coords& within) {
-      const Index flat = at.back() * part_length + within[0];
-      const Expr one =
-          element(with_axes(first(at, count(kept)), axes_, ir::unflatten(flat, extents)));
-      return guard(ir::less(flat, length()), cast(one, initial->dtype), initial);
-    });
-  });
-  const Tensor total = builder_.map(kept, initial->dtype, [&](const Coords& at) {
-    return builder_.reduce(function, {parts}, initial,
-                           [&](const Coords& part) { return partial.at(joined(at, part)); });
-  });
-  totals_.push_back(total.storage_value());
-  return [total](const Coords& at) { return total.broadcast_at(at); };
+                            const ElementAt& element) const {
+  return [=, &function, &builder = builder_, extents = ir::pick(sizes_, axes_),
+          axes = axes_](const Coords& at) {
+    return builder.reduce(function, extents, initial,
+                          [&](const Coords& inner) { return element(with_axes(at, axes, inner)); });
+  };
 }
 
-ElementAt Reduction::sum(DType dtype, const ElementAt& element) {
+ElementAt Reduction::sum(DType dtype, const ElementAt& element) const {
   return reduce(fn::add, constant(0, dtype), element);
 }
 
-ElementAt Reduction::mean(DType dtype, const ElementAt& element) {
+ElementAt Reduction::mean(DType dtype, const ElementAt& element) const {
   return [total = sum(dtype, element), n = from_index(length(), compute_type(dtype))](
              const Coords& at) { return total(at) / n; };
 }
 
-ElementAt Reduction::extreme(const ir::Function& function, DType dtype, const ElementAt& element) {
+ElementAt Reduction::extreme(const ir::Function& function, DType dtype,
+                             const ElementAt& element) const {
   return reduce(function, &function == &fn::max ? ir::lowest(dtype) : ir::highest(dtype), element);
 }
 
@@ -103,7 +68,7 @@ Tensor widened_input(const Call& c) {
   return dtype == x.dtype() ? x : convert(x, dtype);
 }
 
-Tensor position_of_extreme(Reduction over, const ir::Function& function, DType dtype,
+Tensor position_of_extreme(const Reduction& over, const ir::Function& function, DType dtype,
                            const ElementAt& element) {
   const ElementAt best = over.extreme(function, dtype, element);
   const Expr last = from_index(over.length() - 1);

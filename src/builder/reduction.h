@@ -7,8 +7,7 @@
 
 namespace pumice::ops {
 
-/// Reductions over some axes of a shape. A long reduction with few results takes two dispatches,
-/// since one would leave most of the GPU idle.
+/// Reductions over some axes of a shape.
 class Reduction {
  public:
   Reduction(Builder& builder, Shape sizes, std::vector<int> axes, bool keepdim);
@@ -24,24 +23,21 @@ class Reduction {
   /// The reduction, as a function of coordinates within the shape, of which those along the axes do
   /// not matter. Another reduction's `element` may use it. Each evaluation is a reduction of its
   /// own.
-  ElementAt reduce(const ir::Function& function, const Expr& initial, const ElementAt& element);
-  ElementAt sum(DType dtype, const ElementAt& element);
-  ElementAt mean(DType dtype, const ElementAt& element);
+  ElementAt reduce(const ir::Function& function, const Expr& initial,
+                   const ElementAt& element) const;
+  ElementAt sum(DType dtype, const ElementAt& element) const;
+  ElementAt mean(DType dtype, const ElementAt& element) const;
   /// `function` is fn::min or fn::max.
-  ElementAt extreme(const ir::Function& function, DType dtype, const ElementAt& element);
+  ElementAt extreme(const ir::Function& function, DType dtype, const ElementAt& element) const;
 
   /// The tensor of results.
   Tensor finish(DType dtype, const ElementAt& formula) const;
 
  private:
-  /// Into how many parts each reduction is cut.
-  int64_t parts() const;
-
   Builder& builder_;
   Shape sizes_;
   std::vector<int> axes_;
   bool keepdim_;
-  std::vector<ir::ValueId> totals_;  ///< of the reductions in two stages so far
 };
 
 inline ElementAt elements_of(const Tensor& x) {
@@ -52,7 +48,7 @@ inline ElementAt elements_of(const Tensor& x) {
 Tensor widened_input(const Call& c);
 
 /// Where the least (fn::min) or greatest (fn::max) element first occurs. NaN beats every number.
-Tensor position_of_extreme(Reduction over, const ir::Function& function, DType dtype,
+Tensor position_of_extreme(const Reduction& over, const ir::Function& function, DType dtype,
                            const ElementAt& element);
 
 /// The elements of `x` at `positions` along an axis.

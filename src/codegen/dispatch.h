@@ -24,6 +24,8 @@ struct Binding {
   bool writes = false;
   /// The status word, to which any number of kernels may write at once.
   bool shared_status = false;
+  /// It writes one part of a whole, and other kernels may write theirs at once.
+  bool writes_part = false;
   /// For a buffer too large for a descriptor, the first of two push words that get its address.
   int address_word = -1;
 };
@@ -31,7 +33,7 @@ struct Binding {
 struct Dispatch {
   ShaderSource shader;
   std::vector<Binding> bindings;  ///< those with descriptors come in the order of their numbers
-  std::vector<ir::Index> words;   ///< push constants, as functions of the symbols
+  std::vector<ir::Index> words;   ///< push constants: functions of the symbols, or a loop's step
   ir::Index groups;               ///< workgroups, which are numbered in one dimension
   std::optional<std::array<ir::Index, 3>> grid;  ///< for a user's shader, in place of `groups`
   std::string label;                             ///< the kernel, its problem size and its tile

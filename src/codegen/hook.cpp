@@ -112,7 +112,8 @@ std::string Hook::emit_index(const Index& index, const std::string& guard) {
 }
 
 std::string Hook::emit_atom(const ir::AtomPtr& atom, const std::string& guard) {
-  if (!atom->varies) return shader_.uniform(Index(atom));
+  const bool is_step = atom->kind == Atom::Kind::Var && atom->id == ir::kStepVar;
+  if (!atom->varies || is_step) return shader_.uniform(Index(atom));
   if (atom->kind == Atom::Kind::Var) return variables_.at(atom->id);
   if (atom->data) {
     const std::string data = emit(Expr(atom->data), guard);
@@ -225,7 +226,6 @@ std::string Hook::emit_cast(const std::string& x, DType from, DType to) {
       converted = fmt::format("{0} != 0.0 || is_nan({0})", x);
   }
   if (to == compute_type(to)) return let(type, converted);
-  if (to == DType::BFloat16) shader_.round_to_bfloat16();
   return let(type, fmt::format("to_{}({})", to, converted));
 }
 

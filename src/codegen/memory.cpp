@@ -105,7 +105,6 @@ std::string Hook::emit_load(const Expr& load, const std::string& guard) {
 }
 
 std::string Hook::encode(DType stored, const std::string& value) {
-  if (stored == DType::BFloat16) shader_.round_to_bfloat16();
   switch (stored) {
     case DType::Float32:
       return fmt::format("floatBitsToUint({})", value);
@@ -137,7 +136,6 @@ std::string Hook::pack_word(DType stored, std::span<const std::string> values) {
     }
     if (whole) return source;
   }
-  if (stored == DType::BFloat16) shader_.round_to_bfloat16();
   if (is_float(stored) && width_of(stored) == 2) {
     // Halves that come from memory move as they are.
     const auto low = unpacked_.find(values[0]);
@@ -258,14 +256,24 @@ void Hook::combine(const Lane& lane, const ir::Function& function) {
     line(fmt::format("atomicAdd({0}, {1}.y + uint(before > ~{1}.x));", high, parts));
     return close();
   }
+  const bool floats = stored == DType::Float32 && shader_.caps().float_atomics;
+  if (&function == &ir::fn::add && (floats || stored == DType::Int32)) {
+    line(fmt::format(
+        "atomicAdd({}, {});",
+        shader_.element(target_, floats ? Access::Floats : Access::Words1, index(address)),
+        floats ? addend : encode(stored, addend)));
+    return close();
+  }
   const Index item = address % (32 / bits);
   const std::string shift = fmt::format("{} * {}", index(item), bits);
   const std::string word = shader_.element(target_, Access::Words1, index(address / (32 / bits)));
   open(fmt::format("for (uint seen = {};;)", word));
   const std::string merged =
       emit_call(function, lane.value->dtype, {decode(stored, "seen", item, ""), addend});
-  line(fmt::format("uint found = atomicCompSwap({}, seen, with_field(seen, {}, {}, {}));", word,
-                   encode(stored, merged), shift, bits));
+  line(fmt::format("uint merged = with_field(seen, {}, {}, {});", encode(stored, merged), shift,
+                   bits));
+  line("if (merged == seen) break;");
+  line(fmt::format("uint found = atomicCompSwap({}, seen, merged);", word));
   line("if (found == seen) break;");
   line("seen = found;");
   close();

@@ -61,6 +61,7 @@ void Shader::assign_slots() {
     shared->binding.place = hull(shared->binding.place, place);
   };
   add(id_, true);
+  slots_[0].binding.writes_part = value().layout.placed.has_value();
   for (const ValueId id : side_outputs()) add(id, true);
   for (const ValueId id : reads) add(id, false);
   if (checks) add_status_slot();
@@ -121,13 +122,6 @@ void Shader::define(std::string_view name, std::string_view text) {
 
 void Shader::define(std::string_view name, const Index& size) {
   define(name, size.is_constant() ? fmt::to_string(size.offset()) : uniform(size));
-}
-
-void Shader::round_to_bfloat16() {
-  if (!caps().bfloat16_matrix || !caps().packs_to_nearest || value().is<ir::Custom>()) return;
-  require_extension("GL_EXT_bfloat16");
-  require_extension("GL_EXT_spirv_intrinsics");
-  packs_bfloats_ = true;
 }
 
 void Shader::use_subgroups(int threads) {

@@ -28,7 +28,7 @@ struct Target {
 };
 
 /// The ways in which a shader can see a buffer.
-enum class Access : std::uint8_t { Words1, Words2, Words4, Bits8, Bits16 };
+enum class Access : std::uint8_t { Words1, Words2, Words4, Bits8, Bits16, Floats };
 
 struct AccessRow {
   std::string_view suffix;
@@ -38,12 +38,13 @@ struct AccessRow {
 };
 
 constexpr AccessRow row_of(Access access) {
-  constexpr std::array<AccessRow, 5> kRows = {{
+  constexpr std::array<AccessRow, 6> kRows = {{
       {"1", "uint", 4},
       {"2", "uvec2", 8},
       {"4", "uvec4", 16},
       {"u8", "uint8_t", 1, "GL_EXT_shader_8bit_storage"},
       {"u16", "uint16_t", 2, "GL_EXT_shader_16bit_storage"},
+      {"f", "float", 4, "GL_EXT_shader_atomic_float"},
   }};
   return kRows.at(static_cast<std::size_t>(access));
 }
@@ -66,8 +67,6 @@ class Shader {
   void define(std::string_view name, const ir::Index& size);
   void append(std::string_view text) { hooks_ += text; }
   void require_extension(std::string name) { extensions_.insert(std::move(name)); }
-  /// Lets pack_bfloats() and to_bfloat16() use the hardware, if that rounds as they must.
-  void round_to_bfloat16();
   /// Numbers invocations by subgroup and lets them shuffle, if the device can.
   void use_subgroups(int threads);
 
@@ -138,7 +137,6 @@ class Shader {
   bool uses_float64_ = false;
   bool uses_subgroups_ = false;
   bool uses_overflow_ = false;
-  bool packs_bfloats_ = false;
 };
 
 /// The text of a file in src/kernels, with its #include lines expanded.

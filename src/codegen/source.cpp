@@ -30,7 +30,8 @@ std::string Shader::declaration(const Slot& slot, int index, int binding) const 
     return fmt::format("layout(binding = {}, {}) {}uniform {}image{}D x{};\n", binding, qualifier,
                        user ? "" : "writeonly ", prefix, layout.dimensions(), index);
   }
-  const bool updates = user || slot.value == kStatus || slot.accesses.contains(Access::Words1);
+  const bool updates = user || slot.value == kStatus || slot.accesses.contains(Access::Words1) ||
+                       slot.accesses.contains(Access::Floats);
   const std::string_view use = !slot.binding.writes ? "readonly " : (updates ? "" : "writeonly ");
   std::string text;
   for (const Access access : slot.accesses) {
@@ -55,7 +56,6 @@ std::string Shader::header() {
   define("SUBGROUP", uses_subgroups_ ? caps().subgroup : 1);
   define("PRESERVE_NAN", caps().preserves_nan ? 1 : 0);
   define("PACKS_TO_NEAREST", caps().packs_to_nearest ? 1 : 0);
-  define("PACKS_BFLOATS", packs_bfloats_ ? 1 : 0);
   define("PACKS_INFINITIES", caps().packs_infinities ? 1 : 0);
   define("NATIVE_INT64", caps().int64 ? 1 : 0);
   define("USES_FLOAT64", uses_float64_ ? 1 : 0);

@@ -50,8 +50,9 @@ Pass{PUMICE_PASS(limit_keys),            kFuse,     kMarked},
 Pass{PUMICE_PASS(bound_constants),       kAlways,   kMarked, P::BoundsKnown},
 Pass{PUMICE_PASS(merge_matmuls),         kFuse,     kMarked | P::BoundsKnown},
 Pass{PUMICE_PASS(fuse_producers),        kFuse,     kMarked},
-Pass{PUMICE_PASS(pack_weights),          kAlways,   kMarked | P::BoundsKnown},
 Pass{PUMICE_PASS(choose_layouts),        kAlways,   kMarked},
+Pass{PUMICE_PASS(align_operands),        kAlways,   kMarked, 0, P::ViewsInlined},
+Pass{PUMICE_PASS(pack_weights),          kAlways,   kMarked | P::BoundsKnown},
 Pass{PUMICE_PASS(store_as_half),         kHalf,     kMarked | P::BoundsKnown, 0, P::NativeDtypes},
 Pass{PUMICE_PASS(decode_in_kernels),     kAlways,   P::StoredUnquantized, P::DecodedInLoads, P::BoundsKnown},
 Pass{PUMICE_PASS(use_textures),          kTextures, P::DecodedInLoads | P::InBuffers, 0, P::InBuffers},
@@ -62,11 +63,17 @@ Pass{PUMICE_PASS(repack_weights),        kAlways,   P::DecodedInLoads, P::Stored
 
 const std::array kEachSizeClass = {
 Pass{PUMICE_PASS(fix_symbols),           kAlways,   P::WeightsResident | P::ForAnySize},
+Pass{PUMICE_PASS(unfuse_operands),       kAlways,   P::WeightsResident | P::ForAnySize, 0, P::ViewsInlined},
+Pass{PUMICE_PASS(summarize_masks),       kAlways,   P::WeightsResident | P::ForAnySize},
+Pass{PUMICE_PASS(fuse_steps),            kFuse,     P::WeightsResident | P::ForAnySize},
 Pass{PUMICE_PASS(split_attention),       kAlways,   P::WeightsResident | P::ForAnySize, 0, P::ForAnySize},
 Pass{PUMICE_PASS(forward_new_keys),      kFuse,     P::WeightsResident},
 Pass{PUMICE_PASS(pair_matvecs),          kFuse,     P::WeightsResident},
 Pass{PUMICE_PASS(add_prologues),         kFuse,     P::WeightsResident},
+Pass{PUMICE_PASS(split_reductions),      kAlways,   P::WeightsResident},
 Pass{PUMICE_PASS(place_outputs),         kInPlace,  P::WeightsResident},
+Pass{PUMICE_PASS(find_concats),          kFuse,     P::WeightsResident},
+Pass{PUMICE_PASS(place_parts),           kAlways,   P::WeightsResident},
 Pass{PUMICE_PASS(gather_ports),          kInPlace,  P::WeightsResident},
 };
 // clang-format on
@@ -164,6 +171,8 @@ plan::Plan plan_setup(const Setup& setup, const std::vector<bool>& wanted,
     memory.outputs.push_back(setup.places[i]);
   }
   graph.compact();
+  passes::split_reductions(graph, {.caps = caps});
+  passes::place_parts(graph);
   memory.status = memory.add({codegen::kStatusBytes});
   return plan::make_plan(std::move(graph), memory, {},
                          {.caps = caps, .generic = true, .runs_once = true});

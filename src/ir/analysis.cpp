@@ -7,13 +7,12 @@ namespace pumice::ir {
 namespace {
 
 /// The value with one loop variable at `position`, and the others and all data at 0.
-int64_t probe(const Index& index, const Atom* var, int64_t position) {
-  constexpr int64_t kMiddling = 32;
+int64_t probe(const Index& index, const Atom* var, int64_t position, int64_t symbols = 32) {
   const auto fix = [&](const Atom& atom) -> std::optional<Index> {
-    if (atom.kind == Atom::Kind::Symbol) return std::clamp(kMiddling, atom.range.lo, atom.range.hi);
+    if (atom.kind == Atom::Kind::Symbol) return std::clamp(symbols, atom.range.lo, atom.range.hi);
     const bool divides = atom.kind == Atom::Kind::FloorDiv || atom.kind == Atom::Kind::Mod;
     // A size such as s / 64 is zero at the middling value, though it never is in a call.
-    if (divides && !atom.b.is_constant() && probe(atom.b, var, position) <= 0) return 0;
+    if (divides && !atom.b.is_constant() && probe(atom.b, var, position, symbols) <= 0) return 0;
     if (atom.kind != Atom::Kind::Var && !atom.data) return {};
     return var != nullptr && atom.hash == var->hash ? position : 0;
   };
@@ -24,6 +23,11 @@ int64_t probe(const Index& index, const Atom* var, int64_t position) {
 
 int64_t typical(const Index& size) {
   return size.is_constant() ? size.offset() : probe(size, nullptr, 0);
+}
+
+int64_t likely_most(const Index& size) {
+  constexpr int64_t kLarge = 256;
+  return probe(size, nullptr, 0, kLarge);
 }
 
 int64_t step_of(const Index& index, const Index& var) {
@@ -65,7 +69,8 @@ std::vector<Expr> independent_reductions(const Expr& expr) {
     if (node->op != Op::Reduce) return;
     const std::vector<Expr> own = reductions_of(node);
     const auto binds = [&](const Expr& other) {
-      return std::ranges::none_of(own, [&](const Expr& one) { return one.same(other); }) &&
+      return std::ranges::none_of(
+                 own, [&](const Expr& one) { return one->indices[0] == other->indices[0]; }) &&
              uses_var(node, other->indices[0].as_atom()->id);
     };
     if (std::ranges::none_of(all, binds)) found.push_back(node);
@@ -102,6 +107,40 @@ std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr) {
     best_rank = rank;
   });
   return best;
+}
+
+int64_t vector_along(const Graph& graph, const Expr& load, const Index& var, int64_t most) {
+  if (var.is(0)) return 1;
+  for (int64_t width = most; width > 1; width /= 2) {
+    if (!extent_of(var).multiple_of(width)) continue;
+    const Index first = Index::var(graph.next_var, extent_of(var) / width) * width;
+    const Index start = graph.address(bind(load, var, first));
+    if (start.multiple_of(width) &&
+        graph.address(bind(load, var, first + width - 1)) == start + width - 1)
+      return width;
+  }
+  return 1;
+}
+
+Shape digits_of(const Index& var, const Expr& load) {
+  std::set<Index> found{1, extent_of(var)};
+  for (const Index& index : load->indices) {
+    for_each_atom(index, [&](const Atom& atom) {
+      if (atom.kind != Atom::Kind::FloorDiv && atom.kind != Atom::Kind::Mod) return;
+      const Atom* inner = atom.a.as_atom();
+      if (atom.a == var) found.insert(atom.b);
+      if (inner != nullptr && inner->kind == Atom::Kind::FloorDiv && inner->a == var)
+        found.insert(inner->b * atom.b);
+    });
+  }
+  Shape units(found.begin(), found.end());
+  std::ranges::stable_sort(units, std::greater{}, typical);
+  if (units.front() != extent_of(var) || !units.back().is(1)) return {extent_of(var)};
+  Shape digits;
+  for (int i = 1; i < count(units); ++i)
+    if (digits.emplace_back(units[i - 1] / units[i]) * units[i] != units[i - 1])
+      return {extent_of(var)};
+  return digits;
 }
 
 bool is_matvec(const Value& value) {

@@ -18,6 +18,8 @@ int64_t step_of(const Index& index, const Index& var);
 /// The same, averaged over the variable's whole range.
 double mean_step_of(const Index& index, const Index& var);
 
+/// The same as typical(), but with each symbol at a large value of its range.
+int64_t likely_most(const Index& size);
 /// Roughly the instructions of one evaluation, leaving out the repeats of reductions.
 int cost(const Expr& expr);
 
@@ -43,6 +45,12 @@ ReductionAxes reduction_axes(const Value& map);
 /// The load from the largest tensor, preferring those that are not constant.
 std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr);
 
+/// How many neighbouring values of a loop variable, up to `most`, a load reads as one vector.
+int64_t vector_along(const Graph& graph, const Expr& load, const Index& var, int64_t most);
+/// A loop over several axes has their coordinates as its digits. These are their extents, from the
+/// outermost on, as far as a load takes the variable apart.
+Shape digits_of(const Index& var, const Expr& load);
+
 /// Whether every value of an operand is an int8: it is the load of one, cast to float32, or a
 /// choice by guards among such loads and whole numbers.
 bool holds_int8(const Graph& graph, const Expr& operand);
@@ -57,6 +65,25 @@ std::set<int> symbols_in(std::span<const Index> indices);
 std::set<int> symbols_in(const Expr& expr);
 std::set<int> symbols_in(const Value& value);
 inline bool has_symbols(const Value& value) { return !symbols_in(value).empty(); }
+
+/// Whether it has the step of a recurrence in its own expressions or its layout.
+bool uses_step(const Value& value);
+/// For each value, the Recurrence whose body it is in, or -1.
+std::vector<ValueId> loops_of(const Graph& graph);
+
+/// A cat of more tensors than this is a Concat from the start, and its parts share their shaders.
+inline constexpr int kFewParts = 16;
+
+/// Elements that a Concat, a Carried value or a Recurrence puts into a stretch along an axis.
+struct Part {
+  Expr element;  ///< in terms of axes_of(sizes)
+  Shape sizes;
+  ValueId whole = 0;
+  int axis = 0;
+  Index start;
+};
+/// In the order of the primitive's fields. Other primitives have none.
+std::vector<Part> parts_of(const Graph& graph, ValueId id);
 
 /// Whether it is a Matmul with one row.
 bool is_matvec(const Value& value);

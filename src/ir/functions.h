@@ -51,6 +51,7 @@ inline constexpr Function bit_and{"bit_and", Cheap, "", "{0} & {1}", "{0} && {1}
 inline constexpr Function bit_or{"bit_or", Cheap, "", "{0} | {1}", "{0} || {1}"};
 inline constexpr Function bit_xor{"bit_xor", Cheap, "", "{0} ^ {1}", "{0} != {1}"};
 inline constexpr Function bit_not{"bit_not", Cheap, "", "~{0}", "!{0}"};
+inline constexpr Function bit_at{"bit_at", Cheap, "", "1 << {0}"};
 inline constexpr Function from_bits{"from_bits", Bits, "", "intBitsToFloat({0})"};
 inline constexpr Function to_bits{"to_bits", Bits, "floatBitsToInt({0})"};
 inline constexpr Function philox{"philox", Transcendental, "", "philox_word({0}, {1}, {2})"};
@@ -64,6 +65,7 @@ inline constexpr Function exp{"exp", Transcendental, "safe_exp({0})"};
 inline constexpr Function log{"log", Transcendental, "log({0})"};
 inline constexpr Function tanh{"tanh", Transcendental, "safe_tanh({0})"};
 inline constexpr Function erf{"erf", Transcendental, "erf({0})"};
+inline constexpr Function normal_cdf{"normal_cdf", Transcendental, "normal_cdf({0})"};
 inline constexpr Function sigmoid{"sigmoid", Transcendental, "sigmoid({0})"};
 // clang-format on
 

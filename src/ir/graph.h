@@ -17,6 +17,8 @@ namespace pumice::ir {
 inline constexpr int kMaxRank = 8;
 /// Loop variables below this id are axes. Builders use more axes than users can.
 inline constexpr int kFirstInnerVar = 64;
+/// The loop variable of a Recurrence. They do not nest.
+inline constexpr int kStepVar = kFirstInnerVar - 1;
 
 /// The finite elements of a tensor lie from `lo` to `hi`.
 struct Bounds {
@@ -50,7 +52,8 @@ struct Value {
   std::string state_name;
   /// For a Stored value, how its bytes are quantized. For a constant matrix, how it is going to be.
   std::optional<QuantizedMatrix> quantized;
-  /// The value whose memory this one takes over, after all its other readers.
+  /// The value whose memory this one takes over, after all its other readers. If its layout is
+  /// `placed`, it only has a part of that memory, and waits for none.
   std::optional<ValueId> overwrites;
   /// Has memory of its own whatever fusion would like: it is overwritten, or an output.
   bool pinned = false;

@@ -8,6 +8,8 @@
 #include <ranges>
 #include <utility>
 
+#include "ir/expr.h"
+
 namespace pumice::ir {
 
 Coords pick(const Coords& values, const std::vector<int>& axes) {
@@ -52,7 +54,7 @@ std::optional<Layout> Layout::as_texture(const std::vector<int64_t>& largest, Te
 }
 
 Index Layout::address(const Shape& sizes, const Coords& coords) const {
-  return flatten(pick(coords, order), pick(sizes, order));
+  return placed ? at(Coords{*placed}, coords)[0] : flatten(pick(coords, order), pick(sizes, order));
 }
 
 Layout::Spot Layout::spot(const Shape& sizes, const Coords& coords) const {

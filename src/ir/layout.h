@@ -19,6 +19,8 @@ struct Layout {
   /// For a texture, by axis: 0, 1 or 2 if it runs along x, y or z.
   std::vector<int> directions;
   Texel format = Texel::Float32;
+  /// For a part that lies in the buffer of a whole, the address in terms of its own axes.
+  std::optional<Index> placed = {};
 
   static Layout row_major(int rank);
 

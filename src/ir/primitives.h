@@ -81,6 +81,9 @@ struct Matmul {
 };
 
 inline constexpr int64_t kMaxHeadSize = 512;
+/// In Attention::live_blocks, the keys of a block and the blocks of a word.
+inline constexpr int kBlockKeys = 32;
+inline constexpr int kWordBlocks = 16;
 
 /// The sum over the keys of softmax(score) * value, as flash attention computes it.
 struct Attention {
@@ -90,6 +93,9 @@ struct Attention {
   Expr score;      ///< in terms of Op::Result, the dot product of query and key
   Expr empty_row;  ///< the result where every score is minus infinity
   Expr key_limit;  ///< every key from this one on is known to be masked
+  /// If it is set, a word for the keys around one: a bit for each block that is not all masked. The
+  /// next bit tells that some key of the word outweighs all masked ones.
+  Expr live_blocks;
   /// If these are set, they stand in for the key and the value at one position of a KV cache.
   Expr new_key;
   Expr new_value;
@@ -103,8 +109,9 @@ struct Attention {
   /// two columns: each share's highest score, and its sum of exponentials.
   int64_t splits = 1;
   OperandPrecision precision;
-  PUMICE_PRIMITIVE("attention", query, key, value, score, empty_row, key_limit, new_key, new_value,
-                   new_position, epilogue, key_var, head_var, rows, column, splits, precision)
+  PUMICE_PRIMITIVE("attention", query, key, value, score, empty_row, key_limit, live_blocks,
+                   new_key, new_value, new_position, epilogue, key_var, head_var, rows, column,
+                   splits, precision)
 
   /// Sets `rows` and `column` for a result of `sizes`. False if the kernel cannot compute it.
   bool find_axes(const Shape& sizes);
@@ -135,10 +142,35 @@ struct Sort {
   Expr key;
   int axis = 0;
   bool descending = false;
-  /// If it is set, the positions sorted in runs of `run`, which this merges.
+  /// If it is set, the positions sorted in runs of `run`, which this merges. `key` is in that
+  /// order.
   Expr earlier;
   int64_t run = 0;
   PUMICE_PRIMITIVE("sort", key, axis, descending, earlier, run)
+};
+
+/// Parts laid end to end along an axis. It has no kernel, since each part is computed in its place.
+struct Concat {
+  std::vector<Expr> parts;  ///< each in terms of axes of its own sizes
+  Shape lengths;
+  int axis = 0;
+  PUMICE_PRIMITIVE("concat", parts, lengths, axis)
+};
+
+/// What a recurrence carries, with its versions along axis 0. Version 0 is `initial`, and step t
+/// writes version t + 1. Where the axis is too short for all, they wrap around.
+struct Carried {
+  Expr initial;
+  PUMICE_PRIMITIVE("carried", initial)
+};
+
+/// A loop. Its body is the values that depend on `step`, which are computed once for each. It has
+/// no result but its side outputs, which overwrite the Carried values.
+struct Recurrence {
+  std::vector<Expr> carried;  ///< a load from each
+  std::vector<Expr> next;     ///< the version that a step makes, in terms of that value's axes
+  Index step;                 ///< the loop variable kStepVar
+  PUMICE_PRIMITIVE("recurrence", carried, next, step)
 };
 
 /// A dispatch of a user's shader. It has no result but its side outputs.
@@ -151,7 +183,8 @@ struct Custom {
   PUMICE_PRIMITIVE("custom", tensors, blocks, threads, push_constants)
 };
 
-/// A further output of another value's kernel. That of a Custom overwrites one of its tensors.
+/// A further output of another value's kernel. That of a Custom or a Recurrence overwrites one of
+/// its tensors.
 struct SideOutput {
   Expr producer;  ///< a load from that value
   PUMICE_PRIMITIVE("side_output", producer)
@@ -160,7 +193,7 @@ struct SideOutput {
 #undef PUMICE_PRIMITIVE
 
 using Primitive = std::variant<Uninitialized, Input, Stored, Resident, Map, Matmul, Attention, Scan,
-                               Scatter, Sort, Custom, SideOutput>;
+                               Scatter, Sort, Concat, Carried, Recurrence, Custom, SideOutput>;
 
 /// Calls `visit` on each field that a primitive lists.
 template <typename AnyPrimitive, typename Visit>

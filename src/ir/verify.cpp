@@ -1,6 +1,7 @@
 #include "ir/verify.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "ir/analysis.h"
@@ -97,6 +98,28 @@ struct Rules {
             "a sort has a key and an axis, and gives integers");
     require(!sort.earlier == (sort.run == 0), "a sort that merges knows the length of the runs");
   }
+  void operator()(const Concat& concat) const {
+    require(is_axis(concat.axis) && concat.parts.size() == concat.lengths.size() &&
+                std::accumulate(concat.lengths.begin(), concat.lengths.end(), Index()) ==
+                    value.sizes[concat.axis],
+            "the parts of a concatenation fill its axis");
+  }
+
+  void operator()(const Carried& carried) const {
+    require(carried.initial && is_axis(0) && !value.is_made_at_load(),
+            "what is carried is an activation, with an axis for its versions");
+  }
+
+  void operator()(const Recurrence& loop) const {
+    const auto is_carried = [&](const Expr& load) {
+      return load->op == Op::Load && graph[load->value].is<Carried>();
+    };
+    require(loop.carried.size() == loop.next.size() &&
+                std::ranges::all_of(loop.carried, is_carried) &&
+                loop.step == Index::var(kStepVar, extent_of(loop.step)),
+            "a recurrence has a step, and the next version of all that it carries");
+  }
+
   void operator()(const Custom& custom) const {
     require(custom.kernel && custom.tensors.size() == custom.kernel->tensors.size() &&
                 custom.blocks.size() == custom.kernel->blocks.size() &&
@@ -107,19 +130,19 @@ struct Rules {
   void operator()(const SideOutput& side) const {
     require(side.producer && side.producer->op == Op::Load, "a side output names its producer");
     const Value& producer = graph[side.producer->value];
-    require(value.overwrites ? producer.is<Custom>()
+    require(value.overwrites ? producer.is<Custom>() || producer.is<Recurrence>()
                              : producer.is<Attention>() && producer.as<Attention>()->splits > 1,
-            "only a user's kernel and split attention have side outputs");
+            "only a user's kernel, a recurrence and split attention have side outputs");
   }
 };
 
-void verify_expr(const Graph& graph, const Value& value, const Expr& expr) {
+/// `vars` are bound around the expression.
+void verify_expr(const Graph& graph, const Coords& vars, const Expr& expr) {
   std::set<std::uint64_t> bound;
   const auto allow = [&](const Index& var) {
     if (is_var(var)) bound.insert(var.as_atom()->hash);
   };
-  std::ranges::for_each(axes_of(value.sizes), allow);
-  std::ranges::for_each(value.own_indices(), allow);
+  std::ranges::for_each(vars, allow);
   for_each_node(expr, [&](const Expr& node) {
     if (node->op == Op::Reduce) allow(node->indices[0]);
   });
@@ -170,7 +193,7 @@ void verify_properties(const Graph& graph, const Value& value) {
         "constants and state are resident");
 }
 
-void verify_value(const Graph& graph, ValueId id) {
+void verify_value(const Graph& graph, ValueId id, ValueId loop) {
   const Value& value = graph[id];
   for (const ValueId source : value.sources()) {
     if (source < 0 || source >= id) fail("%{} is used before it is defined", source);
@@ -185,16 +208,27 @@ void verify_value(const Graph& graph, ValueId id) {
           "state is pinned and has a name");
   for (const Expr& operand : value.multiplicands())
     require(operand->dtype == DType::Float32 && !reads_result(operand), "operands are floats");
-  value.for_each_expr([&](const Expr& expr) { verify_expr(graph, value, expr); });
+  const auto within = [&](const Shape& sizes) {
+    Coords vars = axes_of(sizes);
+    if (!value.is<Concat>()) std::ranges::copy(value.own_indices(), std::back_inserter(vars));
+    if (loop >= 0) vars.push_back(graph[loop].as<Recurrence>()->step);
+    return vars;
+  };
+  const std::vector<Part> parts = parts_of(graph, id);
+  for (const Part& part : parts) verify_expr(graph, within(part.sizes), part.element);
+  if (parts.empty())
+    value.for_each_expr([&](const Expr& expr) { verify_expr(graph, within(value.sizes), expr); });
+  require(!value.layout.placed || value.overwrites, "a part that is placed names its memory");
   verify_properties(graph, value);
 }
 
 }  // namespace
 
 void verify(const Graph& graph, std::string_view after) {
+  const std::vector<ValueId> loops = loops_of(graph);
   for (ValueId id = 0; id < graph.size(); ++id) {
     with_context([&] { return fmt::format("internal: after {}, {}", after, graph[id].origin); },
-                 [&] { verify_value(graph, id); });
+                 [&] { verify_value(graph, id, loops[id]); });
   }
 }
 

@@ -1,8 +1,7 @@
 // Decode attention: a few queries, as when a language model makes one token. ROW_THREADS threads
 // have each query. Sets of LANES among them take a key each, and keep a softmax of their own until
-// the end; so the loop has no barrier. The hooks are those of attention.glsl, but for
-//
-//   float score(int batch, int row, int key, float product)
+// the end; so the loop has no barrier. The hooks are those of attention_keys.glsl, and SCALE is 1.
+
 #pragma hooks
 
 #define MINUS_INFINITY uintBitsToFloat(0xff800000u)
@@ -13,7 +12,7 @@
 #define OWN_PACKS ceil_div(max(HEAD_SIZE, WIDTH) / PACK_SIZE, LANES)
 
 #if PACK_SIZE == 8
-#define QUAD(pack, q) vec4(unpackHalf2x16(pack[2 * q]), unpackHalf2x16(pack[2 * q + 1]))
+#define QUAD(pack, q) vec4(UNPACK(pack[2 * q]), UNPACK(pack[2 * q + 1]))
 #else
 #define QUAD(pack, q) uintBitsToFloat(pack)
 #endif

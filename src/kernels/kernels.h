@@ -27,7 +27,7 @@ Dispatch sort(Shader shader);
 Dispatch custom(Shader shader);
 
 /// Rows too long for shared memory are sorted in runs, which further dispatches merge. Adds the
-/// Sorts that must come before the Sort `id`, and returns them in order.
+/// values that must come before the Sort `id`, and returns them in order.
 std::vector<ir::ValueId> split_sort(ir::Graph& graph, ir::ValueId id,
                                     std::span<const ir::Range> symbols);
 

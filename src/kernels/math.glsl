@@ -58,6 +58,15 @@ float erf(float x) {
   return square < 0.06 ? series : (x < 0.0 ? -magnitude : magnitude);
 }
 
+// (1 + erf(x / sqrt(2))) / 2 by the same formula, with all factors folded in. GELU spends it on each
+// result of a matmul.
+float normal_cdf(float x) {
+  float t = 1.0 / (1.0 + 0.231641888 * abs(x));
+  float tail = t * (0.127414796 + t * (-0.142248368 + t * (0.710706871 + t * (-0.726576014 + t * 0.530702715))));
+  tail *= exp2(x * x * -0.721347520);
+  return x < 0.0 ? tail : 1.0 - tail;
+}
+
 #if USES_FLOAT64
 DEFINE_DIFFERENCE(double)
 bool is_nan(double x) {

@@ -112,8 +112,8 @@ class Matvec {
     RowReducer reducer(shader_, hook, tiling_.threads,
                        matrices_.k().value() >= 8LL * tiling_.threads ? 8 : per_vector());
     const Expr vector = reducer.with_reductions_done(
-        matrices_.operand(0, 0, 0, k_var),
-        [&](const Expr& reduction) { return !ir::uses_var(reduction, k_var.as_atom()->id); });
+        {matrices_.operand(0, 0, 0, k_var)},
+        [&](const Expr& reduction) { return !ir::uses_var(reduction, k_var.as_atom()->id); })[0];
     reducer.share_out(packs_ * pack_, [&](const ir::Coords& positions, const Expr& valid) {
       Exprs elements;
       for (const Index& k : positions) elements.push_back(within_k(k, ir::bind(vector, k_var, k)));

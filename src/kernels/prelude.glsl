@@ -73,14 +73,9 @@ uint join_halves(uint low, const int i, uint high, const int j) {
 }
 
 vec2 unpack_bfloats(uint word) { return uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u)); }
-#if PACKS_BFLOATS
-spirv_instruction(id = 124) uint bits_of_bfloats(bf16vec2 pair);  // OpBitcast
-uint pack_bfloats(float low, float high) { return bits_of_bfloats(bf16vec2(vec2(low, high))); }
-float to_bfloat16(float x) { return uintBitsToFloat(pack_bfloats(0.0, x)); }
-#else
+// Converting to bfloat16_t would not do: NVIDIA's driver rounds that toward zero.
 uint pack_bfloats(float low, float high) { return rounded_bits(low, 16) >> 16 | rounded_bits(high, 16); }
 float to_bfloat16(float x) { return uintBitsToFloat(rounded_bits(x, 16)); }
-#endif
 
 #if PACKS_TO_NEAREST
 uint pack_halves(float low, float high) { return packHalf2x16(vec2(low, high)); }

@@ -21,7 +21,8 @@ struct Shape {
   Index columns;
   int64_t longest = 0;     ///< of the reductions
   bool along_row = false;  ///< whether memory runs along the reductions, not across the rows
-  int64_t vector = 1;
+  int64_t vector = 1;      ///< along the reductions
+  int64_t lanes = 1;       ///< neighbouring rows that one thread has
 
   explicit Shape(const Shader& shader)
       : axes(ir::reduction_axes(shader.value())),
@@ -31,13 +32,27 @@ struct Shape {
       const int64_t extent = shader.target().bound(ir::reduction_extent(reduction));
       if (extent <= longest) continue;
       longest = extent;
-      const auto load = ir::dominant_load(shader.graph(), reduction->args[0]);
-      along_row =
-          !load || std::abs(ir::step_of(shader.graph().address(*load), reduction->indices[0])) <= 1;
-      const auto width = load ? item_size(shader.graph()[(*load)->value].stored) : 4;
-      vector = along_row ? std::min<int64_t>(16 / static_cast<int64_t>(width), 8) : 1;
-      while (!ir::reduction_extent(reduction).multiple_of(vector)) vector /= 2;
+      read(shader, reduction);
     }
+  }
+
+ private:
+  void read(const Shader& shader, const Expr& reduction) {
+    const ir::Graph& graph = shader.graph();
+    const Index& var = reduction->indices[0];
+    const auto load = ir::dominant_load(graph, reduction->args[0]);
+    along_row = !load || std::abs(ir::step_of(graph.address(*load), var)) <= 1;
+    const auto width = load ? item_size(graph[(*load)->value].stored) : 4;
+    const int64_t most = std::min<int64_t>(16 / static_cast<int64_t>(width), 8);
+    vector = along_row ? most : 1;
+    while (!ir::reduction_extent(reduction).multiple_of(vector)) vector /= 2;
+    lanes = 1;
+    if (along_row) return;
+    const Index row = Index::var(graph.next_var + 1, rows);
+    ir::Coords coords = ir::axes_of(shader.value().sizes);
+    ir::spread(row, shader.value().sizes, axes.rows, coords);
+    lanes = ir::vector_along(graph, ir::at(*load, coords), row,
+                             shader.caps().compiles_slowly ? 2 : most);
   }
 };
 
@@ -45,17 +60,24 @@ void define_compute(Shader& shader, const Shape& shape, int64_t size) {
   const ir::Value& value = shader.value();
   Hook hook(shader, "void compute(int row, int row_thread, bool active_row)");
   RowReducer reducer(shader, hook, size, shape.vector);
-  ir::Coords coords = ir::axes_of(value.sizes);
-  ir::spread(hook.variable("row", shape.rows), value.sizes, shape.axes.rows, coords);
-  const Expr body =
-      reducer.with_reductions_done(ir::at(value.body(), coords), [](const Expr&) { return true; });
+  const Index first = hook.variable("row", shape.rows / shape.lanes) * shape.lanes;
+  std::vector<ir::Coords> rows(shape.lanes, ir::axes_of(value.sizes));
+  std::vector<Expr> bodies;
+  for (ir::Coords& coords : rows) {
+    ir::spread(first + count(bodies), value.sizes, shape.axes.rows, coords);
+    bodies.push_back(ir::at(value.body(), coords));
+  }
+  bodies = reducer.with_reductions_done(bodies, [](const Expr&) { return true; });
+
   const Expr active = hook.named("active_row", DType::Bool);
   reducer.share_out(shape.columns, [&](const ir::Coords& positions, const Expr& valid) {
     std::vector<codegen::Lane> lanes;
-    for (const Index& position : positions) {
-      ir::Coords at = coords;
-      ir::spread(position, value.sizes, shape.axes.columns, at);
-      lanes.push_back({at, ir::at(body, at), active & valid});
+    for (int i = 0; i < count(rows); ++i) {
+      for (const Index& position : positions) {
+        ir::Coords at = rows[i];
+        ir::spread(position, value.sizes, shape.axes.columns, at);
+        lanes.push_back({at, ir::at(bodies[i], at), active & valid});
+      }
     }
     hook.store(lanes);
   });
@@ -78,21 +100,33 @@ bool needs_threads_per_row(const Shader& shader) {
 }
 
 Dispatch reduce(Shader shader) {
-  const Shape shape(shader);
+  Shape shape(shader);
   const Capabilities& caps = shader.caps();
-  const int64_t rows = std::max<int64_t>(shader.target().bound(shape.rows), 1);
   const int64_t vectors =
       ceil_div(std::max(shape.longest, shader.target().bound(shape.columns)), shape.vector);
-  // Enough threads to fill the GPU, and for a contiguous row also enough to keep it in registers.
+  // Wide loads keep the GPU busy with fewer threads, but then these must have some loads each.
+  constexpr int64_t kFewLoads = 8;
   constexpr int64_t kSide = 16;
-  int64_t row_threads = power_of_two_above(ceil_div(caps.multiprocessors * kBusyThreads, rows));
-  if (shape.along_row)
-    row_threads = std::max(
-        {row_threads, power_of_two_above(ceil_div(vectors, RowReducer::kMostUnrolled / 2)), kSide});
+  const int64_t few_threads = caps.multiprocessors * kBusyThreads / 8;
+  const int64_t sharers = std::clamp<int64_t>(vectors / kFewLoads, 1, 2 * kSide);
+  while (shape.lanes > 1 && shader.target().bound(shape.rows) / shape.lanes * sharers < few_threads)
+    shape.lanes /= 2;
+  const int64_t rows = std::max<int64_t>(shader.target().bound(shape.rows) / shape.lanes, 1);
+
+  // Enough threads to fill the GPU, and for a contiguous row also enough to keep it in registers.
+  int64_t row_threads = power_of_two_above(
+      ceil_div(std::max(caps.multiprocessors * kBusyThreads / shape.lanes, few_threads), rows));
+  if (shape.along_row) {
+    const int64_t least =
+        std::max(power_of_two_above(ceil_div(vectors, RowReducer::kMostUnrolled / 2)), kSide);
+    row_threads = std::max(row_threads, least);
+    // Within a subgroup they need no barrier.
+    if (least <= caps.subgroup && rows * caps.subgroup >= few_threads)
+      row_threads = std::min<int64_t>(row_threads, caps.subgroup);
+  }
   int64_t side = shape.along_row ? 1 : std::min(kSide, power_of_two_above(rows));
   const int64_t most = std::bit_floor(static_cast<unsigned>(std::min(caps.invocations, 512)));
   // A few long columns do better on more multiprocessors, although each then wastes cache lines.
-  constexpr int64_t kFewLoads = 8;
   while (side > 2 && 2 * ceil_div(rows, side) <= caps.multiprocessors &&
          vectors * side > kFewLoads * most)
     side /= 2;
@@ -101,14 +135,15 @@ Dispatch reduce(Shader shader) {
       static_cast<int>(std::max<int64_t>(row_threads * side, default_threads(caps)));
 
   shader.use_subgroups(threads);
-  shader.define("ROWS", shader.uniform(shape.rows));
+  shader.define("ROWS", shader.uniform(shape.rows / shape.lanes));
   shader.define("ROW_THREADS", row_threads);
   shader.define("THREAD_STRIDE", shape.along_row ? 1 : threads / row_threads);
   define_compute(shader, shape, row_threads);
-  Dispatch dispatch =
-      std::move(shader).finish("reduce", threads, ceil_div(shape.rows, threads / row_threads));
+  Dispatch dispatch = std::move(shader).finish(
+      "reduce", threads, ceil_div(shape.rows / shape.lanes, threads / row_threads));
   dispatch.label =
-      fmt::format("reduce {} x {}, {} threads per row", shape.rows, shape.longest, row_threads);
+      fmt::format("reduce {} x {}, {} threads per {}", shape.rows, shape.longest, row_threads,
+                  shape.lanes == 1 ? "row" : fmt::format("{} rows", shape.lanes));
   return dispatch;
 }
 

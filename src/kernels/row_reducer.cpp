@@ -13,12 +13,34 @@ RowReducer::RowReducer(Shader& shader, codegen::Hook& hook, int64_t size, int64_
       vector_(vector),
       row_thread_(hook.variable("row_thread", size)) {}
 
-Expr RowReducer::with_reductions_done(Expr body, const std::function<bool(const Expr&)>& wanted) {
-  for (int number = 0;; ++number) {
-    const std::vector<Expr> reductions = ir::independent_reductions(body);
-    const auto next = std::ranges::find_if(reductions, wanted);
-    if (next == reductions.end()) return body;
-    body = ir::replace(body, *next, reduce_together(*next, number));
+std::vector<Expr> RowReducer::with_reductions_done(std::vector<Expr> bodies,
+                                                   const std::function<bool(const Expr&)>& wanted) {
+  while (true) {
+    std::vector<Expr> ready;
+    for (const Expr& body : bodies) {
+      std::vector<Expr> open = ir::independent_reductions(body);
+      std::erase_if(open, std::not_fn(wanted));
+      for (const Expr& reduction : open) {
+        const auto among = [](const std::vector<Expr>& all, const Expr& one) {
+          return std::ranges::any_of(all, [&](const Expr& other) { return other.same(one); });
+        };
+        const bool waits =
+            std::ranges::any_of(ir::reductions_of(reduction->args[0]),
+                                [&](const Expr& inner) { return among(open, inner); });
+        if (!waits && !among(ready, reduction) &&
+            (ready.empty() || ir::reduction_extent(reduction) == ir::reduction_extent(ready[0])))
+          ready.push_back(reduction);
+      }
+    }
+    if (ready.empty()) return bodies;
+    const std::vector<Expr> totals = reduce_together(ready);
+    for (Expr& body : bodies) {
+      body = ir::rewrite(body, [&](const Expr& node) -> std::optional<Expr> {
+        for (int i = 0; i < count(ready); ++i)
+          if (node.same(ready[i])) return totals[i];
+        return {};
+      });
+    }
   }
 }
 
@@ -36,34 +58,53 @@ void RowReducer::share_out(const Index& extent,
     for (int64_t round = 0; round < rounds; ++round) work_at(row_thread_ + round * size_);
     return;
   }
-  hook_.open(
-      fmt::format("for (int i = row_thread; i < {}; i += ROW_THREADS)", hook_.index(vectors)));
-  work_at(hook_.variable("i", vectors));
+  // Several loads are under way at once, which few drivers see to by themselves.
+  const int64_t together = shader_.caps().compiles_slowly ? 1 : kMostUnrolled / 2;
+  const Index stride = size_ * together;
+  hook_.open(fmt::format("for (int i = 0; i < {}; ++i)", hook_.index(ceil_div(vectors, stride))));
+  const Index first = hook_.variable("i", ceil_div(vectors, stride)) * stride + row_thread_;
+  for (int64_t i = 0; i < together; ++i) work_at(first + i * size_);
   hook_.close();
 }
 
-Expr RowReducer::reduce_together(const Expr& reduction, int number) {
-  const Expr& identity = reduction->args[1];
-  const std::string total = hook_.mutable_value(identity);
-  share_out(ir::reduction_extent(reduction), [&](const ir::Coords& positions, const Expr& valid) {
-    // A fresh name each time, since the variable changes.
-    Expr sum =
-        hook_.named(hook_.mutable_value(hook_.named(total, reduction->dtype)), reduction->dtype);
-    for (const Index& position : positions) {
-      sum = ir::call(
-          *reduction->function,
-          {sum,
-           guard(valid, ir::bind(reduction->args[0], reduction->indices[0], position), identity)});
-    }
-    hook_.line(fmt::format("{} = {};", total, hook_.value(sum)));
-  });
-  define_binary(shader_, fmt::format("combine{}", number), *reduction->function, reduction->dtype);
-  const bool shuffles = item_size(reduction->dtype) <= 4;
-  shader_.append(fmt::format(
-      "DEFINE_ROW_REDUCTION(reduce_row{0}, scratch{0}, {1}, combine{0}, {2})\n\n", number,
-      shader_.type(reduction->dtype), shuffles ? "SHUFFLE, SUBGROUP" : "NO_SHUFFLE, 1"));
-  hook_.line(fmt::format("{0} = reduce_row{1}({0});", total, number));
-  return hook_.named(hook_.mutable_value(hook_.named(total, reduction->dtype)), reduction->dtype);
+std::string RowReducer::exchange_for(const Expr& reduction) {
+  const std::string_view type = shader_.type(reduction->dtype);
+  std::string name = fmt::format("row_{}_{}", reduction->function->name, type);
+  if (!exchanges_.insert(name).second) return name;
+  define_binary(shader_, name + "_pair", *reduction->function, reduction->dtype);
+  shader_.append(
+      fmt::format("DEFINE_ROW_REDUCTION({0}, {0}_scratch, {1}, {0}_pair, {2})\n\n", name, type,
+                  item_size(reduction->dtype) <= 4 ? "SHUFFLE, SUBGROUP" : "NO_SHUFFLE, 1"));
+  return name;
+}
+
+std::vector<Expr> RowReducer::reduce_together(const std::vector<Expr>& reductions) {
+  std::vector<std::string> totals;
+  for (const Expr& reduction : reductions)
+    totals.push_back(hook_.mutable_value(reduction->args[1]));
+  // A fresh name each time, since the variable changes.
+  const auto present = [&](int i) {
+    const DType dtype = reductions[i]->dtype;
+    return hook_.named(hook_.mutable_value(hook_.named(totals[i], dtype)), dtype);
+  };
+  share_out(
+      ir::reduction_extent(reductions[0]), [&](const ir::Coords& positions, const Expr& valid) {
+        for (int i = 0; i < count(reductions); ++i) {
+          const Expr& reduction = reductions[i];
+          Expr sum = present(i);
+          for (const Index& position : positions) {
+            const Expr element = ir::bind(reduction->args[0], reduction->indices[0], position);
+            sum = ir::call(*reduction->function, {sum, guard(valid, element, reduction->args[1])});
+          }
+          hook_.line(fmt::format("{} = {};", totals[i], hook_.value(sum)));
+        }
+      });
+  std::vector<Expr> results;
+  for (int i = 0; i < count(reductions); ++i) {
+    hook_.line(fmt::format("{0} = {1}({0});", totals[i], exchange_for(reductions[i])));
+    results.push_back(present(i));
+  }
+  return results;
 }
 
 }  // namespace pumice::kernels

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "kernels/kernels.h"
 
@@ -17,20 +18,25 @@ class RowReducer {
   void share_out(const ir::Index& extent,
                  const std::function<void(const ir::Coords&, const ir::Expr& valid)>& work);
 
-  /// `body` after the threads have done those of its independent reductions that are `wanted`.
-  ir::Expr with_reductions_done(ir::Expr body, const std::function<bool(const ir::Expr&)>& wanted);
+  /// `bodies` after the threads have done those of their independent reductions that are `wanted`.
+  /// Those that do not wait for one another share a loop.
+  std::vector<ir::Expr> with_reductions_done(std::vector<ir::Expr> bodies,
+                                             const std::function<bool(const ir::Expr&)>& wanted);
 
   /// A row is kept in registers, and read only once, if each thread has at most this many vectors.
   static constexpr int64_t kMostUnrolled = 8;
 
  private:
-  ir::Expr reduce_together(const ir::Expr& reduction, int number);
+  std::vector<ir::Expr> reduce_together(const std::vector<ir::Expr>& reductions);
+  /// The name of a GLSL function that joins the totals of the row's threads.
+  std::string exchange_for(const ir::Expr& reduction);
 
   Shader& shader_;
   codegen::Hook& hook_;
   int64_t size_;
   int64_t vector_;
   ir::Index row_thread_;
+  std::set<std::string> exchanges_;
 };
 
 }  // namespace pumice::kernels

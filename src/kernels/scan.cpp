@@ -19,33 +19,67 @@ Dispatch scan(Shader shader) {
   std::vector<int> others = value.layout.order;
   std::erase(others, axis);
   const Index rows = ir::product(ir::pick(value.sizes, others));
-  const auto coords_in = [&](Hook& hook) {
+  const Index& length = value.sizes[axis];
+  const int64_t longest = shader.target().bound(length);
+  const int64_t stretch = std::min<int64_t>(std::bit_ceil<std::uint64_t>(longest),
+                                            shader.caps().compiles_slowly ? 2 : 8);
+  const Index stretches = ceil_div(length, stretch);
+  const auto lanes_in = [&](Hook& hook) {
     ir::Coords coords(value.rank());
     ir::spread(hook.variable("row", rows), value.sizes, others, coords);
-    coords[axis] = hook.variable("position", value.sizes[axis]);
-    return coords;
+    const Index first = hook.variable("stretch", stretches) * stretch;
+    std::vector<codegen::Lane> lanes;
+    for (int64_t i = 0; i < stretch; ++i) {
+      coords[axis] = first + i;
+      lanes.push_back({.coords = coords, .valid = ir::less(first + i, length)});
+    }
+    return lanes;
   };
   shader.define("TYPE", shader.type(dtype));
-  shader.define("LENGTH", shader.uniform(value.sizes[axis]));
+  shader.define("ROWS", shader.uniform(rows));
+  shader.define("STRETCH", stretch);
+  shader.define("STRETCHES", shader.uniform(stretches));
 
-  Hook element(shader, "TYPE element(int row, int position)");
-  element.finish(element.value(ir::at(op.element, coords_in(element))));
+  Hook load(shader, "void load(int row, int stretch, out TYPE elements[STRETCH])");
+  for (int i = 0; const codegen::Lane& lane : lanes_in(load)) {
+    const Expr element = guard(lane.valid, ir::at(op.element, lane.coords), op.identity);
+    load.line(fmt::format("elements[{}] = {};", i++, load.value(element)));
+  }
+  load.finish();
   define_binary(shader, "combine", *op.combine, dtype);
   Hook identity(shader, "TYPE identity()");
   identity.finish(identity.value(op.identity));
-  Hook store(shader, "void store(int row, int position, TYPE total)");
-  const ir::Coords coords = coords_in(store);
-  store.store(
-      {{coords, ir::at(ir::replace(value.body(), ir::result(dtype), store.named("total", dtype)),
-                       coords)}});
+  Hook store(shader, "void store(int row, int stretch, TYPE totals[STRETCH])");
+  std::vector<codegen::Lane> lanes = lanes_in(store);
+  for (int i = 0; codegen::Lane& lane : lanes) {
+    const Expr total = store.named(fmt::format("totals[{}]", i++), dtype);
+    lane.value = ir::at(ir::replace(value.body(), ir::result(dtype), total), lane.coords);
+  }
+  store.store(lanes);
   store.finish();
 
-  constexpr std::uint64_t kStretch = 4;
-  const auto wanted = std::bit_ceil(
-      static_cast<std::uint64_t>(shader.target().bound(value.sizes[axis])) / kStretch);
-  const int threads =
-      static_cast<int>(std::min<std::uint64_t>(wanted, default_threads(shader.caps())));
-  Dispatch dispatch = std::move(shader).finish("scan", threads, rows);
+  // Neighbouring threads go the way that memory does, and a row has only as many as the GPU needs.
+  constexpr int64_t kSide = 32;
+  constexpr int64_t kBusyThreads = 1024;
+  const auto above = [](int64_t x) {
+    return static_cast<int64_t>(std::bit_ceil<std::uint64_t>(x));
+  };
+  const int64_t most =
+      std::bit_floor(static_cast<unsigned>(std::min(shader.caps().invocations, 512)));
+  const int64_t all_rows = shader.target().bound(rows);
+  const int64_t inner = shader.target().bound(
+      ir::product(ir::pick(value.sizes, std::vector(std::ranges::find(value.layout.order, axis) + 1,
+                                                    value.layout.order.end()))));
+  const int64_t side = std::min(above(inner), kSide / 2);
+  const int64_t wanted = std::max(
+      above(ceil_div(shader.caps().multiprocessors * kBusyThreads, all_rows)), kSide / 2 / side);
+  const int64_t row_threads = std::min({wanted, above(ceil_div(longest, stretch)), most / side});
+  const auto threads =
+      static_cast<int>(std::max<int64_t>(row_threads * side, default_threads(shader.caps())));
+  shader.define("ROW_THREADS", row_threads);
+  shader.define("THREAD_STRIDE", side);
+  Dispatch dispatch =
+      std::move(shader).finish("scan", threads, ceil_div(rows, threads / row_threads));
   dispatch.label = fmt::format("scan {} along {}", ir::to_string(value.sizes), axis);
   return dispatch;
 }

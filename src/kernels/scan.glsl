@@ -1,10 +1,12 @@
-// A scan. A workgroup takes one row: each thread reduces a stretch of it, the stretches'
-// totals are scanned, and each thread goes over its stretch again.
+// A scan. The threads of a row go along it in rounds. In each, a thread scans STRETCH neighbours, and
+// takes in the totals of all before it.
 //
-//   TYPE element(int row, int position)
+//   void load(int row, int stretch, out TYPE elements[STRETCH])   the identity beyond the end
 //   TYPE combine(TYPE a, TYPE b)
 //   TYPE identity()
-//   void store(int row, int position, TYPE total)
+//   void store(int row, int stretch, TYPE totals[STRETCH])
+
+#include "row_reducer.glsl"
 
 #pragma hooks
 
@@ -12,24 +14,28 @@ shared TYPE totals[THREADS];
 
 void main() {
   if (SPARE_GROUP) return;
-  int stretch = ceil_div(LENGTH, THREADS);
-  int begin = THREAD * stretch;
-  int end = min(begin + stretch, LENGTH);
+  int row = GROUP * LOCAL_ROWS + LOCAL_ROW;
+  TYPE carried = identity();
+  for (int first = 0; first < STRETCHES; first += ROW_THREADS) {
+    int stretch = first + ROW_THREAD;
+    TYPE own[STRETCH];
+    load(min(row, ROWS - 1), min(stretch, STRETCHES - 1), own);
+    [[unroll]] for (int i = 1; i < STRETCH; ++i) own[i] = combine(own[i - 1], own[i]);
 
-  TYPE total = identity();
-  for (int i = begin; i < end; ++i) total = combine(total, element(GROUP, i));
-  totals[THREAD] = total;
-  barrier();
-  for (int apart = 1; apart < THREADS; apart *= 2) {
-    if (THREAD >= apart) total = combine(totals[THREAD - apart], total);
-    barrier();
-    totals[THREAD] = total;
-    barrier();
-  }
-
-  total = THREAD > 0 ? totals[THREAD - 1] : identity();
-  for (int i = begin; i < end; ++i) {
-    total = combine(total, element(GROUP, i));
-    store(GROUP, i, total);
+    TYPE before = carried;
+    TYPE total = own[STRETCH - 1];
+#if ROW_THREADS > 1
+    for (int apart = 1; apart <= ROW_THREADS; apart *= 2) {
+      barrier();
+      totals[THREAD] = total;
+      barrier();
+      if (ROW_THREAD >= apart) total = combine(totals[THREAD - apart * THREAD_STRIDE], total);
+    }
+    if (ROW_THREAD > 0) before = combine(carried, totals[THREAD - THREAD_STRIDE]);
+    total = totals[THREAD + (ROW_THREADS - 1 - ROW_THREAD) * THREAD_STRIDE];
+#endif
+    carried = combine(carried, total);
+    [[unroll]] for (int i = 0; i < STRETCH; ++i) own[i] = combine(before, own[i]);
+    if (row < ROWS && stretch < STRETCHES) store(row, stretch, own);
   }
 }

@@ -55,14 +55,24 @@ Index define_hooks(Shader& shader) {
 
 std::vector<ir::ValueId> split_sort(ir::Graph& graph, ir::ValueId id,
                                     std::span<const ir::Range> symbols) {
-  const int64_t length = ir::upper_bound(graph[id].sizes[graph[id].as<ir::Sort>()->axis], symbols);
+  const int axis = graph[id].as<ir::Sort>()->axis;
+  const Expr key = graph[id].as<ir::Sort>()->key;
+  const int64_t length = ir::upper_bound(graph[id].sizes[axis], symbols);
   std::vector<ir::ValueId> stages;
   for (int64_t run = kLongestRun; run < length; run *= kMergedAtOnce) {
     ir::Value stage = graph[id];
     stage.dtype = DType::Int32;
     stage.pinned = false;
+    stage.overwrites.reset();
+    const ir::ValueId positions = stages.emplace_back(graph.add(stage));
+    // With the keys in the order so far, neighbouring threads search neighbouring memory.
+    ir::Coords at = ir::axes_of(stage.sizes);
+    at[axis] = ir::to_index(graph.element(positions), stage.sizes[axis]);
+    stage.primitive = ir::Map{ir::at(key, at)};
+    stage.dtype = key->op == ir::Op::Load ? graph[key->value].stored : key->dtype;
     stages.push_back(graph.add(std::move(stage)));
-    graph[id].as<ir::Sort>()->earlier = graph.element(stages.back());
+    graph[id].as<ir::Sort>()->key = graph.element(stages.back());
+    graph[id].as<ir::Sort>()->earlier = graph.element(positions);
     graph[id].as<ir::Sort>()->run = run;
   }
   return stages;

@@ -1,7 +1,7 @@
 // Merges sorted runs of RUN positions, WAYS at a time. An element's new place is the number of
 // elements that come before it, which a binary search of each run finds.
 //
-//   int position_at(int row, int place)   the order so far
+//   int position_at(int row, int place)   the order so far, which is also that of `key`
 
 #pragma hooks
 
@@ -12,8 +12,7 @@ void main() {
   if (SPARE_GROUP || item >= ROWS * LENGTH) return;
   int row = udiv(item, LENGTH);
   int old_place = umod(item, LENGTH);
-  int position = position_at(row, old_place);
-  TYPE own = key(row, position);
+  TYPE own = key(row, old_place);
 
   int own_run = udiv(old_place, RUN);
   int first_run = own_run - own_run % WAYS;
@@ -24,8 +23,7 @@ void main() {
     int high = run == own_run ? 0 : min(RUN, LENGTH - begin);
     while (low < high) {
       int middle = (low + high) / 2;
-      int other = position_at(row, begin + middle);
-      if (before(key(row, other), other, own, position)) {
+      if (before(key(row, begin + middle), run, own, own_run)) {
         low = middle + 1;
       } else {
         high = middle;
@@ -33,5 +31,5 @@ void main() {
     }
     place += low;
   }
-  store(row, place, position);
+  store(row, place, position_at(row, old_place));
 }

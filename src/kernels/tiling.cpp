@@ -120,7 +120,8 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
   const int most = portable ? 128 : 256;
   for (const int n : tile_sizes(16, most, problem.n)) {
     // However few rows there are, some tile must have work for all threads.
-    for (const int m : tile_sizes(16, most, std::max<int64_t>({problem.m, 32, (portable ? 2048 : 1024) / n}))) {
+    for (const int m :
+         tile_sizes(16, most, std::max<int64_t>({problem.m, 32, (portable ? 2048 : 1024) / n}))) {
       const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
       if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
       for (const int k : tile_sizes(2 * pack, 32 * pack, k_size)) {

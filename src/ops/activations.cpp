@@ -25,7 +25,7 @@ Expr gelu(const Expr& x, const Call& c) {
   using std::numbers::inv_sqrtpi;
   using std::numbers::sqrt2;
   const std::string& form = c.text("approximate");
-  if (form == "none") return x * 0.5 * (1 + call(fn::erf, {x * (1 / sqrt2)}));
+  if (form == "none") return x * call(fn::normal_cdf, {x});
   if (form != "tanh") fail("approximate must be 'none' or 'tanh', not '{}'", form);
   // (1 + tanh(y)) / 2 is sigmoid(2 * y).
   return x * sigmoid((2 * sqrt2 * inv_sqrtpi) * (x + 0.044715 * x * x * x));

@@ -1,5 +1,7 @@
 // scaled_dot_product_attention.
 
+#include <cmath>
+
 #include "ops/families.h"
 
 namespace pumice::ops {
@@ -22,8 +24,10 @@ class Attention {
     }
     builder_.require_equal(query_.size(-1), key_.size(-1), "the head sizes of query and key");
     builder_.require_equal(key_.size(-2), value_.size(-2), "the lengths of key and value");
-    scale_ = c.has("scale") ? cast(c.tensor("scale").at({}), dtype_)
-                            : call(fn::rsqrt, {from_index(query_.size(-1), dtype_)});
+    const Index& head = query_.size(-1);
+    scale_ = head.is_constant() ? constant(1 / std::sqrt(head.offset()), dtype_)
+                                : call(fn::rsqrt, {from_index(head, dtype_)});
+    if (c.has("scale")) scale_ = cast(c.tensor("scale").at({}), dtype_);
     mask_ = c.optional("attn_mask");
 
     batch_ = leading(query_);

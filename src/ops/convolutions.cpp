@@ -1,4 +1,6 @@
 // Convolutions of any rank, as matmuls over the channels and the window.
+#include <algorithm>
+
 #include "builder/window.h"
 #include "ops/families.h"
 
@@ -34,7 +36,16 @@ struct Convolution {
   }
 
   Shape result_sizes() const { return joined({x.size(0), outs() * groups}, positions); }
-  Tensor result() const { return groups > 1 && ins().is(1) ? depthwise() : implicit_gemm(); }
+  Tensor result() const {
+    const auto is_plain = [&](int axis) {
+      return window.dilation[axis].is(1) && window.stride[axis].is_constant();
+    };
+    const bool by_phase = transposed && !ir::product(window.stride).is(1) &&
+                          std::ranges::all_of(axis_range(0, rank()), is_plain);
+    const Taps taps = by_phase ? taps_by_phase() : all_taps();
+    const Tensor y = groups > 1 && ins().is(1) ? depthwise(taps) : implicit_gemm(taps);
+    return cropped(reshape(y, joined({x.size(0), outs() * groups}, taps.covered)));
+  }
 
   /// The convolution that takes a gradient of the result to that of the input.
   Convolution adjoint(const Tensor& gradient) const {
@@ -47,13 +58,15 @@ struct Convolution {
 
   Tensor weight_gradient(const Tensor& gradient) const {
     if (transposed) return adjoint(gradient).weight_gradient(x);
-    const auto operands = [&](const Coords& at, const Coords& k) {
+    const auto both = [&](const Coords& at, const Coords& k) {
       const Coords position = last(k, rank());
-      return std::pair(gradient.at(joined({k[0], at[0] * outs() + at[1]}, position)),
-                       input_at(k[0], at[0] * ins() + at[2], position, last(at, rank())));
+      const auto [source, hit] = source_of(position, last(at, rank()));
+      return std::pair(
+          gradient.at(joined({k[0], at[0] * outs() + at[1]}, position)),
+          guard(hit, x.at(joined({k[0], at[0] * ins() + at[2]}, source)), constant(0, x.dtype())));
     };
     return reshape(builder().matmul(joined({groups, outs(), ins()}, window.kernel), x.dtype(),
-                                    joined({x.size(0)}, positions), operands),
+                                    joined({x.size(0)}, positions), both),
                    weight.sizes());
   }
 
@@ -97,13 +110,12 @@ struct Convolution {
     return sizes;
   }
 
-  /// The input element that the tap `offset` brings to `position`, or zero.
-  Expr input_at(const Index& n, const Index& channel, const Coords& position,
-                const Coords& offset) const {
+  /// Where the input element lies that the tap `offset` brings to `position`, and whether it
+  /// exists.
+  std::pair<Coords, Expr> source_of(const Coords& position, const Coords& offset) const {
+    if (transposed) return window.covering(position, offset, image());
     const Coords ahead = window.source(position, offset);
-    const auto [source, hit] = transposed ? window.covering(position, offset, image())
-                                          : std::pair(ahead, inside(ahead, image()));
-    return guard(hit, x.at(joined({n, channel}, source)), constant(0, x.dtype()));
+    return {ahead, inside(ahead, image())};
   }
 
   Expr weight_at(const Index& group, const Index& out, const Index& in,
@@ -112,34 +124,94 @@ struct Convolution {
         transposed ? Coords{group * ins() + in, out} : Coords{group * outs() + out, in}, offset));
   }
 
-  Tensor depthwise() const {
-    return builder().map(result_sizes(), x.dtype(), [&](const Coords& at) {
+  /// Which taps each position of the result has.
+  struct Taps {
+    Shape places;   ///< the axes that stand for the positions
+    Shape covered;  ///< the positions that those add up to, which may be a few too many
+    Shape sizes;
+    struct One {
+      Coords source;
+      Coords offset;  ///< within the kernel
+      Expr has_input;
+      Expr has_weight;
+    };
+    std::function<One(const Coords& place, const Coords& tap)> at;
+  };
+
+  Taps all_taps() const {
+    return {positions, positions, window.kernel,
+            [this](const Coords& position, const Coords& offset) {
+              const auto [source, hit] = source_of(position, offset);
+              return Taps::One{source, offset, hit, ir::boolean(true)};
+            }};
+  }
+
+  /// With a stride, a transposed convolution brings only every so many taps to a position. Those
+  /// positions that have the same remainder have the same taps.
+  Taps taps_by_phase() const {
+    Taps taps;
+    for (int axis = 0; axis < rank(); ++axis) {
+      const Index& stride = window.stride[axis];
+      taps.places = joined(taps.places, {ceil_div(positions[axis], stride), stride});
+      taps.covered.push_back(ceil_div(positions[axis], stride) * stride);
+      taps.sizes.push_back(ceil_div(window.kernel[axis], stride));
+    }
+    taps.at = [this](const Coords& place, const Coords& tap) {
+      Taps::One one;
+      for (int axis = 0; axis < rank(); ++axis) {
+        const Index& stride = window.stride[axis];
+        const Index phase = place[2L * axis + 1] + window.padding[axis];
+        one.source.push_back(place[2L * axis] + phase / stride - tap[axis]);
+        one.offset.push_back(phase % stride + tap[axis] * stride);
+      }
+      one.has_weight = inside(one.offset, window.kernel);
+      one.has_input = one.has_weight & inside(one.source, image());
+      return one;
+    };
+    return taps;
+  }
+
+  Tensor cropped(Tensor y) const {
+    if (y.sizes() == result_sizes()) return y;
+    for (int axis = 0; axis < rank(); ++axis) y = narrow(y, axis + 2, 0, positions[axis]);
+    return clone(y);
+  }
+
+  std::pair<Expr, Expr> operands(const Taps::One& tap, const Index& n, const Index& group,
+                                 const Index& out, const Index& in) const {
+    const Expr zero = constant(0, x.dtype());
+    return {guard(tap.has_input, x.at(joined({n, group * ins() + in}, tap.source)), zero),
+            guard(tap.has_weight, weight_at(group, out, in, tap.offset), zero)};
+  }
+
+  Tensor depthwise(const Taps& taps) const {
+    const Shape sizes = joined({x.size(0), outs() * groups}, taps.places);
+    return builder().map(sizes, x.dtype(), [&](const Coords& at) {
       const Coords channel = ir::unflatten(at[1], Shape{groups, outs()});
-      return builder().sum(window.kernel, x.dtype(), [&](const Coords& offset) {
-        return input_at(at[0], channel[0], last(at, rank()), offset) *
-               weight_at(channel[0], channel[1], 0, offset);
+      return builder().sum(taps.sizes, x.dtype(), [&](const Coords& tap) {
+        const auto [a, b] =
+            operands(taps.at(last(at, count(taps.places)), tap), at[0], channel[0], channel[1], 0);
+        return a * b;
       });
     });
   }
 
-  Tensor implicit_gemm() const {
+  Tensor implicit_gemm(const Taps& taps) const {
     // With channels innermost, both operands load as vectors. The few channels of an image do
     // not fill one, and are better read a row at a time.
     const bool channels_last = ins().multiple_of(4);
-    const Shape k_sizes =
-        channels_last ? joined(window.kernel, {ins()}) : joined({ins()}, window.kernel);
-    std::vector<int> order = axis_range(3, rank() + 3);
+    const Shape k_sizes = channels_last ? joined(taps.sizes, {ins()}) : joined({ins()}, taps.sizes);
+    std::vector<int> order = axis_range(3, count(taps.places) + 3);
     order.insert(order.begin(), 0);
     order.insert(order.end(), {1, 2});
-    const auto operands = [&](const Coords& at, const Coords& k) {
-      const Index in = channels_last ? k.back() : k.front();
-      const Coords offset = channels_last ? first(k, rank()) : last(k, rank());
-      return std::pair(input_at(at[0], at[1] * ins() + in, last(at, rank()), offset),
-                       weight_at(at[1], at[2], in, offset));
+    const auto both = [&](const Coords& at, const Coords& k) {
+      const Coords tap = channels_last ? first(k, rank()) : last(k, rank());
+      return operands(taps.at(last(at, count(taps.places)), tap), at[0], at[1], at[2],
+                      channels_last ? k.back() : k.front());
     };
-    const Shape grouped = joined({x.size(0), groups, outs()}, positions);
-    const Tensor y = builder().matmul(grouped, x.dtype(), k_sizes, operands, order);
-    return reshape(builder().mark(y, ir::Layer::Convolution), result_sizes());
+    const Shape grouped = joined({x.size(0), groups, outs()}, taps.places);
+    return builder().mark(builder().matmul(grouped, x.dtype(), k_sizes, both, order),
+                          ir::Layer::Convolution);
   }
 };
 

@@ -1,6 +1,7 @@
 // Copies, conversions, and tensors put together from parts.
 #include <algorithm>
 
+#include "ir/analysis.h"
 #include "ops/families.h"
 
 namespace pumice::ops {
@@ -47,8 +48,19 @@ Tensor cat(std::vector<Tensor> parts, int64_t dim) {
     require_sizes(part, replaced(parts[0].sizes(), axis, part.size(axis)), "a part");
     length = length + part.size(axis);
   }
-  return any.builder().map(replaced(parts[0].sizes(), axis, length), dtype,
-                           [&](const Coords& at) { return joined_at(parts, axis, at, dtype); });
+  const Shape sizes = replaced(parts[0].sizes(), axis, length);
+  // As an expression it fuses with its neighbours, but each element costs as much as all parts.
+  if (count(parts) <= ir::kFewParts) {
+    return any.builder().map(sizes, dtype,
+                             [&](const Coords& at) { return joined_at(parts, axis, at, dtype); });
+  }
+  ir::Concat concat{.axis = axis};
+  for (const Tensor& part : parts) {
+    concat.parts.push_back(
+        cast(part.at(axes_of(replaced(sizes, axis, part.size(axis)))), compute_type(dtype)));
+    concat.lengths.push_back(part.size(axis));
+  }
+  return any.builder().add({.primitive = std::move(concat), .dtype = dtype, .sizes = sizes});
 }
 
 void define_copies(Registry& r) {

@@ -11,7 +11,7 @@ Tensor reduced(const Call& c, const ElementAt& loss) {
   const Tensor x = c.self();
   const int64_t reduction = c.integer("reduction");
   if (reduction == 0) return c.builder().map(x.sizes(), x.dtype(), loss);
-  Reduction over(c.builder(), x.sizes(), axis_range(0, x.rank()), false);
+  const Reduction over(c.builder(), x.sizes(), axis_range(0, x.rank()), false);
   return over.finish(x.dtype(),
                      reduction == 1 ? over.mean(x.dtype(), loss) : over.sum(x.dtype(), loss));
 }

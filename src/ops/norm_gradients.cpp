@@ -40,7 +40,7 @@ List norm_backward(const Call& c, const Norm& norm, const Statistics& statistics
   std::vector<int> others = axis_range(0, x.rank());
   for (const int axis : norm.parameter_axes) std::erase(others, axis);
   const auto total = [&](const ElementAt& element) {
-    Reduction over(c.builder(), x.sizes(), others, true);
+    const Reduction over(c.builder(), x.sizes(), others, true);
     return over.finish(dtype, over.sum(dtype, element));
   };
   const Tensor of_weight = total([&](const Coords& at) { return gradient(at) * normalized(at); });

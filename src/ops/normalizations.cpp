@@ -85,7 +85,7 @@ struct Statistics {
   explicit Statistics(const Norm& norm) {
     const DType dtype = compute_type(norm.x.dtype());
     const auto average = [&](const ElementAt& element) {
-      Reduction over(norm.x.builder(), norm.x.sizes(), norm.axes, true);
+      const Reduction over(norm.x.builder(), norm.x.sizes(), norm.axes, true);
       return over.finish(dtype, over.mean(dtype, element));
     };
     mean = average(elements_of(norm.x));

@@ -111,7 +111,7 @@ List choose_parameters(const Tensor& x, const Shape& block, const Shape& sizes, 
     for (int i = 0; i < x.rank(); ++i) source.push_back(at[i] * block[i] + at[x.rank() + i]);
     return source;
   });
-  Reduction over(x.builder(), blocks.sizes(), axis_range(x.rank(), blocks.rank()), false);
+  const Reduction over(x.builder(), blocks.sizes(), axis_range(x.rank(), blocks.rank()), false);
   const ElementAt least = over.extreme(fn::min, x.dtype(), elements_of(blocks));
   const ElementAt greatest = over.extreme(fn::max, x.dtype(), elements_of(blocks));
   const auto [lowest, highest] = how.limits;

@@ -1,5 +1,5 @@
-// Recurrent networks, unrolled. A layer's inputs are multiplied for all steps at once, which leaves
-// one thin matmul and the gates for each step.
+// Recurrent networks. A layer's inputs are multiplied for all steps at once, which leaves one thin
+// matmul and the gates for the body of a recurrence.
 #include "ops/families.h"
 
 namespace pumice::ops {
@@ -157,26 +157,95 @@ Item one_step(const Call& c, Cell cell) {
   return cell == Cell::Lstm ? Item(List(next.begin(), next.end())) : Item(next[0]);
 }
 
-/// One direction of one layer. `parameters` are w_ih, w_hh, the two biases if there are any, and
-/// the projection if there is one. Returns all hidden states, and leaves the last in `state`.
-Tensor run_direction(Cell cell, const Tensor& x, std::span<const Tensor> parameters, bool backward,
-                     State& state) {
-  const auto linear = [&](int i) {
-    return Linear{parameters[i],
-                  parameters.size() >= 4 ? std::optional(parameters[2 + i]) : std::nullopt};
-  };
-  constexpr int64_t kMostSteps = 1 << 16;
-  const int64_t steps = x.size(0).value();
-  if (steps > kMostSteps) unsupported("a sequence of {} steps is too long to unroll", steps);
-  const Tensor inputs = linear(0)(x);
-  std::vector<Tensor> outputs(steps);
-  for (int64_t i = 0; i < steps; ++i) {
-    const int64_t step = backward ? steps - 1 - i : i;
-    state = advance(cell, select(inputs, 0, step), linear(1)(state[0]), state);
-    if (parameters.size() % 2 != 0) state[0] = Linear{parameters.back()}(state[0]);
-    outputs[step] = unsqueeze(state[0], 0);
+/// One direction of one layer.
+class Direction {
+ public:
+  /// `parameters` are w_ih, w_hh, the two biases if there are any, and the projection if there is
+  /// one.
+  Direction(Cell cell, const Tensor& x, std::span<const Tensor> parameters, bool backward)
+      : cell_(cell), parameters_(parameters), backward_(backward), inputs_(linear(0)(x)) {}
+
+  /// An LSTM's two states are one tensor where they have one shape, so that one kernel makes both.
+  std::vector<Carry> carries(const State& state) const {
+    if (is_paired()) return {{cat({unsqueeze(state[0], 0), unsqueeze(state[1], 0)}, 0), true}};
+    if (cell_ == Cell::Lstm) return {{state[0], true}, {state[1]}};
+    return {{state[0], true}};
   }
-  return cat(outputs, 0);
+
+  std::vector<Tensor> next(const Index& step, std::span<const Tensor> carried) const {
+    const State state = state_of(carried);
+    const Tensor of_input = select(inputs_, 0, time_of(step));
+    const Tensor of_hidden = linear(1)(state[0]);
+    if (is_paired()) {
+      const Formulas formulas = cell_step(cell_, of_input, of_hidden, state[1]);
+      const Tensor& pair = carried[0];
+      return {pair.builder().map(pair.sizes(), pair.dtype(), [&](const Coords& at) {
+        const Exprs both = formulas(removed(at, 0));
+        return where(ir::less(at[0], 1), both[0], both[1]);
+      })};
+    }
+    State after = advance(cell_, of_input, of_hidden, state);
+    if (projects()) after[0] = Linear{parameters_.back()}(after[0]);
+    return after;
+  }
+
+  /// These two take what the recurrence returns.
+  Tensor outputs(std::span<const Tensor> results) const {
+    const Tensor all = is_paired() ? select(results[0], 1, 0) : results[0];
+    return all.view(all.sizes(), [&](const Coords& at) { return replaced(at, 0, time_of(at[0])); });
+  }
+
+  State final_state(std::span<const Tensor> results) const {
+    std::vector<Tensor> carried(results.begin(), results.end());
+    carried[0] = select(carried[0], 0, inputs_.size(0) - 1);
+    return state_of(carried);
+  }
+
+ private:
+  bool projects() const { return parameters_.size() % 2 != 0; }
+  bool is_paired() const { return cell_ == Cell::Lstm && !projects(); }
+  Index time_of(const Index& step) const { return backward_ ? inputs_.size(0) - 1 - step : step; }
+
+  Linear linear(int i) const {
+    return {parameters_[i],
+            parameters_.size() >= 4 ? std::optional(parameters_[2 + i]) : std::nullopt};
+  }
+
+  State state_of(std::span<const Tensor> carried) const {
+    if (is_paired()) return {select(carried[0], 0, 0), select(carried[0], 0, 1)};
+    return {carried.begin(), carried.end()};
+  }
+
+  Cell cell_;
+  std::span<const Tensor> parameters_;
+  bool backward_;
+  Tensor inputs_;
+};
+
+/// The directions of a layer run in one loop. Returns their outputs side by side, and leaves the
+/// last states in `states`.
+Tensor run_layer(const Tensor& x, const std::vector<Direction>& directions,
+                 std::vector<State>& states) {
+  std::vector<Carry> carries;
+  for (int i = 0; i < count(directions); ++i)
+    std::ranges::copy(directions[i].carries(states[i]), std::back_inserter(carries));
+  const auto share = [&](const std::vector<Tensor>& all, int i) {
+    const std::size_t each = all.size() / directions.size();
+    return std::span(all).subspan(i * each, each);
+  };
+  const std::vector<Tensor> results = x.builder().recurrence(
+      x.size(0), carries, [&](const Index& step, const std::vector<Tensor>& carried) {
+        std::vector<Tensor> next;
+        for (int i = 0; i < count(directions); ++i)
+          std::ranges::copy(directions[i].next(step, share(carried, i)), std::back_inserter(next));
+        return next;
+      });
+  std::vector<Tensor> outputs;
+  for (int i = 0; i < count(directions); ++i) {
+    outputs.push_back(directions[i].outputs(share(results, i)));
+    states[i] = directions[i].final_state(share(results, i));
+  }
+  return cat(outputs, 2);
 }
 
 List run_layers(const Call& c, Cell cell) {
@@ -201,16 +270,16 @@ List run_layers(const Call& c, Cell cell) {
   Tensor x = transpose(c.self(), 0, time);
   std::vector<std::vector<Tensor>> finals(initial.size());
   for (int64_t layer = 0; layer < layers; ++layer) {
-    std::vector<Tensor> outputs;
+    std::vector<Direction> ways;
+    std::vector<State> states(directions);
     for (int direction = 0; direction < directions; ++direction) {
       const int64_t slot = layer * directions + direction;
-      State state;
-      for (const Tensor& part : initial) state.push_back(select(part, 0, slot));
-      outputs.push_back(run_direction(cell, x, std::span(parameters).subspan(slot * each, each),
-                                      direction == 1, state));
-      for (int i = 0; i < count(state); ++i) finals[i].push_back(unsqueeze(state[i], 0));
+      for (const Tensor& part : initial) states[direction].push_back(select(part, 0, slot));
+      ways.emplace_back(cell, x, std::span(parameters).subspan(slot * each, each), direction == 1);
     }
-    x = cat(outputs, 2);
+    x = run_layer(x, ways, states);
+    for (const State& state : states)
+      for (int i = 0; i < count(state); ++i) finals[i].push_back(unsqueeze(state[i], 0));
   }
   List results{transpose(x, 0, time)};
   for (const auto& parts : finals) results.emplace_back(cat(parts, 0));

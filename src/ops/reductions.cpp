@@ -9,7 +9,7 @@ namespace {
 Build accumulation(const ir::Function& function, double identity) {
   return [&function, identity](const Call& c) {
     const Tensor x = widened_input(c);
-    Reduction over(c, x);
+    const Reduction over(c, x);
     return over.finish(x.dtype(),
                        over.reduce(function, constant(identity, x.dtype()), elements_of(x)));
   };
@@ -18,14 +18,14 @@ Build accumulation(const ir::Function& function, double identity) {
 Tensor mean(const Call& c) {
   const Tensor x = widened_input(c);
   if (!is_float(x.dtype())) fail("a mean needs a float type, not {}", x.dtype());
-  Reduction over(c, x);
+  const Reduction over(c, x);
   return over.finish(x.dtype(), over.mean(x.dtype(), elements_of(x)));
 }
 
 Tensor nansum(const Call& c) {
   const Tensor x = widened_input(c);
   const Tensor original = c.self();
-  Reduction over(c, x);
+  const Reduction over(c, x);
   return over.finish(x.dtype(), over.sum(x.dtype(), [&](const Coords& at) {
     return where(is_nan(original.at(at)), constant(0, x.dtype()), x.at(at));
   }));
@@ -33,7 +33,7 @@ Tensor nansum(const Call& c) {
 
 Tensor count_nonzero(const Call& c) {
   const Tensor x = c.self();
-  Reduction over(c, x);
+  const Reduction over(c, x);
   return over.finish(DType::Int64, over.sum(DType::Int32, [&](const Coords& at) {
     return cast(x.at(at), DType::Bool);
   }));
@@ -53,7 +53,7 @@ Build truth(const ir::Function& function) {
 }
 
 Reduction over_something(const Call& c) {
-  Reduction over(c, c.self());
+  const Reduction over(c, c.self());
   c.builder().require_le(1, over.length(), "there is no extreme among no elements");
   return over;
 }

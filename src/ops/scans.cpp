@@ -1,6 +1,7 @@
 // Scans along an axis, and differences, which undo a running sum.
 #include "builder/formulas.h"
 #include "builder/reduction.h"
+#include "ir/analysis.h"
 #include "ops/families.h"
 
 namespace pumice::ops {
@@ -13,7 +14,9 @@ Tensor running(const Tensor& x, int axis, const ir::Function& function, const Ex
   constexpr int64_t kLong = 16 * kPart;
   Builder& builder = x.builder();
   const int64_t longest = x.rank() == 0 ? 1 : x.size(axis).range().hi;
-  if (longest < kLong || longest == ir::Range::kUnbounded)
+  constexpr int64_t kEnoughRows = 512;
+  if (longest < kLong || longest == ir::Range::kUnbounded ||
+      ir::typical(ir::product(removed(x.sizes(), axis))) >= kEnoughRows)
     return builder.scan(x, axis, function, initial);
   const Index& length = x.size(axis);
   const Shape sizes = inserted(replaced(x.sizes(), axis, kPart), axis, ceil_div(length, kPart));
@@ -63,7 +66,7 @@ Tensor logcumsumexp(const Call& c) {
   const auto scan = [&](const Tensor& rows) {
     return running(rows, c.axis("dim", x), libm::logaddexp, ir::lowest(wide));
   };
-  Reduction over(c, x);
+  const Reduction over(c, x);
   const Tensor top =
       c.builder().map(over.kept_sizes(), wide, over.extreme(fn::max, wide, elements_of(x)));
   const Tensor plain = scan(x);

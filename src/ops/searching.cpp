@@ -63,8 +63,8 @@ Build isin(const char* candidates) {
     const Tensor x = c.self();
     const Tensor set = c.tensor(candidates);
     const DType dtype = result_type({x, set});
-    Reduction over(c.builder(), joined(x.sizes(), set.sizes()),
-                   axis_range(x.rank(), x.rank() + set.rank()), false);
+    const Reduction over(c.builder(), joined(x.sizes(), set.sizes()),
+                         axis_range(x.rank(), x.rank() + set.rank()), false);
     const ElementAt found = over.extreme(fn::max, DType::Bool, [&](const Coords& at) {
       return equal(cast(x.at(first(at, x.rank())), dtype), cast(set.broadcast_at(at), dtype));
     });

@@ -1,4 +1,7 @@
 // Sorting, and what is read off a sorted row. Every sort is stable.
+#include <bit>
+#include <cmath>
+
 #include "builder/formulas.h"
 #include "builder/reduction.h"
 #include "ops/families.h"
@@ -18,6 +21,46 @@ List sort(const Call& c) {
 
 Index length_along(const Tensor& x, int axis) { return x.rank() == 0 ? 1 : x.size(axis); }
 
+/// The positions of the first `k` in sorted order. They are among the first `k` of their own runs
+/// of a row, so a long row is thinned out by sorting short runs.
+Tensor first_positions(const Tensor& x, int axis, const Index& k, bool descending) {
+  constexpr int64_t kShortestRun = 64;
+  constexpr int64_t kThinning = 8;
+  Builder& builder = x.builder();
+  const Index& length = x.size(axis);
+  const int64_t run =
+      k.is_constant()
+          ? std::max<int64_t>(kShortestRun, std::bit_ceil<std::uint64_t>(k.offset() * kThinning))
+          : 0;
+  if (run == 0 || k.is(0) || !length.is_constant() ||
+      length.offset() < std::max<int64_t>(2 * run, 2048))
+    return narrow(sorted_positions(x, axis, descending), axis, 0, k);
+  // What fills up the last run comes last, since the sort is stable.
+  const Expr highest = is_float(x.dtype()) ? constant(NAN, x.dtype()) : ir::highest(x.dtype());
+  const Expr filler = descending ? ir::lowest(x.dtype()) : highest;
+  const Index runs = ceil_div(length, run);
+  const auto element = [&](const Coords& at, const Index& position) {
+    return guard(ir::less(position, length), x.at(replaced(at, axis, position)), filler);
+  };
+  const Shape others = removed(x.sizes(), axis);
+  const Tensor cut = builder.map(joined(others, {runs, run}), x.dtype(), [&](const Coords& at) {
+    return element(inserted(first(at, count(others)), axis, 0),
+                   at[count(others)] * run + at.back());
+  });
+  const Tensor order = sorted_positions(cut, x.rank(), descending);
+  const auto origin = [&](const Coords& at, const Index& candidate) {
+    const Expr within = order.at(joined(removed(at, axis), {candidate / k, candidate % k}));
+    return candidate / k * run + ir::to_index(within, run);
+  };
+  const Tensor candidates =
+      builder.map(replaced(x.sizes(), axis, runs * k), x.dtype(),
+                  [&](const Coords& at) { return element(at, origin(at, at[axis])); });
+  const Tensor best = first_positions(candidates, axis, k, descending);
+  return builder.map(best.sizes(), DType::Int32, [&](const Coords& at) {
+    return from_index(origin(at, ir::to_index(best.at(at), runs * k)));
+  });
+}
+
 List topk(const Call& c) {
   const Tensor x = c.self();
   const int axis = c.axis("dim", x);
@@ -26,8 +69,14 @@ List topk(const Call& c) {
       fmt::format("k is {}, and must be from 0 to {}", k, length_along(x, axis));
   c.builder().require_le(0, k, message);
   c.builder().require_le(k, length_along(x, axis), message);
-  const Tensor order = sorted_positions(x, axis, c.flag("largest"));
-  return values_and_positions(x, axis, x.rank() == 0 ? order : narrow(order, axis, 0, k));
+  const bool largest = c.flag("largest");
+  if (x.rank() == 0) return values_and_positions(x, axis, sorted_positions(x, axis, largest));
+  if (k.is(1) && largest) {
+    const Reduction over(c.builder(), x.sizes(), {axis}, true);
+    return values_and_positions(x, axis,
+                                position_of_extreme(over, fn::max, x.dtype(), elements_of(x)));
+  }
+  return values_and_positions(x, axis, first_positions(x, axis, k, largest));
 }
 
 /// The element that a sort would put at `place`, which is given for each row, and its position.
@@ -61,7 +110,7 @@ Build median(bool skips_nan) {
     const int axis = whole ? 0 : c.axis("dim", x);
     if (whole && x.numel().is(0)) unsupported("the median of no elements is not supported");
     c.builder().require_le(1, length_along(x, axis), "there is no median among no elements");
-    Reduction over(c.builder(), x.sizes(), wrap_axes({axis}, x.rank()), true);
+    const Reduction over(c.builder(), x.sizes(), wrap_axes({axis}, x.rank()), true);
     const ElementAt numbers =
         over.sum(DType::Int32, [&](const Coords& at) { return ~is_nan(x.at(at)); });
     const List results = order_statistic(x, axis, c.flag("keepdim"), [&](const Coords& at) {

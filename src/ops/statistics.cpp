@@ -19,7 +19,7 @@ Build variance(bool root, bool with_mean) {
     const Tensor x = c.self();
     const DType dtype = x.dtype();
     if (!is_float(dtype)) fail("a variance needs a float type, not {}", dtype);
-    Reduction over(c, x);
+    const Reduction over(c, x);
     const ElementAt mean = over.mean(dtype, elements_of(x));
     const ElementAt squares = over.sum(dtype, [&](const Coords& at) {
       const Expr deviation = x.at(at) - mean(at);
@@ -35,7 +35,7 @@ Build variance(bool root, bool with_mean) {
   };
 }
 
-Tensor p_norm(Reduction over, double p, DType dtype, const ElementAt& element) {
+Tensor p_norm(const Reduction& over, double p, DType dtype, const ElementAt& element) {
   if (!is_float(dtype)) fail("a norm needs a float type, not {}", dtype);
   const ElementAt size = [&](const Coords& at) { return magnitude(element(at)); };
   if (std::isinf(p)) {
@@ -108,7 +108,7 @@ Tensor cosine_similarity(const Call& c) {
   const Shape sizes = broadcast_shapes(c.builder(), c.tensor("x1").sizes(), c.tensor("x2").sizes());
   const Tensor a = expand(convert(c.tensor("x1"), dtype), sizes);
   const Tensor b = expand(convert(c.tensor("x2"), dtype), sizes);
-  Reduction over(c, a);
+  const Reduction over(c, a);
   const auto dot = [&](const Tensor& x, const Tensor& y) {
     return over.sum(dtype, [=](const Coords& at) { return x.at(at) * y.at(at); });
   };
@@ -123,7 +123,7 @@ Tensor cosine_similarity(const Call& c) {
 Tensor logsumexp(const Call& c) {
   const DType dtype = to_float(c.builder(), c.self().dtype());
   const Tensor x = convert(c.self(), dtype);
-  Reduction over(c, x);
+  const Reduction over(c, x);
   const ElementAt largest = over.extreme(fn::max, dtype, elements_of(x));
   // Kept as a tensor, so that both of its uses share one reduction.
   const Tensor shift =

@@ -118,6 +118,12 @@ void group_queries(Graph& graph) {
   }
 }
 
+double highest_fill(const Attention& attention) {
+  // A product may well make up for a fill such as -1e9, whose keys are therefore all computed.
+  constexpr double kLowestFloats = -1e38;
+  return attention.precision.dtype == DType::Float16 ? -kLargestHalf : kLowestFloats;
+}
+
 void limit_keys(Graph& graph) {
   for (Value& value : graph.values) {
     Attention* attention = value.as<Attention>();
@@ -125,11 +131,7 @@ void limit_keys(Graph& graph) {
     const Index& key = attention->key_var;
     const Index keys = extent_of(key);
     const Expr score = with_masks_inlined(graph, attention->score);
-    // No product of a query and a key makes up for the lowest number of their type. One may well
-    // make up for a fill such as -1e9, whose keys are therefore all computed.
-    constexpr double kLowestFloats = -1e38;
-    const auto mask = mask_of(
-        score, key, attention->precision.dtype == DType::Float16 ? -kLargestHalf : kLowestFloats);
+    const auto mask = mask_of(score, key, highest_fill(*attention));
     if (!mask) continue;
     const Expr& last = mask->last;
     Expr seen = (last >= 0) & (last < from_index(keys, last->dtype));

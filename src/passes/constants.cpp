@@ -17,7 +17,7 @@ constexpr int kRowAlignment = 8;
 constexpr int kInt8RowAlignment = 16;
 
 bool is_fixed(const Graph& graph, const Expr& expr) {
-  bool fixed = !sources_of(expr).empty() && symbols_in(expr).empty();
+  bool fixed = !sources_of(expr).empty() && symbols_in(expr).empty() && !uses_var(expr, kStepVar);
   for_each_node(expr, [&](const Expr& node) { fixed &= node->op != Op::Result; });
   return fixed && graph.reads_only_constants(expr);
 }
@@ -160,7 +160,7 @@ void mark_constants(Graph& graph, const Settings& settings) {
     if (value.is_state()) continue;
     const bool fixed =
         !value.is<Input>() && !value.is<Custom>() && !value.is<Uninitialized>() &&
-        !has_symbols(value) &&
+        !value.is<Carried>() && !has_symbols(value) && !uses_step(value) &&
         std::ranges::all_of(value.sources(), [&](ValueId id) { return graph[id].is_constant(); });
     value.role = fixed ? Role::Constant : Role::Activation;
     if (value.overwrites && !fixed) varies(*value.overwrites);

@@ -51,9 +51,8 @@ class Epilogues {
     const bool copies = is_output && map.body()->op == Op::Load && map.dtype == host.dtype;
     const bool hosts =
         host.body() && (!host.is<Map>() || host.body()->has_reduction) && readers_[host_id] == 1;
-    if (!hosts && !(copies && host.body())) return false;
-    if (cost(host.body()) + cost(map.body()) > kMaxFusedCost) return false;
-
+    if (!hosts && !(copies && (host.body() || host.is<Concat>()))) return false;
+    if (host.body() && cost(host.body()) + cost(map.body()) > kMaxFusedCost) return false;
     const std::vector<Expr> loads = loads_of(map, host_id);
     if (loads.size() != 1) return false;
     const Expr& link = loads[0];
@@ -67,7 +66,8 @@ class Epilogues {
       *output = host_id;
     }
     const Expr marker = Expr(ExprNode{.op = Op::Result, .dtype = link->dtype, .integer = -1});
-    host.set_body(replace(at(replace(map.body(), link, marker), *inverse), marker, host.body()));
+    if (host.body())
+      host.set_body(replace(at(replace(map.body(), link, marker), *inverse), marker, host.body()));
     host.dtype = host.stored = map.dtype;
     map.set_body(load(host_id, map.dtype, link->indices));
     absorbed_[id] = true;

@@ -31,7 +31,7 @@ std::optional<ir::Layout> texture_for(const Value& value, const Destination& to)
 bool can_overwrite(const Graph& graph, ValueId id, ValueId old) {
   const Value& value = graph[id];
   const std::vector<Expr> loads = loads_of(value, old);
-  if (!graph.users()[id].empty()) return false;
+  if (!graph.users()[id].empty() || value.is<Concat>()) return false;
   if (loads.empty()) return true;
   if (!value.is<Map>() || value.body()->has_reduction || graph[old].layout.is_texture())
     return false;
@@ -83,15 +83,18 @@ void gather_ports(Graph& graph, const Settings& settings) {
   const int images = std::min(caps.sampled_images, kMostBindings);
   std::set<ValueId> ports(graph.inputs.begin(), graph.inputs.end());
   ports.insert(graph.outputs.begin(), graph.outputs.end());
+  std::set<ValueId> wholes;
+  for (const ValueId id : graph.outputs) wholes.insert(graph.memory_owner(id));
   const int size = graph.size();
   std::vector<Expr> copies(size);
   for (ValueId id = 0; id < size; ++id) {
-    if (graph[id].is<Custom>()) continue;
+    if (graph[id].is<Custom>() || graph[id].is<Concat>()) continue;
     std::set<ValueId> crowd;
     std::set<int> regions;  // The graph's own tensors share a binding for each; -1 is the arena.
     graph[id].for_each_load([&](const Expr& load) {
       const Resident* resident = graph[load->value].as<Resident>();
-      if (ports.contains(load->value))
+      if (ports.contains(load->value) ||
+          (graph[load->value].layout.placed && wholes.contains(graph.memory_owner(load->value))))
         crowd.insert(load->value);
       else
         regions.insert(resident != nullptr ? resident->place.region : -1);

@@ -154,6 +154,9 @@ void inline_where(Graph& graph, const std::function<bool(ValueId, const Value& u
     if (!producer.is<Map>() || producer.pinned || users[id].size() != 1) continue;
     const ValueId user = users[id][0];
     if (producer.is_constant() != graph[user].is_constant()) continue;
+    // Parts have kernels of their own.
+    if (graph[user].is<Concat>() || graph[user].is<Carried>() || graph[user].is<Recurrence>())
+      continue;
     if (cost(producer.body()) + total_cost(graph[user]) > kMaxFusedCost || !wanted(id, graph[user]))
       continue;
     // The kernel is credited to its reduction, and never to the mere copy of an output.
@@ -183,6 +186,23 @@ void inline_loads(Value& user, const std::function<Expr(ValueId)>& body_of) {
 
 void inline_loads(Value& user, const std::vector<Expr>& bodies) {
   inline_loads(user, [&](ValueId id) { return id < count(bodies) ? bodies[id] : Expr(); });
+}
+
+Outlined outline(const Expr& expr, const Coords& vars) {
+  Outlined found;
+  for (const Index& var : vars) {
+    if (var.is(0) || !uses_var(expr, var.as_atom()->id)) continue;
+    found.at.push_back(var);
+    found.value.sizes.push_back(extent_of(var));
+  }
+  const Coords axes = axes_of(found.value.sizes);
+  found.value.primitive = Map{substitute(expr, [&](const Atom& atom) -> std::optional<Index> {
+    for (int i = 0; i < count(axes); ++i)
+      if (found.at[i].as_atom()->hash == atom.hash) return axes[i];
+    return {};
+  })};
+  found.value.dtype = expr->dtype;
+  return found;
 }
 
 std::vector<Expr> loads_of(const Value& user, ValueId source) {

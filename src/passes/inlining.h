@@ -15,6 +15,14 @@ void inline_loads(ir::Value& user, const std::function<ir::Expr(ir::ValueId)>& b
 /// The same with the bodies by id.
 void inline_loads(ir::Value& user, const std::vector<ir::Expr>& bodies);
 
+/// An expression as a Map of its own, with an axis for each of the loop variables `vars` that it
+/// uses.
+struct Outlined {
+  ir::Value value;
+  ir::Coords at;  ///< those variables
+};
+Outlined outline(const ir::Expr& expr, const ir::Coords& vars);
+
 /// The distinct loads of `source` in each expression of `user`.
 std::vector<ir::Expr> loads_of(const ir::Value& user, ir::ValueId source);
 std::vector<ir::Expr> loads_of(const ir::Expr& expr, ir::ValueId source);

@@ -87,6 +87,13 @@ Magnitude Magnitudes::of_value(ValueId id) {
   if (const auto* sort = value.as<Sort>()) result = of(id, sort->key);
   if (const auto* scatter = value.as<Scatter>())
     result = either(of(id, scatter->element), values_[*value.overwrites]);
+  if (const auto* concat = value.as<Concat>()) {
+    result.zero = true;
+    for (const Expr& part : concat->parts) result = either(result, of(id, part));
+  }
+  if (value.is<Carried>()) result.depth = Depth::Activation;
+  if (value.is<SideOutput>() && value.overwrites && graph_[*value.overwrites].is<Carried>())
+    result = values_[*value.overwrites];
   if (value.precision() != nullptr) {
     // Huge activations are clamped or normalized sooner or later, but huge weights are not.
     result = {.depth = value.is<Attention>() ? Depth::Activation : Depth::Linear};

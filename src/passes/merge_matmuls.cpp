@@ -29,6 +29,10 @@ std::optional<std::uint64_t> merge_key(const Graph& graph, const Value& value) {
   if (!graph.reads_only_constants(matmul->b) || !graph.reads_only_constants(matmul->epilogue))
     return {};
 
+  // Each column would compute the epilogues of all parts, which only a small matmul can afford.
+  constexpr int kCheap = 12;
+  constexpr int64_t kSmall = 1 << 21;
+  if (cost(matmul->epilogue) > kCheap && typical(value.numel()) > kSmall) return {};
   std::uint64_t key = ir::bind(matmul->a, matmul->k, Index::var(graph.next_var, k))->hash;
   key = hash_mix(hash_mix(key, k.hash()), static_cast<int>(value.dtype));
   key = hash_mix(key, static_cast<int>(matmul->precision.dtype));

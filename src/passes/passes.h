@@ -102,13 +102,14 @@ void merge_matmuls(ir::Graph& graph, const Settings& settings);
 /// Moves what is left into its one reader, where that repeats little work.
 void fuse_producers(ir::Graph& graph);
 
+/// Orders the axes of each tensor in memory.
+void choose_layouts(ir::Graph& graph);
+/// Where a large matmul could load an operand only element by element, gives it a copy with K
+/// innermost and padded. For a convolution that is the image with its channels last.
+void align_operands(ir::Graph& graph);
 /// Gives each constant operand of a matmul a dense copy, with K innermost and with any scale by
 /// column, such as that of a batch norm, multiplied in.
 void pack_weights(ir::Graph& graph, const Settings& settings);
-
-/// Orders the axes of each tensor in memory.
-void choose_layouts(ir::Graph& graph);
-
 /// Stores weights and activations as `half_dtype`, and lets matmuls round their operands to it, but
 /// for those that need float32.
 void store_as_half(ir::Graph& graph, const Settings& settings);
@@ -128,6 +129,13 @@ void repack_weights(ir::Graph& graph);
 /// graph alone if a tensor would be empty, or a matmul or attention would lose its loop.
 void fix_symbols(ir::Graph& graph, const Settings& settings);
 
+/// Takes work out of the loads of a large matmul or attention, whose every tile would repeat it.
+void unfuse_operands(ir::Graph& graph, const Settings& settings);
+/// Notes which blocks of keys a mask empties, so that long attention can skip them.
+void summarize_masks(ir::Graph& graph, const Settings& settings);
+/// In the body of a recurrence, moves a thin matmul into the Map that reads it. A step then takes
+/// one dispatch.
+void fuse_steps(ir::Graph& graph, const Settings& settings);
 /// Split-KV: deals the keys out to several workgroups, where there would be too few to fill the
 /// GPU.
 void split_attention(ir::Graph& graph, const Settings& settings);
@@ -142,9 +150,15 @@ void pair_matvecs(ir::Graph& graph);
 /// Moves a norm, or the joining of split attention, into the matvecs that read it.
 void add_prologues(ir::Graph& graph, const Settings& settings);
 
+/// Has reductions run along memory, and shares long ones out where they would not fill the GPU.
+void split_reductions(ir::Graph& graph, const Settings& settings);
 /// Makes each output's kernel write to its destination, or else adds a copy.
 void place_outputs(ir::Graph& graph, const Settings& settings);
 
+/// Turns a Map that joins tensors into a Concat, where their kernels can then write in place.
+void find_concats(ir::Graph& graph, const Settings& settings);
+/// Gives each ir::Part a kernel that writes it into its whole: its source's, or else a copy.
+void place_parts(ir::Graph& graph);
 /// Where a kernel would need too many bindings for the caller's tensors, copies them to the arena.
 void gather_ports(ir::Graph& graph, const Settings& settings);
 
@@ -156,6 +170,8 @@ std::optional<ir::Bounds> bounds_of(const ir::Graph& graph, const ir::Expr& expr
 /// Whether the value's kernel writes whole texels along its innermost axis.
 bool writes_texels(const ir::Value& value);
 
+/// The highest fill of a mask that no product of a query and a key makes up for.
+double highest_fill(const ir::Attention& attention);
 /// Whether only Pumice's kernels read it, some in each call, and none overwrites it.
 bool can_choose_storage(const ir::Graph& graph, ir::ValueId id,
                         const std::vector<ir::ValueId>& users);

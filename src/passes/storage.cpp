@@ -75,13 +75,20 @@ void choose_layouts(Graph& graph) {
       if (!load || settled[(*load)->value]) continue;
       Value& source = graph[(*load)->value];
       if (source.is_constant()) settled[(*load)->value] = true;
-      const bool flexible = source.is<Map>() || source.is<Attention>();
+      const bool flexible = source.is<Map>() || source.is<Concat>() || source.is<Attention>();
       if (source.is_constant() || !flexible || has_fixed_layout(source)) continue;
       settled[(*load)->value] = walk_contiguously(source, *load, value.as<Matmul>()->k);
     }
   }
   for (ValueId id = 0; id < graph.size(); ++id) {
     Value& map = graph[id];
+    if (map.is<Concat>() && !settled[id] && !has_fixed_layout(map) && !map.is_made_at_load()) {
+      // An axis along which the parts are 1 long stays outermost.
+      const Part part = parts_of(graph, id).front();
+      Value first{.primitive = Map{part.element}, .sizes = part.sizes, .layout = map.layout};
+      inherit_order(graph, first);
+      map.layout = first.layout;
+    }
     if (!map.is<Map>() || map.is_made_at_load()) continue;
     if (!settled[id] && !has_fixed_layout(map)) inherit_order(graph, map);
     if (!has_only_windows(map.body())) continue;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "plan/plan.h"
 
@@ -10,13 +11,18 @@ void place_barriers(std::span<Step> steps) {
   std::vector<Binding> pending;
   const auto conflicts = [&](const Binding& next) {
     return std::ranges::any_of(pending, [&](const Binding& earlier) {
-      return (next.writes || earlier.writes) && !(next.shared_status && earlier.shared_status) &&
-             next.place.overlaps(earlier.place);
+      const bool side_by_side = (next.shared_status && earlier.shared_status) ||
+                                (next.writes_part && earlier.writes_part);
+      return (next.writes || earlier.writes) && !side_by_side && next.place.overlaps(earlier.place);
     });
   };
+  int loop = -1;
   for (Step& step : steps) {
     const std::vector<Binding>& bindings = step.dispatch.bindings;
-    step.barrier = pending.size() > kLongestRun || std::ranges::any_of(bindings, conflicts);
+    // The first step of a loop also follows the last.
+    const bool starts_loop = std::exchange(loop, step.loop) != step.loop && step.loop >= 0;
+    step.barrier =
+        starts_loop || pending.size() > kLongestRun || std::ranges::any_of(bindings, conflicts);
     if (step.barrier) pending.clear();
     pending.insert(pending.end(), bindings.begin(), bindings.end());
   }

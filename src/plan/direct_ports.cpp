@@ -1,5 +1,6 @@
 #include <map>
 
+#include "ir/analysis.h"
 #include "plan/plan.h"
 
 namespace pumice::plan {
@@ -17,12 +18,15 @@ std::vector<ValueId> choose_direct_ports(const ir::Graph& graph, std::span<const
     bool barred = false;
   };
   std::map<ValueId, Port> ports;
+  const std::vector<ValueId> loops = ir::loops_of(graph);
   for (const auto* side : {&graph.inputs, &graph.outputs})
     for (const ValueId id : *side) ++ports[graph.memory_owner(id)].roles;
   for (const ValueId step : work) {
     const ir::Value& value = graph[step];
+    if (value.is<ir::Concat>() || value.is<ir::Uninitialized>()) continue;
     std::vector<ValueId> touched = value.sources();
-    const bool crowded = count(touched) > kMostSources || value.is<ir::Custom>();
+    const bool crowded =
+        count(touched) > kMostSources || value.is<ir::Custom>() || loops[step] >= 0;
     touched.push_back(step);
     for (const ValueId id : touched) {
       const auto found = ports.find(graph.memory_owner(id));

@@ -24,6 +24,11 @@ struct Step {
   std::string origin;
   /// For a matmul, and for the step that adds up its splits.
   std::optional<kernels::Problem> problem;
+  /// Neighbours with the same `loop` are the body of a recurrence, and run `rounds` times over.
+  int loop = -1;
+  ir::Index rounds = 1;
+  /// In a loop, or as a part of a whole, it touches little of a large binding: about this at most.
+  int64_t most_bytes = 0;
 };
 
 /// The memory that a plan is given, and does not lay out itself.
@@ -92,6 +97,8 @@ std::vector<ir::ValueId> choose_direct_ports(const ir::Graph& graph,
                                              std::span<const ir::ValueId> work,
                                              std::span<const ir::Range> symbols);
 
+/// The label of its dispatch, and how often that runs.
+std::string label_of(const Step& step);
 std::string to_string(const Plan& plan);
 
 /// Memory that is needed from the stage `first` to the stage `last`, both included.

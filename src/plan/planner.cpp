@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "ir/analysis.h"
 #include "kernels/gemm.h"
 #include "kernels/kernels.h"
 #include "plan/plan.h"
@@ -47,6 +48,7 @@ class Planner {
 
   Plan run() && {
     choose_tilings();
+    loops_ = ir::loops_of(graph_);
     settings_.runs_once ? schedule_in_order() : schedule_late();
     place_memory();
     codegen::Target target{graph_,
@@ -58,7 +60,10 @@ class Planner {
                            std::ranges::any_of(graph_.values, narrows)};
     for (const ValueId id : work_)
       if (producer_of(id) != id) target.side_outputs[producer_of(id)].push_back(id);
-    for (const ValueId id : work_) add_step(target, id);
+    codegen::Target generic = target;
+    generic.generic = true;
+    const std::set<ValueId> alike = parts_of_long_concats();
+    for (const ValueId id : work_) add_step(alike.contains(id) ? generic : target, id);
     place_barriers(plan_.steps);
     for (const ValueId id : graph_.inputs) plan_.inputs.push_back(places_[id]);
     for (const ValueId id : graph_.outputs) plan_.outputs.push_back(places_[id]);
@@ -70,6 +75,17 @@ class Planner {
   ValueId producer_of(ValueId id) const {
     const auto* side = graph_[id].as<ir::SideOutput>();
     return side != nullptr ? side->producer->value : id;
+  }
+
+  /// They tend to differ only in their offsets.
+  std::set<ValueId> parts_of_long_concats() const {
+    std::set<ValueId> parts;
+    for (const Value& value : graph_.values) {
+      const auto* concat = value.as<ir::Concat>();
+      if (concat == nullptr || count(concat->parts) <= ir::kFewParts) continue;
+      for (const ir::Expr& part : concat->parts) parts.insert(part->value);
+    }
+    return parts;
   }
 
   void choose_tilings() {
@@ -112,15 +128,22 @@ class Planner {
     });
     for (auto id = work_.rbegin(); id != work_.rend(); ++id) {
       std::vector<ValueId> before = graph_[*id].sources();
-      if (const auto old = graph_[*id].overwrites)
+      if (const auto old = graph_[*id].overwrites; old && !graph_[*id].layout.placed)
         before.insert(before.end(), users[*old].begin(), users[*old].end());
-      const int gap = producer_of(*id) == *id ? 1 : 0;
-      for (const ValueId other : before)
+      for (const ValueId other : before) {
+        // The whole body of a loop has one stage.
+        const int gap = producer_of(*id) == *id && loops_[other] < 0 ? 1 : 0;
         if (other != *id) lead[other] = std::max(lead[other], lead[*id] + gap);
+      }
       last_stage_ = std::max(last_stage_, lead[*id] + 2);
     }
     for (const ValueId id : work_) stage_[id] = last_stage_ - 1 - lead[id];
-    std::ranges::stable_sort(work_, {}, [&](ValueId id) { return stage_[id]; });
+    std::vector<int> depth(graph_.size());
+    for (const ValueId id : work_)
+      for (const ValueId source : loops_[id] >= 0 ? graph_[id].sources() : std::vector<ValueId>{})
+        depth[id] = std::max(depth[id], depth[source] + 1);
+    std::ranges::stable_sort(
+        work_, {}, [&](ValueId id) { return std::tuple(stage_[id], loops_[id], depth[id]); });
   }
 
   void place_memory() {
@@ -180,11 +203,18 @@ class Planner {
 
   void add_step(const codegen::Target& target, ValueId id) {
     const Value& value = graph_[id];
-    if (value.is<ir::Uninitialized>() || value.is<ir::SideOutput>()) return;
+    if (value.is<ir::Uninitialized>() || value.is<ir::SideOutput>() || value.is<ir::Concat>() ||
+        value.is<ir::Carried>() || value.is<ir::Recurrence>())
+      return;
     // A scatter into nothing still has indices to check.
     const auto* scatter = value.as<ir::Scatter>();
     if (target.bound(scatter != nullptr ? extent_of(scatter->point) : value.numel()) <= 0) return;
-    Step& step = plan_.steps.emplace_back(Step{.origin = value.origin});
+    Step& step = plan_.steps.emplace_back(Step{.origin = value.origin, .loop = loops_[id]});
+    if (step.loop >= 0) step.rounds = extent_of(graph_[step.loop].as<ir::Recurrence>()->step);
+    step.most_bytes = target.bound(value.numel() * item_size(value.stored));
+    for (const ValueId source : step.loop >= 0 ? value.sources() : std::vector<ValueId>{})
+      if (graph_[source].is_constant())
+        step.most_bytes = std::max(step.most_bytes, places_[source].bytes);
     if (problems_.contains(id)) step.problem = problems_.at(id);
     if (const auto* stored = value.as<ir::Stored>()) {
       step.upload = stored->bytes;
@@ -204,6 +234,7 @@ class Planner {
   std::vector<Place> places_;
   std::optional<Place> status_;
   std::vector<ValueId> work_;
+  std::vector<ValueId> loops_;
   std::map<ValueId, kernels::Tiling> tilings_;
   std::map<ValueId, kernels::Problem> problems_;
   std::vector<int> stage_;  ///< inputs arrive at stage 0
@@ -244,12 +275,17 @@ Plan make_plan(Graph graph, const GivenMemory& given, std::span<const ir::Range>
   return Planner(std::move(graph), given, symbols, settings).run();
 }
 
+std::string label_of(const Step& step) {
+  return step.loop < 0 ? step.dispatch.label
+                       : fmt::format("{}, {} times", step.dispatch.label, step.rounds);
+}
+
 std::string to_string(const Plan& plan) {
   std::string text;
   for (int i = 0; i < count(plan.steps); ++i) {
     const Step& step = plan.steps[i];
     text += fmt::format("{:4} {} {:<72} {}\n", i, step.barrier || i == 0 ? ' ' : '|',
-                        step.dispatch.label, step.origin);
+                        label_of(step), step.origin);
   }
   return text;
 }

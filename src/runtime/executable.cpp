@@ -26,7 +26,9 @@ gpu::ResourcePtr allocate(gpu::Gpu& gpu, const Region& region) {
 double traffic(const plan::Step& step) {
   double bytes = 0;
   for (const plan::Binding& binding : step.dispatch.bindings)
-    bytes += static_cast<double>(binding.place.bytes);
+    bytes += static_cast<double>(step.loop < 0 && !binding.writes_part
+                                     ? binding.place.bytes
+                                     : std::min(binding.place.bytes, step.most_bytes));
   return bytes;
 }
 
@@ -81,8 +83,22 @@ void Executable::unbind() {
     if (!plan_.regions[i].is_image()) memory_[i] = {};
 }
 
-std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu::Slice> last,
+std::vector<Executable::Turn> Executable::turns(const Symbols& symbols) const {
+  const std::vector<plan::Step>& steps = plan_.steps;
+  std::vector<Turn> all;
+  all.reserve(steps.size());
+  for (int first = 0, end = 0; first < count(steps); first = end) {
+    while (end < count(steps) && steps[end].loop == steps[first].loop) ++end;
+    const int64_t rounds = ir::evaluate(steps[first].rounds, symbols);
+    for (int round = 0; round < rounds; ++round)
+      for (int step = first; step < end; ++step) all.push_back({step, round});
+  }
+  return all;
+}
+
+std::optional<gpu::Launch> Executable::launch_of(Turn turn, std::span<const gpu::Slice> last,
                                                  const Symbols& symbols) const {
+  const int index = turn.step;
   const codegen::Dispatch& dispatch = plan_.steps[index].dispatch;
   std::array<int64_t, 3> grid{ir::evaluate(dispatch.groups, symbols), 1, 1};
   if (dispatch.grid) {
@@ -96,8 +112,8 @@ std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu:
   gpu::Launch launch{.pipeline = pipelines_[index], .work = work_of(plan_.steps[index])};
   std::ranges::copy(grid, launch.groups.begin());
   for (const ir::Index& word : dispatch.words)
-    launch.push.at(launch.pushed++) = static_cast<std::uint32_t>(
-        word.is_constant() ? word.offset() : ir::evaluate(word, symbols));
+    launch.push.at(launch.pushed++) =
+        static_cast<std::uint32_t>(word.varies() ? turn.round : ir::evaluate(word, symbols));
   launch.uses.reserve(dispatch.bindings.size());
   for (const plan::Binding& binding : dispatch.bindings) {
     const int position = binding.place.region - count(memory_) + count(last);
@@ -115,29 +131,29 @@ std::optional<gpu::Launch> Executable::launch_of(int index, std::span<const gpu:
   return launch;
 }
 
-void Executable::add_step(gpu::Commands& commands, int index, std::span<const gpu::Slice> last,
+void Executable::add_step(gpu::Commands& commands, Turn turn, std::span<const gpu::Slice> last,
                           const Symbols& symbols) const {
-  if (const auto launch = launch_of(index, last, symbols)) commands.dispatch(*launch);
+  if (const auto launch = launch_of(turn, last, symbols)) commands.dispatch(*launch);
 }
 
 void Executable::add_steps(gpu::Commands& commands, const Segment& segment,
                            std::span<const gpu::Slice> last, const Symbols& symbols) const {
-  for (int i = segment.first; i < segment.end; ++i) {
-    if (plan_.steps[i].barrier) commands.barrier(Between::Shaders);
-    add_step(commands, i, last, symbols);
+  for (const Turn turn : segment.turns) {
+    if (plan_.steps[turn.step].barrier) commands.barrier(Between::Shaders);
+    add_step(commands, turn, last, symbols);
   }
 }
 
 gpu::Ticket Executable::enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const {
   for (const Region& region : std::span(plan_.regions).subspan(plan_.shared_regions))
     regions.push_back({gpu_.memory().pooled(region)});
-  if (plan_.steps.size() == 1) {
-    const auto launch = launch_of(0, regions, symbols);
+  if (plan_.steps.size() == 1 && plan_.steps[0].loop < 0) {
+    const auto launch = launch_of({}, regions, symbols);
     return launch ? gpu_.stream().launch({&*launch, 1}) : 0;
   }
   std::vector<gpu::Launch> launches;
-  for (int i = 0; i < count(plan_.steps); ++i)
-    if (auto launch = launch_of(i, regions, symbols)) launches.push_back(*std::move(launch));
+  for (const Turn turn : turns(symbols))
+    if (auto launch = launch_of(turn, regions, symbols)) launches.push_back(*std::move(launch));
   return gpu_.stream().launch(launches);
 }
 
@@ -151,7 +167,8 @@ std::vector<bool> Executable::steps_of_each_call() const {
           return plan_.is_port(binding.place.region);
         }))
       continue;
-    std::fill(fresh.begin() + (i - last <= kFewSteps ? last + 1 : i), fresh.begin() + i + 1, true);
+    for (int near = i - last <= kFewSteps ? last + 1 : i; near <= i; ++near)
+      fresh[near] = plan_.steps[near].loop < 0;
     last = i;
   }
   return fresh;
@@ -161,15 +178,16 @@ std::vector<Executable::Segment> Executable::record(const Symbols& symbols) cons
   const std::vector<bool> fresh = steps_of_each_call();
   std::vector<Segment> segments;
   double work = 0;
-  for (int i = 0; i < count(plan_.steps); ++i) {
+  for (const Turn turn : turns(symbols)) {
     const bool full = work > gpu_.caps().flops_per_submission;
     if (full) segments.back().submits = true;
-    if (i == 0 || full || fresh[i] != fresh[i - 1]) segments.push_back({.first = i});
-    segments.back().end = i + 1;
-    work = (full ? 0 : work) + work_of(plan_.steps[i]);
+    if (segments.empty() || full || fresh[turn.step] != fresh[segments.back().turns[0].step])
+      segments.emplace_back();
+    segments.back().turns.push_back(turn);
+    work = (full ? 0 : work) + work_of(plan_.steps[turn.step]);
   }
   for (Segment& segment : segments) {
-    if (fresh[segment.first]) continue;
+    if (fresh[segment.turns[0].step]) continue;
     segment.commands = gpu_.stream().record();
     add_steps(*segment.commands, segment, {}, symbols);
     segment.commands->end();
@@ -205,7 +223,7 @@ void Executable::run_once() const {
     if (step.barrier) commands->barrier(Between::Work);
     work += work_of(step);
     if (!step.upload) {
-      add_step(*commands, i, {}, {});
+      add_step(*commands, {i}, {}, {});
       continue;
     }
     const Place& place = step.dispatch.bindings[0].place;

@@ -32,10 +32,16 @@ class Executable {
   /// Of a region that is no direct port.
   const gpu::Slice& memory(int region) const { return memory_[region]; }
 
-  /// The steps from `first` to before `end`.
+  /// One run of a step.
+  struct Turn {
+    int step = 0;
+    int round = 0;  ///< of its loop
+  };
+  /// In order, with the loops spelled out.
+  std::vector<Turn> turns(const Symbols& symbols) const;
+
   struct Segment {
-    int first = 0;
-    int end = 0;
+    std::vector<Turn> turns;
     gpu::CommandsPtr commands;  ///< none if they use direct ports, so that each call records them
     bool submits = false;       ///< a submission ends here, so that no watchdog fires
   };
@@ -43,7 +49,7 @@ class Executable {
   std::vector<Segment> record(const Symbols& symbols) const;
 
   /// Adds a step, without its barrier. `last` is the memory of the last regions, such as the ports.
-  void add_step(gpu::Commands& commands, int index, std::span<const gpu::Slice> last,
+  void add_step(gpu::Commands& commands, Turn turn, std::span<const gpu::Slice> last,
                 const Symbols& symbols) const;
   void add_steps(gpu::Commands& commands, const Segment& segment, std::span<const gpu::Slice> last,
                  const Symbols& symbols) const;
@@ -57,7 +63,7 @@ class Executable {
 
  private:
   /// Nothing if the step has no workgroups.
-  std::optional<gpu::Launch> launch_of(int index, std::span<const gpu::Slice> last,
+  std::optional<gpu::Launch> launch_of(Turn turn, std::span<const gpu::Slice> last,
                                        const Symbols& symbols) const;
   std::vector<bool> steps_of_each_call() const;
 

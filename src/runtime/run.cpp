@@ -101,20 +101,20 @@ gpu::Ticket Run::finish(std::span<const Executable::Segment> segments) {
 
 std::vector<double> Run::time() {
   start_steps();
-  const int steps = count(executable_.plan().steps);
+  const std::vector<Executable::Turn> turns = executable_.turns(symbols_);
   gpu::Commands& commands = open();
-  commands.reserve_timestamps(steps + 1);
+  commands.reserve_timestamps(count(turns) + 1);
   commands.timestamp();
-  for (int i = 0; i < steps; ++i) {
-    executable_.add_step(commands, i, ports_, symbols_);
+  for (const Executable::Turn turn : turns) {
+    executable_.add_step(commands, turn, ports_, symbols_);
     commands.barrier(Between::Shaders);
     commands.timestamp();
   }
   close();
   gpu_.stream().wait(gpu_.stream().submit(closed_));
-  std::vector<double> times = commands.timestamps();
-  for (int i = 0; i < steps; ++i) times[i] = times[i + 1] - times[i];
-  times.pop_back();
+  const std::vector<double> stamps = commands.timestamps();
+  std::vector<double> times(executable_.plan().steps.size());
+  for (int i = 0; i < count(turns); ++i) times[turns[i].step] += stamps[i + 1] - stamps[i];
   return times;
 }
 

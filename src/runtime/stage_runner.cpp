@@ -113,8 +113,9 @@ std::vector<DispatchTime> StageRunner::profile(std::span<const CallInput> argume
   std::vector<DispatchTime> times;
   for (int i = 0; i < count(steps); ++i) {
     std::ranges::sort(samples[i]);
-    times.push_back({steps[i].dispatch.label, steps[i].origin, samples[i][repeats / 2],
-                     steps[i].dispatch.flops, traffic(steps[i])});
+    const auto rounds = static_cast<double>(ir::evaluate(steps[i].rounds, symbols));
+    times.push_back({plan::label_of(steps[i]), steps[i].origin, samples[i][repeats / 2],
+                     rounds * steps[i].dispatch.flops, rounds * traffic(steps[i])});
   }
   return times;
 }

@@ -2,40 +2,103 @@
 
 #include <algorithm>
 
+#include "base/math.h"
+#include "base/parallel.h"
+
 namespace pumice::runtime {
 namespace {
 
-constexpr std::int64_t kPartBytes = 64 << 20;
+/// The most staging memory for one part of a copy.
+constexpr int64_t kPartBytes = 64 << 20;
+/// One core copies at a third of the rate of the bus. So large copies go in pieces, which several
+/// threads stage while the GPU moves the others.
+constexpr int64_t kLeastPieceBytes = 1 << 20;
+constexpr int64_t kMostPieces = 16;
+constexpr int kMostThreads = 6;
+
+class Pieces {
+ public:
+  explicit Pieces(int64_t bytes)
+      : bytes_(bytes),
+        each_(std::max(kLeastPieceBytes, round_up(ceil_div(bytes, kMostPieces), 4096))) {}
+
+  int size() const { return static_cast<int>(std::max<int64_t>(ceil_div(bytes_, each_), 1)); }
+  int64_t offset(int i) const { return i * each_; }
+  int64_t bytes(int i) const { return std::min(each_, bytes_ - offset(i)); }
+  gpu::Slice of(const gpu::ResourcePtr& resource, int64_t start, int i) const {
+    return {resource, start + offset(i), bytes(i)};
+  }
+
+  void for_each(const std::function<void(int)>& work) const {
+    size() == 1 ? work(0) : parallel_for(size(), work, kMostThreads);
+  }
+
+ private:
+  int64_t bytes_;
+  int64_t each_;
+};
 
 }  // namespace
 
 gpu::Slice stage(gpu::Gpu& gpu, std::span<const std::byte> bytes) {
-  gpu::Slice staged{gpu.memory().pooled(std::ssize(bytes), gpu::Heap::Upload), 0,
-                    std::ssize(bytes)};
-  gpu::write(*staged.resource, 0, bytes.data(), staged.bytes);
+  const bool whole = Pieces(std::ssize(bytes)).size() == 1;
+  gpu::Slice staged{
+      gpu.memory().pooled(std::ssize(bytes), whole ? gpu::Heap::Upload : gpu::Heap::Device), 0,
+      std::ssize(bytes)};
+  whole ? gpu::write(*staged.resource, 0, bytes.data(), staged.bytes) : upload(gpu, bytes, staged);
   return staged;
 }
 
+void unstage(const gpu::Slice& from, std::span<std::byte> to) {
+  const Pieces pieces(from.bytes);
+  const auto read = [&](int i) {
+    gpu::read(*from.resource, from.offset + pieces.offset(i), to.data() + pieces.offset(i),
+              pieces.bytes(i));
+  };
+  pieces.for_each(read);
+}
+
 void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to) {
+  gpu::Stream& stream = gpu.stream();
   gpu::Ticket previous = 0;
-  for (std::int64_t done = 0; done < std::ssize(from); done += kPartBytes) {
-    const std::int64_t bytes = std::min(std::ssize(from) - done, kPartBytes);
-    const gpu::Ticket ticket = gpu.stream().copy(stage(gpu, from.subspan(done, bytes)),
-                                                 {to.resource, to.offset + done, bytes});
-    if (previous != 0) gpu.stream().wait(previous);
-    previous = ticket;
+  for (int64_t done = 0; done < std::ssize(from); done += kPartBytes) {
+    const int64_t bytes = std::min(std::ssize(from) - done, kPartBytes);
+    const gpu::ResourcePtr staged = gpu.memory().pooled(bytes, gpu::Heap::Upload);
+    const Pieces pieces(bytes);
+    std::vector<gpu::Ticket> tickets(pieces.size());
+    const auto send = [&](int i) {
+      gpu::write(*staged, pieces.offset(i), from.data() + done + pieces.offset(i), pieces.bytes(i));
+      tickets[i] =
+          stream.copy(pieces.of(staged, 0, i), pieces.of(to.resource, to.offset + done, i));
+      if (pieces.size() > 1) stream.flush();
+    };
+    pieces.for_each(send);
+    if (previous != 0) stream.wait(previous);
+    previous = std::ranges::max(tickets);
   }
 }
 
 void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
+  gpu::Stream& stream = gpu.stream();
   const gpu::ResourcePtr staged =
       gpu.memory().pooled(std::min(std::ssize(to), kPartBytes), gpu::Heap::Download);
-  std::int64_t done = 0;
+  int64_t done = 0;
   do {
-    const std::int64_t bytes = std::min(std::ssize(to) - done, kPartBytes);
-    gpu.stream().wait(
-        gpu.stream().copy({from.resource, from.offset + done, bytes}, {staged, 0, bytes}));
-    gpu::read(*staged, 0, to.data() + done, bytes);
+    const int64_t bytes = std::min(std::ssize(to) - done, kPartBytes);
+    const Pieces pieces(bytes);
+    std::vector<gpu::Ticket> tickets;
+    for (int i = 0; i < pieces.size(); ++i) {
+      tickets.push_back(
+          stream.copy(pieces.of(from.resource, from.offset + done, i), pieces.of(staged, 0, i)));
+      stream.flush();
+    }
+    // Earlier work may take long, and only the caller's thread hears of an interruption.
+    stream.wait(tickets[0]);
+    const auto receive = [&](int i) {
+      if (i > 0) stream.wait(tickets[i]);
+      gpu::read(*staged, pieces.offset(i), to.data() + done + pieces.offset(i), pieces.bytes(i));
+    };
+    pieces.for_each(receive);
     done += bytes;
   } while (done < std::ssize(to));
 }

@@ -7,9 +7,10 @@
 
 namespace pumice::runtime {
 
-/// A new upload buffer with these bytes in it.
+/// A new buffer with these bytes in it, or on their way to it.
 gpu::Slice stage(gpu::Gpu& gpu, std::span<const std::byte> bytes);
-
+/// From a download buffer that has been waited for.
+void unstage(const gpu::Slice& from, std::span<std::byte> to);
 /// Queues the copy. Staging memory stays small, so a large one waits for its own first parts.
 void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to);
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ir/analysis.h"
 #include "kernels/gemm.h"
 #include "runtime/run.h"
 #include "runtime/tuner.h"
@@ -70,9 +71,10 @@ bool agree(std::span<const float> actual, std::span<const float> plain, const Pr
 std::map<Problem, ir::ValueId> matmuls_of(const Subject& subject) {
   const ir::Graph& graph = subject.stage.graph;
   std::map<Problem, ir::ValueId> matmuls;
+  const std::vector<ir::ValueId> loops = ir::loops_of(graph);
   for (ir::ValueId id = 0; id < graph.size(); ++id) {
     const ir::Value& value = graph[id];
-    if (!value.is<ir::Matmul>() || graph[graph.memory_owner(id)].is_state() ||
+    if (!value.is<ir::Matmul>() || loops[id] >= 0 || graph[graph.memory_owner(id)].is_state() ||
         ir::evaluate(value.numel(), subject.symbols) == 0)
       continue;
     matmuls.emplace(

@@ -21,9 +21,9 @@ using Trials = std::vector<std::unique_ptr<Trial>>;
 
 /// The number of doublings that lead from one to the other.
 double distance(const Tiling& a, const Tiling& b) {
-  double steps = a.kernel == b.kernel ? 0 : 1;
+  double steps = (a.kernel == b.kernel ? 0 : 1) + (a.buffers == b.buffers ? 0 : 1);
   for (const auto field : {&Tiling::threads, &Tiling::m, &Tiling::n, &Tiling::k, &Tiling::slices,
-                           &Tiling::stages, &Tiling::buffers, &Tiling::splits})
+                           &Tiling::stages, &Tiling::splits})
     steps += std::abs(std::log2(static_cast<double>(a.*field) / b.*field));
   return steps;
 }

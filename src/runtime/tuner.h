@@ -22,7 +22,8 @@ plan::ChooseTiling tune(gpu::Gpu& gpu, const Subject& subject);
 
 using Tilings = std::map<kernels::Problem, kernels::Tiling>;
 
-/// The first matmul of each problem, but for those that run at load or write to state.
+/// The first matmul of each problem, but for those that run at load or in a loop, or write to
+/// state.
 std::map<kernels::Problem, ir::ValueId> matmuls_of(const Subject& subject);
 
 /// The default for problems that have no entry.

@@ -16,6 +16,7 @@ constexpr int kLanes = 32;
 constexpr std::string_view kProbe = R"(
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 layout(local_size_x_id = 0) in;
 layout(binding = 0) writeonly buffer Verdicts { uint verdicts[]; };
@@ -65,17 +66,19 @@ bool passes(Gpu& gpu, const ShaderSource& probe) {
 
 }  // namespace
 
+ShaderSource fragment_probe(const Capabilities& caps) {
+  return {.name = "fragment probe",
+          .glsl = fmt::format(
+              "#version 450\n{}{}",
+              caps.bfloat16_matrix ? "#extension GL_EXT_bfloat16 : require\n#define BFLOAT16" : "",
+              kProbe),
+          .descriptors = {Descriptor::Buffer},
+          .specialization = {kLanes},
+          .full_subgroups = true};
+}
+
 bool has_expected_fragments(Gpu& gpu) {
-  const ShaderSource probe{
-      .name = "fragment probe",
-      .glsl = fmt::format("#version 450\n{}{}",
-                          gpu.caps().bfloat16_matrix
-                              ? "#extension GL_EXT_bfloat16 : require\n#define BFLOAT16"
-                              : "",
-                          kProbe),
-      .descriptors = {Descriptor::Buffer},
-      .specialization = {kLanes},
-      .full_subgroups = true};
+  const ShaderSource probe = fragment_probe(gpu.caps());
   const auto& device = gpu.core().survey.properties;
   const std::string entry =
       fingerprint(fmt::format("{} {} {} {}", device.deviceID, device.driverVersion,

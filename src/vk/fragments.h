@@ -7,5 +7,6 @@ namespace pumice::gpu {
 /// Whether lanes hold the elements of cooperative matrices as kernels/fragments.glsl says. Vulkan
 /// leaves that to the driver, so a shader finds out, once for each device and driver.
 bool has_expected_fragments(Gpu& gpu);
+ShaderSource fragment_probe(const Capabilities& caps);
 
 }  // namespace pumice::gpu

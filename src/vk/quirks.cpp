@@ -38,7 +38,7 @@ void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId d
   // SwiftShader gives zeros for attention with what Vulkan 1.3 adds, and is right without.
   if (driver == vk::DriverId::eGoogleSwiftshader) {
     caps.spirv_1_6 = caps.float16 = caps.narrow_stores = false;
-    caps.preserves_nan = caps.buffer_address = false;
+    caps.preserves_nan = caps.buffer_address = caps.float_atomics = false;
     caps.subgroup = 0;
     caps.unrolls = caps.packs_infinities = false;
   }

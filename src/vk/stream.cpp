@@ -230,6 +230,10 @@ void Stream::prepare(const ResourcePtr& image) {
   locked([&] { open_batch().take(image); });
 }
 
+void Stream::flush() {
+  locked([&] { state_->flush(); });
+}
+
 void Stream::hand_back() {
   locked([&] {
     if (state_->batch.has_loans()) open_batch().hand_back();

@@ -41,7 +41,9 @@ class Stream {
   /// Gives a new image the layout in which commands use it.
   void prepare(const ResourcePtr& image);
 
-  /// Submits the batch. Memory that an application has lent goes back to it.
+  /// Submits the batch.
+  void flush();
+  /// The same, and memory that an application has lent goes back to it.
   void hand_back();
   /// Later work waits for the semaphore.
   void wait(const Semaphore& semaphore);

@@ -110,6 +110,7 @@ class Surveyor {
     caps_.integer_dot = v13.shaderIntegerDotProduct != 0 &&
                         (limits.integerDotProduct4x8BitPackedSignedAccelerated != 0 ||
                          physical_.getProperties().deviceType == vk::PhysicalDeviceType::eCpu);
+    caps_.float_atomics = features_.atomic_float.shaderBufferFloat32AtomicAdd != 0;
     caps_.buffer_address = v12.bufferDeviceAddress != 0;
     caps_.preserves_nan = properties<vk::PhysicalDeviceFloatControlsProperties>()
                               .shaderSignedZeroInfNanPreserveFloat32 != 0;
@@ -123,7 +124,9 @@ class Surveyor {
     caps_.subgroup = limited(subgroup.subgroupSize);
     caps_.invocations = std::min(
         caps_.invocations, limited(limits.maxComputeWorkgroupSubgroups * subgroup.subgroupSize));
-    if (caps_.float16 && v12.vulkanMemoryModel != 0) read_matrices();
+    if (caps_.float16 && v12.vulkanMemoryModel != 0 &&
+        (subgroup.supportedOperations & vk::SubgroupFeatureFlagBits::eVote))
+      read_matrices();
   }
 
   static bool has_types(const vk::CooperativeMatrixPropertiesKHR& shape, Type operand, Type acc) {
@@ -182,7 +185,8 @@ vk::Bool32 flag(bool value) { return value ? vk::True : vk::False; }
 
 bool enables_float_atomics(const Survey& survey) {
   return survey.caps.spirv_1_6 &&
-         offered_features(survey.physical).atomic_float.shaderSharedFloat32AtomicAdd != 0;
+         (survey.caps.float_atomics ||
+          offered_features(survey.physical).atomic_float.shaderSharedFloat32AtomicAdd != 0);
 }
 
 /// Pumice's own shaders do without these.
@@ -251,6 +255,7 @@ FeatureChain Survey::features() const {
   v2.cooperativeMatrixReductions = v2.cooperativeMatrixConversions = vk::True;
   auto& bfloat16 = chain.get<Bfloat16Features>();
   bfloat16.shaderBFloat16Type = bfloat16.shaderBFloat16CooperativeMatrix = vk::True;
+  chain.get<AtomicFloatFeatures>().shaderBufferFloat32AtomicAdd = flag(caps.float_atomics);
   if (!caps.bfloat16_matrix) chain.unlink<Bfloat16Features>();
   if (caps.spirv_1_6) enable_for_users(offered_features(physical), chain);
   if (!enables_float_atomics(*this)) chain.unlink<AtomicFloatFeatures>();

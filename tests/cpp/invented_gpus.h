@@ -24,7 +24,9 @@ inline Capabilities desktop(int subgroup, bool fragments) {
           .matrix_reductions = fragments,
           .bfloat16_matrix = true,
           .fragments = fragments,
-          .multiprocessors = 100};
+          .multiprocessors = 100,
+          .registers = fragments ? 255 : 128,
+          .packs_to_nearest = fragments};
 }
 
 class GraphMaker {

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "invented_gpus.h"
+#include "vk/fragments.h"
 #include "vk/glsl.h"
 
 namespace pumice::testing {
@@ -48,6 +49,30 @@ TEST(Kernels, CompileAndKeepWithinLimitsForRandomTilings) {
       }
     }
   }
+}
+
+TEST(Kernels, CompileForEachSizeOfHeadAndEachFloat) {
+  for (const DType dtype : {DType::Float16, DType::BFloat16, DType::Float32}) {
+    for (const int64_t head : {40, 128, 512}) {
+      GraphMaker maker;
+      const ops::Tensor x = maker.call("linear.default", {maker.input({1, 8, 900, head}, dtype),
+                                                          maker.weight({head, head}, dtype)});
+      const ops::Tensor y = maker.call("scaled_dot_product_attention.default", {x, x, x});
+      for (const Capabilities& caps : gpus()) {
+        const plan::Plan plan = maker.plan(y, caps);
+        ASSERT_EQ(plan.steps.size(), 2);
+        for (const plan::Step& step : plan.steps) {
+          SCOPED_TRACE(step.dispatch.label);
+          EXPECT_EQ(step.dispatch.label.find("portable") == std::string::npos, caps.has_matrix());
+          ASSERT_FALSE(gpu::compile_glsl(step.dispatch.shader, caps.spirv_1_6).empty());
+        }
+      }
+    }
+  }
+}
+
+TEST(Kernels, ProbeTheFragmentsWithAShaderThatCompiles) {
+  EXPECT_FALSE(gpu::compile_glsl(gpu::fragment_probe(desktop(32, true)), true).empty());
 }
 
 TEST(Tilings, ExistForEveryShapeOnEveryGpu) {

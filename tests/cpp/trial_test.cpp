@@ -34,7 +34,7 @@ class Trials : public ::testing::Test {
     caps.compiles_slowly = false;
     std::vector<Tiling> all = kernels::candidates(problem(), caps);
     std::erase_if(all, [](const Tiling& t) {
-      return t.buffers == 1 || t.stages > 2 || t.m * t.n > 1024 || t.k > 32 || t.threads > 128;
+      return t.buffers == 1 || t.stages > 2 || t.m * t.n > 2048 || t.k > 32 || t.threads > 128;
     });
     return all;
   }
@@ -66,7 +66,7 @@ TEST_F(Trials, FindDoubleBuffersRight) {
 
 TEST_F(Trials, FindOutATilingThatSkipsPartOfK) {
   // Three slices leave one of the four packs of each step to none.
-  Tiling tiling{Tiling::Kernel::Portable, 96, 16, 16, 16, 2, 4, 3};
+  Tiling tiling{Tiling::Kernel::Portable, 96, 32, 16, 16, 4, 4, 3};
   EXPECT_FALSE(is_right(tiling));
   tiling.slices = 4;
   tiling.threads = 128;

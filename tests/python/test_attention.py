@@ -34,11 +34,42 @@ def test_masks_causality_and_groups(caps, precision, tolerance):
     assert program.stats.dispatches == 3
 
 
-@pytest.mark.parametrize("size", [256, 300])
-def test_large_heads(caps, size):
-    inputs = [heads(1, 1, 9, size) for _ in range(3)]
-    program = check(attention, *inputs, precision="fp16", tolerance=4e-3)
-    assert (program.stats.dispatches == 1) == (size <= 256)
+@pytest.mark.parametrize(("precision", "tolerance"), PRECISIONS)
+@pytest.mark.parametrize("size", [40, 160, 300, 512, 520])
+def test_heads_of_any_size(caps, size, precision, tolerance):
+    inputs = [heads(1, 1, length, size) for length in (19, 45, 45)]
+    program = check(attention, *inputs, precision=precision, tolerance=tolerance)
+    assert (program.stats.dispatches == 1) == (size <= 512)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), PRECISIONS)
+def test_scores_that_keep_growing(caps, precision, tolerance):
+    q, k, v = (
+        torch.ones(1, 1, 20, 8),
+        torch.arange(300.0)[:, None].repeat(1, 1, 1, 8),
+        heads(1, 1, 300, 8),
+    )
+    q[0, 0, ::2] *= 0.125
+    check(attention, q, k / 4, v, precision=precision, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("kind", ["bool", "lowest", "window"])
+def test_blocks_that_a_mask_empties_are_skipped(caps, kind, dtype):
+    places = torch.arange(1100)
+    allowed = (places[:140, None] * 7 - places).abs() < 30
+    allowed[5] = False  # With a finite fill, such a row has all keys alike.
+
+    def masked(q, k, v, mask):
+        if kind == "window":
+            keys = torch.arange(1100)
+            mask = (keys[:140, None] * 7 - keys + q.new_zeros((), dtype=torch.long)).abs() < 30
+        return attention(q, k, v, attn_mask=mask)
+
+    lowest = torch.zeros(140, 1100, dtype=dtype).masked_fill(~allowed, torch.finfo(dtype).min)
+    inputs = [heads(1, 2, length, 8).to(dtype) for length in (140, 1100, 1100)]
+    program = check(masked, *inputs, lowest if kind == "lowest" else allowed)
+    assert "skipping" in program.describe()
 
 
 def test_any_length_without_keeping_the_scores():

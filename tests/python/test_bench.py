@@ -6,6 +6,7 @@ import torch
 from checks import WHOLE_MODEL, assert_same
 from torch import nn
 
+from bench import hunt, hunt_cases
 from bench.models import calibrated
 
 
@@ -42,3 +43,18 @@ def test_ncnn_is_given_the_same_network_with_everything_fused(tmp_path, monkeypa
         extractor.input("input", ncnn.Mat(x[0].numpy()))
         output = np.array(extractor.extract("output")[1])
     assert_same(torch.from_numpy(output), model(x)[0], WHOLE_MODEL)
+
+
+def test_the_hunt_draws_the_same_sensible_cases_each_time():
+    cases = [hunt_cases.draw(seed) for seed in range(48)]
+    assert [case.name for case in cases] == [hunt_cases.draw(seed).name for seed in range(48)]
+    assert len({case.name for case in cases}) == 48
+
+
+def test_the_hunt_tells_right_from_wrong():
+    case = hunt_cases.Case("sum", lambda x: x.sum(0), lambda: (torch.randn(9, 40),), 360)
+    with torch.no_grad():
+        row = hunt.prepare(case, torch.bfloat16)()
+    assert len(row["kernels"]) == 1
+    assert not hunt.is_wrong(row)
+    assert hunt.is_wrong(row | {"error": 0.1})

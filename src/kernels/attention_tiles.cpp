@@ -1,0 +1,202 @@
+#include "kernels/attention_tiles.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <optional>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/math.h"
+
+namespace pumice::kernels {
+namespace {
+
+using Kernel = AttentionTile::Kernel;
+
+constexpr int kPackBytes = 16;
+
+int padded(int size, int unit) { return static_cast<int>(round_up(size, unit)); }
+int power_of_two_above(int64_t size, int most) {
+  return static_cast<int>(std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(size), most));
+}
+int power_of_two_below(int size) { return static_cast<int>(std::bit_floor<unsigned>(size)); }
+
+class Chooser {
+ public:
+  Chooser(const AttentionProblem& problem, const Capabilities& caps)
+      : problem_(problem), caps_(caps), room_(caps.shared_bytes - problem.reserved_bytes) {}
+
+  std::optional<AttentionTile> decode() const {
+    constexpr int kMostRows = 8;
+    constexpr int kMostPacks = 4;  // that a thread has of keys at once
+    if (caps_.subgroup == 0 || problem_.rows > kMostRows) return {};
+    const auto rows = static_cast<int>(problem_.rows);
+    const int pack = kPackBytes / static_cast<int>(item_size(problem_.dtype));
+    const int packs = padded(std::max(problem_.head, problem_.width), pack) / pack;
+    const int lanes = power_of_two_above(packs, caps_.subgroup);
+    const int own = padded(packs, lanes) / lanes;
+    const int most = caps_.compiles_slowly ? 128 : std::min(caps_.invocations, 512);
+    const int row_threads = std::min(power_of_two_below(most / rows), 8 * caps_.subgroup);
+    const int shared = rows * (row_threads / caps_.subgroup) * (own * lanes * 32 + 16) +
+                       (rows + 2) * own * lanes * 16;
+    if (own > kMostPacks || row_threads < caps_.subgroup || shared > caps_.shared_bytes) return {};
+    return {{.kernel = Kernel::Decode,
+             .threads = rows * row_threads,
+             .rows = rows,
+             .keys = row_threads / lanes * (own == 3 ? 1 : kMostPacks / own),
+             .head = padded(problem_.head, pack),
+             .width = padded(problem_.width, pack),
+             .dtype = problem_.dtype,
+             .row_threads = row_threads,
+             .lanes = lanes}};
+  }
+
+  std::optional<AttentionTile> on_matrices() {
+    const MatrixShape& unit = caps_.matrix;
+    if (!caps_.has_matrix_for(problem_.dtype) || unit.n % 8 != 0 || unit.k % unit.n != 0) return {};
+    // A subgroup keeps its part of the queries and of the results in registers.
+    const int most_own = caps_.compiles_slowly ? 32 : (caps_.registers > 128 ? 160 : 128);
+    constexpr int kMostParts = 4;
+    if (std::max(problem_.head, problem_.width) > kMostParts * most_own) return {};
+    const int parts =
+        power_of_two_above(ceil_div(std::max(problem_.head, problem_.width), most_own), kMostParts);
+    AttentionTile tile{.kernel = Kernel::Matrices,
+                       .head = padded(problem_.head, unit.k * parts),
+                       .width = padded(problem_.width, unit.n * parts),
+                       .dtype = problem_.dtype,
+                       .parts = parts};
+    const bool wide = (tile.head + tile.width) / parts > 160;
+    for (tile.blocks = 1; tile.blocks <= (wide || parts > 1 || !caps_.fragments ? 1 : 2);
+         ++tile.blocks) {
+      const int most = caps_.compiles_slowly ? 4 : (wide || tile.blocks > 1 ? 8 : 12);
+      for (int down = 1; down * parts <= most; ++down) {
+        tile.rows = down * tile.blocks * unit.m;
+        const int matrices =
+            caps_.compiles_slowly || wide || tile.blocks > 1 || !caps_.fragments ? 4 : 8;
+        tile.keys = std::max(power_of_two_above(problem_.keys, matrices * unit.k), unit.k);
+        while (!fit_matrices(tile, most) && tile.keys > unit.k) tile.keys /= 2;
+        if (!fit_matrices(tile, most)) continue;
+        // Taller tiles share the loads of the keys. A multiprocessor runs four subgroups at once.
+        constexpr double kRowsWorthOfLoads = 40;
+        const int64_t load = ceil_div(groups(tile), caps_.multiprocessors);
+        const int64_t subgroups = load * tile.threads / caps_.subgroup;
+        const double idle = static_cast<double>(subgroups + round_up(subgroups, 4)) / 2 /
+                            static_cast<double>(subgroups);
+        const double rows = tile.rows * idle * (tile.blocks > 1 ? 0.9 : 1) * (1 + 8.0 / tile.keys);
+        consider(tile, static_cast<double>(load) * (rows + kRowsWorthOfLoads));
+      }
+    }
+    return best_;
+  }
+
+  std::optional<AttentionTile> portable() {
+    const int quads = padded(problem_.width, 4) / 4;
+    const int packs = padded(problem_.head, 4) / 4;
+    AttentionTile tile{.width = quads * 4, .row_threads = quads > 32 ? 32 : (quads > 8 ? 16 : 8)};
+    tile.head_chunk = std::ranges::min(std::array{4, 5, 3, 2}, {},
+                                       [&](int chunk) { return padded(packs, chunk); });
+    tile.head = 4 * padded(packs, tile.head_chunk);
+    tile.keys = std::max(
+        power_of_two_above(problem_.keys, tile.row_threads * (caps_.compiles_slowly ? 2 : 4)),
+        tile.row_threads);
+    const int for_each_row =
+        tile.keys / tile.row_threads + 4 * padded(quads, tile.row_threads) / tile.row_threads + 8;
+    for (tile.threads = 128; tile.threads <= std::min(caps_.invocations, 256); tile.threads *= 2) {
+      for (int own = 1; own <= (caps_.compiles_slowly ? 2 : 9); ++own) {
+        constexpr int kForLoads = 64;
+        if (own > 1 && own * for_each_row + kForLoads > caps_.registers) break;
+        tile.rows = own * tile.threads / tile.row_threads;
+        if (!fit_portable(tile)) continue;
+        // Each thread reads all its keys and values from shared memory, however few rows it has.
+        const int64_t load = ceil_div(groups(tile), caps_.multiprocessors);
+        const int64_t resident = std::min<int64_t>(load, room_ / (kPackBytes * tile.shared_packs));
+        const double idle = resident * tile.threads < 256 ? 1.4 : 1;
+        consider(tile, static_cast<double>(load) * (tile.threads * (own + 3) * idle + 128) *
+                           (tile.buffers > 1 ? 1 : 1.05));
+      }
+    }
+    return best_;
+  }
+
+ private:
+  int64_t groups(const AttentionTile& tile) const {
+    return problem_.batch * ceil_div(problem_.rows, tile.rows);
+  }
+
+  void consider(const AttentionTile& tile, double cost) {
+    if (best_ && cost >= least_) return;
+    best_ = tile;
+    least_ = cost;
+  }
+
+  /// Sets the slices and the use of shared memory, and returns whether the device has the room.
+  bool fit_matrices(AttentionTile& tile, int most_subgroups) const {
+    const MatrixShape& unit = caps_.matrix;
+    const int down = tile.rows / tile.blocks / unit.m;
+    // Joining slices is worth it only if they fill the GPU or have much to do.
+    const bool fills = groups(tile) > caps_.multiprocessors && !caps_.compiles_slowly;
+    tile.slices = tile.parts > 1 ? 1
+                                 : std::clamp(tile.keys / unit.k / (fills ? 4 : 1), 1,
+                                              power_of_two_below(most_subgroups / down));
+    const int subgroups = down * tile.slices * tile.parts;
+    tile.threads = subgroups * caps_.subgroup;
+    const int scratch = (caps_.fragments ? 0 : unit.m * (4 * unit.n + 2 * unit.k)) +
+                        (tile.parts > 1 ? 4 * unit.m * tile.keys : 0);
+    const int packs = (room_ - subgroups * scratch) / kPackBytes;
+    const int pitch = tile.head / 8 + 1;
+    const int buffer = tile.keys * (pitch + tile.width / 8 + 1);
+    // A second buffer takes the room of a second workgroup, so it is for those that fill the
+    // registers.
+    tile.buffers = subgroups >= 8 && problem_.keys > tile.keys && 2 * buffer <= packs ? 2 : 1;
+    const int needed = std::max(tile.rows * pitch, tile.buffers * buffer);
+    const int own = tile.width / tile.parts;
+    const auto results = [&] {
+      return tile.slices * tile.parts * tile.rows * (tile.chunk / 4 + 1);
+    };
+    tile.chunk = own;
+    while (tile.chunk > unit.n && (results() > (fills ? needed : packs) || own % tile.chunk != 0))
+      tile.chunk -= unit.n;
+    tile.shared_packs = std::max(needed, results());
+    return tile.shared_packs <= packs && tile.threads <= caps_.invocations;
+  }
+
+  bool fit_portable(AttentionTile& tile) const {
+    const int exchanges = caps_.subgroup >= tile.row_threads ? 2 : 2 * tile.threads;
+    const int packs = room_ / kPackBytes - exchanges;
+    for (tile.buffers = 2; tile.buffers > 0; --tile.buffers) {
+      for (tile.chunk = std::min(tile.keys, 16); tile.chunk >= (tile.buffers > 1 ? 8 : 4);
+           tile.chunk /= 2) {
+        tile.shared_packs =
+            tile.buffers * std::max((tile.rows + tile.keys) * (tile.head_chunk | 1),
+                                    tile.rows * (tile.chunk / 4 | 1) + tile.chunk * tile.width / 4);
+        if (tile.shared_packs <= packs) return true;
+      }
+    }
+    return false;
+  }
+
+  const AttentionProblem& problem_;
+  const Capabilities& caps_;
+  int room_;
+  std::optional<AttentionTile> best_;
+  double least_ = 0;
+};
+
+}  // namespace
+
+std::string_view AttentionTile::name() const {
+  constexpr std::array kNames = {"decode", "matrices", "portable"};
+  return kNames.at(static_cast<std::size_t>(kernel));
+}
+
+AttentionTile choose_tile(const AttentionProblem& problem, const Capabilities& caps) {
+  Chooser chooser(problem, caps);
+  std::optional<AttentionTile> tile = chooser.decode();
+  if (!tile) tile = chooser.on_matrices();
+  if (!tile) tile = chooser.portable();
+  if (!tile) unsupported("heads of {} do not fit this device's shared memory", problem.head);
+  return *tile;
+}
+
+}  // namespace pumice::kernels

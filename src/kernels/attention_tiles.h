@@ -1,0 +1,48 @@
+// The choice of kernel and tile for attention.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/capabilities.h"
+
+namespace pumice::kernels {
+
+/// Attention at the largest sizes of a size class.
+struct AttentionProblem {
+  std::int64_t batch = 1;
+  std::int64_t rows = 1;
+  std::int64_t keys = 1;
+  int head = 1;                  ///< the size of a query or a key
+  int width = 1;                 ///< and of a value
+  DType dtype = DType::Float32;  ///< the narrowest that kernels may multiply in
+  int reserved_bytes = 0;        ///< of shared memory
+};
+
+/// The fields are those of the attention_*.glsl files, as far as each has them.
+struct AttentionTile {
+  enum class Kernel : std::uint8_t { Decode, Matrices, Portable };
+
+  Kernel kernel = Kernel::Portable;
+  int threads = 0;
+  int rows = 0;
+  int keys = 0;
+  int head = 0;  ///< with its padding
+  int width = 0;
+  DType dtype = DType::Float32;  ///< of the packs
+  int row_threads = 1;
+  int lanes = 1;
+  int blocks = 1;
+  int slices = 1;
+  int parts = 1;
+  int buffers = 1;
+  int chunk = 0;
+  int head_chunk = 0;
+  int shared_packs = 0;
+
+  std::string_view name() const;
+};
+
+AttentionTile choose_tile(const AttentionProblem& problem, const Capabilities& caps);
+
+}  // namespace pumice::kernels
