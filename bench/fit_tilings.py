@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.optimize import least_squares
-from scipy.sparse import csr_array
 
 Floats = NDArray[np.floating[Any]]
 
@@ -55,29 +54,30 @@ def read_trials(paths: list[str], names: list[str], families: int) -> Trials:
 
 
 def fit(trials: Trials) -> Floats:
-    """What counts is the order within a problem, above all among its fastest tilings."""
-    problem, time, terms = trials
-    importance = (trials.best()[problem] / time) ** 1.5
-    share = importance / np.bincount(problem, importance)[problem]
-    mean_by_problem = csr_array((share, (problem, np.arange(len(problem)))))
-    # The pull toward this start settles the weights of terms that few trials exercise.
-    start = 0.3 / np.maximum(terms.sum(axis=0) / (terms != 0).sum(axis=0), 0.3)
-    pull = 0.03 / start
+    """What counts is that the lowest estimate of each problem is a fast tiling."""
+    problem, time, terms = map(torch.from_numpy, trials)
+    excess = (time / torch.from_numpy(trials.best())[problem]).log()
 
-    def within_problems(errors: Floats) -> Floats:
-        return np.asarray(
-            importance[:, None] * (errors - 0.8 * (mean_by_problem @ errors)[problem])
-        )
+    def by_problem(x: Any) -> Any:
+        return x.new_zeros(int(problem.max()) + 1).index_add(0, problem, x)
 
-    def residuals(weights: Floats) -> Floats:
-        errors = np.log(terms @ weights / time)[:, None]
-        return np.concatenate([within_problems(errors)[:, 0], pull * (weights - start)])
-
-    def slopes(weights: Floats) -> Floats:
-        return np.concatenate([within_problems(terms / (terms @ weights)[:, None]), np.diag(pull)])
-
-    robust = {"loss": "soft_l1", "f_scale": 0.05, "x_scale": "jac", "max_nfev": 100}
-    return np.asarray(least_squares(residuals, start, slopes, (0, np.inf), **robust).x)
+    count = by_problem(torch.ones_like(time))
+    # Each weight is the logarithm of the share that its term has of a time.
+    unit = (terms != 0).sum(0) / (terms / time[:, None]).sum(0)
+    shares = torch.full_like(unit, -3.5, requires_grad=True)
+    optimizer = torch.optim.Adam([shares], 0.1)
+    for _ in range(1000):
+        errors = (terms @ (shares.exp() * unit) / time).log()
+        # An error that all tilings of a problem have does little harm.
+        errors = errors - 0.8 * (by_problem(errors) / count)[problem]
+        misfit = torch.nn.functional.smooth_l1_loss(errors, 0 * time, beta=0.04, reduction="none")
+        chance = (-(errors + excess) / 0.04).exp()
+        loss = by_problem(misfit) / count + by_problem(chance * excess) / by_problem(chance)
+        optimizer.zero_grad()
+        # The pull keeps a term that these trials can do without from becoming free.
+        (loss.mean() + 1e-5 * (shares + 3.5).square().sum()).backward()
+        optimizer.step()
+    return np.asarray((shares.exp() * unit).detach())
 
 
 def main() -> None:

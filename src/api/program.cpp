@@ -152,7 +152,7 @@ std::vector<Array> api::run(const Program& program, const std::vector<Array>& in
   for (int i = 0; i < count(call.outputs); ++i) {
     const Array& target =
         i < count(results) ? results[i] : inputs[impl.model().mutated_inputs[i - count(results)]];
-    runtime::unstage(call.outputs[i], target.bytes());
+    runtime::unstage(gpu_of(device), call.outputs[i], target.bytes());
   }
   return results;
 }

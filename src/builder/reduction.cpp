@@ -85,15 +85,25 @@ Tensor take_along(const Tensor& x, int axis, const Tensor& positions) {
   });
 }
 
+Tensor sort_keys(const Tensor& x) {
+  static constexpr ir::Function kSortKey{"sort_key", ir::Function::Class::Bits, "sort_key({0})"};
+  if (x.dtype() == DType::Bool) return convert(x, DType::Int32);
+  if (compute_type(x.dtype()) != DType::Float32) return x;
+  return x.builder().map(x.sizes(), DType::Int32, [&](const Coords& at) {
+    // Fusion may have left the element wider than its type, and equal ones must stay equal.
+    return call(kSortKey, {cast(x.at(at), x.dtype())});
+  });
+}
+
 Tensor sorted_positions(const Tensor& x, int axis, bool descending) {
   Builder& builder = x.builder();
   if (x.rank() == 0 || x.size(axis).range().hi <= 1)
     return full(builder, x.sizes(), DType::Int32, {builder, ir::boolean(false)});
   // Each key is read many times and by several shaders, which must all see the same bits.
-  const Tensor keys = clone(x);
+  const Tensor keys = clone(sort_keys(x));
   builder.graph()[keys.storage_value()].pinned = true;
   const Expr key = keys.at(axes_of(x.sizes()));
-  const ir::Sort sort{key->dtype == DType::Bool ? cast(key, DType::Int32) : key, axis, descending};
+  const ir::Sort sort{key, axis, descending};
   return builder.add({.primitive = sort, .dtype = DType::Int32, .sizes = x.sizes()});
 }
 

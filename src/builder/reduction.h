@@ -54,6 +54,8 @@ Tensor position_of_extreme(const Reduction& over, const ir::Function& function, 
 /// The elements of `x` at `positions` along an axis.
 Tensor take_along(const Tensor& x, int axis, const Tensor& positions);
 
+/// Integers, where they can be had, in the order of the elements. NaN is the greatest.
+Tensor sort_keys(const Tensor& x);
 /// The positions, as int32, that put `x` in stable order along an axis. NaN is the greatest.
 Tensor sorted_positions(const Tensor& x, int axis, bool descending);
 

@@ -120,7 +120,7 @@ inline Expr operator~(const Expr& x) { return call(fn::bit_not, {x}); }
 /// Calls `visit` once on each distinct node, operands first. Enters data-dependent indices.
 void for_each_node(const Expr& root, const std::function<void(const Expr&)>& visit);
 
-/// The same for the nodes that are evaluated come what may: those outside guards and indices.
+/// The same for the nodes that are evaluated come what may: those outside guards.
 void for_each_unguarded(const Expr& root, const std::function<void(const Expr&)>& visit);
 
 /// Rebuilds bottom-up. `replace` sees each node with its operands already rebuilt.

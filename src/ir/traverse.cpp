@@ -77,7 +77,7 @@ void walk(const Expr& expr, bool everywhere, std::unordered_set<std::uint64_t>& 
     if (!everywhere && expr->op == Op::Guard) break;
   }
   for (const Index& index : expr->indices) {
-    if (!everywhere || !index.has_data()) continue;
+    if (!index.has_data()) continue;
     for_each_atom(index, [&](const Atom& atom) {
       if (atom.data) walk(Expr(atom.data), everywhere, seen, visit);
     });

@@ -32,14 +32,15 @@ int end;
 
 int row_at(int row) { return ROWS % TILE_M == 0 ? first_row + row : min(first_row + row, ROWS - 1); }
 
-// What lies beyond the end may be left over from other tokens, and need not be finite.
 #ifdef FORWARDS
-#define LATEST(load, load_new, key, pack) ((key) >= end ? uvec4(0) : (key) == new_position() ? load_new(batch, 0, pack) : load(batch, key, pack))
+#define LATEST(load, load_new, key, pack) ((key) == new_position() ? load_new(batch, 0, pack) : load(batch, key, pack))
 #else
-#define LATEST(load, load_new, key, pack) ((key) < end ? load(batch, key, pack) : uvec4(0))
+#define LATEST(load, load_new, key, pack) load(batch, key, pack)
 #endif
-#define KEY_PACK(key, pack) LATEST(load_key, load_new_key, key, pack)
-#define VALUE_PACK(key, pack) LATEST(load_value, load_new_value, key, pack)
+// What lies beyond the end may be left over from other tokens, and need not be finite.
+#define WHOLE_TILES (LIMITED == 0 && KEYS % TILE_N == 0)
+#define KEY_PACK(key, pack) LATEST(load_key, load_new_key, WHOLE_TILES ? key : min(key, end - 1), pack)
+#define VALUE_PACK(key, pack) (WHOLE_TILES || (key) < end ? LATEST(load_value, load_new_value, key, pack) : uvec4(0))
 
 float score_at(int row, int key, float product) {
   return score(batch, row_at(row), KEYS % TILE_N == 0 ? key : min(key, KEYS - 1), product);

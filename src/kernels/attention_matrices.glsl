@@ -27,7 +27,7 @@
 #define MatrixC coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 
-#define FOR_ELEMENTS FOR(e, totals[0].length())
+#define FOR_ELEMENTS FOR(e, ELEMENTS)
 #define FOR_STATISTICS FOR_ELEMENTS if (SLOT(e) == e)
 #define FOR_MATRICES(i, count) UNROLL for (int i = 0; i < (count); ++i)
 
@@ -39,11 +39,6 @@ int part;
 int slice;
 MatrixA queries[BLOCKS][OWN_HEAD / MATRIX_K];
 MatrixC results[BLOCKS][OWN_WIDTH / MATRIX_N];
-// An element's statistics are in its SLOT of these. The high score is the same all along a row,
-// while the totals are yet to be added up along it.
-MatrixC highest[BLOCKS];
-MatrixC totals[BLOCKS];
-
 // A NaN may get lost here, but not in the totals.
 #if BFLOATS
 uint raised(float weight) { return floatBitsToUint(weight) + 0x8000u; }
@@ -57,14 +52,23 @@ uint raised(float weight) { return floatBitsToUint(weight) + 0x8000u; }
 #if FRAGMENTS
 spirv_instruction(id = 124) OperandPair as_pair(uint word);  // OpBitcast
 
-// As in fragments.glsl.
+// The places are as in fragments.glsl. Writing to an element of a matrix within an array would put
+// that array in memory, so a lane takes its elements out.
+#define Elements float[8]
+#define ELEMENTS 8
 #define ROW_OF(e) (int(gl_SubgroupInvocationID >> 2) + e / 4 * 8)
 #define COLUMN_OF(e) (int(gl_SubgroupInvocationID & 3u) * 2 + e / 2 % 2 * 8 + e % 2)
 #define SLOT(e) (e / 4 * 4)
 
 void find_places() {}
 
-MatrixC along_rows(MatrixC x, const bool adds) {
+Elements elements_of(MatrixC matrix) {
+  Elements x;
+  FOR_ELEMENTS x[e] = matrix[e];
+  return x;
+}
+
+Elements along_rows(Elements x, const bool adds) {
   FOR_STATISTICS FOR(i, 2) {
     float other = subgroupShuffleXor(x[e], 1u << i);
     x[e] = adds ? x[e] + other : max(x[e], other);
@@ -72,7 +76,7 @@ MatrixC along_rows(MatrixC x, const bool adds) {
   return x;
 }
 
-MatrixA as_operand(MatrixC weights[MATRIX_K / MATRIX_N]) {
+MatrixA as_operand(Elements weights[MATRIX_K / MATRIX_N]) {
   MatrixA rounded;
   FOR(e, 4) {
     OperandPair pair = as_pair(PACKED(weights[0][2 * e], weights[0][2 * e + 1]));
@@ -87,6 +91,9 @@ MatrixA as_operand(MatrixC weights[MATRIX_K / MATRIX_N]) {
 shared float spread[SUBGROUPS * AREA];
 shared Operand narrow[SUBGROUPS * MATRIX_M * MATRIX_K];
 MatrixC places;
+#define Elements MatrixC
+#define ELEMENTS places.length()
+#define elements_of(matrix) matrix
 #define ROW_OF(e) udiv(int(places[e]), MATRIX_N)
 #define COLUMN_OF(e) umod(int(places[e]), MATRIX_N)
 #define SLOT(e) e
@@ -97,7 +104,7 @@ void find_places() {
   coopMatLoad(places, spread, gl_SubgroupID * AREA, MATRIX_N, ROW_MAJOR);
 }
 
-MatrixC along_rows(MatrixC x, const bool adds) {
+Elements along_rows(Elements x, const bool adds) {
   SUBGROUP_BARRIER();
   coopMatStore(x, spread, gl_SubgroupID * AREA, MATRIX_N, ROW_MAJOR);
   SUBGROUP_BARRIER();
@@ -110,7 +117,7 @@ MatrixC along_rows(MatrixC x, const bool adds) {
   return x;
 }
 
-MatrixA as_operand(MatrixC weights[MATRIX_K / MATRIX_N]) {
+MatrixA as_operand(Elements weights[MATRIX_K / MATRIX_N]) {
   int start = int(gl_SubgroupID) * MATRIX_M * MATRIX_K;
   SUBGROUP_BARRIER();
   FOR(c, MATRIX_K / MATRIX_N) FOR_ELEMENTS {
@@ -123,7 +130,11 @@ MatrixA as_operand(MatrixC weights[MATRIX_K / MATRIX_N]) {
 }
 #endif
 
-MatrixC scores[BLOCKS][OWN_KEYS / MATRIX_N];
+Elements scores[BLOCKS][OWN_KEYS / MATRIX_N];
+// An element's statistics are in its SLOT of these. The high score is the same all along a row,
+// while the totals are yet to be added up along it.
+Elements highest[BLOCKS];
+Elements totals[BLOCKS];
 #define FOR_SCORES FOR(b, BLOCKS) FOR_MATRICES(c, OWN_KEYS / MATRIX_N)
 
 #if PARTS > 1
@@ -131,58 +142,83 @@ shared float partial[SUBGROUPS * BLOCKS * MATRIX_M * OWN_KEYS];
 #define PARTIAL(part) partial, (((part * DOWN + umod(gl_SubgroupID, DOWN)) * BLOCKS + b) * (OWN_KEYS / MATRIX_N) + c) * AREA, MATRIX_N, ROW_MAJOR
 #endif
 
-void multiply_keys(int start) {
-  FOR_SCORES scores[b][c] = MatrixC(0.0);
+void find_scores(int first_key, int start) {
+  MatrixC products[BLOCKS][OWN_KEYS / MATRIX_N];
+  FOR_SCORES products[b][c] = MatrixC(0.0);
   FOR_MATRICES(k, OWN_HEAD / MATRIX_K) FOR_MATRICES(c, OWN_KEYS / MATRIX_N) {
     MatrixB keys;
     coopMatLoad(keys, tile, start + (slice * OWN_KEYS + c * MATRIX_N) * KEY_PITCH + part * (OWN_HEAD / 8) + k * (MATRIX_K / 8),
                 KEY_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
-    FOR(b, BLOCKS) scores[b][c] = coopMatMulAdd(queries[b][k], keys, scores[b][c]);
+    FOR(b, BLOCKS) products[b][c] = coopMatMulAdd(queries[b][k], keys, products[b][c]);
   }
 #if PARTS > 1
-  FOR_SCORES coopMatStore(scores[b][c], PARTIAL(part));
+  FOR_SCORES coopMatStore(products[b][c], PARTIAL(part));
   barrier();
   FOR_SCORES FOR(other, PARTS) {
     MatrixC one;
     coopMatLoad(one, PARTIAL(other));
-    scores[b][c] = other == 0 ? one : scores[b][c] + one;
+    products[b][c] = other == 0 ? one : products[b][c] + one;
   }
 #endif
+#define KEY_OF(e) (first_key + c * MATRIX_N + COLUMN_OF(e))
+  FOR_SCORES {
+    Elements x = elements_of(products[b][c]);
+    FOR_ELEMENTS x[e] = score_at(own_row + b * MATRIX_M + ROW_OF(e), KEY_OF(e), x[e]);
+    scores[b][c] = x;
+  }
+  if (KEYS % TILE_N != 0 && first_key + OWN_KEYS > KEYS) FOR_SCORES {
+    Elements x = scores[b][c];
+    FOR_ELEMENTS x[e] = KEY_OF(e) < KEYS ? x[e] : MINUS_INFINITY;
+    scores[b][c] = x;
+  }
 }
 
 // Weights may be up to 2^8, so after the first tiles the high scores seldom have to follow.
-void follow_scores(const int b) {
-  MatrixC top = highest[b];
-  FOR_MATRICES(c, OWN_KEYS / MATRIX_N) FOR_ELEMENTS top[SLOT(e)] = max(top[SLOT(e)], scores[b][c][e]);
+void follow_scores() {
+  Elements tops[BLOCKS];
   bool outgrown = false;
-  FOR_STATISTICS outgrown = outgrown || exponent_of(top[e], highest[b][e]) > 8.0;
-  if (!subgroupAny(outgrown)) return;
-  top = along_rows(top, false);
-  MatrixC fade;
-  FOR_ELEMENTS fade[e] = exp2(exponent_of(highest[b][SLOT(e)], top[SLOT(e)]));
-  FOR_STATISTICS {
-    highest[b][e] = top[e];
-    totals[b][e] *= fade[e];
+  FOR(b, BLOCKS) {
+    Elements high = highest[b];
+    Elements top = high;
+    FOR_MATRICES(c, OWN_KEYS / MATRIX_N) {
+      Elements x = scores[b][c];
+      FOR_ELEMENTS top[SLOT(e)] = max(top[SLOT(e)], x[e]);
+    }
+    FOR_STATISTICS outgrown = exponent_of(top[e], high[e]) > 8.0 ? true : outgrown;
+    tops[b] = top;
   }
-  FOR_MATRICES(w, OWN_WIDTH / MATRIX_N) results[b][w] = results[b][w] * fade;
+  if (subgroupAny(outgrown)) FOR(b, BLOCKS) {
+    Elements high = highest[b];
+    Elements total = totals[b];
+    Elements top = along_rows(tops[b], false);
+    MatrixC fade;
+    FOR_ELEMENTS {
+      float factor = exp2(exponent_of(high[SLOT(e)], top[SLOT(e)]));
+      fade[e] = factor;
+      total[e] *= factor;
+    }
+    highest[b] = top;
+    totals[b] = total;
+    FOR_MATRICES(w, OWN_WIDTH / MATRIX_N) results[b][w] = results[b][w] * fade;
+  }
 }
 
-void attend(int first_key, int start) {
-  multiply_keys(start);
-#define KEY_OF(e) (first_key + c * MATRIX_N + COLUMN_OF(e))
-  FOR_SCORES FOR_ELEMENTS scores[b][c][e] = score_at(own_row + b * MATRIX_M + ROW_OF(e), KEY_OF(e), scores[b][c][e]);
-  if (KEYS % TILE_N != 0 && first_key + OWN_KEYS > KEYS) {
-    FOR_SCORES FOR_ELEMENTS scores[b][c][e] = KEY_OF(e) < KEYS ? scores[b][c][e] : MINUS_INFINITY;
-  }
-  FOR(b, BLOCKS) follow_scores(b);
+void add_values(int start) {
   FOR_MATRICES(k, OWN_KEYS / MATRIX_K) {
     MatrixA rounded[BLOCKS];
     FOR(b, BLOCKS) {
-      MatrixC weights[MATRIX_K / MATRIX_N];
-      FOR(c, MATRIX_K / MATRIX_N) FOR_ELEMENTS {
-        weights[c][e] = exp2(exponent_of(scores[b][k * (MATRIX_K / MATRIX_N) + c][e], highest[b][SLOT(e)]));
-        totals[b][SLOT(e)] += weights[c][e];
+      Elements high = highest[b];
+      Elements total = totals[b];
+      Elements weights[MATRIX_K / MATRIX_N];
+      FOR(c, MATRIX_K / MATRIX_N) {
+        Elements x = scores[b][k * (MATRIX_K / MATRIX_N) + c];
+        FOR_ELEMENTS {
+          x[e] = exp2(exponent_of(x[e], high[SLOT(e)]));
+          total[SLOT(e)] += x[e];
+        }
+        weights[c] = x;
       }
+      totals[b] = total;
       rounded[b] = as_operand(weights);
     }
     FOR_MATRICES(w, OWN_WIDTH / MATRIX_N) {
@@ -213,18 +249,21 @@ void join_slices(int line, int quad, int first_quad) {
 
 void store_results() {
   int line = part * TILE_M + own_row;
-  FOR(b, BLOCKS) totals[b] = along_rows(totals[b], true);
   barrier();
-  FOR(b, BLOCKS) FOR_STATISTICS if (COLUMN_OF(e) == 0) {
-    tile[STASHED(slice, line + b * MATRIX_M + ROW_OF(e), CHUNK / 4)] = floatBitsToUint(vec4(highest[b][e], totals[b][e], 0.0, 0.0));
+  FOR(b, BLOCKS) {
+    Elements high = highest[b];
+    Elements total = along_rows(totals[b], true);
+    FOR_STATISTICS if (COLUMN_OF(e) == 0) {
+      tile[STASHED(slice, line + b * MATRIX_M + ROW_OF(e), CHUNK / 4)] = floatBitsToUint(vec4(high[e], total[e], 0.0, 0.0));
+    }
   }
-  FOR(chunk, OWN_WIDTH / CHUNK) {
+  for (int chunk = 0; chunk < OWN_WIDTH / CHUNK; ++chunk) {
     if (chunk > 0) barrier();
-    FOR(b, BLOCKS) FOR_MATRICES(w, CHUNK / MATRIX_N) {
-      coopMatStore(results[b][chunk * (CHUNK / MATRIX_N) + w], tile, STASHED(slice, line + b * MATRIX_M, w * (MATRIX_N / 4)), RESULT_PITCH, ROW_MAJOR);
+    FOR(b, BLOCKS) FOR_MATRICES(w, OWN_WIDTH / MATRIX_N) if (w * MATRIX_N / CHUNK == chunk) {
+      coopMatStore(results[b][w], tile, STASHED(slice, line + b * MATRIX_M, w * MATRIX_N % CHUNK / 4), RESULT_PITCH, ROW_MAJOR);
     }
     barrier();
-    for (int i = 0; THREAD + i * THREADS < PARTS * TILE_M * (CHUNK / 4); ++i) join_slices(LINE(CHUNK / 4), PACK(CHUNK / 4), chunk * (CHUNK / 4));
+    FOR_LOADS(PARTS * TILE_M, CHUNK / 4) join_slices(LINE(CHUNK / 4), PACK(CHUNK / 4), chunk * (CHUNK / 4));
   }
 }
 
@@ -243,7 +282,7 @@ void main() {
   own_row = umod(gl_SubgroupID, DOWN) * BLOCKS * MATRIX_M;
   part = PARTS == 1 ? 0 : udiv(gl_SubgroupID, DOWN);
   slice = SLICES == 1 ? 0 : udiv(gl_SubgroupID, DOWN);
-  fetch(first);
+  if (first < end) fetch(first);
   FOR_LOADS(TILE_M, HEAD_PACKS) {
     tile[LINE(HEAD_PACKS) * KEY_PITCH + PACK(HEAD_PACKS)] = load_query(batch, row_at(LINE(HEAD_PACKS)), PACK(HEAD_PACKS));
   }
@@ -254,8 +293,8 @@ void main() {
       coopMatLoad(queries[b][k], tile, (own_row + b * MATRIX_M) * KEY_PITCH + part * (OWN_HEAD / 8) + k * (MATRIX_K / 8), KEY_PITCH, ROW_MAJOR);
     }
     FOR_MATRICES(w, OWN_WIDTH / MATRIX_N) results[b][w] = MatrixC(0.0);
-    highest[b] = MatrixC(LOWEST);
-    totals[b] = MatrixC(0.0);
+    highest[b] = elements_of(MatrixC(LOWEST));
+    totals[b] = elements_of(MatrixC(0.0));
   }
 
   if (BUFFERS > 1) barrier();
@@ -265,8 +304,13 @@ void main() {
     FOR_LOADS(TILE_N, WIDTH_PACKS) tile[start + VALUES + LINE(WIDTH_PACKS) * VALUE_PITCH + PACK(WIDTH_PACKS)] = next_values[i];
     barrier();
     int next = next_tile(first + STRIDE);
-    fetch(next);
-    if (SLICES == 1 || first + slice * OWN_KEYS < end) attend(first + slice * OWN_KEYS, start);
+    // Loading a tile again is quicker than a condition would be.
+    if (KEYS > TILE_N) fetch(next < end ? next : first);
+    if (SLICES == 1 || first + slice * OWN_KEYS < end) {
+      find_scores(first + slice * OWN_KEYS, start);
+      follow_scores();
+      add_values(start);
+    }
     first = next;
   }
   store_results();

@@ -107,7 +107,7 @@ void add_values(int first, int next) {
     barrier();
     if (done + CHUNK < TILE_N) {
       fetch_values(first + done + CHUNK);
-    } else {
+    } else if (next < end) {
       fetch_head(next, 0);
     }
     UNROLL for (int pack = 0; pack < CHUNK / 4; ++pack) {
@@ -124,7 +124,7 @@ void add_values(int first, int next) {
 void main() {
   if (SPARE_GROUP) return;
   int first = find_tile();
-  fetch_head(first, 0);
+  if (first < end) fetch_head(first, 0);
   FOR(q, ROW_QUADS) {
     highest[q] = vec4(LOWEST);
     totals[q] = vec4(0);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <optional>
 
 #include "base/dtype.h"
@@ -67,24 +68,17 @@ class Chooser {
                        .dtype = problem_.dtype,
                        .parts = parts};
     const bool wide = (tile.head + tile.width) / parts > 160;
-    for (tile.blocks = 1; tile.blocks <= (wide || parts > 1 || !caps_.fragments ? 1 : 2);
-         ++tile.blocks) {
+    const bool roomy = caps_.fragments && !wide && parts == 1;
+    for (tile.blocks = 1; tile.blocks <= (roomy ? 2 : 1); ++tile.blocks) {
       const int most = caps_.compiles_slowly ? 4 : (wide || tile.blocks > 1 ? 8 : 12);
-      for (int down = 1; down * parts <= most; ++down) {
+      for (int down = tile.blocks > 1 ? 4 : 1; down * parts <= most; ++down) {
         tile.rows = down * tile.blocks * unit.m;
-        const int matrices =
-            caps_.compiles_slowly || wide || tile.blocks > 1 || !caps_.fragments ? 4 : 8;
-        tile.keys = std::max(power_of_two_above(problem_.keys, matrices * unit.k), unit.k);
-        while (!fit_matrices(tile, most) && tile.keys > unit.k) tile.keys /= 2;
-        if (!fit_matrices(tile, most)) continue;
-        // Taller tiles share the loads of the keys. A multiprocessor runs four subgroups at once.
-        constexpr double kRowsWorthOfLoads = 40;
-        const int64_t load = ceil_div(groups(tile), caps_.multiprocessors);
-        const int64_t subgroups = load * tile.threads / caps_.subgroup;
-        const double idle = static_cast<double>(subgroups + round_up(subgroups, 4)) / 2 /
-                            static_cast<double>(subgroups);
-        const double rows = tile.rows * idle * (tile.blocks > 1 ? 0.9 : 1) * (1 + 8.0 / tile.keys);
-        consider(tile, static_cast<double>(load) * (rows + kRowsWorthOfLoads));
+        for (tile.keys = unit.k; tile.keys <= 8 * unit.k; tile.keys *= 2) {
+          const int most_keys = unit.k * (caps_.compiles_slowly ? 1 : 4);
+          if (fit_matrices(tile, most) && tile.keys <= most_keys * tile.slices &&
+              (tile.blocks == 1 || tile.slices == 1))
+            consider(tile, time_on_matrices(tile));
+        }
       }
     }
     return best_;
@@ -128,6 +122,24 @@ class Chooser {
     if (best_ && cost >= least_) return;
     best_ = tile;
     least_ = cost;
+  }
+
+  /// In the time that a multiprocessor takes for one product of a query and a key.
+  double time_on_matrices(const AttentionTile& tile) const {
+    // Taller tiles share the loads of the keys, and longer steps their barriers.
+    constexpr double kRowsWorthOfLoads = 40;
+    constexpr double kKeysWorthOfStep = 8;
+    constexpr double kKeysWorthOfStart = 64;
+    // A multiprocessor runs four subgroups at once, and needs twice as many to keep busy.
+    const int64_t load = ceil_div(groups(tile), caps_.multiprocessors);
+    const auto subgroups = static_cast<double>(load * tile.threads / caps_.subgroup);
+    const double idle = (subgroups + std::max(4 * std::ceil(subgroups / 4), 8.0)) / 2 / subgroups;
+    const double keys = static_cast<double>(ceil_div(problem_.keys, tile.keys)) *
+                        (tile.keys + kKeysWorthOfStep * std::min(tile.slices, 2));
+    // Two blocks of rows share what they read of the keys, but take longer to get going.
+    const double steps =
+        tile.blocks > 1 ? 0.85 * keys + 3 * kKeysWorthOfStart : keys + kKeysWorthOfStart;
+    return static_cast<double>(load) * (tile.rows * idle + kRowsWorthOfLoads) * steps;
   }
 
   /// Sets the slices and the use of shared memory, and returns whether the device has the room.

@@ -87,68 +87,64 @@ Terms fragment_terms(const Problem& p, const Tiling& t, const Capabilities& caps
   const double a_reads = t.m * t.k / 8.0 * t.n / t.part_n;
   const double a = direct ? a_reads : t.m * t.k / 8.0;
   const double b = t.n * t.k / 8.0 * t.m / t.part_m;
-  const double scalar = (p.vector_a ? 0 : a) + (p.vector_b ? 0 : b * (p.across_b ? 0.125 : 1));
-  const double indexed = (p.plain_a ? 0 : a) + (p.plain_b || p.quantized_bits != 0 ? 0 : b);
+  const double scalar = (p.vector_a ? 0 : a) + (p.vector_b || p.across_b ? 0 : b);
+  const double indexed = p.plain_a ? 0 : a;
   const double decoded = p.quantized_bits != 0 ? b : 0;
   const double area = t.m * t.n;
-  const double multiplies = area * t.k / 1e3;
 
-  const double needed = fragment_registers(p, t) + 2 * indexed / threads;
-  const double registers = std::min(255.0, 1.25 * needed + 40);
+  // A multiprocessor has four quarters, each with tensor cores and 512 registers for each lane.
+  const int registers = fragment_registers(p, t);
+  const double own_subgroups = threads / kFragmentLanes;
+  const Staging staging = fragment_staging(t, caps);
   const double resident = std::max(
-      1.0, std::floor(std::min({65536 / (registers * threads), 2048 / threads,
-                                caps.shared_bytes / 16.0 / staging_of(p, t, caps).packs})));
+      1.0, std::floor(std::min({real(4 * (512 / round_up(registers, 8))) / own_subgroups,
+                                64 / own_subgroups, caps.shared_bytes / 16.0 / staging.packs})));
   const double load = std::ceil(groups / caps.multiprocessors);
   const double waves = std::ceil(load / resident);
   const double work = load * steps;
   const double chain = waves * steps;
-  // A multiprocessor has four sets of tensor cores, and a subgroup uses only one.
-  const double subgroups = std::min(load, resident) * threads / kFragmentLanes;
-  const double flops = work * multiplies / 1e3 * std::ceil(subgroups / 4) / (subgroups / 4);
-  const double load_rounds = chain * t.k / (kFragmentK * t.slices * t.stages);
-  const double results = real(p.batch * p.m * p.n) / caps.multiprocessors;
-  const double store_rounds = waves * std::ceil(area / threads / 64);
-  const double limit = std::min(255.0, 65536 / threads);
+  const double together = load / waves;
+  const double subgroups = together * own_subgroups;
+  const double uneven = std::ceil(subgroups / 4) / (subgroups / 4);
+  const double flops = work * area * t.k / 1e6;
+  const double most_registers = std::min(255.0, std::floor(64 / std::ceil(own_subgroups / 4)) * 8);
+  const bool narrow = t.part_n % 32 != 0;
+  const double own_results = t.part_m * t.part_n / real(kFragmentLanes);
+  const double residual = p.residual ? 1 : 0;
   return {.launch = 1,
-          .waves = waves,
           .steps = direct ? 0 : chain,
-          .load_rounds = load_rounds,
-          .thread_loads = chain * (a + b) / threads,
-          .thread_flops = chain * multiplies / threads,
+          .thread_loads = chain * (a + b) / threads / std::sqrt(subgroups),
           .thread_scalar_loads = chain * scalar / threads,
           .thread_indexed_loads = chain * indexed / threads,
           .thread_results = waves * area / threads,
-          .slices = t.slices > 1 ? waves * (1 + t.part_m * t.part_n / 1e3) : 0,
+          .slices = t.slices > 1 ? waves * own_results / 32 : 0,
           .loads = work * (a + b) / 1e3,
-          .staged_loads = direct ? 0 : work * a / 1e3,
           .scalar_loads = work * scalar / 1e3,
-          .indexed_loads = work * indexed / 1e3,
+          .indexed_loads = work * indexed / 1e3 / together,
           .flops = flops,
           .shared_reads = direct ? 0 : work * a_reads / 1e4,
-          .threads = load * threads / 1e3,
-          .accumulators = load * area / 1e3,
-          .unstaged_results = t.part_n % 32 != 0 ? load * area / 1e3 : 0,
-          .register_pressure = flops * std::max(0.0, needed + 85 - limit) / 100,
-          .load_code = (a + b + 3 * scalar + indexed) / threads,
+          .accumulators = t.slices > 1 ? load * area * t.slices / 1e3 : 0,
+          .unstaged_results = narrow ? load * area / 1e3 * (1 + 2 * residual) : 0,
+          .register_pressure = flops * std::max(0.0, registers + 6 - most_registers) / 6,
           .split_k = t.splits > 1 ? 1.0 : 0.0,
-          .split_results = (t.splits > 1 ? t.splits : 0) * results / 1e3,
+          .split_results = real((t.splits > 1 ? t.splits : 0) * p.batch * p.m * p.n) /
+                           caps.multiprocessors / 1e3,
           .operand_bytes = real(p.batch * (p.m + p.n) * p.k) / caps.multiprocessors / 1e4,
-          .spills = work * std::max(0.0, needed + 64 - limit) / 100,
-          .partial_cache_lines = t.k == kFragmentK * t.slices ? work * (a + b) / 1e3 : 0,
+          .partial_cache_lines = t.stages == 3 ? work * (a + b) / 1e3 : 0,
           .quantized_loads = work * decoded / 1e3,
           .thread_quantized_loads = chain * decoded / threads,
           .single_buffer_steps = t.buffers == 1 ? chain : 0,
-          .single_buffer_loads = t.stages == 1 ? work * b / 1e3 : 0,
-          .flops_at_low_occupancy = flops / std::ceil(subgroups / 4),
-          .flop_code = multiplies / threads,
+          .flops_at_low_occupancy = subgroups <= 4 ? flops * uneven : 0,
           .barrier_threads = direct ? 0 : chain * threads / 1e3,
-          .exposed_latency = direct ? load_rounds : 0,
-          .store_rounds = store_rounds,
-          .residual_rounds = p.residual ? store_rounds : 0,
-          .residual_waves = p.residual ? waves : 0,
-          .workgroups = load,
-          .distinct_loads =
-              work * (t.m + t.n) * t.k / 8e3 * std::min(1.0, groups / caps.multiprocessors)};
+          .exposed_latency = direct ? chain : 0,
+          .store_rounds = waves * std::ceil(own_results / (narrow ? 4 : 8) / staging.merged_runs),
+          .residual_rounds = residual * waves * area / threads,
+          .residual_waves = residual * load * area / 1e3 / together,
+          .distinct_loads = groups / caps.multiprocessors * steps * (t.m + t.n) * t.k / 8e3,
+          .lone_flops = flops / together,
+          .uneven_flops = flops * (uneven - 1),
+          .direct_loads = direct ? work * a / 1e3 : 0,
+          .loads_across = p.across_b ? work * b / 1e3 : 0};
 }
 
 Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {

@@ -16,6 +16,12 @@ float times_zero(float x, uint zero) {
 DEFINE_DIFFERENCE(float)
 DEFINE_DIFFERENCE(vec4)
 
+// An integer in the order of the floats, with both zeros equal and NaN the greatest.
+int sort_key(float x) {
+  int size = floatBitsToInt(x) & 0x7fffffff;
+  return is_nan(x) ? 0x7fffffff : (floatBitsToInt(x) < 0 ? -size : size);
+}
+
 int trunc_div(int a, int b) {
   int quotient = udiv(abs(a), max(uint(abs(b)), 1u));
   return (a < 0) != (b < 0) ? -quotient : quotient;

@@ -101,33 +101,32 @@ void multiply(int step, const int chunk) {
   }
 }
 
-// A lane has RUNS runs of results, which the slices share out.
+// A lane has RUNS runs of results, which the slices share out, MERGED in each round.
 #define RUNS (2 * DOWN * COLUMN_GROUPS)
-#define OWN_RUNS ceil_div(RUNS, SLICES)
-#define HELD_RUNS 8
+#define OWN_RUNS ceil_div(MERGED, SLICES)
 #define RESULT(run, i) \
   acc[run / (2 * COLUMN_GROUPS)][(run % COLUMN_GROUPS * GROUP_SIZE + (i) % GROUP_SIZE) / 2] \
      [run / COLUMN_GROUPS % 2 * 4 + (i) % 2 * 2 + (i) / GROUP_SIZE]
-#define PARTIAL(slice, run, quad) tile[(((slice * PARTS + part) * RUNS + run) * (RUN / 4) + quad) * 32 + lane]
-uvec4 held[HELD_RUNS][HELD];
+#define PARTIAL(slice, run, quad) tile[(((slice * PARTS + part) * MERGED + run) * (RUN / 4) + quad) * 32 + lane]
+uvec4 held[OWN_RUNS][HELD];
 
-void store(const int own, const bool early) {
-  int run = own * SLICES + slice;
-  if (RUNS % SLICES != 0 && run >= RUNS) return;
+void store(int round, const int i, const bool early) {
+  int run = round * MERGED + i * SLICES + (SLICES == 1 ? 0 : slice);
+  if ((RUNS % SLICES != 0 || RUNS % MERGED != 0) && run >= RUNS) return;
   float sums[RUN];
-  FOR(i, RUN) sums[i] = 0.0;
+  FOR(j, RUN) sums[j] = 0.0;
   if (!early) {
 #if SLICES == 1
-    FOR(i, RUN) sums[i] = RESULT(own, i);
+    FOR(j, RUN) sums[j] = RESULT(run, j);
 #else
     FOR(other, SLICES) FOR(quad, RUN / 4) {
-      vec4 partial = uintBitsToFloat(PARTIAL(other, run, quad));
-      FOR(i, 4) sums[quad * 4 + i] += partial[i];
+      vec4 partial = uintBitsToFloat(PARTIAL(other, i * SLICES + slice, quad));
+      FOR(j, 4) sums[quad * 4 + j] += partial[j];
     }
 #endif
   }
   store_c(batch, first_row + own_row + udiv(run, COLUMN_GROUPS) * 8 + (lane >> 2),
-          udiv(first_column + own_column, RUN) + umod(run, COLUMN_GROUPS) * 4 + (lane & 3), sums, early, held[own % HELD_RUNS]);
+          udiv(first_column + own_column, RUN) + umod(run, COLUMN_GROUPS) * 4 + (lane & 3), sums, early, held[i]);
 }
 
 void main() {
@@ -144,8 +143,8 @@ void main() {
 #endif
   FOR(chunk, STAGES) fetch(0, chunk);
   // What the epilogue reads for a small tile is asked for at the very start.
-  const bool held_from_start = PART_M * PART_N <= 1024 * SLICES && OWN_RUNS <= HELD_RUNS / 2;
-  if (held_from_start) FOR(own, OWN_RUNS) store(own, true);
+  const bool held_from_start = PART_M * PART_N <= 1024 * SLICES && MERGED == RUNS && OWN_RUNS <= 4;
+  if (held_from_start) FOR(i, OWN_RUNS) store(0, i, true);
   FOR(r, DOWN) FOR(c, ACROSS) acc[r][c] = NO_SUMS;
 
   // Loading the last step again is quicker than a condition would be.
@@ -168,16 +167,21 @@ void main() {
   }
 
 #if SLICES > 1
-  if (BUFFERS > 0) barrier();
-  FOR(run, RUNS) FOR(quad, RUN / 4) {
-    vec4 partial;
-    FOR(i, 4) partial[i] = RESULT(run, quad * 4 + i);
-    PARTIAL(slice, run, quad) = floatBitsToUint(partial);
+  for (int round = 0; round < ceil_div(RUNS, MERGED); ++round) {
+    if (!held_from_start) FOR(i, OWN_RUNS) store(round, i, true);
+    if (BUFFERS > 0 || round > 0) barrier();
+    FOR(run, RUNS) if (run / MERGED == round) FOR(quad, RUN / 4) {
+      vec4 partial;
+      FOR(i, 4) partial[i] = RESULT(run, quad * 4 + i);
+      PARTIAL(slice, run % MERGED, quad) = floatBitsToUint(partial);
+    }
+    barrier();
+    FOR(i, OWN_RUNS) store(round, i, false);
   }
-  barrier();
+#else
+  FOR(round, ceil_div(RUNS, MERGED)) {
+    if (!held_from_start) FOR(i, OWN_RUNS) store(round, i, true);
+    FOR(i, OWN_RUNS) store(round, i, false);
+  }
 #endif
-  FOR(round, ceil_div(OWN_RUNS, HELD_RUNS)) {
-    FOR(i, HELD_RUNS) if (!held_from_start && round * HELD_RUNS + i < OWN_RUNS) store(round * HELD_RUNS + i, true);
-    FOR(i, HELD_RUNS) if (round * HELD_RUNS + i < OWN_RUNS) store(round * HELD_RUNS + i, false);
-  }
 }

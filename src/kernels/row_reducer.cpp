@@ -44,6 +44,11 @@ std::vector<Expr> RowReducer::with_reductions_done(std::vector<Expr> bodies,
   }
 }
 
+int64_t RowReducer::rounds(const Index& extent) const {
+  return ceil_div(shader_.target().bound(extent.multiple_of(vector_) ? extent / vector_ : extent),
+                  size_);
+}
+
 void RowReducer::share_out(const Index& extent,
                            const std::function<void(const ir::Coords&, const Expr& valid)>& work) {
   const int64_t width = extent.multiple_of(vector_) ? vector_ : 1;
@@ -53,7 +58,7 @@ void RowReducer::share_out(const Index& extent,
     for (int64_t i = 0; i < width; ++i) positions.push_back(vector * width + i);
     work(positions, ir::less(vector, vectors));
   };
-  const int64_t rounds = ceil_div(shader_.target().bound(vectors), size_);
+  const int64_t rounds = this->rounds(extent);
   if (rounds <= kMostUnrolled) {
     for (int64_t round = 0; round < rounds; ++round) work_at(row_thread_ + round * size_);
     return;

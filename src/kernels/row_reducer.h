@@ -18,6 +18,8 @@ class RowReducer {
   void share_out(const ir::Index& extent,
                  const std::function<void(const ir::Coords&, const ir::Expr& valid)>& work);
 
+  /// The rounds that share_out() takes.
+  int64_t rounds(const ir::Index& extent) const;
   /// `bodies` after the threads have done those of their independent reductions that are `wanted`.
   /// Those that do not wait for one another share a loop.
   std::vector<ir::Expr> with_reductions_done(std::vector<ir::Expr> bodies,

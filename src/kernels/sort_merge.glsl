@@ -19,15 +19,10 @@ void main() {
   int place = first_run * RUN + umod(old_place, RUN);
   for (int run = first_run; run < min(first_run + WAYS, udiv(LENGTH - 1, RUN) + 1); ++run) {
     int begin = run * RUN;
+    int size = run == own_run ? 0 : min(RUN, LENGTH - begin);
     int low = 0;
-    int high = run == own_run ? 0 : min(RUN, LENGTH - begin);
-    while (low < high) {
-      int middle = (low + high) / 2;
-      if (before(key(row, begin + middle), run, own, own_run)) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
+    for (int step = run == own_run ? 0 : RUN; step > 0; step >>= 1) {
+      if (low + step <= size && before(key(row, begin + low + step - 1), run, own, own_run)) low += step;
     }
     place += low;
   }

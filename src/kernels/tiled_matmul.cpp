@@ -90,6 +90,7 @@ class TiledMatmul {
     const int group = tiling_.part_n % 32 == 0 ? 4 : 2;
     const bool float16 = problem_.dtype == DType::Float16;
     shader_.define("GROUP_SIZE", group);
+    shader_.define("MERGED", staging_.merged_runs);
     shader_.define("EMULATED", shader_.caps().emulates_fragments ? 1 : 0);
     if (shader_.caps().emulates_fragments) {
       shader_.define("UNPACK", float16 ? "unpackHalf2x16" : "unpack_bfloats");

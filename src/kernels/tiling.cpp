@@ -118,10 +118,11 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
   const int64_t k_size = ceil_div(problem.k, tiling.splits);
   const int pack = pack_size(problem, tiling, caps);
   const int most = portable ? 128 : 256;
-  for (const int n : tile_sizes(16, most, problem.n)) {
+  const int least_area = portable ? 2048 : 1024;
+  for (const int n : tile_sizes(portable && !caps.compiles_slowly ? 4 : 16, most, problem.n)) {
     // However few rows there are, some tile must have work for all threads.
-    for (const int m :
-         tile_sizes(16, most, std::max<int64_t>({problem.m, 32, (portable ? 2048 : 1024) / n}))) {
+    for (const int m : tile_sizes(16, std::max(most, least_area / n),
+                                  std::max<int64_t>({problem.m, 32, least_area / n}))) {
       const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
       if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
       for (const int k : tile_sizes(2 * pack, 32 * pack, k_size)) {
@@ -183,13 +184,7 @@ int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& 
 }
 
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
-  if (tiling.kernel == Kernel::Fragments) {
-    const int buffer = tiling.m * tiling.k / pack_size(problem, tiling, caps);
-    const int acc = tiling.slices > 1 ? tiling.slices * tiling.m * tiling.n / 4 : 0;
-    return {.acc = acc > 0,
-            .packs = std::max({buffer * tiling.buffers, acc, 1}),
-            .buffer_packs = buffer};
-  }
+  if (tiling.kernel == Kernel::Fragments) return fragment_staging(tiling, caps);
   // The sizes here are those of staging.glsl.
   Staging staging{.across_a = problem.across_a, .across_b = problem.across_b};
   const int depth = tiling.k / pack_size(problem, tiling, caps);
@@ -231,10 +226,11 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
     if (thin) add_matvecs(problem, caps, threads, found);
     if (thin && thin_side <= 2) continue;
     constexpr int64_t kLeastSplitK = 256;
-    for (const int splits : {1, 2, 4, 8, 16, 32, 64, 128}) {
+    for (const int splits : {1, 2, 3, 4, 6, 8, 16, 32, 64, 128}) {
       if (splits > 1 && problem.k < splits * kLeastSplitK * (splits > 16 ? 4 : 1)) break;
       if (fragments && threads == 128) add_fragment_tilings(problem, caps, splits, found);
-      if (!emulated)
+      // Only the staged kernels can turn over an A that lies across K.
+      if (!fragments || (problem.across_a && !emulated))
         add_tiles(problem, caps, {.kernel = kernel, .threads = threads, .splits = splits}, found);
     }
   }

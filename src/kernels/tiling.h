@@ -81,6 +81,7 @@ struct Staging {
   bool acc = true;  ///< the whole tile of accumulators passes through it
   int packs = 0;    ///< its size, in units of 16 bytes
   int buffer_packs = 0;
+  int merged_runs = 0;  ///< as in matmul_fragments.glsl
 };
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
 
@@ -99,6 +100,7 @@ inline const MatrixShape& matrix_for(const Problem& problem, const Capabilities&
 /// The registers in which a thread of the Fragments kernel keeps operands and accumulators.
 int fragment_registers(const Problem& problem, const Tiling& tiling);
 
+Staging fragment_staging(const Tiling& tiling, const Capabilities& caps);
 /// Adds the Fragments tilings with that many splits.
 void add_fragment_tilings(const Problem& problem, const Capabilities& caps, int splits,
                           std::vector<Tiling>& found);

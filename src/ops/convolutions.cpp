@@ -200,14 +200,19 @@ struct Convolution {
     // With channels innermost, both operands load as vectors. The few channels of an image do
     // not fill one, and are better read a row at a time.
     const bool channels_last = ins().multiple_of(4);
-    const Shape k_sizes = channels_last ? joined(taps.sizes, {ins()}) : joined({ins()}, taps.sizes);
+    // All taps of a block of channels come before the next block, while its pixels are in the
+    // cache.
+    constexpr int64_t kBlock = 64;
+    Index block = channels_last ? ins() : 1;
+    if (ins().multiple_of(kBlock)) block = kBlock;
+    const Shape k_sizes = joined(joined({ins() / block}, taps.sizes), {block});
     std::vector<int> order = axis_range(3, count(taps.places) + 3);
     order.insert(order.begin(), 0);
     order.insert(order.end(), {1, 2});
     const auto both = [&](const Coords& at, const Coords& k) {
-      const Coords tap = channels_last ? first(k, rank()) : last(k, rank());
+      const Coords tap(k.begin() + 1, k.end() - 1);
       return operands(taps.at(last(at, count(taps.places)), tap), at[0], at[1], at[2],
-                      channels_last ? k.back() : k.front());
+                      k.front() * block + k.back());
     };
     const Shape grouped = joined({x.size(0), groups, outs()}, taps.places);
     return builder().mark(builder().matmul(grouped, x.dtype(), k_sizes, both, order),

@@ -21,43 +21,42 @@ List sort(const Call& c) {
 
 Index length_along(const Tensor& x, int axis) { return x.rank() == 0 ? 1 : x.size(axis); }
 
-/// The positions of the first `k` in sorted order. They are among the first `k` of their own runs
-/// of a row, so a long row is thinned out by sorting short runs.
-Tensor first_positions(const Tensor& x, int axis, const Index& k, bool descending) {
-  constexpr int64_t kShortestRun = 64;
-  constexpr int64_t kThinning = 8;
-  Builder& builder = x.builder();
-  const Index& length = x.size(axis);
-  const int64_t run =
-      k.is_constant()
-          ? std::max<int64_t>(kShortestRun, std::bit_ceil<std::uint64_t>(k.offset() * kThinning))
-          : 0;
-  if (run == 0 || k.is(0) || !length.is_constant() ||
-      length.offset() < std::max<int64_t>(2 * run, 2048))
-    return narrow(sorted_positions(x, axis, descending), axis, 0, k);
-  // What fills up the last run comes last, since the sort is stable.
-  const Expr highest = is_float(x.dtype()) ? constant(NAN, x.dtype()) : ir::highest(x.dtype());
-  const Expr filler = descending ? ir::lowest(x.dtype()) : highest;
-  const Index runs = ceil_div(length, run);
-  const auto element = [&](const Coords& at, const Index& position) {
-    return guard(ir::less(position, length), x.at(replaced(at, axis, position)), filler);
+/// The positions of the first `k` keys in stable order. They lie in the `k` groups of neighbours
+/// whose own first keys come first, so of a long row only those groups are sorted.
+Tensor first_positions(const Tensor& keys, int axis, const Index& k, bool descending) {
+  constexpr int64_t kShortRow = 1024;
+  constexpr int64_t kLeastGroup = 4;
+  Builder& builder = keys.builder();
+  const Index& length = keys.size(axis);
+  if (!k.is_constant() || k.is(0) || !length.is_constant() || is_float(keys.dtype()) ||
+      length.offset() <= std::max(kShortRow, k.offset() * kLeastGroup * kLeastGroup))
+    return narrow(sorted_positions(keys, axis, descending), axis, 0, k);
+  const auto group = static_cast<int64_t>(
+      std::bit_floor(static_cast<std::uint64_t>(std::sqrt(length.offset() / k.offset()))));
+  const Index groups = ceil_div(length, group);
+  // What fills up the last group comes last, since all order is stable.
+  const Expr filler = descending ? ir::lowest(keys.dtype()) : ir::highest(keys.dtype());
+  const auto key = [&](const Coords& at, const Index& position) {
+    return guard(ir::less(position, length), keys.at(replaced(at, axis, position)), filler);
   };
-  const Shape others = removed(x.sizes(), axis);
-  const Tensor cut = builder.map(joined(others, {runs, run}), x.dtype(), [&](const Coords& at) {
-    return element(inserted(first(at, count(others)), axis, 0),
-                   at[count(others)] * run + at.back());
-  });
-  const Tensor order = sorted_positions(cut, x.rank(), descending);
+  const Tensor leaders =
+      builder.map(replaced(keys.sizes(), axis, groups), keys.dtype(), [&](const Coords& at) {
+        return builder.reduce(
+            descending ? fn::max : fn::min, {group}, filler,
+            [&](const Coords& within) { return key(at, at[axis] * group + within[0]); });
+      });
+  const Tensor best = first_positions(leaders, axis, k, descending);
+  const Tensor chosen = take_along(best, axis, sorted_positions(best, axis, false));
   const auto origin = [&](const Coords& at, const Index& candidate) {
-    const Expr within = order.at(joined(removed(at, axis), {candidate / k, candidate % k}));
-    return candidate / k * run + ir::to_index(within, run);
+    return ir::to_index(chosen.at(replaced(at, axis, candidate / group)), groups) * group +
+           candidate % group;
   };
   const Tensor candidates =
-      builder.map(replaced(x.sizes(), axis, runs * k), x.dtype(),
-                  [&](const Coords& at) { return element(at, origin(at, at[axis])); });
-  const Tensor best = first_positions(candidates, axis, k, descending);
-  return builder.map(best.sizes(), DType::Int32, [&](const Coords& at) {
-    return from_index(origin(at, ir::to_index(best.at(at), runs * k)));
+      builder.map(replaced(keys.sizes(), axis, k * group), keys.dtype(),
+                  [&](const Coords& at) { return key(at, origin(at, at[axis])); });
+  const Tensor order = first_positions(candidates, axis, k, descending);
+  return builder.map(order.sizes(), DType::Int32, [&](const Coords& at) {
+    return from_index(origin(at, ir::to_index(order.at(at), k * group)));
   });
 }
 
@@ -76,7 +75,7 @@ List topk(const Call& c) {
     return values_and_positions(x, axis,
                                 position_of_extreme(over, fn::max, x.dtype(), elements_of(x)));
   }
-  return values_and_positions(x, axis, first_positions(x, axis, k, largest));
+  return values_and_positions(x, axis, first_positions(sort_keys(x), axis, k, largest));
 }
 
 /// The element that a sort would put at `place`, which is given for each row, and its position.

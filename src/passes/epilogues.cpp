@@ -56,6 +56,10 @@ class Epilogues {
     const std::vector<Expr> loads = loads_of(map, host_id);
     if (loads.size() != 1) return false;
     const Expr& link = loads[0];
+    // Threads can share only a reduction that is not under a guard.
+    bool shared = !host.is<Map>();
+    for_each_unguarded(map.body(), [&](const Expr& node) { shared |= node.same(link); });
+    if (!shared) return false;
     const auto inverse = invert(link->indices, map.sizes, host.sizes);
     if (!inverse) return false;
     if (is_output) {

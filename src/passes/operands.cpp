@@ -62,10 +62,13 @@ class Aligner {
              std::ranges::any_of(sources_of(operand),
                                  [&](ValueId id) { return graph_[id].quantized.has_value(); });
     };
-    if (std::min(lines(0), lines(1)) < kLeastLines ||
-        std::ranges::any_of(value_.multiplicands(), is_special) ||
-        static_cast<double>(likely_most(value_.numel())) * static_cast<double>(depth()) <
-            kLargeWork)
+    // A thin tile takes as long as one of this many lines.
+    const int64_t thin = std::min(lines(0), lines(1));
+    const double work =
+        static_cast<double>(likely_most(value_.numel())) * static_cast<double>(depth());
+    if (thin <= 0 || std::ranges::any_of(value_.multiplicands(), is_special) ||
+        work * static_cast<double>(std::max(thin, kLeastLines)) <
+            kLargeWork * static_cast<double>(thin))
       return std::move(value_);
     for (const int side : {0, 1})
       if (is_scalar(side) && has_windows(side)) put_channels_last(side);

@@ -33,7 +33,7 @@ Need need_of(const Function& function) {
       {"logaddexp", Need::Wide},     {"asin", Need::Wide},         {"acos", Need::Wide},
       {"acosh", Need::Wide},         {"atanh", Need::Wide},        {"log", Need::Small},
       {"accurate_log", Need::Small}, {"log2", Need::Small},        {"log10", Need::Small},
-      {"rsqrt", Need::Small}};
+      {"rsqrt", Need::Small},        {"sort_key", Need::Wide}};
   const auto found = needs.find(function.name);
   return found == needs.end() ? Need::None : found->second;
 }

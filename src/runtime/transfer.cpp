@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/math.h"
-#include "base/parallel.h"
 
 namespace pumice::runtime {
 namespace {
@@ -13,8 +12,7 @@ constexpr int64_t kPartBytes = 64 << 20;
 /// One core copies at a third of the rate of the bus. So large copies go in pieces, which several
 /// threads stage while the GPU moves the others.
 constexpr int64_t kLeastPieceBytes = 1 << 20;
-constexpr int64_t kMostPieces = 16;
-constexpr int kMostThreads = 6;
+constexpr int64_t kMostPieces = 8;
 
 class Pieces {
  public:
@@ -27,10 +25,6 @@ class Pieces {
   int64_t bytes(int i) const { return std::min(each_, bytes_ - offset(i)); }
   gpu::Slice of(const gpu::ResourcePtr& resource, int64_t start, int i) const {
     return {resource, start + offset(i), bytes(i)};
-  }
-
-  void for_each(const std::function<void(int)>& work) const {
-    size() == 1 ? work(0) : parallel_for(size(), work, kMostThreads);
   }
 
  private:
@@ -49,13 +43,13 @@ gpu::Slice stage(gpu::Gpu& gpu, std::span<const std::byte> bytes) {
   return staged;
 }
 
-void unstage(const gpu::Slice& from, std::span<std::byte> to) {
+void unstage(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
   const Pieces pieces(from.bytes);
   const auto read = [&](int i) {
     gpu::read(*from.resource, from.offset + pieces.offset(i), to.data() + pieces.offset(i),
               pieces.bytes(i));
   };
-  pieces.for_each(read);
+  gpu.copiers().for_each(pieces.size(), read);
 }
 
 void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to) {
@@ -72,7 +66,7 @@ void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to
           stream.copy(pieces.of(staged, 0, i), pieces.of(to.resource, to.offset + done, i));
       if (pieces.size() > 1) stream.flush();
     };
-    pieces.for_each(send);
+    gpu.copiers().for_each(pieces.size(), send);
     if (previous != 0) stream.wait(previous);
     previous = std::ranges::max(tickets);
   }
@@ -98,7 +92,7 @@ void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
       if (i > 0) stream.wait(tickets[i]);
       gpu::read(*staged, pieces.offset(i), to.data() + done + pieces.offset(i), pieces.bytes(i));
     };
-    pieces.for_each(receive);
+    gpu.copiers().for_each(pieces.size(), receive);
     done += bytes;
   } while (done < std::ssize(to));
 }

@@ -10,7 +10,7 @@ namespace pumice::runtime {
 /// A new buffer with these bytes in it, or on their way to it.
 gpu::Slice stage(gpu::Gpu& gpu, std::span<const std::byte> bytes);
 /// From a download buffer that has been waited for.
-void unstage(const gpu::Slice& from, std::span<std::byte> to);
+void unstage(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to);
 /// Queues the copy. Staging memory stays small, so a large one waits for its own first parts.
 void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to);
 

@@ -84,6 +84,7 @@ Gpu::Gpu(std::unique_ptr<Core> core, int index)
 Gpu::~Gpu() {
   if (is_in_bad_fork()) {
     std::ignore = core_.release();
+    copiers_.abandon();
     return;
   }
   try {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/capabilities.h"
+#include "base/workers.h"
 #include "vk/memory.h"
 #include "vk/pipelines.h"
 #include "vk/stream.h"
@@ -34,6 +35,8 @@ class Gpu {
   Memory& memory() { return memory_; }
   Pipelines& pipelines() { return pipelines_; }
   Stream& stream() { return stream_; }
+  /// For copies between host memory and staging memory. A few cores keep up with any bus.
+  Workers& copiers() { return copiers_; }
 
  private:
   Gpu(std::unique_ptr<Core> core, int index);
@@ -43,6 +46,7 @@ class Gpu {
   Memory memory_;
   Pipelines pipelines_;
   Stream stream_;
+  Workers copiers_{5};
 };
 
 }  // namespace pumice::gpu
