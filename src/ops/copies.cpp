@@ -50,7 +50,9 @@ Tensor cat(std::vector<Tensor> parts, int64_t dim) {
   }
   const Shape sizes = replaced(parts[0].sizes(), axis, length);
   // As an expression it fuses with its neighbours, but each element costs as much as all parts.
-  if (count(parts) <= ir::kFewParts) {
+  constexpr int64_t kSmall = 1 << 14;
+  const bool small = ir::product(sizes).range().hi <= kSmall;
+  if (count(parts) <= (small ? 4 : 1) * ir::kFewParts) {
     return any.builder().map(sizes, dtype,
                              [&](const Coords& at) { return joined_at(parts, axis, at, dtype); });
   }

@@ -120,8 +120,8 @@ def test_many_parts_of_any_kind():
 
         def forward(self, x):
             y = self.layer(x)
-            fixed = torch.cat([self.token] * 17 + [self.token * 2])
-            whole = torch.cat([x, y, y, x[:0], self.token, fixed, x.int(), self.layer(y)] * 3)
+            fixed = torch.cat([self.token] * 70 + [self.token * 2])
+            whole = torch.cat([x, y, y, x[:0], self.token, fixed, x.int(), self.layer(y)] * 9)
             return self.layer(whole), whole.index_fill(0, torch.tensor([1]), 5), y
 
     rows = torch.export.Dim("rows", min=1, max=9)
