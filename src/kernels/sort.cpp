@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "kernels/kernels.h"
 
@@ -7,8 +8,11 @@ namespace pumice::kernels {
 
 namespace {
 
-/// With keys of 8 bytes and their positions this takes 12 KiB, which every device has.
+/// With keys of 8 bytes and their positions this takes 13 KiB and 128 threads, which every device
+/// has.
 constexpr int64_t kLongestRun = 1024;
+constexpr int64_t kFewestSlots = 512;
+constexpr int64_t kKeysPerThread = 8;
 constexpr int64_t kMergedAtOnce = 4;
 
 Expr precedes(const Expr& a, const Expr& b) {
@@ -95,8 +99,12 @@ Dispatch sort(Shader shader) {
   }
   const auto longest = static_cast<std::uint64_t>(shader.target().bound(length));
   const int64_t run = std::min(static_cast<int64_t>(std::bit_ceil(longest)), kLongestRun);
-  const int64_t slots = std::max<int64_t>(run, 2LL * default_threads(shader.caps()));
-  const auto threads = static_cast<int>(std::min<int64_t>(slots / 2, shader.caps().invocations));
+  const int64_t slots = std::max(run, kFewestSlots);
+  const auto threads = static_cast<int>(slots / kKeysPerThread);
+  const DType dtype = op.key->dtype;
+  const Expr greatest = is_float(dtype) ? ir::constant(NAN, dtype) : ir::highest(dtype);
+  Hook last(shader, "TYPE last_key()");
+  last.finish(last.value(op.descending ? ir::lowest(dtype) : greatest));
   shader.define("RUN", run);
   shader.define("SLOTS", slots);
   Dispatch dispatch = std::move(shader).finish("sort", threads,

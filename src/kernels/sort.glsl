@@ -1,24 +1,49 @@
-// Sorts the positions of each run of RUN keys, with a bitonic network in shared memory. A workgroup
-// holds SLOTS keys, which are several runs if rows are short.
+// Sorts the positions of each run of RUN keys with a bitonic network. A workgroup holds SLOTS keys
+// in shared memory, which are several runs if rows are short. Between two barriers a thread takes
+// eight of them through three steps of the network.
+//
+//   TYPE last_key()   one that no other comes after
 
 #pragma hooks
 
 #include "sort_order.glsl"
 
-shared TYPE keys[SLOTS];
-shared int positions[SLOTS];
+shared TYPE keys[SLOTS + SLOTS / 32];
+shared int positions[SLOTS + SLOTS / 32];
 
-void exchange(int low, int high) {
-  TYPE a = keys[low];
-  TYPE b = keys[high];
-  int a_at = positions[low];
-  int b_at = positions[high];
-  // The positions that fill up a row's last run stay behind the real ones.
-  if (max(a_at, b_at) >= LENGTH ? a_at < b_at : before(a, a_at, b, b_at)) return;
-  keys[low] = b;
-  keys[high] = a;
-  positions[low] = b_at;
-  positions[high] = a_at;
+// Slots that are a power of two apart lie in different banks.
+int padded(int slot) { return slot + (slot >> 5); }
+
+// Compares the slots that differ in bit `top`, then in the two bits below it, on the way to sorted
+// stretches of `size`. Every other stretch is sorted backward, except in the last stage.
+void three_steps(int size, int top) {
+  int shift = max(top - 2, 0);
+  int first = ((THREAD >> shift) << (shift + 3)) | (THREAD & ((1 << shift) - 1));
+  TYPE own[8];
+  int at[8];
+  [[unroll]] for (int i = 0; i < 8; ++i) {
+    own[i] = keys[padded(first + (i << shift))];
+    at[i] = positions[padded(first + (i << shift))];
+  }
+  [[unroll]] for (int bit = 2; bit >= 0; --bit) {
+    if (bit > top) continue;
+    [[unroll]] for (int pair = 0; pair < 4; ++pair) {
+      int low = 2 * pair - (pair & ((1 << bit) - 1));
+      int high = low + (1 << bit);
+      bool backward = ((first + (low << shift)) & size & (RUN - 1)) != 0;
+      bool stays = before(own[low], at[low], own[high], at[high]) != backward;
+      TYPE low_key = own[low];
+      int low_at = at[low];
+      own[low] = stays ? low_key : own[high];
+      at[low] = stays ? low_at : at[high];
+      own[high] = stays ? own[high] : low_key;
+      at[high] = stays ? at[high] : low_at;
+    }
+  }
+  [[unroll]] for (int i = 0; i < 8; ++i) {
+    keys[padded(first + (i << shift))] = own[i];
+    positions[padded(first + (i << shift))] = at[i];
+  }
 }
 
 // The row and the position that a slot stands for.
@@ -30,24 +55,24 @@ ivec2 place_of(int slot) {
 
 void main() {
   if (SPARE_GROUP) return;
-  for (int slot = THREAD; slot < SLOTS; slot += THREADS) {
+  [[unroll]] for (int i = 0; i < 8; ++i) {
+    int slot = i * THREADS + THREAD;
     ivec2 place = place_of(slot);
-    keys[slot] = key(min(place.x, ROWS - 1), min(place.y, LENGTH - 1));
-    positions[slot] = place.y;
+    TYPE found = key(min(place.x, ROWS - 1), min(place.y, LENGTH - 1));
+    // What fills up a row's last run stays behind the real keys.
+    keys[padded(slot)] = place.y < LENGTH ? found : last_key();
+    positions[padded(slot)] = place.y;
   }
   barrier();
-  for (int sorted = 1; sorted < RUN; sorted *= 2) {
-    for (int apart = sorted; apart > 0; apart /= 2) {
-      for (int pair = THREAD; pair < SLOTS / 2; pair += THREADS) {
-        int low = 2 * pair - (pair & (apart - 1));
-        // Mirroring in the first step spares sorting every other half backward.
-        exchange(low, apart == sorted ? low ^ (2 * apart - 1) : low + apart);
-      }
+  for (int stage = 1; (1 << stage) <= RUN; ++stage) {
+    for (int top = stage - 1; top >= 0; top -= 3) {
+      three_steps(1 << stage, top);
       barrier();
     }
   }
-  for (int slot = THREAD; slot < SLOTS; slot += THREADS) {
+  [[unroll]] for (int i = 0; i < 8; ++i) {
+    int slot = i * THREADS + THREAD;
     ivec2 place = place_of(slot);
-    if (place.x < ROWS && place.y < LENGTH) store(place.x, place.y, positions[slot]);
+    if (place.x < ROWS && place.y < LENGTH) store(place.x, place.y, positions[padded(slot)]);
   }
 }

@@ -16,15 +16,24 @@ void main() {
 
   int own_run = udiv(old_place, RUN);
   int first_run = own_run - own_run % WAYS;
-  int place = first_run * RUN + umod(old_place, RUN);
-  for (int run = first_run; run < min(first_run + WAYS, udiv(LENGTH - 1, RUN) + 1); ++run) {
-    int begin = run * RUN;
-    int size = run == own_run ? 0 : min(RUN, LENGTH - begin);
-    int low = 0;
-    for (int step = run == own_run ? 0 : RUN; step > 0; step >>= 1) {
-      if (low + step <= size && before(key(row, begin + low + step - 1), run, own, own_run)) low += step;
+  // The searches go side by side, so that their loads overlap. Past its end a row repeats its last
+  // key.
+  int runs[WAYS - 1];
+  int last_before[WAYS - 1];
+  [[unroll]] for (int i = 0; i < WAYS - 1; ++i) {
+    runs[i] = first_run + i + int(first_run + i >= own_run);
+    last_before[i] = min(runs[i], udiv(LENGTH - 1, RUN) + 1) * RUN - 1;
+  }
+  // Steps of RUN / 2 down to 1 add up to one less than a run, so the last is taken twice.
+  for (int left = RUN; left > 0; left >>= 1) {
+    [[unroll]] for (int i = 0; i < WAYS - 1; ++i) {
+      int probe = last_before[i] + max(left >> 1, 1);
+      if (before(key(row, min(probe, LENGTH - 1)), runs[i], own, own_run)) last_before[i] = probe;
     }
-    place += low;
+  }
+  int place = first_run * RUN + umod(old_place, RUN);
+  [[unroll]] for (int i = 0; i < WAYS - 1; ++i) {
+    if (runs[i] <= udiv(LENGTH - 1, RUN)) place += min(last_before[i] + 1, LENGTH) - runs[i] * RUN;
   }
   store(row, place, position_at(row, old_place));
 }

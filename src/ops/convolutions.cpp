@@ -37,6 +37,7 @@ struct Convolution {
 
   Shape result_sizes() const { return joined({x.size(0), outs() * groups}, positions); }
   Tensor result() const {
+    if (transposed && is_thin()) return overlaid_patches();
     const auto is_plain = [&](int axis) {
       return window.dilation[axis].is(1) && window.stride[axis].is_constant();
     };
@@ -182,6 +183,34 @@ struct Convolution {
     const Expr zero = constant(0, x.dtype());
     return {guard(tap.has_input, x.at(joined({n, group * ins() + in}, tap.source)), zero),
             guard(tap.has_weight, weight_at(group, out, in, tap.offset), zero)};
+  }
+
+  /// Too few output channels to fill a tile, and so many inputs that all products are the smaller.
+  bool is_thin() const {
+    constexpr int64_t kNarrowestTile = 16;
+    return ir::provably_le(outs() + 1, kNarrowestTile) &&
+           ir::provably_le(outs() * ir::product(window.kernel), ins());
+  }
+
+  /// One matmul makes each input position's patch of the result, and the patches are added up. So
+  /// the input is read once, not once for each tap.
+  Tensor overlaid_patches() const {
+    const DType wide = compute_type(x.dtype());
+    const auto both = [&](const Coords& at, const Coords& in) {
+      const Coords offset(at.begin() + 3, at.begin() + 3 + rank());
+      return std::pair(x.at(joined({at[0], at[1] * ins() + in[0]}, last(at, rank()))),
+                       weight_at(at[1], at[2], in[0], offset));
+    };
+    const Shape sizes = joined(joined({x.size(0), groups, outs()}, window.kernel), image());
+    const Tensor patches =
+        builder().mark(builder().matmul(sizes, wide, {ins()}, both), ir::Layer::Convolution);
+    return builder().map(result_sizes(), x.dtype(), [&](const Coords& at) {
+      const Coords channel = joined({at[0]}, ir::unflatten(at[1], Shape{groups, outs()}));
+      return builder().sum(window.kernel, x.dtype(), [&](const Coords& offset) {
+        const auto [source, hit] = source_of(last(at, rank()), offset);
+        return guard(hit, patches.at(joined(joined(channel, offset), source)), constant(0, wide));
+      });
+    });
   }
 
   Tensor depthwise(const Taps& taps) const {

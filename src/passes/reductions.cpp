@@ -349,11 +349,16 @@ class Splitter {
       const Expr node = open.back();
       open.pop_back();
       if (!node->has_reduction || !seen.insert(node->hash).second) continue;
-      if (std::ranges::none_of(foreign, [&](int id) { return uses_var(node, id); }))
+      if (std::ranges::none_of(foreign, [&](int id) { return uses_var(node, id); })) {
         statistics.push_back(node);
-      else
-        open.insert(open.end(), node->args.begin(),
-                    node->op == Op::Guard ? node->args.begin() + 1 : node->args.end());
+        continue;
+      }
+      open.insert(open.end(), node->args.begin(),
+                  node->op == Op::Guard ? node->args.begin() + 1 : node->args.end());
+      for (const Index& index : node->indices)
+        for_each_atom(index, [&](const Atom& atom) {
+          if (atom.data) open.emplace_back(atom.data);
+        });
     }
     std::ranges::stable_sort(statistics, std::greater{},
                              [](const Expr& node) { return node->depth; });

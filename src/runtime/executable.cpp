@@ -12,7 +12,9 @@ using Between = gpu::Commands::Between;
 /// A step's time in the unit of Capabilities::flops_per_submission.
 double work_of(const plan::Step& step) {
   constexpr double kFlopsPerByte = 10;
-  return step.dispatch.flops + kFlopsPerByte * traffic(step);
+  // However little a round of a loop does, it waits for the one before.
+  constexpr double kFlopsPerRound = 1e7;
+  return step.dispatch.flops + kFlopsPerByte * traffic(step) + (step.loop < 0 ? 0 : kFlopsPerRound);
 }
 
 }  // namespace

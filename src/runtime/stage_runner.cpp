@@ -16,10 +16,17 @@ constexpr std::size_t kMostRecordings = 32;
 
 void StageRunner::prepare() {
   // With dynamic shapes, it is not known yet which are worth compiling for.
-  if (model_.graph.symbols.empty())
-    recording_for({});
-  else
+  if (!model_.graph.symbols.empty()) {
     specialized(compile::example_symbols(model_)).plan();
+    return;
+  }
+  // Recording a loop costs as much as running it, and is left to the first call.
+  Executable& executable = executable_for({});
+  if (std::ranges::any_of(executable.plan().steps,
+                          [](const plan::Step& step) { return step.loop >= 0; }))
+    executable.bind(instance_.setup().memory, arena_);
+  else
+    recording_for({});
 }
 
 compile::Specialized StageRunner::specialized(const Symbols& symbols) const {

@@ -48,6 +48,11 @@ def test_a_variance_in_one_pass_does_not_cancel(order):
     torch.testing.assert_close(mean.double(), x.double().mean(1), rtol=1e-6, atol=1e-6)
 
 
+def test_a_long_reduction_that_gives_an_index_is_shared_out():
+    program = check(lambda x: x.topk(1).values, torch.randn(LONG))
+    assert program.describe().count("first stage") == 2
+
+
 def test_long_reductions_of_a_dynamic_length():
     def statistics(x):
         return x.var(0), x.amax(0), F.layer_norm(x.T, x.shape[:1])
@@ -64,6 +69,15 @@ def test_a_large_convolution_gets_its_channels_last(ins, groups):
     layer = nn.Conv2d(ins, 64, 7, padding=3, groups=groups)
     side = int((2.1e8 / layer.weight.numel()) ** 0.5) + 1
     assert "(operand)" in check(layer, torch.randn(1, ins, side, side)).describe()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("stride", "dilation", "groups"), [(1, 1, 1), (2, 1, 2), (3, 2, 1)])
+def test_a_transposed_convolution_to_few_channels(caps, dtype, stride, dilation, groups):
+    layer = nn.ConvTranspose2d(60, 6, (3, 2), stride, 1, stride - 1, groups, dilation=dilation)
+    x = torch.randn(2, 60, 9, 7)
+    x[1, 4, 3, 3] = torch.inf
+    assert "window" in check(layer.to(dtype), x.to(dtype)).describe()
 
 
 def test_a_large_matmul_gets_an_odd_k_padded():

@@ -32,6 +32,7 @@ def byte_tokenizer():
     ("kind", "options"),
     [
         ("llama", {"precision": "fp16"}),
+        ("llama", {"precision": "bf16"}),
         ("llama", {"weights": "int8"}),
         ("gpt2", {"weights": "int4"}),
     ],
