@@ -115,7 +115,9 @@ def _attention(r: Random) -> Case:
 
     return Case(
         f"attention, {batch}x{heads} of {queries}x{keys}x{head}, mask {mask}",
-        lambda *x: functional.scaled_dot_product_attention(*x, is_causal=mask == "causal"),
+        lambda q, k, v, given=None: functional.scaled_dot_product_attention(
+            q, k, v, given, is_causal=mask == "causal"
+        ),
         inputs,
         heads * max(batch * max(queries, keys) * head, keys * keys * (mask == "bias")),
         4 * batch * heads * queries * keys * head,

@@ -132,7 +132,7 @@ class Chooser {
     constexpr double kKeysWorthOfStart = 64;
     // A multiprocessor runs four subgroups at once, and needs twice as many to keep busy.
     const int64_t load = ceil_div(groups(tile), caps_.multiprocessors);
-    const auto subgroups = static_cast<double>(load * tile.threads / caps_.subgroup);
+    const double subgroups = static_cast<double>(load) * tile.threads / caps_.subgroup;
     const double idle = (subgroups + std::max(4 * std::ceil(subgroups / 4), 8.0)) / 2 / subgroups;
     const double keys = static_cast<double>(ceil_div(problem_.keys, tile.keys)) *
                         (tile.keys + kKeysWorthOfStep * std::min(tile.slices, 2));

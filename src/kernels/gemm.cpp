@@ -12,7 +12,6 @@ using ir::Index;
 
 Gemm::Gemm(const ir::Graph& graph, ir::ValueId id)
     : graph_(graph),
-      id_(id),
       value_(graph[id]),
       op_(*value_.as<ir::Matmul>()),
       operands_{op_.a, op_.b},

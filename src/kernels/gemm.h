@@ -36,7 +36,6 @@ class Gemm {
 
  private:
   const ir::Graph& graph_;
-  ir::ValueId id_;
   const ir::Value& value_;
   const ir::Matmul& op_;
   std::array<ir::Expr, 2> operands_;

@@ -21,8 +21,8 @@ Dispatch scan(Shader shader) {
   const Index rows = ir::product(ir::pick(value.sizes, others));
   const Index& length = value.sizes[axis];
   const int64_t longest = shader.target().bound(length);
-  const int64_t stretch = std::min<int64_t>(std::bit_ceil<std::uint64_t>(longest),
-                                            shader.caps().compiles_slowly ? 2 : 8);
+  const auto whole = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(longest)));
+  const int64_t stretch = std::min<int64_t>(whole, shader.caps().compiles_slowly ? 2 : 8);
   const Index stretches = ceil_div(length, stretch);
   const auto lanes_in = [&](Hook& hook) {
     ir::Coords coords(value.rank());
