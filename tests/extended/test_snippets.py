@@ -144,6 +144,8 @@ NOT_HERE = [
     r"^\./dev (test|lint|extended|fuzz)|pytest|tests\.opinfo|pumice_(huge_)?tests|tests\.extended",
     # Benchmarks need a GPU and their peers.
     r"bench|--tune",
+    # At full size this needs a GPU. test_text_to_image.py runs it on a tiny pipeline.
+    r"text_to_image\.py",
 ]
 
 
