@@ -26,6 +26,8 @@ struct Binding {
   bool shared_status = false;
   /// It writes one part of a whole, and other kernels may write theirs at once.
   bool writes_part = false;
+  /// It writes bytes by atomic exchanges of their words, which validation takes for reads too.
+  bool exchanges = false;
   /// For a buffer too large for a descriptor, the first of two push words that get its address.
   int address_word = -1;
 };

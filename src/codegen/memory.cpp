@@ -190,6 +190,7 @@ void Hook::store_part(const Index& address, const std::string& value) {
   }
   // Others may write the rest of the word meanwhile. One atomic exchange keeps two writes to the
   // same element from mixing their bits.
+  shader_.note_exchanges(target_);
   const std::string word = shader_.element(target_, Access::Words1, index(address / (32 / bits)));
   line(fmt::format("UPDATE_WORD({}, with_field(seen, {}, {} * {}, {}))", word,
                    encode(stored, value), index(address % (32 / bits)), bits, bits));

@@ -94,6 +94,7 @@ class Shader {
   std::string status();
   /// Provides overflow.glsl, and has the kernel report at its end what that has noted.
   void use_overflow();
+  void note_exchanges(ir::ValueId value) { slots_[slot_of_.at(value)].binding.exchanges = true; }
   /// Whether it writes to state, which must not get what follows from an overflow.
   bool protects_state() const;
   int binding_of(ir::ValueId value) const;

@@ -24,7 +24,16 @@ ir::Layout placed(const Value& whole, const Part& part, Coords coords,
 
 class Placer {
  public:
-  explicit Placer(const Graph& graph) : graph_(graph), users_(graph.users()) {}
+  explicit Placer(const Graph& graph) : graph_(graph), users_(graph.users()) {
+    for (const Value& value : graph.values) {
+      if (!value.is<Concat>()) continue;
+      std::set<ValueId> seen;
+      value.for_each_expr([&](const Expr& part) {
+        for (const ValueId id : sources_of(part))
+          if (!seen.insert(id).second) repeated_.insert(id);
+      });
+    }
+  }
 
   /// The layout in which the source of a part is that part, if its kernel and readers lose nothing.
   std::optional<ir::Layout> layout_for(const Part& part) const {
@@ -32,7 +41,7 @@ class Placer {
     if (part.element->op != Op::Load) return {};
     const ValueId id = part.element->value;
     const Value& source = graph_[id];
-    const bool alone = users_[id].size() == 1;
+    const bool alone = users_[id].size() == 1 && !repeated_.contains(id);
     if (!(source.is<Map>() || source.precision() != nullptr) || source.pinned ||
         source.overwrites || source.layout.is_texture() || source.stored != whole.stored ||
         source.role != whole.role || is_changed(id) || std::ranges::count(graph_.outputs, id) != 0)
@@ -78,6 +87,7 @@ class Placer {
 
   const Graph& graph_;
   std::vector<std::vector<ValueId>> users_;
+  std::set<ValueId> repeated_;  ///< in several parts of one whole
 };
 
 /// Where along `axis` a choice changes from one tensor to the next, if that is what it is.

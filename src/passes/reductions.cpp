@@ -24,6 +24,9 @@ int64_t power_of_two_above(int64_t value) {
 
 const Index& var_of(const Expr& reduction) { return reduction->indices[0]; }
 
+Expr is_finite(const Expr& x) { return call(fn::abs, {x}) < HUGE_VAL; }
+Expr finite_or_zero(const Expr& x) { return where(is_finite(x), x, constant(0, x->dtype)); }
+
 /// The digits of a reduction's variable, from the outermost in memory to the innermost.
 struct Walk {
   Shape sizes;  ///< as the variable has them
@@ -221,7 +224,7 @@ class Splitter {
     }
 
     /// The squares of the distances from a part's own mean, in one pass over memory. `sum` is the
-    /// part's sum.
+    /// part's sum. It is NaN only if an element is.
     Expr squares(const Index& var, const Expr& element, const Expr& sum) const {
       const Expr zero = constant(0, element->dtype);
       const Expr runs = from_index(max(cut_.runs(axes_of(sizes_).back()), 1), element->dtype);
@@ -230,14 +233,17 @@ class Splitter {
         return where(exists(step), at(step) - origin, zero);
       };
       // A stretch stays in the registers of its workgroup.
-      if (!cut_.interleaved)
-        return reduce(fn::add, again_, from(again_, sum / runs) * from(again_, sum / runs), zero);
+      if (!cut_.interleaved) {
+        const Expr apart = from(again_, finite_or_zero(sum / runs));
+        return reduce(fn::add, again_, apart * apart, zero);
+      }
       // Distances from a typical element, the median of three, do not cancel as those from zero
       // would.
-      const Expr apart =
-          from(step_, maximum(minimum(at(0), at(1)), minimum(maximum(at(0), at(1)), at(2))));
+      const Expr median = maximum(minimum(at(0), at(1)), minimum(maximum(at(0), at(1)), at(2)));
+      const Expr apart = from(step_, finite_or_zero(median));
       const Expr total = reduce(fn::add, step_, apart, zero);
-      return maximum(reduce(fn::add, step_, apart * apart, zero) - total * (total / runs), 0);
+      const Expr all = reduce(fn::add, step_, apart * apart, zero);
+      return maximum(all - finite_or_zero(total * (total / runs)), 0);
     }
 
     /// Equal for equal results, whichever first stage has them.
@@ -327,7 +333,11 @@ class Splitter {
       Expr element = take();
       if (const auto deviations = as_deviations(*one)) {
         const Expr runs = from_index(cut->runs(coords.back()), element->dtype);
-        const Expr apart = take() / maximum(runs, 1) - deviations->second;
+        const Expr mean = take() / maximum(runs, 1);
+        const Expr& center = deviations->second;
+        // Infinities of both signs have no mean, and are infinitely far from a finite center.
+        const Expr apart =
+            where(call(fn::is_nan, {mean}) & is_finite(center), center, mean) - center;
         element = element + where(runs > 0, runs * apart * apart, constant(0, element->dtype));
       }
       map.set_body(

@@ -11,8 +11,9 @@ void place_barriers(std::span<Step> steps) {
   std::vector<Binding> pending;
   const auto conflicts = [&](const Binding& next) {
     return std::ranges::any_of(pending, [&](const Binding& earlier) {
-      const bool side_by_side = (next.shared_status && earlier.shared_status) ||
-                                (next.writes_part && earlier.writes_part);
+      const bool side_by_side =
+          (next.shared_status && earlier.shared_status) ||
+          (next.writes_part && earlier.writes_part && next.exchanges == earlier.exchanges);
       return (next.writes || earlier.writes) && !side_by_side && next.place.overlaps(earlier.place);
     });
   };

@@ -48,6 +48,21 @@ def test_a_variance_in_one_pass_does_not_cancel(order):
     torch.testing.assert_close(mean.double(), x.double().mean(1), rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("order", ["along", "across"])
+def test_long_sums_of_squared_distances_keep_their_infinities(order):
+    x = torch.randn(6, LONG)
+    x[0, 5], x[1, 5], x[2, 9] = torch.inf, -torch.inf, torch.nan
+    x[3, ::3], x[3, 1::3] = torch.inf, -torch.inf
+    x[4, 7] = 1e30
+    given, axis = (x, 1) if order == "along" else (x.T.contiguous(), 0)
+
+    def squares(x):
+        centers = 1, x.amax(axis, keepdim=True), x.mean(axis, keepdim=True)
+        return [(x - center).square().sum(axis) for center in centers]
+
+    check(squares, given)
+
+
 def test_a_long_reduction_that_gives_an_index_is_shared_out():
     program = check(lambda x: x.topk(1).values, torch.randn(LONG))
     assert program.describe().count("first stage") == 2
@@ -124,6 +139,16 @@ def test_many_parts_share_a_few_shaders(caps, dtype, tmp_path, monkeypatch):
     program = check(joined, torch.randn(100, 3))
     assert program.stats.shaders_compiled < 50
     assert program.stats.barriers < 4
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_many_parts_that_a_thin_matmul_has_a_share_in(caps):
+    once, often = (nn.Linear(4, 4).half() for _ in range(2))
+
+    def joined(x):
+        return torch.cat([x, once(x), *[often(x), x] * 40])
+
+    assert check(joined, torch.randn(2, 4).half()).stats.barriers < 8
 
 
 def test_many_parts_of_any_kind():
