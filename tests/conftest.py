@@ -10,7 +10,14 @@ def _seeded():
     torch.set_num_threads(1)
 
 
-@pytest.fixture(params=["", "khr-matrix", "no-matrix", "minimal"], ids=lambda mask: mask or "all")
+_HIDING = ["", "khr-matrix", "no-matrix"]
+# A software driver takes long to compile these kernels, and would otherwise never run them.
+_LARGE = [
+    pytest.param(mask, marks=pytest.mark.slow) for mask in ("large-gpu", "large-gpu,no-matrix")
+]
+
+
+@pytest.fixture(params=[*_HIDING, "minimal", *_LARGE], ids=lambda mask: mask or "all")
 def caps(request, monkeypatch):
     """Runs a test on each kernel path that the device has."""
     import pumice
@@ -19,6 +26,6 @@ def caps(request, monkeypatch):
     features = pumice.devices()[0].features
     monkeypatch.setenv("PUMICE_CAPS", "")
     # Where a mask hides nothing, the programs and shaders of the unmasked run serve again.
-    if request.param == "minimal" or features != pumice.devices()[0].features:
+    if request.param not in _HIDING or features != pumice.devices()[0].features:
         monkeypatch.setenv("PUMICE_CAPS", request.param)
     return request.param

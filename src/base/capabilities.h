@@ -59,6 +59,7 @@ struct Capabilities {
   bool packs_infinities = true;   ///< packHalf2x16 is right for what is not finite
   bool prefers_textures = false;
   bool compiles_slowly = false;  ///< unrolled code costs more time than it saves
+  bool lockstep = false;         ///< the lanes of a subgroup are one thread of a CPU
   bool unrolls = true;           ///< if not, even short loops take minutes to compile unrolled
   double flops_per_submission = 2e10;  ///< work that safely ends before a watchdog fires
 

@@ -138,9 +138,9 @@ class Attention {
     shader_.define("BFLOATS", float16 ? 0 : 1);
     shader_.define("FRAGMENTS", caps_.fragments ? 1 : 0);
     shader_.define("OperandPair", float16 ? "f16vec2" : "bf16vec2");
-    // On a CPU a subgroup is one thread, and lavapipe would wait for the whole workgroup.
+    // At a subgroup's barrier, lavapipe waits for the whole workgroup.
     shader_.define("SUBGROUP_BARRIER",
-                   caps_.compiles_slowly ? "subgroupMemoryBarrierShared" : "subgroupBarrier");
+                   caps_.lockstep ? "subgroupMemoryBarrierShared" : "subgroupBarrier");
     shader_.define("BLOCKS", tile_.blocks);
     shader_.define("SLICES", tile_.slices);
     shader_.define("PARTS", tile_.parts);

@@ -35,7 +35,7 @@ ivec2 share(int i, int lines, bool along_k) {
   int line = udiv(n, TILE_PACKS);
 #if TILE_PACKS < 8
   // Eight neighbours store at once, and find eight different banks in lines this far apart.
-  line = (line & ~7) + umod(line, 8 / TILE_PACKS) * TILE_PACKS + udiv(line & 7, 8 / TILE_PACKS);
+  if (lines >= 8) line = (line & ~7) + umod(line, 8 / TILE_PACKS) * TILE_PACKS + udiv(line & 7, 8 / TILE_PACKS);
 #endif
   return ivec2(line, umod(n, TILE_PACKS));
 }

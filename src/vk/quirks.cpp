@@ -28,7 +28,7 @@ void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId d
   if (properties.vendorID == kNvidia)
     caps.allocation_bytes = std::max(caps.allocation_bytes, caps.buffer_bytes);
 
-  caps.compiles_slowly = properties.deviceType == vk::PhysicalDeviceType::eCpu;
+  caps.compiles_slowly = caps.lockstep = properties.deviceType == vk::PhysicalDeviceType::eCpu;
 
   // Mesa 22.3's lavapipe compares some 64-bit integers wrongly, and Mesa 26's does not. Pairs of
   // words are right everywhere.

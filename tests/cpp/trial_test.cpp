@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <random>
+#include <set>
 
 #include "api/impl.h"
 #include "invented_gpus.h"
@@ -14,11 +15,12 @@ using kernels::Tiling;
 
 class Trials : public ::testing::Test {
  protected:
-  Trials() {
+  Trials() { multiply(37, 44, 200); }
+
+  void multiply(int64_t m, int64_t n, int64_t k) {
     GraphMaker maker;
     stage_ = maker.specialized(
-        maker.call("linear.default", {maker.input({37, 200}), maker.input({44, 200})}),
-        gpu_.caps());
+        maker.call("linear.default", {maker.input({m, k}), maker.input({n, k})}), gpu_.caps());
     allow_halves(false);
   }
 
@@ -28,13 +30,12 @@ class Trials : public ::testing::Test {
         value.precision()->narrowed = allowed ? std::optional(DType::Float16) : std::nullopt;
   }
 
-  /// Those with two buffers and little code.
-  std::vector<Tiling> tilings() const {
-    Capabilities caps = gpu_.caps();
-    caps.compiles_slowly = false;
-    std::vector<Tiling> all = kernels::candidates(problem(), caps);
-    std::erase_if(all, [](const Tiling& t) {
-      return t.buffers == 1 || t.stages > 2 || t.m * t.n > 2048 || t.k > 32 || t.threads > 128;
+  /// Those with little code.
+  std::vector<Tiling> tilings(int buffers) const {
+    std::vector<Tiling> all = kernels::candidates(problem(), masked(gpu_.caps(), "large-gpu"));
+    std::erase_if(all, [&](const Tiling& t) {
+      return t.buffers != buffers || t.stages > 2 || t.m * t.n > 2048 || t.k > 32 ||
+             t.threads > 128;
     });
     return all;
   }
@@ -58,10 +59,23 @@ TEST_F(Trials, FindDoubleBuffersRight) {
   std::mt19937 random(1);
   for (const bool half : {false, true, false, true}) {
     allow_halves(half);
-    const std::vector<Tiling> all = tilings();
+    const std::vector<Tiling> all = tilings(2);
     const Tiling& tiling = all.at(random() % all.size());
     EXPECT_TRUE(is_right(tiling)) << tiling.describe();
   }
+}
+
+TEST_F(Trials, FindEachDepthOfTheNarrowTilesRight) {
+  std::set<std::pair<int, int>> tried;
+  for (const int64_t columns : {3, 7}) {
+    multiply(300, columns, 50);
+    for (const Tiling& tiling : tilings(1)) {
+      if (tiling.kernel == Tiling::Kernel::Matvec || !tried.emplace(tiling.n, tiling.k).second)
+        continue;
+      EXPECT_TRUE(is_right(tiling)) << tiling.describe();
+    }
+  }
+  EXPECT_EQ(tried.size(), 6);
 }
 
 TEST_F(Trials, FindOutATilingThatSkipsPartOfK) {

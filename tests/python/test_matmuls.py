@@ -124,3 +124,9 @@ def test_weights_beyond_the_storage_range():
 @pytest.mark.parametrize(("rows", "columns", "depth"), [(24, 40, 19), (72, 17, 300), (9, 136, 64)])
 def test_operands_that_lie_across_k(caps, rows, columns, depth):
     check(lambda a, b: a.T @ b, torch.randn(depth, rows).half(), torch.randn(depth, columns).half())
+
+
+@pytest.mark.parametrize(("rows", "columns", "depth"), [(40, 4, 4), (300, 3, 10), (900, 4, 70)])
+def test_a_few_columns_in_the_tiles_of_a_large_gpu(rows, columns, depth, monkeypatch):
+    monkeypatch.setenv("PUMICE_CAPS", "large-gpu")
+    check(nn.Linear(depth, columns), torch.randn(rows, depth))
