@@ -70,6 +70,12 @@ def files(folder):
     return {path.name: path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
+def parts_of_entries(cache, run):
+    """The files that are not as in a warm cache. Some devices have an entry that fits any disk."""
+    whole = {name: path.read_bytes() for name, path in files(run.warm).items()}
+    return [name for name, path in files(cache).items() if path.read_bytes() != whole.get(name)]
+
+
 def test_a_warm_cache_compiles_no_shader(run, tmp_path):
     assert run.shaders_compiled(tmp_path) > 0
     assert run.shaders_compiled(tmp_path) == 0
@@ -123,7 +129,7 @@ def test_a_full_disk(run, small_disk, tmp_path):
     cache, output = tmp_path / "cache", tmp_path / "out"
     done = run("run", cache, "--output", output, status=1, **small_disk)
     assert f"cannot write {output / '1.npy'}: No space left" in done.stderr
-    assert not [name for name in files(cache) if not name.endswith(".pipelines")]
+    assert not [name for name in parts_of_entries(cache, run) if not name.endswith(".pipelines")]
     assert list(files(output)) == ["0.npy"]
     np.testing.assert_allclose(np.load(output / "0.npy"), run.expected[0], atol=1e-5)
 
@@ -147,7 +153,7 @@ def test_killed_while_writing_to_the_cache(run, small_disk, tmp_path):
     cache = tmp_path / "cache"
     run("run", cache, "--output", tmp_path, status=-signal.SIGKILL, DISK_KILLS="1", **small_disk)
     assert cache.exists()
-    assert not files(cache)
+    assert not parts_of_entries(cache, run)
     run.check(cache, tmp_path)
 
 
