@@ -39,7 +39,8 @@ int row_at(int row) { return ROWS % TILE_M == 0 ? first_row + row : min(first_ro
 #endif
 // What lies beyond the end may be left over from other tokens, and need not be finite.
 #define WHOLE_TILES (LIMITED == 0 && KEYS % TILE_N == 0)
-#define KEY_PACK(key, pack) LATEST(load_key, load_new_key, WHOLE_TILES ? key : min(key, end - 1), pack)
+#define WITHIN(key) (WHOLE_TILES ? key : min(key, end - 1))
+#define KEY_PACK(key, pack) LATEST(load_key, load_new_key, WITHIN(key), pack)
 #define VALUE_PACK(key, pack) (WHOLE_TILES || (key) < end ? LATEST(load_value, load_new_value, key, pack) : uvec4(0))
 
 float score_at(int row, int key, float product) {

@@ -166,15 +166,15 @@ void find_scores(int first_key, int start) {
     FOR_ELEMENTS x[e] = score_at(own_row + b * MATRIX_M + ROW_OF(e), KEY_OF(e), x[e]);
     scores[b][c] = x;
   }
+}
+
+// Weights may be up to 2^8, so after the first tiles the high scores seldom have to follow.
+void follow_scores(int first_key) {
   if (KEYS % TILE_N != 0 && first_key + OWN_KEYS > KEYS) FOR_SCORES {
     Elements x = scores[b][c];
     FOR_ELEMENTS x[e] = KEY_OF(e) < KEYS ? x[e] : MINUS_INFINITY;
     scores[b][c] = x;
   }
-}
-
-// Weights may be up to 2^8, so after the first tiles the high scores seldom have to follow.
-void follow_scores() {
   Elements tops[BLOCKS];
   bool outgrown = false;
   FOR(b, BLOCKS) {
@@ -271,9 +271,60 @@ void store_results() {
 uvec4 next_keys[LOADS(TILE_N, HEAD_PACKS)];
 uvec4 next_values[LOADS(TILE_N, WIDTH_PACKS)];
 
-void fetch(int first) {
+void fetch_keys(int first) {
   FOR_LOADS(TILE_N, HEAD_PACKS) next_keys[i] = KEY_PACK(first + LINE(HEAD_PACKS), PACK(HEAD_PACKS));
-  FOR_LOADS(TILE_N, WIDTH_PACKS) next_values[i] = VALUE_PACK(first + LINE(WIDTH_PACKS), PACK(WIDTH_PACKS));
+}
+
+// A condition on these loads would let a driver put them off until they are needed.
+void fetch_values(int first) {
+  FOR_LOADS(TILE_N, WIDTH_PACKS) {
+    next_values[i] = LATEST(load_value, load_new_value, WITHIN(first + LINE(WIDTH_PACKS)), PACK(WIDTH_PACKS));
+  }
+}
+
+void stash_keys(int start) {
+  FOR_LOADS(TILE_N, HEAD_PACKS) tile[start + LINE(HEAD_PACKS) * KEY_PITCH + PACK(HEAD_PACKS)] = next_keys[i];
+}
+
+void stash_values(int start, int first) {
+  FOR_LOADS(TILE_N, WIDTH_PACKS) {
+    tile[start + VALUES + LINE(WIDTH_PACKS) * VALUE_PITCH + PACK(WIDTH_PACKS)] =
+        WHOLE_TILES || first + LINE(WIDTH_PACKS) < end ? next_values[i] : uvec4(0);
+  }
+}
+
+// A step weighs the values of one tile and finds the scores of the next. No branch lies between the
+// two, so exponentials, multiplications and loads can all overlap.
+void attend(int first) {
+  int next = next_tile(first + STRIDE);
+  barrier();
+  stash_keys(0);
+  barrier();
+  if (KEYS > TILE_N) fetch_keys(next < end ? next : first);
+  find_scores(first + slice * OWN_KEYS, 0);
+  int start = (BUFFERS - 1) * BUFFER_PACKS;
+  if (KEYS > TILE_N) {
+    if (BUFFERS == 1) barrier();
+    stash_keys(start);
+  }
+  stash_values(start, first);
+  [[dont_unroll]] for (;;) {
+    follow_scores(first + slice * OWN_KEYS);
+    barrier();
+    if (KEYS <= TILE_N || next >= end) break;
+    first = next;
+    next = next_tile(first + STRIDE);
+    // Loading a tile again is quicker than a condition would be.
+    fetch_keys(next < end ? next : first);
+    fetch_values(first);
+    add_values(start);
+    find_scores(first + slice * OWN_KEYS, start);
+    start = (BUFFERS - 1) * BUFFER_PACKS - start;
+    if (BUFFERS == 1) barrier();
+    stash_keys(start);
+    stash_values(start, first);
+  }
+  add_values(start);
 }
 
 void main() {
@@ -282,7 +333,10 @@ void main() {
   own_row = umod(gl_SubgroupID, DOWN) * BLOCKS * MATRIX_M;
   part = PARTS == 1 ? 0 : udiv(gl_SubgroupID, DOWN);
   slice = SLICES == 1 ? 0 : udiv(gl_SubgroupID, DOWN);
-  if (first < end) fetch(first);
+  if (first < end) {
+    fetch_keys(first);
+    fetch_values(first);
+  }
   FOR_LOADS(TILE_M, HEAD_PACKS) {
     tile[LINE(HEAD_PACKS) * KEY_PITCH + PACK(HEAD_PACKS)] = load_query(batch, row_at(LINE(HEAD_PACKS)), PACK(HEAD_PACKS));
   }
@@ -296,22 +350,6 @@ void main() {
     highest[b] = elements_of(MatrixC(LOWEST));
     totals[b] = elements_of(MatrixC(0.0));
   }
-
-  if (BUFFERS > 1) barrier();
-  for (int start = 0; first < end; start = (BUFFERS - 1) * BUFFER_PACKS - start) {
-    if (BUFFERS == 1) barrier();
-    FOR_LOADS(TILE_N, HEAD_PACKS) tile[start + LINE(HEAD_PACKS) * KEY_PITCH + PACK(HEAD_PACKS)] = next_keys[i];
-    FOR_LOADS(TILE_N, WIDTH_PACKS) tile[start + VALUES + LINE(WIDTH_PACKS) * VALUE_PITCH + PACK(WIDTH_PACKS)] = next_values[i];
-    barrier();
-    int next = next_tile(first + STRIDE);
-    // Loading a tile again is quicker than a condition would be.
-    if (KEYS > TILE_N) fetch(next < end ? next : first);
-    if (SLICES == 1 || first + slice * OWN_KEYS < end) {
-      find_scores(first + slice * OWN_KEYS, start);
-      follow_scores();
-      add_values(start);
-    }
-    first = next;
-  }
+  if (first < end) attend(first);
   store_results();
 }
