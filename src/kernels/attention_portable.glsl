@@ -24,7 +24,6 @@
 
 shared uvec4 tile[SHARED_PACKS];
 
-vec4 plus(vec4 a, vec4 b) { return a + b; }
 DEFINE_ROW_REDUCTION(row_sum, partial_sums, vec4, plus, SHUFFLE, SUBGROUP)
 DEFINE_ROW_REDUCTION(row_max, partial_maxima, vec4, max, SHUFFLE, SUBGROUP)
 

@@ -102,7 +102,7 @@ std::map<std::uint64_t, Expr> load_ahead(Shader& shader, Hook& hook, RowReducer&
 void define_compute(Shader& shader, const Shape& shape, int64_t size) {
   const ir::Value& value = shader.value();
   Hook hook(shader, "void compute(int row, int row_thread, bool active_row)");
-  RowReducer reducer(shader, hook, size, shape.vector);
+  RowReducer reducer(shader, hook, size, shape.vector, shader.caps().shared_bytes >= 32 << 10);
   const Index first = hook.variable("row", shape.rows / shape.lanes) * shape.lanes;
   std::vector<ir::Coords> rows(shape.lanes, ir::axes_of(value.sizes));
   std::vector<Expr> bodies;

@@ -1,16 +1,20 @@
 #include "kernels/row_reducer.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "ir/analysis.h"
 
 namespace pumice::kernels {
 
-RowReducer::RowReducer(Shader& shader, codegen::Hook& hook, int64_t size, int64_t vector)
+RowReducer::RowReducer(Shader& shader, codegen::Hook& hook, int64_t size, int64_t vector,
+                       bool in_fours)
     : shader_(shader),
       hook_(hook),
       size_(size),
       vector_(vector),
+      in_fours_(in_fours),
       row_thread_(hook.variable("row_thread", size)) {}
 
 std::vector<Expr> RowReducer::with_reductions_done(std::vector<Expr> bodies,
@@ -83,6 +87,31 @@ std::string RowReducer::exchange_for(const Expr& reduction) {
   return name;
 }
 
+void RowReducer::exchange(const std::vector<Expr>& reductions,
+                          const std::vector<std::string>& totals) {
+  const auto is_sum = [](const Expr& one) {
+    return one->function == &ir::fn::add && one->dtype == DType::Float32;
+  };
+  const bool in_fours = in_fours_ && std::ranges::count_if(reductions, is_sum) > 1;
+  std::vector<std::string> sums;
+  for (int i = 0; i < count(reductions); ++i)
+    if (in_fours && is_sum(reductions[i]))
+      sums.push_back(totals[i]);
+    else
+      hook_.line(fmt::format("{0} = {1}({0});", totals[i], exchange_for(reductions[i])));
+  if (in_fours && exchanges_.insert("row_sums").second)
+    shader_.append(
+        "DEFINE_ROW_REDUCTION(row_sums, partial_sums, vec4, plus, SHUFFLE, SUBGROUP)\n\n");
+  for (int first = 0; first < count(sums); first += 4) {
+    std::vector<std::string> four(4, "0.0");
+    const int used = std::min(count(sums) - first, 4);
+    std::copy_n(sums.begin() + first, used, four.begin());
+    hook_.line(fmt::format("{{ vec4 sums = row_sums(vec4({}));", fmt::join(four, ", ")));
+    for (int i = 0; i < used; ++i) hook_.line(fmt::format("  {} = sums[{}];", four[i], i));
+    hook_.line("}");
+  }
+}
+
 std::vector<Expr> RowReducer::reduce_together(const std::vector<Expr>& reductions) {
   std::vector<std::string> totals;
   for (const Expr& reduction : reductions)
@@ -104,11 +133,9 @@ std::vector<Expr> RowReducer::reduce_together(const std::vector<Expr>& reduction
           hook_.line(fmt::format("{} = {};", totals[i], hook_.value(sum)));
         }
       });
+  exchange(reductions, totals);
   std::vector<Expr> results;
-  for (int i = 0; i < count(reductions); ++i) {
-    hook_.line(fmt::format("{0} = {1}({0});", totals[i], exchange_for(reductions[i])));
-    results.push_back(present(i));
-  }
+  for (int i = 0; i < count(reductions); ++i) results.push_back(present(i));
   return results;
 }
 

@@ -13,6 +13,8 @@
 #endif
 #define NO_SHUFFLE(x, mask) x
 
+vec4 plus(vec4 a, vec4 b) { return a + b; }
+
 // Defines `type name(type x)`, which all threads must call and which gives each its row's total.
 // Threads less than `reach` apart exchange by `shuffle`; the rest go through `scratch`, in pairs
 // until few partial results are left.

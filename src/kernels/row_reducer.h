@@ -11,8 +11,10 @@ namespace pumice::kernels {
 /// `int row_thread`.
 class RowReducer {
  public:
-  /// Each thread takes `vector` neighbours at a time, where the extent allows.
-  RowReducer(Shader& shader, codegen::Hook& hook, int64_t size, int64_t vector);
+  /// Each thread takes `vector` neighbours at a time, where the extent allows. `in_fours` lets sums
+  /// share their barriers, for 16 more bytes of shared memory for each thread.
+  RowReducer(Shader& shader, codegen::Hook& hook, int64_t size, int64_t vector,
+             bool in_fours = false);
 
   /// Calls `work` for the vectors of positions below `extent` that are this thread's.
   void share_out(const ir::Index& extent,
@@ -32,11 +34,14 @@ class RowReducer {
   std::vector<ir::Expr> reduce_together(const std::vector<ir::Expr>& reductions);
   /// The name of a GLSL function that joins the totals of the row's threads.
   std::string exchange_for(const ir::Expr& reduction);
+  /// Turns each thread's `totals`, which are variables, into those of its row.
+  void exchange(const std::vector<ir::Expr>& reductions, const std::vector<std::string>& totals);
 
   Shader& shader_;
   codegen::Hook& hook_;
   int64_t size_;
   int64_t vector_;
+  bool in_fours_;
   ir::Index row_thread_;
   std::set<std::string> exchanges_;
 };
