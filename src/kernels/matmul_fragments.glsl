@@ -6,11 +6,12 @@
 // Likewise a lane takes GROUP_SIZE neighbouring columns of B for as many halves of matrices, which
 // leaves it twice as many neighbouring results.
 //
-//   uvec4 load_a(int batch, int row, int pack)      zero beyond K
-//   void load_b(int batch, int group, int pack, bool early, uvec4 held[HELD_B], out uvec4 packs[GROUP_SIZE])
+//   uvec4 load_a(int batch, int row, ivec3 pack)      zero beyond K
+//   void load_b(int batch, int group, ivec3 pack, bool early, uvec4 held[HELD_B], out uvec4 packs[GROUP_SIZE])
 //   void store_c(int batch, int row, int run, float acc[RUN], bool early, uvec4 held[HELD])
 //
-// An early call only loads, into `held`.
+// A pack is given by its step, its chunk in the step and its place in the chunk, so that most of an
+// address is the same in all steps. An early call only loads, into `held`.
 
 #define RUN (2 * GROUP_SIZE)
 
@@ -35,7 +36,7 @@ int own_column;
 Accumulators acc[DOWN][ACROSS];
 
 int row_at(int row) { return min(first_row + row, M - 1); }
-int pack_at(int step, int chunk) { return (step * CHUNKS + slice * OWN_CHUNKS + chunk) * 4 + (lane & 3); }
+ivec3 pack_at(int step, int chunk) { return ivec3(step, slice * OWN_CHUNKS + chunk, lane & 3); }
 int group_at(int group) {
   return min(udiv(first_column + own_column, GROUP_SIZE) + group * 8 + (lane >> 2), ceil_div(N, GROUP_SIZE) - 1);
 }
@@ -61,7 +62,7 @@ uvec4 next_a[ceil_div(ITEMS, THREADS)][2];
 
 void fetch_a(int step) {
   FOR_ITEMS FOR(h, 2) {
-    next_a[i][h] = load_a(batch, row_at(ITEM_BLOCK * 16 + h * 8 + ITEM_LINE), step * CHUNKS * 4 + ITEM_PACK);
+    next_a[i][h] = load_a(batch, row_at(ITEM_BLOCK * 16 + h * 8 + ITEM_LINE), ivec3(step, ITEM_PACK >> 2, ITEM_PACK & 3));
   }
 }
 
@@ -146,14 +147,20 @@ void main() {
   const bool held_from_start = PART_M * PART_N <= 1024 * SLICES && MERGED == RUNS && OWN_RUNS <= 4;
   if (held_from_start) FOR(i, OWN_RUNS) store(0, i, true);
   FOR(r, DOWN) FOR(c, ACROSS) acc[r][c] = NO_SUMS;
+#if STASHES_LAST
+  stash_a(0);
+  barrier();
+#endif
 
   // Loading the last step again is quicker than a condition would be.
   [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
     int next = min(step + 1, STEPS - 1);
-#if BUFFERS > 0
+#if BUFFERS > 0 && !STASHES_LAST
     if (BUFFERS == 1 && STEPS > 1) barrier();
     stash_a(step);
     barrier();
+#endif
+#if BUFFERS > 0
     if (STEPS > 1) fetch_a(next);
 #endif
     FOR(chunk, OWN_CHUNKS) {
@@ -164,6 +171,11 @@ void main() {
         fetch(next, chunk + STAGES - OWN_CHUNKS);
       }
     }
+#if STASHES_LAST
+    if (BUFFERS == 1) barrier();
+    stash_a(step + 1);
+    barrier();
+#endif
   }
 
 #if SLICES > 1

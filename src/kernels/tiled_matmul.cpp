@@ -91,6 +91,9 @@ class TiledMatmul {
     const bool float16 = problem_.dtype == DType::Float16;
     shader_.define("GROUP_SIZE", group);
     shader_.define("MERGED", staging_.merged_runs);
+    // With nothing of A held from one step to the next, the largest parts no longer spill.
+    const bool crowded = tiling_.part_m == 64 && tiling_.part_n == 64 && problem_.plain_a;
+    shader_.define("STASHES_LAST", crowded && tiling_.buffers > 0 ? 1 : 0);
     shader_.define("EMULATED", shader_.caps().emulates_fragments ? 1 : 0);
     if (shader_.caps().emulates_fragments) {
       shader_.define("UNPACK", float16 ? "unpackHalf2x16" : "unpack_bfloats");
@@ -112,7 +115,14 @@ class TiledMatmul {
   }
 
   Index pack_in(Hook& hook) const {
-    return hook.variable("pack", ceil_div(matrices_.k(), tiling_.k) * (tiling_.k / pack_));
+    const Index steps = ceil_div(matrices_.k(), tiling_.k);
+    if (tiling_.kernel != Kernel::Fragments)
+      return hook.variable("pack", steps * (tiling_.k / pack_));
+    const ir::Shape sizes{steps, tiling_.k / kFragmentK, kFragmentK / pack_};
+    return ir::flatten(
+        ir::Coords{hook.variable("pack.x", sizes[0]), hook.variable("pack.y", sizes[1]),
+                   hook.variable("pack.z", sizes[2])},
+        sizes);
   }
 
   Expr element(int side, const Index& batch, const Index& line, const Index& k) const {
@@ -142,9 +152,9 @@ class TiledMatmul {
 
   void define_load(int side) {
     const bool holds = side == 1 && ir::quantized_bits(matrices_.operand(1, 0, 0, 0)) != 0;
-    Hook hook(shader_,
-              fmt::format("uvec4 load_{}(int batch, int line, int pack{})", kLower.at(side),
-                          holds ? ", const bool early, inout uvec4 held[HELD_B]" : ""));
+    Hook hook(shader_, fmt::format("uvec4 load_{}(int batch, int line, {} pack{})", kLower.at(side),
+                                   tiling_.kernel == Kernel::Fragments ? "ivec3" : "int",
+                                   holds ? ", const bool early, inout uvec4 held[HELD_B]" : ""));
     if (holds) hook.hold_loads();
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index line = hook.variable("line", matrices_.lines(side));
@@ -155,7 +165,7 @@ class TiledMatmul {
   /// Columns that are loaded together become vectors, even if memory runs across them.
   void define_load_group(int size) {
     Hook hook(shader_,
-              "void load_b(int batch, int group, int pack, const bool early, "
+              "void load_b(int batch, int group, ivec3 pack, const bool early, "
               "inout uvec4 held[HELD_B], out uvec4 packs[GROUP_SIZE])");
     const Index& n = matrices_.lines(1);
     const Index batch = hook.variable("batch", matrices_.batch());

@@ -1,6 +1,7 @@
 // What is computed at load. It runs on the GPU, through the same kernels as everything else.
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "ir/analysis.h"
 #include "passes/inlining.h"
@@ -15,6 +16,8 @@ namespace {
 /// Packed rows start on a 16-byte boundary in any float type.
 constexpr int kRowAlignment = 8;
 constexpr int kInt8RowAlignment = 16;
+/// The columns and the depth of a block of weights.
+constexpr int kBlock = 32;
 
 bool is_fixed(const Graph& graph, const Expr& expr) {
   bool fixed = !sources_of(expr).empty() && symbols_in(expr).empty() && !uses_var(expr, kStepVar);
@@ -101,6 +104,44 @@ DType packed_dtype(const Graph& graph, const Expr& body, DType operand_dtype) {
   return kept && is_float(first) && item_size(first) == 2 ? first : DType::Float32;
 }
 
+/// Whether a matmul is sure to run in tiles, with its second operand as their columns.
+bool is_tiled(const Value& value) {
+  constexpr int kMostMatvecRows = 8;
+  const Matmul* matmul = value.as<Matmul>();
+  if (matmul == nullptr || matmul->columns.size() != 1) return false;
+  const int column = matmul->columns[0];
+  return value.layout.order.back() == column && provably_le(kBlock, value.sizes[column]) &&
+         provably_le(kBlock, extent_of(matmul->k)) &&
+         provably_lt(kMostMatvecRows, product(pick(value.sizes, matmul->rows)));
+}
+
+/// The weights that can be kept in blocks alone. Other kernels want rows, and graphs with state
+/// tend to share their weights with one that takes a token at a time.
+std::set<ValueId> weights_for_blocks(const Graph& graph, const Settings& settings) {
+  if (!(settings.caps.fragments || settings.caps.emulates_fragments) || settings.textures ||
+      settings.shares_state || std::ranges::any_of(graph.values, &Value::is_state))
+    return {};
+  std::set<ValueId> weights;
+  std::set<ValueId> others;
+  for (const Value& value : graph.values) {
+    if (value.is_made_at_load()) continue;
+    Value rest = value;
+    if (is_tiled(value)) {
+      Matmul& matmul = *rest.as<Matmul>();
+      const DType dtype = matmul.precision.dtype == DType::Float32 && settings.half_storage
+                              ? settings.half_dtype
+                              : matmul.precision.dtype;
+      if (item_size(dtype) == 2 &&
+          (settings.caps.has_matrix_for(dtype) || settings.caps.emulates_fragments)) {
+        for (const ValueId id : sources_of(std::exchange(matmul.b, real(0)))) weights.insert(id);
+      }
+    }
+    for (const ValueId id : rest.sources()) others.insert(id);
+  }
+  std::erase_if(weights, [&](ValueId id) { return others.contains(id) || graph[id].quantized; });
+  return weights;
+}
+
 class Packer {
  public:
   explicit Packer(Graph& graph) : graph_(graph) {}
@@ -125,8 +166,54 @@ class Packer {
       return own[axis - used.begin()];
     });
     const Expr body = guard(less(own.back(), k.a), element, constant(0, element->dtype));
-    // A weight that several matmuls use, as in a recurrent network, is packed once.
     const DType dtype = narrow ? DType::Int8 : packed_dtype(graph_, body, matmul.precision.dtype);
+    const ValueId id = add(value, body, dtype, sizes, quantized);
+    Coords coords = pick(axes_of(value.sizes), used);
+    coords.push_back(matmul.k);
+    return cast(load(id, graph_[id].dtype, coords), element->dtype);
+  }
+
+  /// Lays the second operand out so that each load of a subgroup in matmul_fragments.glsl takes
+  /// whole cache lines. Its lanes have every fourth column.
+  Expr pack_in_blocks(const Value& value) {
+    const Matmul& matmul = *value.as<Matmul>();
+    const int column = matmul.columns[0];
+    const Coords axes = axes_of(value.sizes);
+    const Index& n = axes[column];
+    Coords batch;
+    Shape sizes;
+    for (const int axis : value.layout.order) {
+      if (axis == column || !uses_var(matmul.b, axis)) continue;
+      batch.push_back(axes[axis]);
+      sizes.push_back(value.sizes[axis]);
+    }
+    const Index depth = extent_of(matmul.k);
+    sizes.insert(sizes.end(),
+                 {ceil_div(depth, kBlock), ceil_div(extent_of(n), kBlock), 4, kBlock / 4, kBlock});
+    const Coords own = axes_of(sizes);
+    const std::span inner = std::span(own).last(5);
+    const Index own_k = inner[0] * kBlock + inner[4];
+    const Index own_n = inner[1] * kBlock + inner[3] * 4 + inner[2];
+    const Expr element = substitute(matmul.b, [&](const Atom& atom) -> std::optional<Index> {
+      if (atom.hash == matmul.k.as_atom()->hash) return own_k;
+      if (atom.hash == n.as_atom()->hash) return own_n;
+      for (int i = 0; i < count(batch); ++i)
+        if (atom.hash == batch[i].as_atom()->hash) return own[i];
+      return {};
+    });
+    const Expr body =
+        guard(less(own_k, depth) & less(own_n, extent_of(n)), element, constant(0, element->dtype));
+    const ValueId id = add(value, body, packed_dtype(graph_, body, matmul.precision.dtype), sizes);
+    batch.insert(batch.end(),
+                 {matmul.k / kBlock, n / kBlock, n % 4, n / 4 % (kBlock / 4), matmul.k % kBlock});
+    return cast(load(id, graph_[id].dtype, batch), element->dtype);
+  }
+
+ private:
+  /// A weight that several matmuls use, as in a recurrent network, is packed once.
+  ValueId add(const Value& user, const Expr& body, DType dtype, const Shape& sizes,
+              const std::optional<QuantizedMatrix>& quantized = {}) {
+    const bool narrow = dtype == DType::Int8;
     const auto [entry, added] = packed_.try_emplace({body->hash, dtype}, graph_.size());
     if (added) {
       graph_.add({.primitive = Map{narrow ? cast(body, DType::Int8) : body},
@@ -135,15 +222,12 @@ class Packer {
                   .role = Role::Constant,
                   .quantized = quantized,
                   .pinned = true,
-                  .origin = value.origin,
+                  .origin = user.origin,
                   .bounds = narrow ? std::nullopt : bounds_of(graph_, body)});
     }
-    Coords coords = pick(axes_of(value.sizes), used);
-    coords.push_back(matmul.k);
-    return cast(load(entry->second, graph_[entry->second].dtype, coords), element->dtype);
+    return entry->second;
   }
 
- private:
   Graph& graph_;
   std::map<std::pair<std::uint64_t, DType>, ValueId> packed_;
 };
@@ -173,6 +257,7 @@ void mark_constants(Graph& graph, const Settings& settings) {
 
 void pack_weights(Graph& graph, const Settings& settings) {
   Packer packer(graph);
+  const std::set<ValueId> for_blocks = weights_for_blocks(graph, settings);
   const int size = graph.size();
   for (ValueId id = 0; id < size; ++id) {
     if (!graph[id].is<Matmul>() || graph[id].is_constant()) continue;
@@ -184,11 +269,18 @@ void pack_weights(Graph& graph, const Settings& settings) {
       if (!is_fixed(graph, operand)) continue;
       if (operand->op == Op::Load && graph[operand->value].quantized) continue;
       const bool quantized = quantized_rows(graph, operand, matmul.k) || holds_int8(graph, operand);
+      const bool in_blocks = side == 1 && !quantized && is_tiled(value) &&
+                             std::ranges::all_of(sources_of(operand), [&](ValueId source) {
+                               return for_blocks.contains(source);
+                             });
       const auto scale = side == 1 && !quantized && matmul.precision.dtype == DType::Float32
                              ? take_scale(graph, matmul, settings.narrows_range())
                              : std::nullopt;
       if (scale) operand = operand * *scale;
-      if (!is_packed(graph, operand, matmul.k)) operand = packer.pack(value, operand);
+      if (in_blocks)
+        operand = packer.pack_in_blocks(value);
+      else if (!is_packed(graph, operand, matmul.k))
+        operand = packer.pack(value, operand);
     }
     graph[id] = std::move(value);
   }

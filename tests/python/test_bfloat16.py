@@ -64,3 +64,36 @@ def test_fragments_decode_quantized_weights(fragments, dtype, weights, tolerance
     assert relative_error(program(x), model(x)) < tolerance
     one_row = pumice.compile(model, (x[:1],), weights=weights)
     assert_same(program(x)[:1], one_row(x[:1]))
+
+
+class Weighted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv2d(8, 72, 3, padding=1, groups=2)
+        self.norm = nn.BatchNorm2d(72).eval()
+        self.norm.running_var.uniform_(0.5, 2)
+        self.wide, self.odd = nn.Linear(72, 100), nn.Linear(100, 33)
+
+    def forward(self, x):
+        tokens = self.norm(self.convolution(x)).flatten(2).mT.relu()
+        return self.odd(self.wide(tokens).relu())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+def test_fragments_take_weights_in_blocks(fragments, dtype):
+    model, x = Weighted().to(dtype), torch.randn(2, 8, 7, 5).to(dtype)
+    if dtype == torch.float32:
+        program = check(model, x, precision="fp16", tolerance=TOLERANCES[torch.float16])
+    else:
+        program = check(model, x)
+    padded = 2 * 64 * 64 + 128 * 96 + 64 * 128
+    assert 2 * padded <= program.stats.weight_bytes < 2 * padded + 4096
+
+
+def test_a_weight_that_is_also_read_by_rows_is_held_once(fragments):
+    class Tied(nn.Embedding):
+        def forward(self, tokens):
+            return F.linear(super().forward(tokens), self.weight)
+
+    model = Tied(256, 64).half()
+    assert check(model, torch.randint(256, (20,))).stats.weight_bytes == model.weight.nbytes
