@@ -2,6 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cases import check_each
+from checks import assert_same, check
+from torch import nn
 from torch.export import Dim
 
 
@@ -68,3 +70,28 @@ def test_affine_grid():
         lambda theta: F.affine_grid(theta, (2, 1, 3, 4, 5), True),
         lambda theta: F.affine_grid(theta[:, :2, :3], (2, 1, 1, 5), False),
     )
+
+
+def _upsampled(convolution, factor=2):
+    return nn.Sequential(nn.Upsample(scale_factor=factor), convolution)
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "depth"),
+    [
+        (lambda: _upsampled(nn.Conv2d(32, 40, 3, padding=1)), (2, 32, 5, 3), 4 * 32),
+        (lambda: _upsampled(nn.Conv2d(64, 64, (5, 3), groups=2), 4), (1, 64, 2, 3), 6 * 32),
+        (lambda: _upsampled(nn.Conv1d(32, 32, 7, padding=6)), (2, 32, 1), 4 * 32),
+        (lambda: _upsampled(nn.Conv2d(32, 32, 3, padding=1), (1, 2)), (1, 32, 3, 3), 9 * 32),
+    ],
+)
+def test_a_convolution_of_repeated_pixels_joins_their_taps(model, shape, depth):
+    assert f"x{depth}," in check(model(), torch.randn(shape)).describe()
+
+
+def test_joined_taps_take_any_size_and_do_not_overflow():
+    model = _upsampled(nn.Conv2d(32, 32, 3, padding=1)).half()
+    nn.init.uniform_(model[1].weight, 3e4, 6e4)
+    images = [(torch.randn(1, 32, height, 3) * 1e-3).half() for height in (4, 7)]
+    program = check(model, images[0], dynamic_shapes=({2: Dim("height", min=2, max=9)},))
+    assert_same(program(images[1]), model(images[1]).detach())
