@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace pumice {
 
 std::shared_ptr<std::byte> allocate_on_host(std::size_t bytes) {
   auto* data = static_cast<std::byte*>(::operator new(bytes, std::nothrow));
   if (data == nullptr) no_room("cannot allocate {} bytes of host memory", bytes);
+  prefer_huge_pages({data, bytes});
   return {data, [](std::byte* used) { ::operator delete(used); }};
 }
 

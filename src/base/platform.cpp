@@ -186,6 +186,14 @@ std::shared_ptr<void> lock_folder(const std::filesystem::path& folder, FolderLoc
   return {nullptr, [held](void*) { ::flock(held->number(), LOCK_UN); }};
 }
 
+void prefer_huge_pages(std::span<std::byte> memory) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  void* start = memory.data();
+  std::size_t size = memory.size();
+  if (size >= 2 * kHugePage && std::align(kHugePage, kHugePage, start, size) != nullptr)
+    ::madvise(start, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 void set_file_note(const std::filesystem::path& path, std::string_view note) {
   ::setxattr(path.c_str(), kNote, note.data(), note.size(), 0);
 }

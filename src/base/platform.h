@@ -21,6 +21,10 @@ Bytes map_file(const std::filesystem::path& path);
 /// Zeros that take no memory, however many they are.
 Bytes map_zeros(std::size_t size);
 
+/// Advises the system to back large, fresh memory with huge pages. Faults on small ones can take
+/// longer than a copy from the GPU into it.
+void prefer_huge_pages(std::span<std::byte> memory);
+
 /// Has `write` make a file under another name and then renames it, so that nobody sees a part of
 /// it.
 void replace_file(const std::filesystem::path& path,

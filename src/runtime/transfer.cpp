@@ -12,7 +12,7 @@ constexpr int64_t kPartBytes = 64 << 20;
 /// One core copies at a third of the rate of the bus. So large copies go in pieces, which several
 /// threads stage while the GPU moves the others.
 constexpr int64_t kLeastPieceBytes = 1 << 20;
-constexpr int64_t kMostPieces = 8;
+constexpr int64_t kMostPieces = 16;
 
 class Pieces {
  public:

@@ -46,7 +46,7 @@ class Gpu {
   Memory memory_;
   Pipelines pipelines_;
   Stream stream_;
-  Workers copiers_{5};
+  Workers copiers_{7};
 };
 
 }  // namespace pumice::gpu
