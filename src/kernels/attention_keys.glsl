@@ -14,8 +14,9 @@
 //   void store_statistics(int batch, int row, float highest, float total)
 
 #define MINUS_INFINITY uintBitsToFloat(0xff800000u)
-// High scores start here, since infinity less itself is NaN.
-#define LOWEST uintBitsToFloat(0xff7fffffu)
+// High scores start at the lowest float, since infinity less itself is NaN. A driver must not see
+// that it is constant, or it may scale it apart from the score, and the two no longer cancel.
+#define LOWEST uintBitsToFloat(0xff7ffffeu + gl_NumWorkGroups.z)
 #define STRIDE (SPLITS * TILE_N)
 #define WORD_KEYS (BLOCK_KEYS * WORD_BLOCKS)
 

@@ -12,13 +12,15 @@ constexpr int64_t kPartBytes = 64 << 20;
 /// One core copies at a third of the rate of the bus. So large copies go in pieces, which several
 /// threads stage while the GPU moves the others.
 constexpr int64_t kLeastPieceBytes = 1 << 20;
-constexpr int64_t kMostPieces = 16;
+constexpr int64_t kMostPieceBytes = 4 << 20;
+constexpr int64_t kThreads = 8;
 
 class Pieces {
  public:
   explicit Pieces(int64_t bytes)
       : bytes_(bytes),
-        each_(std::max(kLeastPieceBytes, round_up(ceil_div(bytes, kMostPieces), 4096))) {}
+        each_(std::clamp(round_up(ceil_div(bytes, kThreads), 4096), kLeastPieceBytes,
+                         kMostPieceBytes)) {}
 
   int size() const { return static_cast<int>(std::max<int64_t>(ceil_div(bytes_, each_), 1)); }
   int64_t offset(int i) const { return i * each_; }
