@@ -7,15 +7,6 @@
 namespace pumice::ops {
 namespace {
 
-/// The load that `element` comes from through copies and changes of type.
-Expr original(const ir::Graph& graph, const Expr& element) {
-  const ir::Value& value = graph[element->value];
-  if (!value.is<ir::Map>() || value.pinned) return element;
-  Expr source = value.body();
-  while (source->op == ir::Op::Cast) source = source->args[0];
-  return source->op == ir::Op::Load ? original(graph, ir::at(source, element->indices)) : element;
-}
-
 /// The arguments of a call, for a batch of inputs.
 struct Convolution {
   Tensor x;
@@ -47,7 +38,6 @@ struct Convolution {
   Shape result_sizes() const { return joined({x.size(0), outs() * groups}, positions); }
   Tensor result() const {
     if (transposed && is_thin()) return overlaid_patches();
-    if (follows_doubling()) return without_doubling();
     const auto is_plain = [&](int axis) {
       return window.dilation[axis].is(1) && window.stride[axis].is_constant();
     };
@@ -133,68 +123,6 @@ struct Convolution {
                  const Coords& offset) const {
     return weight.at(joined(
         transposed ? Coords{group * ins() + in, out} : Coords{group * outs() + out, in}, offset));
-  }
-
-  /// Whether it is a large one whose input has each pixel twice along each axis, as from nearest
-  /// upsampling.
-  bool follows_doubling() const {
-    constexpr int64_t kManyChannels = 32;
-    const ir::Graph& graph = builder().graph();
-    // Quantized weights have faster kernels as they are.
-    const ir::Value& weights = graph[original(graph, weight.at(axes_of(weight.sizes())))->value];
-    if (transposed || weights.quantized || !(weights.is<ir::Stored>() || weights.is<ir::Input>()) ||
-        !is_float(weights.dtype) || !ir::provably_le(kManyChannels, min(ins(), outs())))
-      return false;
-    return std::ranges::all_of(axis_range(0, rank()), [&](int axis) {
-      const Index& kernel = window.kernel[axis];
-      if (!(kernel.is(3) || kernel.is(5) || kernel.is(7)) || !window.stride[axis].is(1) ||
-          !window.dilation[axis].is(1) || !ir::provably_lt(window.padding[axis], kernel) ||
-          !image()[axis].multiple_of(2))
-        return false;
-      const auto of_pair = [&](int which) {
-        Coords at = axes_of(x.sizes());
-        at[axis + 2] = Index::var(axis + 2, image()[axis] / 2) * 2 + which;
-        return original(graph, x.at(at));
-      };
-      return of_pair(0).same(of_pair(1));
-    });
-  }
-
-  /// Neighbouring taps meet the same pixel, so their weights can be joined. That makes a transposed
-  /// convolution of the smaller image, in which 3 x 3 taps are only 2 x 2.
-  Tensor without_doubling() const {
-    Convolution joint = *this;
-    joint.transposed = true;
-    Shape halved = first(x.sizes(), 2);
-    for (int axis = 0; axis < rank(); ++axis) {
-      halved.push_back(image()[axis] / 2);
-      joint.window.kernel[axis] = window.kernel[axis] + 1;
-      joint.window.stride[axis] = 2;
-      joint.window.padding[axis] = window.kernel[axis] - 1 - window.padding[axis];
-    }
-    joint.x = x.view(halved, [](Coords at) {
-      for (Index& position : std::span(at).subspan(2)) position = position * 2;
-      return at;
-    });
-    // In float16, a sum of weights could overflow where their mean cannot.
-    const int terms = 1 << rank();
-    const double scale = weight.dtype() == DType::Float16 ? terms : 1;
-    const Shape sizes = joined({ins() * groups, outs()}, joint.window.kernel);
-    joint.weight = builder().map(sizes, weight.dtype(), [&](const Coords& at) {
-      const Expr zero = constant(0, weight.dtype());
-      Expr sum;
-      for (int term = 0; term < terms; ++term) {
-        Coords offset;
-        for (int axis = 0; axis < rank(); ++axis)
-          offset.push_back(window.kernel[axis] - 1 + (term >> axis & 1) - at[axis + 2]);
-        const Expr one = guard(inside(offset, window.kernel),
-                               weight_at(at[0] / ins(), at[1], at[0] % ins(), offset), zero);
-        sum = term == 0 ? one : sum + one;
-      }
-      return sum * (1 / scale);
-    });
-    const Tensor y = joint.result();
-    return builder().map(y.sizes(), y.dtype(), [&](const Coords& at) { return y.at(at) * scale; });
   }
 
   /// Which taps each position of the result has.

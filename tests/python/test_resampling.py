@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cases import check_each
-from checks import assert_same, check
+from checks import check
 from torch import nn
 from torch.export import Dim
 
@@ -72,26 +72,11 @@ def test_affine_grid():
     )
 
 
-def _upsampled(convolution, factor=2):
-    return nn.Sequential(nn.Upsample(scale_factor=factor), convolution)
-
-
-@pytest.mark.parametrize(
-    ("model", "shape", "depth"),
-    [
-        (lambda: _upsampled(nn.Conv2d(32, 40, 3, padding=1)), (2, 32, 5, 3), 4 * 32),
-        (lambda: _upsampled(nn.Conv2d(64, 64, (5, 3), groups=2), 4), (1, 64, 2, 3), 6 * 32),
-        (lambda: _upsampled(nn.Conv1d(32, 32, 7, padding=6)), (2, 32, 1), 4 * 32),
-        (lambda: _upsampled(nn.Conv2d(32, 32, 3, padding=1), (1, 2)), (1, 32, 3, 3), 9 * 32),
-    ],
-)
-def test_a_convolution_of_repeated_pixels_joins_their_taps(model, shape, depth):
-    assert f"x{depth}," in check(model(), torch.randn(shape)).describe()
-
-
-def test_joined_taps_take_any_size_and_do_not_overflow():
-    model = _upsampled(nn.Conv2d(32, 32, 3, padding=1)).half()
-    nn.init.uniform_(model[1].weight, 3e4, 6e4)
-    images = [(torch.randn(1, 32, height, 3) * 1e-3).half() for height in (4, 7)]
-    program = check(model, images[0], dynamic_shapes=({2: Dim("height", min=2, max=9)},))
-    assert_same(program(images[1]), model(images[1]).detach())
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_taps_that_meet_the_same_pixel_keep_their_own_weights(dtype):
+    """Adding those up first would spoil sums that cancel, and turn NaN into infinity."""
+    convolution = nn.Conv2d(32, 32, 3, bias=False).requires_grad_(False)
+    convolution.weight -= convolution.weight.mean((2, 3), keepdim=True)
+    x = torch.randn(1, 32, 4, 4) + 100
+    x[0, 0, 0, 0] = torch.inf
+    check(nn.Sequential(nn.Upsample(scale_factor=2), convolution).to(dtype), x.to(dtype))
