@@ -80,14 +80,18 @@ void write_trace(const std::filesystem::path& path, const std::vector<DispatchTi
   Json events = Json::array();
   double now = 0;
   for (const DispatchTime& time : times) {
-    events.push_back(
-        {{"name", time.kernel},
-         {"ph", "X"},
-         {"pid", 0},
-         {"tid", 0},
-         {"ts", now},
-         {"dur", time.microseconds},
-         {"args", {{"source", time.source}, {"flops", time.flops}, {"bytes", time.bytes}}}});
+    events.push_back({{"name", time.kernel},
+                      {"ph", "X"},
+                      {"pid", 0},
+                      {"tid", 0},
+                      {"ts", now},
+                      {"dur", time.microseconds},
+                      {"args",
+                       {{"source", time.source},
+                        {"flops", time.flops},
+                        {"bytes", time.bytes},
+                        {"registers", time.registers},
+                        {"spills", time.spills}}}});
     now += time.microseconds;
   }
   const std::string text = dump({{"traceEvents", events}}) + '\n';
@@ -162,11 +166,16 @@ void profile(const Request& request) {
   const std::vector<DispatchTime> times =
       with_progress("profiling", [&] { return program.profile(inputs, std::min(calls, 50)); });
   double total = 0;
-  fmt::print("{:>10} {:>9} {:>7}  {:<72} source\n", "GPU us", "GFLOP/s", "GB/s", "kernel");
+  fmt::print("{:>10} {:>9} {:>7} {:>9} {:>6}  {:<72} source\n", "GPU us", "GFLOP/s", "GB/s",
+             "registers", "spills", "kernel");
   for (const DispatchTime& time : times) {
+    const auto told = [&](int figure) {
+      return time.registers != 0 || time.spills != 0 ? fmt::to_string(figure) : "-";
+    };
     const double nanoseconds = std::max(time.microseconds * 1000, 1.0);
-    fmt::print("{:10.1f} {:9.0f} {:7.0f}  {:<72} {}\n", time.microseconds, time.flops / nanoseconds,
-               time.bytes / nanoseconds, time.kernel, time.source);
+    fmt::print("{:10.1f} {:9.0f} {:7.0f} {:>9} {:>6}  {:<72} {}\n", time.microseconds,
+               time.flops / nanoseconds, time.bytes / nanoseconds, told(time.registers),
+               told(time.spills), time.kernel, time.source);
     total += time.microseconds;
   }
   fmt::print("{:10.1f} in all, in {} dispatches on {}\n", total, times.size(),

@@ -18,6 +18,7 @@ struct Request {
 };
 
 void list_devices();
+void check(const Request& request);
 void inspect(const Request& request);
 void run(const Request& request);
 void bench(const Request& request);

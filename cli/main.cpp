@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
+constexpr const char* kAboutDevice = "an index or part of a name; by default the best GPU";
 
 using pumice::cli::Request;
 
@@ -23,7 +24,7 @@ CLI::App* add_model_command(CLI::App& app, Request& request, const std::string& 
         "--" + option,
         [&request, option](const std::string& value) { request.settings[option] = value; }, about);
   };
-  add_setting("device", "an index or part of a name; by default the best GPU");
+  add_setting("device", kAboutDevice);
   add_setting("method", "the method of a .pte file; by default forward");
   add_setting("data", "the .ptd file of a .pte, or a folder; by default those beside it");
   add_setting("precision", "fp16 and bf16 store weights and activations in 16 bits")
@@ -48,6 +49,13 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   Request request;
   app.add_subcommand("devices", "List the Vulkan devices")->callback(pumice::cli::list_devices);
+  CLI::App* check =
+      app.add_subcommand("check", "Test a device's fast paths, and time its memory and matmuls");
+  check->add_option_function<std::string>(
+      "--device", [&request](const std::string& value) { request.settings["device"] = value; },
+      kAboutDevice);
+  check->add_flag("--json", request.json, "print JSON");
+  check->callback([&request] { pumice::cli::check(request); });
   add_model_command(app, request, "inspect",
                     "Show a model's inputs, outputs, operators, plan and memory",
                     pumice::cli::inspect)

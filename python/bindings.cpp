@@ -66,7 +66,9 @@ void bind_records(nb::module_& m) {
       .def_ro("source", &DispatchTime::source)
       .def_ro("microseconds", &DispatchTime::microseconds)
       .def_ro("flops", &DispatchTime::flops)
-      .def_ro("bytes", &DispatchTime::bytes);
+      .def_ro("bytes", &DispatchTime::bytes)
+      .def_ro("registers", &DispatchTime::registers)
+      .def_ro("spills", &DispatchTime::spills);
   nb::class_<Stats>(m, "Stats")
       .def_ro("dispatches", &Stats::dispatches)
       .def_ro("barriers", &Stats::barriers)

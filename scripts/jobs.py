@@ -89,6 +89,13 @@ def test(arguments: list[str]) -> None:
     else:
         _test_in_shards(variables)
         _test_python("not slow", variables)
+        vendors(["--quick"])
+
+
+def vendors(arguments: list[str]) -> None:
+    """compile models for AMD, Intel and Adreno GPUs, and run their tiles on lavapipe"""
+    _prepare("i915_shim", "pumice_run_tiles")
+    _call(PYTHON, "-m", "tests.vendors", *arguments, **_checked())
 
 
 def models(arguments: list[str]) -> None:
@@ -143,7 +150,7 @@ def lint(arguments: list[str]) -> None:
 
 
 def main() -> None:
-    every = (demo, test, models, extended, tsan, fuzz, lint, bench, wheel, run)
+    every = (demo, test, vendors, models, extended, tsan, fuzz, lint, bench, wheel, run)
     jobs: dict[str, Job] = {job.__name__: job for job in every}
     parser = argparse.ArgumentParser(
         prog="./dev",

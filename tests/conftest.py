@@ -13,7 +13,8 @@ def _seeded():
 _HIDING = ["", "khr-matrix", "no-matrix"]
 # A software driver takes long to compile these kernels, and would otherwise never run them.
 _LARGE = [
-    pytest.param(mask, marks=pytest.mark.slow) for mask in ("large-gpu", "large-gpu,no-matrix")
+    pytest.param(mask, marks=pytest.mark.slow)
+    for mask in ("large-gpu", "large-gpu,no-matrix", "small-gpu,no-matrix")
 ]
 
 

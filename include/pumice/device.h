@@ -15,8 +15,8 @@ namespace pumice {
 struct DeviceInfo {
   int index = 0;  ///< in devices(); -1 for a device that an application made
   std::string name;
-  std::string kind;  ///< "discrete", "integrated", "virtual", "software" or "other"
-  std::uint64_t memory_bytes = 0;
+  std::string kind;                ///< "discrete", "integrated", "virtual", "software" or "other"
+  std::uint64_t memory_bytes = 0;  ///< of all heaps that tensors may lie in, or PUMICE_MEMORY_LIMIT
   std::string driver;
   std::string kernel_path;            ///< "portable", "khr-matrix" or "nv-matrix2"
   std::vector<std::string> features;  ///< the optional features that Pumice uses
@@ -30,6 +30,21 @@ struct MemoryStats {
   std::int64_t used = 0;      ///< by tensors, allocations, programs and queued work
   std::int64_t cached = 0;    ///< kept for later tensors
   std::int64_t reserved = 0;  ///< taken from the driver, in blocks that hold the other two
+  std::int64_t free = 0;      ///< what is left of the budget for tensors, beside what is cached
+};
+
+/// How one of a device's fast paths, such as cooperative matrices, did beside its plain twin.
+struct PathCheck {
+  enum class Outcome : std::uint8_t {
+    Passed,
+    TwinFailed,  ///< both are wrong in the same elements, so turning it off would not help
+    Failed,      ///< it is turned off
+    Unusable,    ///< it is off because it needs one that failed, or is laid out otherwise
+  };
+  std::string name;
+  Outcome outcome = Outcome::Passed;
+  int problems = 0;   ///< how many it was given
+  std::string fault;  ///< one on which it was wrong
 };
 
 /// An open GPU. Copies refer to the same device, and threads may share them.
@@ -46,6 +61,10 @@ class PUMICE_API Device {
 
   /// Waits for all queued work, and throws if a call failed on the GPU and nobody has seen it.
   void synchronize() const;
+
+  /// Tries each fast path on more problems than the device's first use did. Later processes do
+  /// without those that fail.
+  std::vector<PathCheck> check() const;
 
   MemoryStats memory() const;
   /// Frees the cached memory.

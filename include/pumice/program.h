@@ -72,6 +72,9 @@ struct DispatchTime {
   double microseconds = 0;
   double flops = 0;
   double bytes = 0;  ///< of the tensors read and written
+  // As the driver tells them. Both are 0 if it does not.
+  int registers = 0;  ///< 32-bit words of each thread
+  int spills = 0;     ///< in the driver's own unit
 };
 
 /// A compiled model with its weights on a GPU. Calls from several threads take turns.

@@ -78,6 +78,8 @@ class DispatchTime:
     microseconds: float
     flops: float
     bytes: float
+    registers: int
+    spills: int
 
 class TokenStream:
     def next(self) -> int | None: ...

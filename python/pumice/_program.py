@@ -85,7 +85,7 @@ class Program:
         else:
             arrays = [_host.zeros(info.sizes, info.dtype) for info in self._core.inputs]
         return Profile(
-            Dispatch(one.kernel, one.source, one.microseconds, one.flops, one.bytes)
+            Dispatch(*(getattr(one, field) for field in Dispatch._fields))
             for one in self._core.profile(arrays)
         )
 

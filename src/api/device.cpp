@@ -129,6 +129,10 @@ void Device::synchronize() const {
   impl_->watcher.synchronize();
 }
 
+std::vector<PathCheck> Device::check() const {
+  return check::check_thoroughly(gpu_of(*this), impl_->offered);
+}
+
 MemoryStats Device::memory() const { return gpu_of(*this).memory().stats(); }
 
 void Device::trim() const { gpu_of(*this).memory().trim(); }

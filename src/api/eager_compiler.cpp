@@ -204,7 +204,7 @@ void compile_in_place(Device::Impl& device, ir::Lowered model, std::vector<Regio
   const compile::Stage& stage = instance->module().models[0].stages.at(0);
   compiled.weights = instance->setup().memory;
   compiled.executable = std::make_unique<runtime::Executable>(
-      device.gpu, compile::specialize(instance->module(), stage, stage.model.graph.symbols).plan());
+      device.gpu, compile::specialize(instance->module(), stage, stage.model.graph.symbols));
 }
 
 Compiled compile_call(Device::Impl& device, const Request& request) {

@@ -9,6 +9,7 @@
 
 #include "base/lru_cache.h"
 #include "base/seed.h"
+#include "check/check.h"
 #include "ir/packing.h"
 #include "runtime/status.h"
 #include "runtime/weight_store.h"
@@ -51,11 +52,14 @@ using QuantizedPtr = std::shared_ptr<const Quantized>;
 
 struct Device::Impl {
   template <typename Source>
-  explicit Impl(const Source& source) : gpu(source) {}
+  explicit Impl(const Source& source) : gpu(source) {
+    check::turn_off_what_fails(gpu);
+  }
 
   static constexpr std::size_t kEagerCalls = 2048;
 
   gpu::Gpu gpu;
+  const Capabilities offered = gpu.caps();  ///< before the check
   runtime::Watcher watcher{gpu.stream()};
   runtime::WeightStore weights{gpu};
   LruCache<api::Compiled> compiled{kEagerCalls};

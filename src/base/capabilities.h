@@ -2,8 +2,10 @@
 
 #include <pumice/dtype.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 namespace pumice {
 
@@ -15,6 +17,19 @@ struct MatrixShape {
 
   bool operator==(const MatrixShape&) const = default;
 };
+
+/// What the workgroups on one multiprocessor (compute unit, Xe core) share.
+struct Multiprocessor {
+  int simds = 4;
+  int lanes = 64;  ///< float32 multiply-adds in a cycle
+  int subgroups = 32;
+  int register_words = 65536;
+  int shared_bytes = 65536;
+  int memory_bytes = 8;  ///< its share of what the memory gives in a cycle
+};
+
+/// The signs of the operands for which a dot product of four int8 is quick.
+enum class IntegerDot : std::uint8_t { None, Signed, Mixed };
 
 /// All that the compiler knows about a GPU. The defaults are what Vulkan 1.1 guarantees.
 struct Capabilities {
@@ -36,32 +51,62 @@ struct Capabilities {
   bool spirv_1_6 = false;
   bool int64 = false;
   bool float64 = false;
-  bool float16 = false;            ///< the float16_t type, in arithmetic and in buffers
-  bool narrow_stores = false;      ///< 8- and 16-bit stores to buffers
-  bool float_atomics = false;      ///< atomicAdd on float32 in buffers
-  bool preserves_nan = false;      ///< SignedZeroInfNanPreserve for 32-bit floats
-  bool buffer_address = false;     ///< buffers reached through 64-bit addresses
-  int subgroup = 0;                ///< the size of full subgroups that can shuffle, or 0
-  MatrixShape matrix;              ///< fp16 subgroup matrices with fp32 accumulators, or zeros
-  MatrixShape integer_matrix;      ///< the same for int8 with int32 accumulators
-  bool integer_dot = false;        ///< quick dot products of four int8
+  bool float16 = false;             ///< the float16_t type, in arithmetic and in buffers
+  bool narrow_stores = false;       ///< 8- and 16-bit stores to buffers
+  bool float_atomics = false;       ///< atomicAdd on float32 in buffers
+  bool preserves_nan = false;       ///< SignedZeroInfNanPreserve for 32-bit floats
+  bool rounds_halves = false;       ///< RoundingModeRTE for float16_t
+  bool keeps_small_halves = false;  ///< DenormPreserve for float16_t
+  bool buffer_address = false;      ///< buffers reached through 64-bit addresses
+  /// A kernel may choose full subgroups that can shuffle, of a power of two from the one size to
+  /// the other. Both are 0 if there are none.
+  int subgroup = 0;
+  int widest_subgroup = 0;
+  int most_subgroups = 1024;   ///< in a workgroup
+  MatrixShape matrix;          ///< fp16 subgroup matrices with fp32 accumulators, or zeros
+  MatrixShape integer_matrix;  ///< the same for int8 with int32 accumulators
+  IntegerDot integer_dot = IntegerDot::None;
+  bool half_dot = false;           ///< adds two products of float16 to a float32 at once
   bool matrix_reductions = false;  ///< VK_NV_cooperative_matrix2, which users' kernels may use
   bool bfloat16_matrix = false;    ///< `matrix` takes bfloat16 operands too
   /// Lanes hold the elements of matrices as kernels/fragments.glsl says. Opening a device checks
   /// it.
   bool fragments = false;
-  bool emulates_fragments = false;  ///< slowly, so that their kernel can be tested anywhere
+  // Slowly, so that their kernels can be tested anywhere.
+  bool emulates_fragments = false;
+  bool emulates_half_dot = false;
+  bool unified_memory = false;  ///< the host can write where kernels read
 
   // From the quirks table.
   int multiprocessors = 8;
-  int registers = 128;            ///< the 32-bit words that a thread can have without spilling
-  bool packs_to_nearest = false;  ///< conversions to 16 bits are known to round to nearest even
+  Multiprocessor multiprocessor;
+  /// The register budget: the 32-bit words that a thread can have in the narrowest subgroup,
+  /// without spilling and with `least_waves`. Wider subgroups have as many in all.
+  int registers = 128;
+  int least_waves = 0;  ///< subgroups on each SIMD that matmuls and attention should get
+  /// Whether tiles are chosen by the model that was fitted to timings, and not by counting cycles.
+  bool fitted = true;
+  bool packs_to_nearest = false;  ///< packHalf2x16 is known to round to nearest even
   bool packs_infinities = true;   ///< packHalf2x16 is right for what is not finite
+  bool precise_is_free = false;  ///< `precise` is known to cost nothing, and less than a conversion
   bool prefers_textures = false;
+  bool hoists_reads = false;     ///< an unrolled loop does all its reads of shared memory first
   bool compiles_slowly = false;  ///< unrolled code costs more time than it saves
   bool lockstep = false;         ///< the lanes of a subgroup are one thread of a CPU
   bool unrolls = true;           ///< if not, even short loops take minutes to compile unrolled
   double flops_per_submission = 2e10;  ///< work that safely ends before a watchdog fires
+
+  /// From the narrowest on; just 0 if there are none.
+  std::vector<int> subgroup_sizes() const;
+  /// How much of the budget a thread's registers take, in subgroups of that size.
+  int pressure(int words, int size) const { return size == 0 ? words : words * size / subgroup; }
+  int most_threads(int size) const {
+    return size == 0 ? invocations : std::min(invocations, most_subgroups * size);
+  }
+  void drop_subgroups() {
+    subgroup = widest_subgroup = 0;
+    drop_matrices();
+  }
 
   bool has_matrix() const { return matrix.m != 0; }
   bool has_matrix_for(DType operands) const {
@@ -78,6 +123,9 @@ struct Capabilities {
     return has_matrix() ? "khr-matrix" : "portable";
   }
 };
+
+/// Whether the kernels can use cooperative matrices of that shape, with subgroups of that size.
+bool is_usable(const MatrixShape& shape, int subgroup);
 
 /// Hides what a value of PUMICE_CAPS says to hide.
 Capabilities masked(Capabilities caps, std::string_view mask);

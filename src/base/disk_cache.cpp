@@ -77,4 +77,16 @@ void write_cached(const std::string& name, std::span<const std::byte> contents) 
   }
 }
 
+void remove_cached(const std::string& name) {
+  std::error_code error;
+  if (!folder().empty()) std::filesystem::remove(folder() / name, error);
+}
+
+std::shared_ptr<void> lock_cache(void (*poll)()) {
+  if (folder().empty()) return nullptr;
+  std::error_code error;
+  std::filesystem::create_directories(folder(), error);
+  return lock_folder(folder(), FolderLock::Exclusive, poll);
+}
+
 }  // namespace pumice

@@ -18,5 +18,10 @@ std::string fingerprint(std::string_view text);
 std::optional<Bytes> read_cached(const std::string& name);
 
 void write_cached(const std::string& name, std::span<const std::byte> contents);
+void remove_cached(const std::string& name);
+
+/// Waits until no other process has this lock, which lasts as long as the result. Reading and
+/// writing need none.
+std::shared_ptr<void> lock_cache(void (*poll)());
 
 }  // namespace pumice

@@ -32,6 +32,12 @@ struct Binding {
   int address_word = -1;
 };
 
+/// What a kernel may take. It shrinks each time that the driver turns a shader down.
+struct Allowance {
+  int registers = 0;  ///< as in Capabilities
+  int refusals = 0;
+};
+
 struct Dispatch {
   ShaderSource shader;
   std::vector<Binding> bindings;  ///< those with descriptors come in the order of their numbers
@@ -40,6 +46,12 @@ struct Dispatch {
   std::optional<std::array<ir::Index, 3>> grid;  ///< for a user's shader, in place of `groups`
   std::string label;                             ///< the kernel, its problem size and its tile
   double flops = 0;
+  /// Its arithmetic and its loads at the largest sizes, in the unit of
+  /// Capabilities::flops_per_submission, and the workgroups that share them.
+  double work = 0;
+  std::int64_t most_groups = 1;
+  int pressure = 0;           ///< how much of the register budget it is expected to take
+  bool wants_waves = false;   ///< Capabilities::least_waves applies
   bool may_overflow = false;  ///< it reports the error number that its Shader was given
 };
 

@@ -29,6 +29,16 @@ std::optional<int> zero_factor(const Expr& call) {
   return call->args[1].is(0) ? std::optional(1) : std::nullopt;
 }
 
+/// Whether it may end with arithmetic that a compiler can see.
+bool is_computed(const Expr& expr) {
+  if (expr->op == Op::Where || expr->op == Op::Guard)
+    return is_computed(expr->args[1]) || is_computed(expr->args[2]);
+  if (expr->op == Op::Cast) return expr->target == DType::Float32 && is_computed(expr->args[0]);
+  return expr->dtype == DType::Float32 &&
+         (expr->op == Op::Reduce ||
+          (expr->op == Op::Call && expr->function->kind != ir::Function::Class::Bits));
+}
+
 }  // namespace
 
 Hook::Hook(Shader& shader, std::string_view signature)
@@ -190,6 +200,8 @@ std::string Hook::emit_new(const Expr& expr, const std::string& guard) {
         return let("float", fmt::format("times_zero({}, floatBitsToUint({}))", args[1 - *zero],
                                         args[*zero]));
       }
+      if (expr->function == &ir::fn::sub && expr->dtype == DType::Float32)
+        return emit_difference(expr, args);
       return emit_call(*expr->function, expr->args[0]->dtype, args);
     case Op::Cast:
       return emit_cast(args[0], expr->args[0]->dtype, expr->target);
@@ -213,6 +225,20 @@ std::string Hook::emit_call(const ir::Function& function, DType dtype,
       is_float(dtype) ? function.for_float
                       : (is_integer(dtype) ? function.for_integer : function.for_bool);
   return let(type, fmt::vformat(form, store));
+}
+
+std::string Hook::settle(const Expr& expr, const std::string& text) {
+  if (shader_.caps().precise_is_free || !is_computed(expr)) return text;
+  return let("float", fmt::format("settled({})", text));
+}
+
+std::string Hook::emit_difference(const Expr& call, const std::vector<std::string>& args) {
+  const auto& operands = call->args;
+  const std::string text = emit_call(ir::fn::sub, DType::Float32,
+                                     {settle(operands[0], args[0]), settle(operands[1], args[1])});
+  // A compiler would join a constant with the next one.
+  const bool constant = operands[0]->op == Op::Constant || operands[1]->op == Op::Constant;
+  return constant ? settle(call, text) : text;
 }
 
 std::string Hook::emit_cast(const std::string& x, DType from, DType to) {

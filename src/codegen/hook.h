@@ -41,6 +41,8 @@ class Hook {
 
   std::string index(const ir::Index& index);
   std::string value(const ir::Expr& expr) { return emit(expr, ""); }
+  /// The same, but a compiler cannot fuse the last step of a float with what is done to it next.
+  std::string settled(const ir::Expr& expr) { return settle(expr, value(expr)); }
   /// A uint that the elements fill as `stored`. If they all came from one word, it is that word.
   std::string packed(DType stored, std::span<const ir::Expr> elements);
 
@@ -85,6 +87,8 @@ class Hook {
   std::string emit_cast(const std::string& x, DType from, DType to);
   std::string emit_guard(const ir::Expr& expr, const std::string& guard);
   std::string emit_reduction(const ir::Expr& reduction, const std::string& guard);
+  std::string emit_difference(const ir::Expr& call, const std::vector<std::string>& args);
+  std::string settle(const ir::Expr& expr, const std::string& text);
   std::string literal(const ir::Expr& constant);
   std::string let(std::string_view type, const std::string& text);
   std::string both(const std::string& a, const std::string& b);

@@ -16,8 +16,8 @@ Place hull(const Place& a, const Place& b) {
 
 }  // namespace
 
-Shader::Shader(const Target& target, ValueId value, int overflow_error)
-    : target_(target), id_(value), overflow_error_(overflow_error) {
+Shader::Shader(const Target& target, ValueId value, int overflow_error, Allowance allowance)
+    : target_(target), id_(value), overflow_error_(overflow_error), allowance_(allowance) {
   graph()[value].is<ir::Custom>() ? assign_user_slots() : assign_slots();
   check_slots();
 }
@@ -124,9 +124,11 @@ void Shader::define(std::string_view name, const Index& size) {
   define(name, size.is_constant() ? fmt::to_string(size.offset()) : uniform(size));
 }
 
-void Shader::use_subgroups(int threads) {
-  uses_subgroups_ = caps().subgroup != 0 && threads % caps().subgroup == 0;
-  if (uses_subgroups_) require_extension("GL_KHR_shader_subgroup_shuffle");
+void Shader::use_subgroups(int threads, int size) {
+  uses_subgroups_ = size != 0 && threads % size == 0;
+  if (!uses_subgroups_) return;
+  subgroup_ = size;
+  require_extension("GL_KHR_shader_subgroup_shuffle");
 }
 
 bool Shader::passes_numbers() const {

@@ -54,11 +54,12 @@ constexpr AccessRow row_of(Access access) {
 class Shader {
  public:
   /// `overflow_error` is the number of the error that it reports if a rounding overflows.
-  Shader(const Target& target, ir::ValueId value, int overflow_error = 0);
+  Shader(const Target& target, ir::ValueId value, int overflow_error, Allowance allowance);
 
   const Target& target() const { return target_; }
   const ir::Graph& graph() const { return target_.graph; }
   const Capabilities& caps() const { return target_.caps; }
+  const Allowance& allowance() const { return allowance_; }
   ir::ValueId id() const { return id_; }
   const ir::Value& value() const { return graph()[id_]; }
   std::span<const ir::ValueId> side_outputs() const;
@@ -67,8 +68,10 @@ class Shader {
   void define(std::string_view name, const ir::Index& size);
   void append(std::string_view text) { hooks_ += text; }
   void require_extension(std::string name) { extensions_.insert(std::move(name)); }
-  /// Numbers invocations by subgroup and lets them shuffle, if the device can.
-  void use_subgroups(int threads);
+  /// Numbers invocations by subgroups of that size and lets them shuffle, unless the size is 0.
+  void use_subgroups(int threads, int size);
+  /// Asks for that size, on which the result does not depend.
+  void prefer_subgroups(int size) { subgroup_ = size; }
 
   /// GLSL for an integer: a literal, or a push constant.
   std::string number(int64_t value);
@@ -120,13 +123,15 @@ class Shader {
   void check_slots();
   // In source.cpp.
   std::string declaration(const Slot& slot, int index, int binding) const;
-  std::string header();
+  std::string header(bool for_user);
   /// Also gives `dispatch` its bindings and words.
   std::string declarations(Dispatch& dispatch);
 
   const Target& target_;
   ir::ValueId id_;
   int overflow_error_;
+  Allowance allowance_;
+  int subgroup_ = 0;
   std::vector<Slot> slots_;
   std::map<ir::ValueId, int> slot_of_;
   std::vector<ir::Index> words_;

@@ -52,8 +52,17 @@ std::string Shader::declaration(const Slot& slot, int index, int binding) const 
   return text;
 }
 
-std::string Shader::header() {
-  define("SUBGROUP", uses_subgroups_ ? caps().subgroup : 1);
+std::string Shader::header(bool for_user) {
+  // A mode of rounding would apply to a user's own arithmetic too.
+  const bool rounds = caps().rounds_halves && !caps().packs_to_nearest && !for_user;
+  if (rounds) {
+    require_extension("GL_EXT_shader_explicit_arithmetic_types_float16");
+    require_extension("GL_EXT_spirv_intrinsics");
+  }
+  define("ROUNDS_HALVES", rounds ? 1 : 0);
+  define("KEEPS_SMALL_HALVES", caps().keeps_small_halves ? 1 : 0);
+  define("PRECISE_IS_FREE", caps().precise_is_free ? 1 : 0);
+  define("SUBGROUP", uses_subgroups_ ? subgroup_ : 1);
   define("PRESERVE_NAN", caps().preserves_nan ? 1 : 0);
   define("PACKS_TO_NEAREST", caps().packs_to_nearest ? 1 : 0);
   define("PACKS_INFINITIES", caps().packs_infinities ? 1 : 0);
@@ -94,10 +103,12 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
   // As a push constant, the number leaves layers of one shape with one shader.
   if (uses_overflow_) define("OVERFLOW_ERROR", word(overflow_error_ + 1));
   Dispatch dispatch{.shader = {.name = std::string(kernel),
-                               .glsl = header() + "layout(local_size_x_id = 0) in;\n\n",
+                               .glsl = header(false) + "layout(local_size_x_id = 0) in;\n\n",
                                .specialization = {static_cast<std::uint32_t>(threads)},
+                               .subgroup = subgroup_,
                                .full_subgroups = uses_subgroups_},
                     .groups = groups,
+                    .most_groups = std::max<int64_t>(target_.bound(groups), 1),
                     .may_overflow = uses_overflow_};
   std::string& glsl = dispatch.shader.glsl;
   glsl += declarations(dispatch) + glsl_file("math.glsl");
@@ -118,7 +129,7 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
 
 Dispatch Shader::finish_for_user(const std::string& source, std::array<int, 3> workgroup) && {
   require_extension("GL_GOOGLE_cpp_style_line_directive");
-  Dispatch dispatch{.shader = {.name = "of your own", .glsl = header()}};
+  Dispatch dispatch{.shader = {.name = "of your own", .glsl = header(true)}};
   std::string ours = declarations(dispatch);
   if (uses_int64_) ours += glsl_file("int64.glsl");
 

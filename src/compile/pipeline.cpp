@@ -160,8 +160,8 @@ Specialized specialize(const Module& module, const Stage& stage,
   return result;
 }
 
-plan::Plan plan_setup(const Setup& setup, const std::vector<bool>& wanted,
-                      const Capabilities& caps) {
+Specialized specialize_setup(const Setup& setup, const std::vector<bool>& wanted,
+                             const Capabilities& caps) {
   ir::Graph graph = setup.graph;
   graph.outputs.clear();
   plan::GivenMemory memory{setup.regions};
@@ -174,8 +174,7 @@ plan::Plan plan_setup(const Setup& setup, const std::vector<bool>& wanted,
   passes::split_reductions(graph, {.caps = caps});
   passes::place_parts(graph);
   memory.status = memory.add({codegen::kStatusBytes});
-  return plan::make_plan(std::move(graph), memory, {},
-                         {.caps = caps, .generic = true, .runs_once = true});
+  return {std::move(graph), memory, {}, {.caps = caps, .generic = true, .runs_once = true}};
 }
 
 void run_up_to(PassFunction last, ir::Lowered& model, const Settings& settings) {

@@ -51,10 +51,10 @@ struct Specialized {
 /// follow.
 Specialized specialize(const Module& module, const Stage& stage, std::vector<ir::Range> size_class);
 
-/// The plan that fills those of the setup's regions that are `wanted`. The status word follows
+/// What fills those of the setup's regions that are `wanted`. The status word follows
 /// them.
-plan::Plan plan_setup(const Setup& setup, const std::vector<bool>& wanted,
-                      const Capabilities& caps);
+Specialized specialize_setup(const Setup& setup, const std::vector<bool>& wanted,
+                             const Capabilities& caps);
 
 using PassFunction =
     std::variant<void (*)(ir::Graph&), void (*)(ir::Graph&, const passes::Settings&)>;

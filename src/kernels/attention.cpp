@@ -34,7 +34,7 @@ Expr unscaled(const Expr& score, double& scale) {
 
 class Attention {
  public:
-  explicit Attention(codegen::Shader& shader)
+  Attention(codegen::Shader& shader, const ChooseAttentionTile& choose)
       : shader_(shader),
         caps_(shader.caps()),
         value_(shader.value()),
@@ -59,11 +59,13 @@ class Attention {
                 .width = static_cast<int>(value_.sizes[column_].value()),
                 .dtype = op_.precision.least(),
                 .reserved_bytes = 4 * live_words_ + 32};
-    tile_ = choose_tile(problem_, caps_);
+    tile_ = choose(problem_, shader.allowance().registers, caps_);
   }
 
   codegen::Dispatch generate() {
-    shader_.use_subgroups(tile_.threads);
+    shader_.use_subgroups(tile_.threads, tile_.subgroup);
+    use_half_dot(shader_, caps_.half_dot && tile_.dtype == DType::Float16 &&
+                              tile_.kernel != Kernel::Matrices);
     define_sizes();
     define_load("query", &ir::Attention::query, problem_.head, tile_.head);
     define_load("key", &ir::Attention::key, problem_.head, tile_.head);
@@ -93,16 +95,23 @@ class Attention {
         std::move(shader_).finish(fmt::format("attention_{}", tile_.name()), tile_.threads,
                                   batch_ * ceil_div(rows_, tile_.rows));
     dispatch.label =
-        fmt::format("attention {} of {}x{}x{}, {} {}x{} t{}{}{}", batch_ / op_.splits, rows_, keys_,
-                    problem_.head, tile_.name(), tile_.rows, tile_.keys, tile_.threads,
+        fmt::format("attention {} of {}x{}x{}, {} {}x{} t{}{}{}{}", batch_ / op_.splits, rows_,
+                    keys_, problem_.head, tile_.name(), tile_.rows, tile_.keys, tile_.threads,
+                    tile_.subgroup != 0 ? fmt::format("/{}", tile_.subgroup) : "",
                     op_.splits > 1 ? fmt::format(" splits {}", op_.splits) : "",
                     live_words_ > 0 ? " skipping" : "");
     dispatch.flops = 2.0 * static_cast<double>(problem_.batch * problem_.rows) *
                      static_cast<double>(problem_.keys * (problem_.head + problem_.width));
+    dispatch.work = 2.0 * static_cast<double>(dispatch.most_groups * problem_.keys) * tile_.rows *
+                    (tile_.head + tile_.width + kWorkOfScore);
+    dispatch.pressure = pressure_of(footprint_of(tile_, caps_), caps_);
+    dispatch.wants_waves = true;
     return dispatch;
   }
 
  private:
+  static constexpr int kWorkOfScore = 32;
+
   int pack() const { return 16 / static_cast<int>(item_size(tile_.dtype)); }
 
   void define_sizes() {
@@ -115,8 +124,8 @@ class Attention {
     shader_.define("SPLITS", op_.splits);
     shader_.define("ROW_THREADS", tile_.row_threads);
     const bool float16 = tile_.dtype == DType::Float16;
+    shader_.define("PACK_SIZE", pack());
     if (tile_.kernel == Kernel::Decode) {
-      shader_.define("PACK_SIZE", pack());
       shader_.define("UNPACK", float16 ? "unpackHalf2x16" : "unpack_bfloats");
       shader_.define("LANES", tile_.lanes);
       shader_.define("TURNS", tile_.keys * tile_.lanes / tile_.row_threads);
@@ -127,8 +136,9 @@ class Attention {
     shader_.define("BUFFERS", tile_.buffers);
     shader_.define("CHUNK", tile_.chunk);
     shader_.define("SHARED_PACKS", tile_.shared_packs);
-    if (tile_.kernel == Kernel::Portable) {
+    if (tile_.kernel != Kernel::Matrices) {
       shader_.define("THREAD_STRIDE", 1);
+      shader_.define("UNROLLED", tile_.unrolled);
       shader_.define("HEAD_CHUNK", tile_.head_chunk);
       return;
     }
@@ -216,7 +226,7 @@ class Attention {
     Hook hook(shader_, "float score(int batch, int row, int key, float product)");
     const Expr score = ir::replace(ir::at(body, coords_in(hook, "row")), ir::result(DType::Float32),
                                    hook.named("product", DType::Float32));
-    hook.finish(hook.value(ir::bind(score, op_.key_var, hook.variable("key", keys_))));
+    hook.finish(hook.settled(ir::bind(score, op_.key_var, hook.variable("key", keys_))));
   }
 
   codegen::Shader& shader_;
@@ -236,6 +246,8 @@ class Attention {
 
 }  // namespace
 
-codegen::Dispatch attention(codegen::Shader shader) { return Attention(shader).generate(); }
+codegen::Dispatch attention(codegen::Shader shader, const ChooseAttentionTile& choose) {
+  return Attention(shader, choose).generate();
+}
 
 }  // namespace pumice::kernels

@@ -2,6 +2,8 @@
 // have each query. Sets of LANES among them take a key each, and keep a softmax of their own until
 // the end; so the loop has no barrier. The hooks are those of attention_keys.glsl, and SCALE is 1.
 
+#include "half_dot.glsl"
+
 #pragma hooks
 
 #define MINUS_INFINITY uintBitsToFloat(0xff800000u)
@@ -82,7 +84,11 @@ void main() {
     FOR_TURNS {
       UPDATE(keys, TILE_M);
       float product = 0.0;
+#if HALF_DOT
+      FOR_PACKS [[unroll]] for (int w = 0; w < 4; ++w) product = add_dot(query[p][w], keys[t][p][w], product);
+#else
       FOR_QUADS product += dot(QUAD(query[p], q), QUAD(keys[t][p], q));
+#endif
       [[unroll]] for (int apart = 1; apart < LANES; apart *= 2) product += subgroupShuffleXor(product, apart);
       scores[t] = KEY(first) < end ? score(batch, row, KEY(first), product) : MINUS_INFINITY;
       top = max(top, scores[t]);

@@ -42,10 +42,8 @@ MatrixC results[BLOCKS][OWN_WIDTH / MATRIX_N];
 // A NaN may get lost here, but not in the totals.
 #if BFLOATS
 uint raised(float weight) { return floatBitsToUint(weight) + 0x8000u; }
-#define ROUNDED(weight) uintBitsToFloat(raised(weight) & 0xffff0000u)
 #define PACKED(low, high) join_halves(raised(low), 1, raised(high), 1)
 #else
-#define ROUNDED to_float16
 #define PACKED pack_halves
 #endif
 
@@ -59,8 +57,7 @@ spirv_instruction(id = 124) OperandPair as_pair(uint word);  // OpBitcast
 #define ROW_OF(e) (int(gl_SubgroupInvocationID >> 2) + e / 4 * 8)
 #define COLUMN_OF(e) (int(gl_SubgroupInvocationID & 3u) * 2 + e / 2 % 2 * 8 + e % 2)
 #define SLOT(e) (e / 4 * 4)
-
-void find_places() {}
+#define ROW_LANES 4
 
 Elements elements_of(MatrixC matrix) {
   Elements x;
@@ -68,12 +65,10 @@ Elements elements_of(MatrixC matrix) {
   return x;
 }
 
-Elements along_rows(Elements x, const bool adds) {
-  FOR_STATISTICS FOR(i, 2) {
-    float other = subgroupShuffleXor(x[e], 1u << i);
-    x[e] = adds ? x[e] + other : max(x[e], other);
-  }
-  return x;
+MatrixC matrix_of(Elements x) {
+  MatrixC matrix;
+  FOR_ELEMENTS matrix[e] = x[e];
+  return matrix;
 }
 
 MatrixA as_operand(Elements weights[MATRIX_K / MATRIX_N]) {
@@ -86,49 +81,58 @@ MatrixA as_operand(Elements weights[MATRIX_K / MATRIX_N]) {
   return rounded;
 }
 #else
-// Which lane has which element is not specified. A matrix of the places tells, and whatever moves
-// between lanes goes through shared memory.
-shared float spread[SUBGROUPS * AREA];
-shared Operand narrow[SUBGROUPS * MATRIX_M * MATRIX_K];
-MatrixC places;
-#define Elements MatrixC
-#define ELEMENTS places.length()
-#define elements_of(matrix) matrix
-#define ROW_OF(e) udiv(int(places[e]), MATRIX_N)
-#define COLUMN_OF(e) umod(int(places[e]), MATRIX_N)
-#define SLOT(e) e
+// Which lane has which element is not specified. So a matrix passes through shared memory, where
+// each lane takes a run of neighbours.
+shared uint spread[SUBGROUPS * AREA];
+shared uint narrow[SUBGROUPS * MATRIX_M * MATRIX_K / 2];
+#define ELEMENTS (AREA / SUBGROUP)
+#define Elements float[ELEMENTS]
+#define PLACE(e) (int(gl_SubgroupInvocationID) * ELEMENTS + e)
+#define ROW_OF(e) (udiv(PLACE(0), MATRIX_N) + (e) / MATRIX_N)
+#define COLUMN_OF(e) (umod(PLACE(0), MATRIX_N) + (e) % MATRIX_N)
+#define SLOT(e) (e / MATRIX_N * MATRIX_N)
+#define OWN_SPREAD (gl_SubgroupID * AREA)
 
-void find_places() {
-  for (uint i = gl_SubgroupInvocationID; i < AREA; i += SUBGROUP) spread[gl_SubgroupID * AREA + i] = float(i);
+Elements elements_of(MatrixC matrix) {
   SUBGROUP_BARRIER();
-  coopMatLoad(places, spread, gl_SubgroupID * AREA, MATRIX_N, ROW_MAJOR);
-}
-
-Elements along_rows(Elements x, const bool adds) {
+  coopMatStore(matrix, spread, OWN_SPREAD, MATRIX_N, ROW_MAJOR);
   SUBGROUP_BARRIER();
-  coopMatStore(x, spread, gl_SubgroupID * AREA, MATRIX_N, ROW_MAJOR);
-  SUBGROUP_BARRIER();
-  FOR_ELEMENTS {
-    int start = int(gl_SubgroupID) * AREA + ROW_OF(e) * MATRIX_N;
-    float whole = spread[start];
-    for (int i = 1; i < MATRIX_N; ++i) whole = adds ? whole + spread[start + i] : max(whole, spread[start + i]);
-    x[e] = whole;
-  }
+  Elements x;
+  FOR_ELEMENTS x[e] = uintBitsToFloat(spread[OWN_SPREAD + PLACE(e)]);
   return x;
 }
 
-MatrixA as_operand(Elements weights[MATRIX_K / MATRIX_N]) {
-  int start = int(gl_SubgroupID) * MATRIX_M * MATRIX_K;
+MatrixC matrix_of(Elements x) {
   SUBGROUP_BARRIER();
-  FOR(c, MATRIX_K / MATRIX_N) FOR_ELEMENTS {
-    narrow[start + ROW_OF(e) * MATRIX_K + c * MATRIX_N + COLUMN_OF(e)] = Operand(ROUNDED(weights[c][e]));
+  FOR_ELEMENTS spread[OWN_SPREAD + PLACE(e)] = floatBitsToUint(x[e]);
+  SUBGROUP_BARRIER();
+  MatrixC matrix;
+  coopMatLoad(matrix, spread, OWN_SPREAD, MATRIX_N, ROW_MAJOR);
+  return matrix;
+}
+
+MatrixA as_operand(Elements weights[MATRIX_K / MATRIX_N]) {
+  uint start = gl_SubgroupID * (MATRIX_M * MATRIX_K / 2);
+  SUBGROUP_BARRIER();
+  FOR(c, MATRIX_K / MATRIX_N) FOR(e, ELEMENTS / 2) {
+    narrow[start + udiv(ROW_OF(2 * e) * MATRIX_K + c * MATRIX_N + COLUMN_OF(2 * e), 2)] = PACKED(weights[c][2 * e], weights[c][2 * e + 1]);
   }
   SUBGROUP_BARRIER();
   MatrixA rounded;
-  coopMatLoad(rounded, narrow, start, MATRIX_K, ROW_MAJOR);
+  coopMatLoad(rounded, narrow, start, MATRIX_K / 2, ROW_MAJOR);
   return rounded;
 }
+
+#define ROW_LANES ceil_div(MATRIX_N, ELEMENTS)
 #endif
+
+Elements along_rows(Elements x, const bool adds) {
+  FOR_STATISTICS [[unroll]] for (int apart = 1; apart < ROW_LANES; apart *= 2) {
+    float other = subgroupShuffleXor(x[e], apart);
+    x[e] = adds ? x[e] + other : max(x[e], other);
+  }
+  return x;
+}
 
 Elements scores[BLOCKS][OWN_KEYS / MATRIX_N];
 // An element's statistics are in its SLOT of these. The high score is the same all along a row,
@@ -191,12 +195,12 @@ void follow_scores(int first_key) {
     Elements high = highest[b];
     Elements total = totals[b];
     Elements top = along_rows(tops[b], false);
-    MatrixC fade;
+    Elements factors;
     FOR_ELEMENTS {
-      float factor = exp2(exponent_of(high[SLOT(e)], top[SLOT(e)]));
-      fade[e] = factor;
-      total[e] *= factor;
+      factors[e] = exp2(exponent_of(high[SLOT(e)], top[SLOT(e)]));
+      total[e] *= factors[e];
     }
+    MatrixC fade = matrix_of(factors);
     highest[b] = top;
     totals[b] = total;
     FOR_MATRICES(w, OWN_WIDTH / MATRIX_N) results[b][w] = results[b][w] * fade;
@@ -340,15 +344,16 @@ void main() {
   FOR_LOADS(TILE_M, HEAD_PACKS) {
     tile[LINE(HEAD_PACKS) * KEY_PITCH + PACK(HEAD_PACKS)] = load_query(batch, row_at(LINE(HEAD_PACKS)), PACK(HEAD_PACKS));
   }
-  find_places();
   barrier();
   FOR(b, BLOCKS) {
     FOR_MATRICES(k, OWN_HEAD / MATRIX_K) {
       coopMatLoad(queries[b][k], tile, (own_row + b * MATRIX_M) * KEY_PITCH + part * (OWN_HEAD / 8) + k * (MATRIX_K / 8), KEY_PITCH, ROW_MAJOR);
     }
     FOR_MATRICES(w, OWN_WIDTH / MATRIX_N) results[b][w] = MatrixC(0.0);
-    highest[b] = elements_of(MatrixC(LOWEST));
-    totals[b] = elements_of(MatrixC(0.0));
+    FOR_ELEMENTS {
+      highest[b][e] = LOWEST;
+      totals[b][e] = 0.0;
+    }
   }
   if (first < end) attend(first);
   store_results();

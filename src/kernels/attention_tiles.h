@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
+#include <tuple>
 
-#include "base/capabilities.h"
+#include "kernels/cycles.h"
 
 namespace pumice::kernels {
 
@@ -21,7 +24,7 @@ struct AttentionProblem {
 
 /// The fields are those of the attention_*.glsl files, as far as each has them.
 struct AttentionTile {
-  enum class Kernel : std::uint8_t { Decode, Matrices, Portable };
+  enum class Kernel : std::uint8_t { Decode, Matrices, Portable, Quads };
 
   Kernel kernel = Kernel::Portable;
   int threads = 0;
@@ -39,10 +42,24 @@ struct AttentionTile {
   int chunk = 0;
   int head_chunk = 0;
   int shared_packs = 0;
+  int subgroup = 0;
+  int unrolled = 0;
 
   std::string_view name() const;
+  auto fields() {
+    return std::tie(kernel, threads, rows, keys, head, width, dtype, row_threads, lanes, blocks,
+                    slices, parts, buffers, chunk, head_chunk, shared_packs, subgroup, unrolled);
+  }
 };
 
-AttentionTile choose_tile(const AttentionProblem& problem, const Capabilities& caps);
+Footprint footprint_of(const AttentionTile& tile, const Capabilities& caps);
+/// By cycles.h.
+double counted_time(const AttentionProblem& problem, const AttentionTile& tile,
+                    const Capabilities& caps);
+
+/// The best tile that keeps within a budget of `registers`, or else the one that comes nearest.
+AttentionTile choose_tile(const AttentionProblem& problem, int registers, const Capabilities& caps);
+
+using ChooseAttentionTile = std::function<decltype(choose_tile)>;
 
 }  // namespace pumice::kernels

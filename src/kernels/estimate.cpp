@@ -1,5 +1,5 @@
 // The time of a tiling as a weighted sum of terms. The weights were fitted to an H100 with
-// bench/fit_tilings.py; on other GPUs the terms still scale with the multiprocessors.
+// bench/fit_tilings.py, and serve the GPUs of its family.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -230,6 +230,14 @@ Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
       .residual_waves = p.residual ? waves : 0};
 }
 
+std::optional<Tiling> quickest(const std::vector<Tiling>& all, const Problem& problem,
+                               const Capabilities& caps) {
+  if (all.empty()) return {};
+  std::vector<double> times;
+  for (const Tiling& tiling : all) times.push_back(estimate(problem, tiling, caps));
+  return all[std::ranges::min_element(times) - times.begin()];
+}
+
 }  // namespace
 
 int family_of(const Tiling& tiling) {
@@ -239,6 +247,7 @@ int family_of(const Tiling& tiling) {
 }
 
 double estimate(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
+  if (!caps.fitted) return counted_time(problem, tiling, caps);
   const Terms terms = terms_of(problem, tiling, caps);
   const int family = family_of(tiling);
   double total = 0;
@@ -255,11 +264,22 @@ std::string describe_terms(const Problem& problem, const Tiling& tiling, const C
 }
 
 Tiling default_tiling(const Problem& problem, const Capabilities& caps) {
-  const std::vector<Tiling> all = candidates(problem, caps);
-  if (all.empty()) unsupported("no tiling of the matmul {} fits this device", problem.describe());
-  std::vector<double> times;
-  for (const Tiling& tiling : all) times.push_back(estimate(problem, tiling, caps));
-  return all[std::ranges::min_element(times) - times.begin()];
+  const std::optional<Tiling> best = quickest(candidates(problem, caps), problem, caps);
+  if (!best) unsupported("no tiling of the matmul {} fits this device", problem.describe());
+  return *best;
+}
+
+std::optional<Tiling> tiling_within(int registers, const Problem& problem, int splits,
+                                    const Capabilities& caps) {
+  std::vector<Tiling> all = candidates(problem, caps);
+  std::erase_if(all, [&](const Tiling& tiling) { return tiling.splits != splits; });
+  if (all.empty()) return {};
+  const auto pressure = [&](const Tiling& one) {
+    return pressure_of(footprint_of(problem, one, caps), caps);
+  };
+  const int most = std::max(registers, pressure(std::ranges::min(all, {}, pressure)));
+  std::erase_if(all, [&](const Tiling& tiling) { return pressure(tiling) > most; });
+  return quickest(all, problem, caps);
 }
 
 }  // namespace pumice::kernels

@@ -109,8 +109,8 @@ Problem Gemm::problem(std::span<const ir::Range> symbols, const Capabilities& ca
   constexpr int64_t kDeepest = 1 << 17;
   const bool bytes =
       !op_.paired_b && as_int8(graph_, operands_[0]) && as_int8(graph_, operands_[1]);
-  const bool integer =
-      bytes && bound(k_) < kDeepest && (caps.integer_dot || caps.integer_matrix.m != 0);
+  const bool integer = bytes && bound(k_) < kDeepest &&
+                       (caps.integer_dot != IntegerDot::None || caps.integer_matrix.m != 0);
   DType dtype = DType::Float32;
   if (integer)
     dtype = DType::Int8;

@@ -23,6 +23,14 @@ void use_float16(codegen::Shader& shader) {
   shader.require_extension("GL_EXT_shader_explicit_arithmetic_types_float16");
 }
 
+void use_half_dot(codegen::Shader& shader, bool used) {
+  const bool emulated = shader.caps().emulates_half_dot;
+  shader.define("HALF_DOT", used ? (emulated ? 2 : 1) : 0);
+  if (!used || emulated) return;
+  use_float16(shader);
+  shader.require_extension("GL_EXT_spirv_intrinsics");
+}
+
 void use_matrices(codegen::Shader& shader, const MatrixShape& shape, DType operands) {
   shader.require_extension("GL_KHR_cooperative_matrix");
   shader.require_extension("GL_KHR_memory_scope_semantics");

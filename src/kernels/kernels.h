@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codegen/hook.h"
+#include "kernels/attention_tiles.h"
 #include "kernels/tiling.h"
 
 namespace pumice::kernels {
@@ -22,7 +23,7 @@ Dispatch scan(Shader shader);
 Dispatch scatter(Shader shader);
 Dispatch matmul(Shader shader, const Tiling& tiling);
 Dispatch matvec(Shader shader, const Tiling& tiling);
-Dispatch attention(Shader shader);
+Dispatch attention(Shader shader, const ChooseAttentionTile& choose);
 Dispatch sort(Shader shader);
 Dispatch custom(Shader shader);
 
@@ -39,6 +40,8 @@ void define_binary(Shader& shader, std::string_view name, const ir::Function& fu
 inline int default_threads(const Capabilities& caps) { return std::min(caps.invocations, 128); }
 
 void use_float16(codegen::Shader& shader);
+/// Defines HALF_DOT for half_dot.glsl.
+void use_half_dot(codegen::Shader& shader, bool used);
 
 /// Enables cooperative matrices, and defines their Operand type and MATRIX_M, MATRIX_N and
 /// MATRIX_K.
@@ -55,6 +58,11 @@ void watch_operands(codegen::Hook& hook, const ir::Value& value,
 /// Whether an expression has at most `most` loads, none of which depends on another or on the
 /// accumulators.
 bool loads_can_be_held(const ir::Expr& expr, int most = 4);
+
+/// Whether an epilogue's loads are worth the code and the registers that it takes to hold them.
+inline bool may_load_early(const Shader& shader) {
+  return !shader.caps().compiles_slowly && shader.allowance().refusals == 0;
+}
 
 /// Ends a hook with the arguments `int run` and `acc`: stores the epilogue of `value` for the
 /// run-th `width` neighbouring columns, of which the first is known to be below `columns`.

@@ -24,6 +24,7 @@ int64_t lanes_for(const Shader& shader) {
   const int64_t elements = shader.target().bound(value.numel());
   while (lanes > per_word && elements / lanes < shader.caps().multiprocessors * kBusyThreads)
     lanes /= 2;
+  lanes = std::max(lanes >> shader.allowance().refusals, per_word);
   while (!value.numel().multiple_of(lanes)) lanes /= 2;
   return lanes;
 }
@@ -100,7 +101,8 @@ Dispatch transposing_map(Shader shader, int across, int64_t side) {
 Dispatch map(Shader shader) {
   const ir::Value& value = shader.value();
   for (const int64_t side : {8, 4}) {
-    if (side == 8 && item_size(value.stored) > 2) continue;
+    if ((side == 8 && item_size(value.stored) > 2) || side > 8 >> shader.allowance().refusals)
+      continue;
     if (const auto axis = transposed_axis(shader, side))
       return transposing_map(std::move(shader), *axis, side);
   }

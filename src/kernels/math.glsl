@@ -13,8 +13,14 @@ float times_zero(float x, uint zero) {
 // A product is rounded before anything is taken from it. Otherwise x * scale, less the largest of
 // such products, would leave the rounding error, which a softmax then exponentiates.
 #define DEFINE_DIFFERENCE(type) type difference(type a, type b) { precise type d = a - b; return d; }
+#if PRECISE_IS_FREE
 DEFINE_DIFFERENCE(float)
-DEFINE_DIFFERENCE(vec4)
+#else
+// MoltenVK makes each `precise` operation the call of a function that it does not optimize. So the
+// operands are settled instead, by a zero that no compiler knows of.
+float difference(float a, float b) { return a - b; }
+float settled(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ gl_WorkGroupID.z); }
+#endif
 
 // An integer in the order of the floats, with both zeros equal and NaN the greatest.
 int sort_key(float x) {
@@ -83,13 +89,15 @@ double nan_min(double a, double b) { return a < b || is_nan(a) ? a : b; }
 double nan_max(double a, double b) { return a > b || is_nan(a) ? a : b; }
 #endif
 
-
-// The i-th value of a word, as QuantFormat::shift_of() places it. It is laid into the significand
-// of a power of two, which is then taken away: converting an integer would run at a fraction of
-// that rate.
+// The i-th value of a word, as QuantFormat::shift_of() places it.
 float quantized_at(int word, int i, int bits) {
   int first = (i >> 1) * bits;
+#if PRECISE_IS_FREE
+  // It is laid into the significand of a power of two, which is then taken away.
   uint power = uint(150 - first) << 23;
   uint field = uint(word) >> (i & 1) * 16 & ((1u << bits) - 1u) << first;
   return difference(uintBitsToFloat(field | power), uintBitsToFloat(power));
+#else
+  return float(field_of(uint(word), (i & 1) * 16 + first, bits));
+#endif
 }

@@ -27,7 +27,12 @@ int own_column;
 MatrixC acc[DOWN][ACROSS];
 
 void multiply(int step) {
-  [[unroll]] for (int i = 0; i < TILE_K / MATRIX_K / SLICES; ++i) {
+#if UNROLLED == 1
+  [[dont_unroll]]
+#else
+  [[unroll]]
+#endif
+  for (int i = 0; i < TILE_K / MATRIX_K / SLICES; ++i) {
     int pack = (slice + i * SLICES) * (MATRIX_K / PACK_SIZE);
     MatrixB b[ACROSS];
     [[unroll]] for (int c = 0; c < ACROSS; ++c) {
@@ -86,7 +91,9 @@ void main() {
 #define IN_STRIP(i) ivec2(udiv(gl_SubgroupInvocationID + (i) * SUBGROUP, strip_quads), umod(gl_SubgroupInvocationID + (i) * SUBGROUP, strip_quads))
 #define STRIP_PLACE(i) (IN_STRIP(i) + ivec2(own_row + r * MATRIX_M, udiv(own_column, 4)))
 #define STRIP_ACC(i) ACC_FROM(tile[strip + IN_STRIP(i).x * (strip_quads + 1) + IN_STRIP(i).y])
-    STORE_QUADS(MATRIX_M * strip_quads / SUBGROUP, STRIP_PLACE, STRIP_ACC)
+    if (MATRIX_M * strip_quads >= SUBGROUP || gl_SubgroupInvocationID < MATRIX_M * strip_quads) {
+      STORE_QUADS(ceil_div(MATRIX_M * strip_quads, SUBGROUP), STRIP_PLACE, STRIP_ACC)
+    }
     subgroupBarrier();
   }
 #endif

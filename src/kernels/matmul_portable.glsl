@@ -8,6 +8,7 @@
 
 #pragma hooks
 
+#include "half_dot.glsl"
 #include "tiles.glsl"
 #include "quads.glsl"
 #include "staging.glsl"
@@ -20,15 +21,22 @@ int own_quad;
 #define BITS_OF(quad) uvec4(quad)
 // The products of one word of A with one of each of four columns.
 ivec4 add_products(ivec4 acc, uint a, uvec4 b) {
+#if MIXED_SIGNS
+  // B is read as unsigned, and so is 128 too high. Sums may wrap around on the way.
+  [[unroll]] for (int j = 0; j < 4; ++j) acc[j] += dotPacked4x8EXT(int(a), b[j] ^ 0x80808080u);
+#else
   [[unroll]] for (int j = 0; j < 4; ++j) acc[j] += dotPacked4x8EXT(int(a), int(b[j]));
+#endif
   return acc;
 }
 #else
 #define Quad vec4
 #define BITS_OF(quad) floatBitsToUint(quad)
-vec4 add_products(vec4 acc, uint a, uvec4 b) { return fma(vec4(uintBitsToFloat(a)), uintBitsToFloat(b), acc); }
 #endif
 Quad acc[PART_M][PART_N / 4];
+#if INTEGERS && MIXED_SIGNS
+int excess[PART_M];
+#endif
 
 #define FOR_ACC \
   [[unroll]] for (int r = 0; r < PART_M; ++r) \
@@ -37,23 +45,35 @@ Quad acc[PART_M][PART_N / 4];
 // A thread's rows and columns come in fours, between those of its neighbours.
 #define OWN_ROW(r) ((own_row + udiv(r, 4) * DOWN) * 4 + umod(r, 4))
 
+// Multiplies the word `w` of a pack.
+void add_outer_product(int step, int pack, int w) {
+  uvec4 a[PART_M / 4];
+  uvec4 b[PART_N / 4];
+  [[unroll]] for (int r = 0; r < PART_M / 4; ++r) {
+    a[r] = tile[A_START(step) + pack * (TILE_M + SKEW) + w * (TILE_M / 4) + own_row + r * DOWN];
+  }
+  [[unroll]] for (int q = 0; q < PART_N / 4; ++q) {
+    b[q] = tile[B_START(step) + pack * (TILE_N + SKEW) + w * QUADS + own_quad + q * ACROSS];
+  }
+  FOR_ACC acc[r][q] = add_products(acc[r][q], a[r / 4][r % 4], b[q]);
+#if INTEGERS && MIXED_SIGNS
+  [[unroll]] for (int r = 0; r < PART_M; ++r) excess[r] += dotPacked4x8EXT(int(a[r / 4][r % 4]), 0x80808080u);
+#endif
+}
+
+// UNROLLED counts words.
 void multiply(int step) {
   const int own_packs = TILE_PACKS / SLICES;
-  for (int first = 0; first < own_packs; first += UNROLLED_PACKS)
-  [[unroll]] for (int i = 0; i < min(own_packs, UNROLLED_PACKS); ++i) {
-    int pack = slice + (first + i) * SLICES;
-    [[unroll]] for (int w = 0; w < 4; ++w) {
-      uvec4 a[PART_M / 4];
-      uvec4 b[PART_N / 4];
-      [[unroll]] for (int r = 0; r < PART_M / 4; ++r) {
-        a[r] = tile[A_START(step) + pack * (TILE_M + SKEW) + w * (TILE_M / 4) + own_row + r * DOWN];
-      }
-      [[unroll]] for (int q = 0; q < PART_N / 4; ++q) {
-        b[q] = tile[B_START(step) + pack * (TILE_N + SKEW) + w * QUADS + own_quad + q * ACROSS];
-      }
-      FOR_ACC acc[r][q] = add_products(acc[r][q], a[r / 4][r % 4], b[q]);
-    }
+#if UNROLLED >= 4
+  ROLLED for (int first = 0; first < own_packs; first += UNROLLED / 4)
+  [[unroll]] for (int i = 0; i < min(own_packs, UNROLLED / 4); ++i) {
+    [[unroll]] for (int w = 0; w < 4; ++w) add_outer_product(step, slice + (first + i) * SLICES, w);
   }
+#else
+  ROLLED for (int first = 0; first < 4 * own_packs; first += UNROLLED) {
+    [[unroll]] for (int w = 0; w < UNROLLED; ++w) add_outer_product(step, slice + (first >> 2) * SLICES, (first & 3) + w);
+  }
+#endif
 }
 
 void main() {
@@ -64,7 +84,13 @@ void main() {
   slice = udiv(THREAD, ACROSS * DOWN);
 
   FOR_ACC acc[r][q] = Quad(0);
+#if INTEGERS && MIXED_SIGNS
+  FOR_ACC excess[r] = 0;
   multiply_all();
+  FOR_ACC acc[r][q] -= excess[r];
+#else
+  multiply_all();
+#endif
 
 #if ACC_STAGED
   FOR_ACC {

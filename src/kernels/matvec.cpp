@@ -27,13 +27,22 @@ Expr dot(const Exprs& a, const Exprs& weights) {
   return run ? (sum + total * -run->zero_point) * run->scale : sum;
 }
 
-std::string dot_in_halves(Hook& hook, int row, const ir::QuantizedRun& run) {
+std::string dot_in_halves(Hook& hook, int row, const ir::QuantizedRun& run, bool into_float) {
   const std::string zero = hook.value(run.zero_point);
-  std::string acc = "f16vec2(0)";
+  std::string acc = into_float ? "0.0" : "f16vec2(0)";
   for (int i = 0; i < count(run.words); ++i)
     acc = fmt::format("nibbles_dot({}, {}, a[{}][{}], {})", hook.value(run.words[i]), zero, row, i,
                       acc);
   return fmt::format("nibbles_total({}, {})", acc, hook.value(run.scale));
+}
+
+std::string dot_by_words(Hook& hook, int row, std::span<const Expr> weights) {
+  std::string acc = "0.0";
+  for (int i = 0; i < count(weights) / 2; ++i) {
+    acc = fmt::format("add_dot(a[{}][{}][{}], {}, {})", row, i / 4, i % 4,
+                      hook.packed(DType::Float16, weights.subspan(2L * i, 2)), acc);
+  }
+  return acc;
 }
 
 class Matvec {
@@ -55,10 +64,13 @@ class Matvec {
       halves_ = run && run->bits == 4;
     }
     if (halves_) use_float16(shader);
+    dots_ = shader.caps().half_dot && problem_.dtype == DType::Float16 &&
+            (halves_ || (problem_.plain_a && problem_.plain_b && is_stored_as_halves()));
   }
 
   Dispatch generate() {
-    shader_.use_subgroups(tiling_.threads);
+    shader_.use_subgroups(tiling_.threads, tiling_.subgroup);
+    use_half_dot(shader_, dots_);
     shader_.define("M", shader_.uniform(matrices_.lines(0)));
     shader_.define("N", shader_.uniform(matrices_.lines(1)));
     shader_.define("PACKS", shader_.uniform(packs_));
@@ -79,7 +91,7 @@ class Matvec {
     Dispatch dispatch = std::move(shader_).finish(
         "matvec", tiling_.threads, matrices_.batch() * ceil_div(matrices_.lines(1), tiling_.n));
     dispatch.label = fmt::format("matmul {}, {}", problem_.describe(), tiling_.describe());
-    dispatch.flops = problem_.flops();
+    dispatch.work = dispatch.flops = problem_.flops();
     return dispatch;
   }
 
@@ -90,7 +102,14 @@ class Matvec {
 
   int last_side() const { return problem_.paired ? 2 : 1; }
   /// The elements of A in 16 bytes.
-  int per_vector() const { return halves_ ? 8 : 4; }
+  int per_vector() const { return halves_ || dots_ ? 8 : 4; }
+
+  bool is_stored_as_halves() const {
+    for (int side = 0; side <= last_side(); ++side)
+      if (!ir::holds_exactly(shader_.graph(), matrices_.operand(side, 0, 0, 0), DType::Float16))
+        return false;
+    return true;
+  }
 
   Exprs elements(int side, const Index& batch, const Index& line, const Index& pack) const {
     Exprs all;
@@ -103,7 +122,7 @@ class Matvec {
 
   std::string vector_at(Hook& hook, const Exprs& elements, int first) const {
     return pack_elements(hook, {elements.begin() + first, elements.begin() + first + per_vector()},
-                         halves_ ? DType::Float16 : DType::Float32);
+                         halves_ || dots_ ? DType::Float16 : DType::Float32);
   }
 
   void define_prepare() {
@@ -154,8 +173,10 @@ class Matvec {
       std::vector<std::string> acc;
       for (int side = 1; side <= last_side(); ++side) {
         const Exprs b = elements(side, batch, column, pack);
-        acc.push_back(halves_ ? dot_in_halves(hook, row, ir::as_quantized_run(b).value())
-                              : hook.value(dot(a, b)));
+        if (halves_)
+          acc.push_back(dot_in_halves(hook, row, ir::as_quantized_run(b).value(), dots_));
+        else
+          acc.push_back(dots_ ? dot_by_words(hook, row, b) : hook.value(dot(a, b)));
       }
       hook.line(fmt::format("if (!early) acc[{}] += SUM({});", row, fmt::join(acc, ", ")));
     }
@@ -183,7 +204,7 @@ class Matvec {
               "void store_c(int batch, int row, int column, SUM sum, const bool early, "
               "inout uvec4 held[HELD_C])");
     Expr body = matrices_.value().body();
-    if (!shader_.caps().compiles_slowly && loads_can_be_held(body))
+    if (may_load_early(shader_) && loads_can_be_held(body))
       hook.hold_loads();
     else
       hook.line("if (early) return;");
@@ -205,6 +226,7 @@ class Matvec {
   int pack_;  ///< elements along K that a thread takes at once
   Index packs_;
   bool halves_ = false;
+  bool dots_ = false;  ///< it uses half_dot.glsl
 };
 
 }  // namespace

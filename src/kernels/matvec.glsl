@@ -8,9 +8,20 @@
 //   SUM wide_sum(int batch, int row, int column)    with HALVES, one whole sum in float32
 //
 // An early call only loads, into `held`.
+#include "half_dot.glsl"
 #include "row_reducer.glsl"
 
-// Floats, or halves beside 4-bit weights.
+#if HALVES && HALF_DOT
+// As in nibbles.glsl, but with a sum in float32.
+float nibbles_dot(int word, float zero, uvec4 inputs, float acc) {
+  f16vec2 offsets = nibbles_offsets(zero);
+  [[unroll]] for (int i = 0; i < 4; ++i) acc = add_dot(packFloat2x16(nibbles_pair(uint(word), i, offsets)), inputs[i], acc);
+  return acc;
+}
+float nibbles_total(float acc, float scale) { return acc * (scale * 16.0); }
+#endif
+
+// Floats, or halves beside 4-bit weights and for HALF_DOT.
 uvec4 a[TILE_M][VECTORS];
 #if STAGED_A
 // Neighbouring lanes read neighbouring vectors, and the spare one spreads the writes over the

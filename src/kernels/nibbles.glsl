@@ -8,7 +8,10 @@ f16vec2 nibbles_offsets(float zero) { return f16vec2(vec2(16.0, 1.0) + zero / 16
 f16vec2 nibbles_pair(uint word, const int i, f16vec2 offsets) {
   uint shifted = i < 2 ? word << 2 : word >> 6;
   uint bits = i % 2 == 0 ? shifted & 0x003c003cu | 0x4c004c00u : shifted & 0x03c003c0u | 0x3c003c00u;
-  precise f16vec2 pair = unpackFloat2x16(bits) - offsets[i % 2];
+#if PRECISE_IS_FREE
+  precise
+#endif
+  f16vec2 pair = unpackFloat2x16(bits) - offsets[i % 2];
   return pair;
 }
 

@@ -5,6 +5,15 @@
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
 #endif
 
+#if ROUNDS_HALVES
+// RoundingModeRTE and DenormPreserve for 16-bit floats. glslang keeps one width for each mode, so
+// the mode above cannot be given for these too.
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
+#if KEEPS_SMALL_HALVES
+spirv_execution_mode(capabilities = [4464], 4459, 16);
+#endif
+#endif
+
 #if SUBGROUP > 1
 // Vulkan does not say how lanes map to invocation ids, so threads are numbered by lane.
 #define THREAD int(gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID)
@@ -77,13 +86,23 @@ vec2 unpack_bfloats(uint word) { return uintBitsToFloat(uvec2(word << 16, word &
 uint pack_bfloats(float low, float high) { return rounded_bits(low, 16) >> 16 | rounded_bits(high, 16); }
 float to_bfloat16(float x) { return uintBitsToFloat(rounded_bits(x, 16)); }
 
+// Below its normal numbers, float16 has the multiples of 2^-24.
+#define IS_SMALL_HALF(x) (abs(x) < 6.103515625e-5)
+#define SMALL_HALF(x) (roundEven(x * 16777216.0) * (1.0 / 16777216.0))
+
 #if PACKS_TO_NEAREST
 uint pack_halves(float low, float high) { return packHalf2x16(vec2(low, high)); }
 float to_float16(float x) { return unpackHalf2x16(pack_halves(x, 0.0)).x; }
+#elif ROUNDS_HALVES
+uint pack_halves(float low, float high) { return packFloat2x16(f16vec2(vec2(low, high))); }
+float to_float16(float x) {
+  float rounded = unpackHalf2x16(pack_halves(x, 0.0)).x;
+  return KEEPS_SMALL_HALVES == 0 && IS_SMALL_HALF(x) ? SMALL_HALF(x) : rounded;
+}
 #else
 // packHalf2x16 may round toward zero, so it is given only values that it can hold exactly.
 float to_float16(float x) {
-  if (abs(x) < 6.103515625e-5) return roundEven(x * 16777216.0) * (1.0 / 16777216.0);
+  if (IS_SMALL_HALF(x)) return SMALL_HALF(x);
   uint infinity = (floatBitsToUint(x) & 0x80000000u) | 0x7f800000u;
   return uintBitsToFloat(abs(x) >= 65520.0 ? infinity : rounded_bits(x, 13));
 }

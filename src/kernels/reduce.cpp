@@ -82,7 +82,7 @@ std::map<std::uint64_t, Expr> load_ahead(Shader& shader, Hook& hook, RowReducer&
   const std::vector<Expr> loads = plain_loads(body);
   const int64_t rounds = reducer.rounds(shape.columns);
   std::map<std::uint64_t, Expr> loaded;
-  if (shape.lanes > 1 || rounds > RowReducer::kMostUnrolled ||
+  if (shader.allowance().refusals > 0 || shape.lanes > 1 || rounds > RowReducer::kMostUnrolled ||
       rounds * count(loads) > kMostVectors ||
       shader.target().bound(shape.rows) > 16LL * shader.caps().multiprocessors)
     return loaded;
@@ -132,6 +132,18 @@ void define_compute(Shader& shader, const Shape& shape, int64_t size) {
   hook.finish();
 }
 
+/// Wide subgroups need fewer barriers. Narrow ones leave a thread more registers, and waste no
+/// lanes on a short row.
+int subgroup_for(const Shader& shader, int64_t vectors) {
+  constexpr int kUsualRegisters = 64;
+  const Capabilities& caps = shader.caps();
+  int size = caps.widest_subgroup;
+  while (size > caps.subgroup && (shader.allowance().refusals > 0 || size / 2 >= vectors ||
+                                  caps.pressure(kUsualRegisters, size) > caps.registers))
+    size /= 2;
+  return size;
+}
+
 }  // namespace
 
 bool needs_threads_per_row(const Shader& shader) {
@@ -159,7 +171,10 @@ Dispatch reduce(Shader shader) {
   const int64_t sharers = std::clamp<int64_t>(vectors / kFewLoads, 1, 2 * kSide);
   while (shape.lanes > 1 && shader.target().bound(shape.rows) / shape.lanes * sharers < few_threads)
     shape.lanes /= 2;
+  shape.lanes = std::max<int64_t>(shape.lanes >> (shader.allowance().refusals / 2), 1);
   const int64_t rows = std::max<int64_t>(shader.target().bound(shape.rows) / shape.lanes, 1);
+
+  const int subgroup = subgroup_for(shader, vectors);
 
   // Enough threads to fill the GPU, and for a contiguous row also enough to keep it in registers.
   int64_t row_threads = power_of_two_above(
@@ -169,11 +184,13 @@ Dispatch reduce(Shader shader) {
         std::max(power_of_two_above(ceil_div(vectors, RowReducer::kMostUnrolled / 2)), kSide);
     row_threads = std::max(row_threads, least);
     // Within a subgroup they need no barrier.
-    if (least <= caps.subgroup && rows * caps.subgroup >= few_threads)
-      row_threads = std::min<int64_t>(row_threads, caps.subgroup);
+    if (least <= subgroup && rows * subgroup >= few_threads)
+      row_threads = std::min<int64_t>(row_threads, subgroup);
   }
   int64_t side = shape.along_row ? 1 : std::min(kSide, power_of_two_above(rows));
-  const int64_t most = std::bit_floor(static_cast<unsigned>(std::min(caps.invocations, 512)));
+  const int largest = 512 >> std::clamp(shader.allowance().refusals - 1, 0, 2);
+  const int64_t most =
+      std::bit_floor(static_cast<unsigned>(std::min(caps.most_threads(subgroup), largest)));
   // A few long columns do better on more multiprocessors, although each then wastes cache lines.
   while (side > 2 && 2 * ceil_div(rows, side) <= caps.multiprocessors &&
          vectors * side > kFewLoads * most)
@@ -182,7 +199,7 @@ Dispatch reduce(Shader shader) {
   const int threads =
       static_cast<int>(std::max<int64_t>(row_threads * side, default_threads(caps)));
 
-  shader.use_subgroups(threads);
+  shader.use_subgroups(threads, subgroup);
   shader.define("ROWS", shader.uniform(shape.rows / shape.lanes));
   shader.define("ROW_THREADS", row_threads);
   shader.define("THREAD_STRIDE", shape.along_row ? 1 : threads / row_threads);

@@ -63,12 +63,15 @@ void RowReducer::share_out(const Index& extent,
     work(positions, ir::less(vector, vectors));
   };
   const int64_t rounds = this->rounds(extent);
-  if (rounds <= kMostUnrolled) {
+  // A row that the driver has no registers for is read again.
+  const int frugality = std::max(shader_.allowance().refusals - 1, 0);
+  if (rounds <= kMostUnrolled >> frugality) {
     for (int64_t round = 0; round < rounds; ++round) work_at(row_thread_ + round * size_);
     return;
   }
   // Several loads are under way at once, which few drivers see to by themselves.
-  const int64_t together = shader_.caps().compiles_slowly ? 1 : kMostUnrolled / 2;
+  const int64_t together =
+      shader_.caps().compiles_slowly ? 1 : std::max<int64_t>(kMostUnrolled / 2 >> frugality, 1);
   const Index stride = size_ * together;
   hook_.open(fmt::format("for (int i = 0; i < {}; ++i)", hook_.index(ceil_div(vectors, stride))));
   const Index first = hook_.variable("i", ceil_div(vectors, stride)) * stride + row_thread_;

@@ -22,7 +22,8 @@ Dispatch scan(Shader shader) {
   const Index& length = value.sizes[axis];
   const int64_t longest = shader.target().bound(length);
   const auto whole = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(longest)));
-  const int64_t stretch = std::min<int64_t>(whole, shader.caps().compiles_slowly ? 2 : 8);
+  const int64_t stretch = std::min<int64_t>(
+      whole, shader.caps().compiles_slowly ? 2 : std::max(8 >> shader.allowance().refusals, 2));
   const Index stretches = ceil_div(length, stretch);
   const auto lanes_in = [&](Hook& hook) {
     ir::Coords coords(value.rank());

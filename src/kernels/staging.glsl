@@ -9,6 +9,7 @@
 #if TRANSPOSED
 // Shared memory has a row of words for each K. The skew spreads a line's packs over the banks.
 #define SKEW max(8 / TILE_PACKS, 1)
+#define ACROSS_LINES 4
 #define ACROSS_AT(lines, k) ((k) * (lines / 4) + udiv(k, 4) * SKEW)
 #define A_PACKS ((TILE_M + SKEW) * TILE_PACKS)
 #define STASH(start, lines, at, pack) { \
@@ -20,6 +21,7 @@
 #else
 // One spare pack in each row spreads the rows over the banks of shared memory.
 #define PITCH (TILE_PACKS + 1)
+#define ACROSS_LINES PACK_SIZE
 #define ACROSS_PITCH(lines) (lines / PACK_SIZE + 1)
 #define ACROSS_AT(lines, k) ((k) * ACROSS_PITCH(lines))
 #define A_PACKS (A_ACROSS == 1 ? TILE_K * ACROSS_PITCH(TILE_M) : TILE_M * PITCH)
@@ -40,10 +42,10 @@ ivec2 share(int i, int lines, bool along_k) {
   return ivec2(line, umod(n, TILE_PACKS));
 }
 
-#define ACROSS_PACK(lines) umod(THREAD + i * THREADS, lines / PACK_SIZE)
-#define ACROSS_K(lines) udiv(THREAD + i * THREADS, lines / PACK_SIZE)
+#define ACROSS_PACK(lines) umod(THREAD + i * THREADS, lines / ACROSS_LINES)
+#define ACROSS_K(lines) udiv(THREAD + i * THREADS, lines / ACROSS_LINES)
 #define FETCH_ACROSS(next, load, lines, first, all) \
-  FOR_LOADS(lines) next[stage][i] = load(batch, min(udiv(first, PACK_SIZE) + ACROSS_PACK(lines), udiv(all, PACK_SIZE) - 1), step * TILE_K + ACROSS_K(lines))
+  FOR_LOADS(lines) next[stage][i] = load(batch, min(udiv(first, ACROSS_LINES) + ACROSS_PACK(lines), udiv(all, ACROSS_LINES) - 1), step * TILE_PACKS * ACROSS_LINES + ACROSS_K(lines))
 #define STASH_ACROSS(next, lines, start) \
   FOR_LOADS(lines) tile[start + ACROSS_AT(lines, ACROSS_K(lines)) + ACROSS_PACK(lines)] = next[stage][i]
 
@@ -133,6 +135,7 @@ void multiply(int step);
   } \
   multiply(first + stage);
 
+#if PREFETCHES
 // The loads of the next STAGES steps are under way while one step is multiplied.
 void multiply_all() {
   EACH_STAGE(START)
@@ -142,3 +145,17 @@ void multiply_all() {
   }
   barrier();
 }
+#else
+// Other subgroups work while these wait, so loads and multiplications can share registers.
+void multiply_all() {
+  [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
+    fetch(0, step);
+    if (BUFFERS == 1) barrier();
+    stash(0, step);
+    barrier();
+    multiply(step);
+  }
+  fetch_held();
+  barrier();
+}
+#endif

@@ -44,6 +44,9 @@ class TiledMatmul {
         kFiles.at(static_cast<std::size_t>(tiling_.kernel)), tiling_.threads, groups);
     dispatch.label = fmt::format("matmul {}, {}", problem_.describe(), tiling_.describe());
     dispatch.flops = problem_.flops();
+    dispatch.work = 2.0 *
+                    static_cast<double>(dispatch.most_groups * round_up(problem_.k, tiling_.k)) *
+                    tiling_.m * tiling_.n;
     return dispatch;
   }
 
@@ -66,8 +69,11 @@ class TiledMatmul {
     shader_.define("LONG_LOOP", long_loop ? "true" : "false");
     // A loop of more multiplications than this no longer fits the instruction cache.
     constexpr int kMostUnrolled = 1024;
-    const int unrolled = std::clamp(kMostUnrolled / (4 * tiling_.part_m * tiling_.part_n), 1, 8);
-    shader_.define("UNROLLED_PACKS", shader_.caps().compiles_slowly ? 1 : unrolled);
+    const int most = std::clamp(kMostUnrolled / (tiling_.part_m * tiling_.part_n), 4,
+                                shader_.caps().compiles_slowly ? 4 : 32);
+    shader_.define("UNROLLED", tiling_.unrolled != 0 ? tiling_.unrolled : most);
+    shader_.define("ROLLED", tiling_.unrolled != 0 ? "[[dont_unroll]]" : "");
+    shader_.define("PREFETCHES", tiling_.prefetches ? 1 : 0);
     shader_.define("ACC_STAGED", staging_.acc ? 1 : 0);
     shader_.define("INTEGERS", problem_.is_integer() ? 1 : 0);
     for (const int side : {0, 1}) {
@@ -79,11 +85,13 @@ class TiledMatmul {
     }
     define_store(4, "vec4 acc");
     if (tiling_.kernel == Kernel::Khr) {
-      shader_.use_subgroups(tiling_.threads);
-      use_matrices(shader_, matrix_for(problem_, shader_.caps()), problem_.dtype);
-    } else if (problem_.is_integer()) {
-      shader_.require_extension("GL_EXT_integer_dot_product");
+      shader_.use_subgroups(tiling_.threads, tiling_.subgroup);
+      return use_matrices(shader_, matrix_for(problem_, shader_.caps()), problem_.dtype);
     }
+    shader_.prefer_subgroups(tiling_.subgroup);
+    use_half_dot(shader_, packed_dtype() == DType::Float16);
+    shader_.define("MIXED_SIGNS", shader_.caps().integer_dot == IntegerDot::Mixed ? 1 : 0);
+    if (problem_.is_integer()) shader_.require_extension("GL_EXT_integer_dot_product");
   }
 
   void define_fragments() {
@@ -98,7 +106,7 @@ class TiledMatmul {
     if (shader_.caps().emulates_fragments) {
       shader_.define("UNPACK", float16 ? "unpackHalf2x16" : "unpack_bfloats");
     } else {
-      shader_.use_subgroups(tiling_.threads);
+      shader_.use_subgroups(tiling_.threads, kFragmentLanes);
       use_matrices(shader_, shader_.caps().matrix, problem_.dtype);
       shader_.require_extension("GL_EXT_spirv_intrinsics");
       shader_.define("OperandPair", float16 ? "f16vec2" : "bf16vec2");
@@ -109,10 +117,7 @@ class TiledMatmul {
   }
 
   /// What the operands are in shared memory or in fragments.
-  DType packed_dtype() const {
-    return tiling_.kernel == Kernel::Portable && problem_.is_half() ? DType::Float32
-                                                                    : problem_.dtype;
-  }
+  DType packed_dtype() const { return pack_ == 4 ? DType::Float32 : problem_.dtype; }
 
   Index pack_in(Hook& hook) const {
     const Index steps = ceil_div(matrices_.k(), tiling_.k);
@@ -213,10 +218,15 @@ class TiledMatmul {
   void define_load_across(int side) {
     Hook hook(shader_, fmt::format("uvec4 load_{}(int batch, int pack, int k)", kLower.at(side)));
     const Index batch = hook.variable("batch", matrices_.batch());
-    const Index first = hook.variable("pack", matrices_.lines(side) / pack_) * pack_;
-    const Index k = hook.variable("k", ceil_div(matrices_.k(), tiling_.k) * tiling_.k);
+    // The portable kernel has a word for each line, however many elements that holds.
+    const int lines = tiling_.kernel == Kernel::Portable ? 4 : pack_;
+    const int depth = pack_ / lines;
+    const Index first = hook.variable("pack", matrices_.lines(side) / lines) * lines;
+    const Index k =
+        hook.variable("k", ceil_div(matrices_.k(), tiling_.k) * (tiling_.k / depth)) * depth;
     std::vector<Expr> elements;
-    for (int i = 0; i < pack_; ++i) elements.push_back(element(side, batch, first + i, k));
+    for (int i = 0; i < pack_; ++i)
+      elements.push_back(element(side, batch, first + i / depth, k + i % depth));
     hook.finish(packed(hook, elements));
   }
 
@@ -226,8 +236,8 @@ class TiledMatmul {
                                    "early, inout uvec4 held[HELD])",
                                    acc));
     const Index& n = matrices_.lines(1);
-    if (!matrices_.value().layout.is_texture() && !shader_.caps().compiles_slowly &&
-        n.multiple_of(4) && loads_can_be_held(matrices_.value().body()))
+    if (!matrices_.value().layout.is_texture() && may_load_early(shader_) && n.multiple_of(4) &&
+        loads_can_be_held(matrices_.value().body()))
       hook.hold_loads();
     else
       hook.line("if (early) return;");
@@ -256,8 +266,13 @@ class TiledMatmul {
 }  // namespace
 
 Dispatch matmul(Shader shader, const Tiling& tiling) {
-  if (tiling.kernel == Kernel::Matvec) return matvec(std::move(shader), tiling);
-  return TiledMatmul(shader, tiling).generate();
+  const Capabilities& caps = shader.caps();
+  const Problem problem = Gemm(shader.graph(), shader.id()).problem(shader.target().symbols, caps);
+  Dispatch dispatch = tiling.kernel == Kernel::Matvec ? matvec(std::move(shader), tiling)
+                                                      : TiledMatmul(shader, tiling).generate();
+  dispatch.pressure = pressure_of(footprint_of(problem, tiling, caps), caps);
+  dispatch.wants_waves = true;
+  return dispatch;
 }
 
 }  // namespace pumice::kernels

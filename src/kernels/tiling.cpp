@@ -34,29 +34,26 @@ std::vector<int> stage_counts(int64_t steps) {
   return counts;
 }
 
-void add_matvecs(const Problem& problem, const Capabilities& caps, int threads,
-                 std::vector<Tiling>& found) {
+void add_matvecs(const Problem& problem, const Capabilities& caps, int threads, int subgroup,
+                 int pack, std::vector<Tiling>& found) {
   const int rows = static_cast<int>(std::min(problem.m, problem.n));
   const int64_t columns = std::max(problem.m, problem.n);
-  // With one row, a thread takes 16 bytes of quantized weights at once.
-  const int pack =
-      rows == 1 && problem.quantized_bits != 0 ? kPackBytes * 8 / problem.quantized_bits : 8;
   const int64_t packs = ceil_div(problem.k, pack);
   const bool halves =
       problem.dtype == DType::Float16 && caps.float16 && problem.quantized_bits == 4;
   const int acc = problem.paired ? 2 : 1;
   const int most_loads = caps.compiles_slowly ? acc : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
   const int64_t staged = problem.prologue ? 4 * (pack * (packs + 1) + 2LL * threads) : 0;
-  for (const int row_threads : tile_sizes(1, caps.subgroup != 0 ? threads : 32, packs)) {
+  for (const int row_threads : tile_sizes(1, subgroup != 0 ? threads : 32, packs)) {
     for (const int own : tile_sizes(1, rows == 1 ? 8 : 1, columns)) {
       const int n = threads / row_threads * own;
-      if (staged + 4LL * acc * rows * n * ceil_div(row_threads, std::max(caps.subgroup, 1)) >
+      if (staged + 4LL * acc * rows * n * ceil_div(row_threads, std::max(subgroup, 1)) >
           caps.shared_bytes)
         continue;
       for (const int stages : tile_sizes(1, 4, ceil_div(packs, row_threads)))
         if (own * stages * acc <= most_loads)
           found.push_back({Kernel::Matvec, threads, rows, n, pack * row_threads, 0, own,
-                           row_threads, stages, 1, halves});
+                           row_threads, stages, 1, halves, 1, subgroup});
     }
   }
 }
@@ -103,32 +100,40 @@ bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) 
       !divide(tiling, tiling.threads / tiling.slices, {4, 4, pack}))
     return false;
   if (tiling.kernel == Kernel::Khr) {
-    const int subgroups = tiling.threads / caps.subgroup;
+    const int subgroups = tiling.threads / tiling.subgroup;
     if (subgroups < tiling.slices || !divide(tiling, subgroups / tiling.slices, unit)) return false;
   }
   const Staging staging = staging_of(problem, tiling, caps);
   if (tiling.slices > 1 && !staging.acc) return false;
   if (caps.compiles_slowly && !is_compact(tiling, unit, pack)) return false;
-  return staging.packs <= shared_packs(caps) && fits_registers(tiling, pack, caps);
+  if (staging.packs > shared_packs(caps)) return false;
+  return caps.fitted ? fits_registers(tiling, pack, caps)
+                     : fits(footprint_of(problem, tiling, caps), caps.registers, caps);
 }
 
-void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
+/// Adds the tiles for the kernel, threads, subgroup, splits and loops of `kind`.
+void add_tiles(const Problem& problem, const Capabilities& caps, const Tiling& kind,
                std::vector<Tiling>& found) {
-  const bool portable = tiling.kernel == Kernel::Portable;
-  const int64_t k_size = ceil_div(problem.k, tiling.splits);
-  const int pack = pack_size(problem, tiling, caps);
-  const int most = portable ? 128 : 256;
+  const bool portable = kind.kernel == Kernel::Portable;
+  const int64_t k_size = ceil_div(problem.k, kind.splits);
+  const int pack = pack_size(problem, kind, caps);
+  const int most = portable && caps.fitted ? 128 : 256;
   const int least_area = portable ? 2048 : 1024;
+  // Deep pipelines take registers, and only timings can tell whether they repay them.
+  const int most_packs = caps.fitted ? 32 : 16;
   for (const int n : tile_sizes(portable && !caps.compiles_slowly ? 4 : 16, most, problem.n)) {
     // However few rows there are, some tile must have work for all threads.
     for (const int m : tile_sizes(16, std::max(most, least_area / n),
                                   std::max<int64_t>({problem.m, 32, least_area / n}))) {
       const int64_t groups = problem.batch * ceil_div(problem.m, m) * ceil_div(problem.n, n);
-      if (tiling.splits > 1 && groups * tiling.splits > 3LL * caps.multiprocessors) continue;
-      for (const int k : tile_sizes(2 * pack, 32 * pack, k_size)) {
+      if (kind.splits > 1 && groups * kind.splits > 3LL * caps.multiprocessors) continue;
+      for (const int k : tile_sizes(2 * pack, most_packs * pack, k_size)) {
         for (const int slices : {1, 2, 4, 8}) {
-          for (const int stages : stage_counts(ceil_div(k_size, k))) {
-            tiling = {tiling.kernel, tiling.threads, m, n, k, 0, 0, slices, stages, tiling.splits};
+          for (const int stages : stage_counts(caps.fitted ? ceil_div(k_size, k) : 1)) {
+            Tiling tiling{kind.kernel, kind.threads, m, n, k, 0, 0, slices, stages, kind.splits};
+            tiling.subgroup = kind.subgroup;
+            tiling.prefetches = kind.prefetches;
+            tiling.unrolled = kind.unrolled;
             if (!complete(problem, tiling, caps)) continue;
             found.push_back(tiling);
             tiling.buffers = 2;
@@ -138,6 +143,16 @@ void add_tiles(const Problem& problem, const Capabilities& caps, Tiling tiling,
       }
     }
   }
+}
+
+void add_leaner_tiles(const Problem& problem, const Capabilities& caps, Tiling kind,
+                      std::vector<Tiling>& found) {
+  kind.prefetches = false;
+  add_tiles(problem, caps, kind, found);
+  kind.unrolled = kind.kernel == Kernel::Portable ? 2 : 1;
+  add_tiles(problem, caps, kind, found);
+  kind.prefetches = true;
+  add_tiles(problem, caps, kind, found);
 }
 
 }  // namespace
@@ -163,16 +178,18 @@ double Problem::flops() const {
 
 std::string Tiling::describe() const {
   constexpr std::array kNames = {"matvec", "portable", "khr", "fragments"};
-  return fmt::format(
-      "{} {}x{}x{}{} t{} slices {} stages {}{}{}", kNames.at(static_cast<std::size_t>(kernel)), m,
-      n, k, kernel == Kernel::Fragments ? fmt::format(" by {}x{}", part_m, part_n) : "", threads,
-      slices, stages, buffers == 1 ? "" : (buffers > 1 ? " double" : " direct"),
-      splits > 1 ? fmt::format(" splits {}", splits) : "");
+  return fmt::format("{} {}x{}x{}{} t{}{} slices {} stages {}{}{}{}{}",
+                     kNames.at(static_cast<std::size_t>(kernel)), m, n, k,
+                     kernel == Kernel::Fragments ? fmt::format(" by {}x{}", part_m, part_n) : "",
+                     threads, subgroup != 0 ? fmt::format("/{}", subgroup) : "", slices, stages,
+                     prefetches ? "" : " unfetched", unrolled != 0 ? " rolled" : "",
+                     buffers == 1 ? "" : (buffers > 1 ? " double" : " direct"),
+                     splits > 1 ? fmt::format(" splits {}", splits) : "");
 }
 
 bool has_long_loop(const Tiling& tiling, int64_t least_k) {
-  return tiling.m * tiling.n >= 128 * 256 && tiling.stages * tiling.buffers == 1 &&
-         ceil_div(least_k, tiling.k) >= 8;
+  return tiling.m * tiling.n >= 128 * 256 && tiling.prefetches &&
+         tiling.stages * tiling.buffers == 1 && ceil_div(least_k, tiling.k) >= 8;
 }
 
 int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
@@ -180,13 +197,18 @@ int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& 
   // A matrix must start where a pack does, so shallow ones leave half of each empty.
   if (problem.is_integer())
     return portable ? kPackBytes : std::min(kPackBytes, caps.integer_matrix.k);
-  return portable ? 4 : 8;
+  return portable && !(caps.half_dot && problem.dtype == DType::Float16) ? 4 : 8;
 }
 
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
   if (tiling.kernel == Kernel::Fragments) return fragment_staging(tiling, caps);
   // The sizes here are those of staging.glsl.
   Staging staging{.across_a = problem.across_a, .across_b = problem.across_b};
+  if (tiling.kernel == Kernel::Khr) {
+    // A matrix must start where a pack does.
+    staging.across_a &= matrix_for(problem, caps).m % 8 == 0;
+    staging.across_b &= matrix_for(problem, caps).n % 8 == 0;
+  }
   const int depth = tiling.k / pack_size(problem, tiling, caps);
   const auto packs = [&](int lines, bool across) {
     if (tiling.kernel == Kernel::Portable) return lines * depth + std::max(depth, 8);
@@ -204,7 +226,7 @@ Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilit
     staging.acc = false;
   if (!staging.acc) {
     const bool strips = tiling.kernel == Kernel::Khr;
-    acc = strips ? tiling.threads / caps.subgroup * matrix_for(problem, caps).m *
+    acc = strips ? tiling.threads / tiling.subgroup * matrix_for(problem, caps).m *
                        (tiling.part_n / 4 + 1)
                  : 0;
   }
@@ -221,20 +243,38 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
   const int64_t thin_side = std::min(problem.m, problem.n);
   const bool thin = thin_side <= kMostMatvecRows && !problem.to_texture;
   std::vector<Tiling> found;
-  for (const int threads : {128, 256, 512}) {
-    if (threads > caps.invocations) break;
-    if (thin) add_matvecs(problem, caps, threads, found);
-    if (thin && thin_side <= 2) continue;
-    constexpr int64_t kLeastSplitK = 256;
-    for (const int splits : {1, 2, 3, 4, 6, 8, 16, 32, 64, 128}) {
-      if (splits > 1 && problem.k < splits * kLeastSplitK * (splits > 16 ? 4 : 1)) break;
-      if (fragments && threads == 128) add_fragment_tilings(problem, caps, splits, found);
-      // Only the staged kernels can turn over an A that lies across K.
-      if (!fragments || (problem.across_a && !emulated))
-        add_tiles(problem, caps, {.kernel = kernel, .threads = threads, .splits = splits}, found);
+  std::vector<Tiling> matvecs;
+  // With one row, a thread takes up to 16 bytes of quantized weights at once.
+  const int widest_pack =
+      thin_side == 1 && problem.quantized_bits != 0 ? kPackBytes * 8 / problem.quantized_bits : 8;
+  for (const int subgroup : caps.subgroup_sizes()) {
+    for (const int threads : {128, 256, 512}) {
+      if (threads > caps.most_threads(subgroup)) break;
+      for (int pack = widest_pack; thin && pack >= (caps.fitted ? widest_pack : 8); pack /= 2)
+        add_matvecs(problem, caps, threads, subgroup, pack, caps.fitted ? found : matvecs);
+      // One size serves all matrices, so that the check at a device's first use covers them.
+      if ((thin && thin_side <= 2) || (matrices && subgroup != caps.subgroup)) continue;
+      const bool sized = matrices || caps.widest_subgroup > caps.subgroup || !caps.fitted;
+      constexpr int64_t kLeastSplitK = 256;
+      for (const int splits : {1, 2, 3, 4, 6, 8, 16, 32, 64, 128}) {
+        if (splits > 1 && problem.k < splits * kLeastSplitK * (splits > 16 ? 4 : 1)) break;
+        if (fragments && threads == 128) add_fragment_tilings(problem, caps, splits, found);
+        // Only the staged kernels can turn over an A that lies across K.
+        if (fragments && (!problem.across_a || emulated)) continue;
+        const Tiling kind{.kernel = kernel,
+                          .threads = threads,
+                          .splits = splits,
+                          .subgroup = sized ? subgroup : 0};
+        add_tiles(problem, caps, kind, found);
+        if (!caps.fitted) add_leaner_tiles(problem, caps, kind, found);
+      }
     }
   }
-  return found;
+  std::ranges::copy_if(matvecs, std::back_inserter(found), [&](const Tiling& tiling) {
+    return fits(footprint_of(problem, tiling, caps), caps.registers, caps);
+  });
+  // A long row of A may leave too little shared memory for any to have its waves.
+  return found.empty() ? matvecs : found;
 }
 
 }  // namespace pumice::kernels

@@ -3,10 +3,12 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
-#include "base/capabilities.h"
+#include "kernels/cycles.h"
 
 namespace pumice::kernels {
 
@@ -65,8 +67,19 @@ struct Tiling {
   /// Copies of the operands' tiles in shared memory. With two, a step needs only one barrier.
   /// Fragments never has B there, and with none it has neither operand.
   int buffers = 1;
+  /// The size of its subgroups; 0 where that does not matter or cannot be known.
+  int subgroup = 0;
+  /// Whether the next step's loads wait in registers while one is multiplied.
+  bool prefetches = true;
+  /// The words of K (Portable) or matrices (Khr) in a round of the innermost loop. With 0, as many
+  /// as the instruction cache takes.
+  int unrolled = 0;
 
   std::string describe() const;
+  auto fields() {
+    return std::tie(kernel, threads, m, n, k, part_m, part_n, slices, stages, splits, halves,
+                    buffers, subgroup, prefetches, unrolled);
+  }
   bool operator==(const Tiling&) const = default;
 };
 
@@ -105,19 +118,29 @@ Staging fragment_staging(const Tiling& tiling, const Capabilities& caps);
 void add_fragment_tilings(const Problem& problem, const Capabilities& caps, int splits,
                           std::vector<Tiling>& found);
 
+Footprint footprint_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
+
 /// The tilings that work on the device and are not plainly wasteful.
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps);
 
 /// The tilings that share a cost model: those of each kernel, and apart from them those of one row.
 int family_of(const Tiling& tiling);
 
-/// The terms of the model below that are not 0, as "name=value ".
+/// The terms of the fitted model that are not 0, as "name=value ".
 std::string describe_terms(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
 
-/// A model of the time that a tiling takes, in microseconds of a large GPU.
+/// By cycles.h.
+double counted_time(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
+
+/// The time that a tiling takes, in microseconds, by the device's model.
 double estimate(const Problem& problem, const Tiling& tiling, const Capabilities& caps);
 
 /// The candidate with the lowest estimate.
 Tiling default_tiling(const Problem& problem, const Capabilities& caps);
+
+/// The best of those with as many splits that keep within a budget of `registers`, or else come
+/// nearest.
+std::optional<Tiling> tiling_within(int registers, const Problem& problem, int splits,
+                                    const Capabilities& caps);
 
 }  // namespace pumice::kernels

@@ -52,6 +52,13 @@ Index lane_axis(const Value& map) {
   return inner == axes.rend() ? 0 : *inner;
 }
 
+/// That kernel writes no texels, and a tiled one would compute 16 rows for one.
+bool may_be_matvec(const Value& value) {
+  constexpr int64_t kFewRows = 8;
+  const Matmul* matmul = value.as<Matmul>();
+  return matmul != nullptr && product(pick(value.sizes, matmul->rows)).range().lo <= kFewRows;
+}
+
 }  // namespace
 
 bool writes_texels(const Value& value) {
@@ -127,6 +134,7 @@ void use_textures(Graph& graph, const Settings& settings) {
     const bool movable =
         value.is_constant() ? is_matrix(value) && !value.overwrites : !has_fixed_layout(value);
     if (!movable || !(value.is<Stored>() || writes_texels(value))) continue;
+    if (caps.prefers_textures && may_be_matvec(value)) continue;
     std::vector<int64_t> largest;
     for (const Index& size : value.sizes) largest.push_back(size.range().hi);
     value.layout =

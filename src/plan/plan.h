@@ -6,10 +6,12 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "codegen/dispatch.h"
 #include "ir/graph.h"
+#include "kernels/attention_tiles.h"
 #include "kernels/tiling.h"
 
 namespace pumice::plan {
@@ -29,7 +31,18 @@ struct Step {
   ir::Index rounds = 1;
   /// In a loop, or as a part of a whole, it touches little of a large binding: about this at most.
   int64_t most_bytes = 0;
+  /// Of a matmul or of attention.
+  std::variant<std::monostate, kernels::Tiling, kernels::AttentionTile> tile;
+  ShaderStats stats;  ///< once it has a pipeline
 };
+
+/// The bytes of all that a step reads and writes.
+double traffic(const Step& step);
+/// Its time at the largest sizes, in the unit of Capabilities::flops_per_submission.
+double work_of(const Step& step);
+/// Dispatch::work for a kernel that does not count its own. With `by_rows`, a reduction is done
+/// once for all the elements that share it.
+double work_of(const ir::Value& value, bool by_rows, std::span<const ir::Range> symbols);
 
 /// The memory that a plan is given, and does not lay out itself.
 struct GivenMemory {
@@ -65,9 +78,15 @@ struct Plan {
 
 using ChooseTiling = std::function<kernels::Tiling(const kernels::Problem&, const Capabilities&)>;
 
+/// What a driver makes of shaders.
+using AskDriver = std::function<std::vector<ShaderStats>(std::span<const ShaderSource* const>)>;
+
 struct Settings {
   Capabilities caps;
   ChooseTiling choose = kernels::default_tiling;
+  kernels::ChooseAttentionTile choose_attention = kernels::choose_tile;
+  AskDriver ask = {};    ///< if it is set, shaders that spill or lack waves give way to leaner ones
+  bool tuned = false;    ///< `choose` has timed its tilings, so they stay whatever the driver says
   bool generic = false;  ///< as in codegen::Target
   bool direct_ports = false;
   bool runs_once = false;  ///< so that little memory counts for more than speed
@@ -87,6 +106,13 @@ bool has_few_bindings(const Capabilities& caps);
 /// The most bytes of a buffer that has several tensors.
 int64_t region_limit(const Capabilities& caps);
 
+/// Another dispatch for a step, within an allowance. Nothing if there is none.
+using Regenerate = std::function<std::optional<Step>(int step, const codegen::Allowance&)>;
+
+/// Replaces each step whose shader spills or lacks waves with the first leaner one that does not,
+/// or else with the one that comes nearest.
+void fit_to_driver(std::span<Step> steps, const Settings& settings, const Regenerate& regenerate);
+
 /// Sets Step::barrier wherever a step touches bytes that conflict with those of the steps since
 /// the last barrier.
 void place_barriers(std::span<Step> steps);
@@ -100,6 +126,8 @@ std::vector<ir::ValueId> choose_direct_ports(const ir::Graph& graph,
 /// The label of its dispatch, and how often that runs.
 std::string label_of(const Step& step);
 std::string to_string(const Plan& plan);
+/// A line of numbers for each matmul and attention, which tests/vendors/run_tiles.cpp reads.
+std::string list_tiles(const Plan& plan, const Capabilities& caps);
 
 /// Memory that is needed from the stage `first` to the stage `last`, both included.
 struct Lifetime {

@@ -64,6 +64,11 @@ class Planner {
     generic.generic = true;
     const std::set<ValueId> alike = parts_of_long_concats();
     for (const ValueId id : work_) add_step(alike.contains(id) ? generic : target, id);
+    if (settings_.ask) {
+      fit_to_driver(plan_.steps, settings_, [&](int step, const codegen::Allowance& allowance) {
+        return regenerate(step, allowance);
+      });
+    }
     place_barriers(plan_.steps);
     for (const ValueId id : graph_.inputs) plan_.inputs.push_back(places_[id]);
     for (const ValueId id : graph_.outputs) plan_.outputs.push_back(places_[id]);
@@ -71,6 +76,13 @@ class Planner {
   }
 
  private:
+  /// What it takes to generate a step again.
+  struct Recipe {
+    const codegen::Target* target;
+    ValueId id;
+    int overflow_error = -1;
+  };
+
   /// The value whose kernel writes this one.
   ValueId producer_of(ValueId id) const {
     const auto* side = graph_[id].as<ir::SideOutput>();
@@ -188,17 +200,55 @@ class Planner {
     for (const ValueId id : work_) places_[id] = places_[graph_.memory_owner(id)];
   }
 
-  codegen::Dispatch generate(const codegen::Target& target, ValueId id) const {
-    codegen::Shader shader(target, id, count(plan_.errors));
-    const Value& value = graph_[id];
-    if (value.is<ir::Matmul>()) return kernels::matmul(std::move(shader), tilings_.at(id));
-    if (value.is<ir::Attention>()) return kernels::attention(std::move(shader));
-    if (value.is<ir::Scan>()) return kernels::scan(std::move(shader));
-    if (value.is<ir::Sort>()) return kernels::sort(std::move(shader));
+  /// A matmul's step has its tiling already.
+  codegen::Dispatch dispatch_for(codegen::Shader shader, Step& step) const {
+    const Value& value = shader.value();
+    if (value.is<ir::Matmul>())
+      return kernels::matmul(std::move(shader), std::get<kernels::Tiling>(step.tile));
+    if (value.is<ir::Attention>()) {
+      return kernels::attention(std::move(shader), [&](const auto&... asked) {
+        return step.tile.emplace<kernels::AttentionTile>(settings_.choose_attention(asked...));
+      });
+    }
     if (value.is<ir::Custom>()) return kernels::custom(std::move(shader));
-    if (value.is<ir::Scatter>()) return kernels::scatter(std::move(shader));
-    return kernels::needs_threads_per_row(shader) ? kernels::reduce(std::move(shader))
-                                                  : kernels::map(std::move(shader));
+    const bool by_rows = value.is<ir::Map>() && kernels::needs_threads_per_row(shader);
+    auto* kernel = by_rows ? kernels::reduce : kernels::map;
+    if (value.is<ir::Scan>()) kernel = kernels::scan;
+    if (value.is<ir::Sort>()) kernel = kernels::sort;
+    if (value.is<ir::Scatter>()) kernel = kernels::scatter;
+    codegen::Dispatch dispatch = kernel(std::move(shader));
+    dispatch.work = work_of(value, by_rows, symbols_);
+    return dispatch;
+  }
+
+  void generate(Recipe& recipe, const codegen::Allowance& allowance, Step& step) {
+    const Value& value = graph_[recipe.id];
+    const int error = recipe.overflow_error >= 0 ? recipe.overflow_error : count(plan_.errors);
+    step.dispatch = with_context(
+        [&] { return value.origin; },
+        [&] { return dispatch_for({*recipe.target, recipe.id, error, allowance}, step); });
+    step.dispatch.shader.in_pieces =
+        !step.dispatch.grid && work_of(step) > settings_.caps.flops_per_submission;
+    if (std::ranges::any_of(step.dispatch.bindings, &Binding::shared_status))
+      plan_.status = status_;
+    if (step.dispatch.may_overflow && std::exchange(recipe.overflow_error, error) < 0)
+      plan_.errors.push_back(overflow_message(value));
+  }
+
+  std::optional<Step> regenerate(int index, const codegen::Allowance& allowance) {
+    Step step = plan_.steps[index];
+    if (auto* tiling = std::get_if<kernels::Tiling>(&step.tile)) {
+      if (settings_.tuned) return {};
+      const auto [found, added] = leaner_.try_emplace({*step.problem, allowance.registers});
+      if (added) {
+        found->second = kernels::tiling_within(allowance.registers, *step.problem, tiling->splits,
+                                               settings_.caps);
+      }
+      if (!found->second) return {};
+      *tiling = *found->second;
+    }
+    generate(recipes_[index], allowance, step);
+    return step;
   }
 
   void add_step(const codegen::Target& target, ValueId id) {
@@ -210,6 +260,7 @@ class Planner {
     const auto* scatter = value.as<ir::Scatter>();
     if (target.bound(scatter != nullptr ? extent_of(scatter->point) : value.numel()) <= 0) return;
     Step& step = plan_.steps.emplace_back(Step{.origin = value.origin, .loop = loops_[id]});
+    recipes_.push_back({&target, id});
     if (step.loop >= 0) step.rounds = extent_of(graph_[step.loop].as<ir::Recurrence>()->step);
     step.most_bytes = target.bound(value.numel() * item_size(value.stored));
     for (const ValueId source : step.loop >= 0 ? value.sources() : std::vector<ValueId>{})
@@ -221,14 +272,13 @@ class Planner {
       step.dispatch = {.bindings = {{.place = places_[id], .writes = true}}, .label = "upload"};
       return;
     }
-    step.dispatch =
-        with_context([&] { return value.origin; }, [&] { return generate(target, id); });
-    if (std::ranges::any_of(step.dispatch.bindings, &Binding::shared_status))
-      plan_.status = status_;
-    if (step.dispatch.may_overflow) plan_.errors.push_back(overflow_message(value));
+    if (tilings_.contains(id)) step.tile = tilings_.at(id);
+    generate(recipes_.back(), {settings_.caps.registers}, step);
   }
 
   Graph graph_;
+  std::vector<Recipe> recipes_;  ///< by step
+  std::map<std::tuple<kernels::Problem, int>, std::optional<kernels::Tiling>> leaner_;
   const Settings& settings_;
   std::span<const ir::Range> symbols_;
   std::vector<Place> places_;
@@ -273,21 +323,6 @@ Place GivenMemory::add(const Region& region) {
 Plan make_plan(Graph graph, const GivenMemory& given, std::span<const ir::Range> symbols,
                const Settings& settings) {
   return Planner(std::move(graph), given, symbols, settings).run();
-}
-
-std::string label_of(const Step& step) {
-  return step.loop < 0 ? step.dispatch.label
-                       : fmt::format("{}, {} times", step.dispatch.label, step.rounds);
-}
-
-std::string to_string(const Plan& plan) {
-  std::string text;
-  for (int i = 0; i < count(plan.steps); ++i) {
-    const Step& step = plan.steps[i];
-    text += fmt::format("{:4} {} {:<72} {}\n", i, step.barrier || i == 0 ? ' ' : '|',
-                        label_of(step), step.origin);
-  }
-  return text;
 }
 
 }  // namespace pumice::plan

@@ -1,20 +1,28 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/log.h"
+#include "runtime/examiner.h"
 
 namespace pumice::runtime {
 namespace {
 
 using Between = gpu::Commands::Between;
 
-/// A step's time in the unit of Capabilities::flops_per_submission.
-double work_of(const plan::Step& step) {
-  constexpr double kFlopsPerByte = 10;
-  // However little a round of a loop does, it waits for the one before.
-  constexpr double kFlopsPerRound = 1e7;
-  return step.dispatch.flops + kFlopsPerByte * traffic(step) + (step.loop < 0 ? 0 : kFlopsPerRound);
+/// Gives the launch its share of `groups`. Those beyond an axis fill rows.
+void share_out(int64_t groups, Executable::Turn turn, int64_t per_axis, gpu::Launch& launch) {
+  if (groups <= per_axis) {
+    const int64_t first = groups * turn.piece / turn.pieces;
+    launch.first_group[0] = first;
+    launch.groups[0] = groups * (turn.piece + 1) / turn.pieces - first;
+    return;
+  }
+  const int64_t rows = ceil_div(ceil_div(groups, turn.pieces), per_axis);
+  launch.first_group[1] = rows * turn.piece;
+  launch.groups[0] = ceil_div(groups, rows * turn.pieces);
+  launch.groups[1] = rows;
 }
 
 }  // namespace
@@ -25,31 +33,35 @@ gpu::ResourcePtr allocate(gpu::Gpu& gpu, const Region& region) {
   return resource;
 }
 
-double traffic(const plan::Step& step) {
-  double bytes = 0;
-  for (const plan::Binding& binding : step.dispatch.bindings)
-    bytes += static_cast<double>(step.loop < 0 && !binding.writes_part
-                                     ? binding.place.bytes
-                                     : std::min(binding.place.bytes, step.most_bytes));
-  return bytes;
+Executable::Executable(gpu::Gpu& gpu, plan::Plan plan, bool trial) : gpu_(gpu) {
+  make_pipelines(std::move(plan), trial);
 }
 
-Executable::Executable(gpu::Gpu& gpu, plan::Plan plan, bool trial)
-    : gpu_(gpu),
-      plan_(std::move(plan)),
-      errors_(std::make_shared<const std::vector<std::string>>(std::move(plan_.errors))),
-      memory_(plan_.regions.size()) {
-  if (debugging(Debug::Plan)) log_line("plan:\n" + plan::to_string(plan_));
+Executable::Executable(gpu::Gpu& gpu, const compile::Specialized& stage) : gpu_(gpu) {
+  Examiner examiner(gpu);
+  plan::Settings settings = stage.settings;
+  if (gpu.pipelines().tells_statistics()) settings.ask = std::ref(examiner);
+  make_pipelines(plan::make_plan(stage.graph, stage.memory, stage.size_class, settings), false);
+  compiled_ += examiner.shaders_compiled();
+}
+
+void Executable::make_pipelines(plan::Plan plan, bool trial) {
+  plan_ = std::move(plan);
+  errors_ = std::make_shared<const std::vector<std::string>>(std::move(plan_.errors));
+  memory_.resize(plan_.regions.size());
   std::vector<const ShaderSource*> sources;
   for (const plan::Step& step : plan_.steps)
     if (!step.upload) sources.push_back(&step.dispatch.shader);
-  const auto [pipelines, compiled] = gpu.pipelines().get(sources, trial);
+  const auto [pipelines, compiled] = gpu_.pipelines().get(sources, trial);
   compiled_ = compiled;
   auto next = pipelines.begin();
   for (plan::Step& step : plan_.steps) {
     pipelines_.push_back(step.upload ? nullptr : *next++);
-    step.dispatch.shader = {};
+    if (!step.upload) step.stats = stats_of(*pipelines_.back());
+    step.dispatch.shader = {.in_pieces = step.dispatch.shader.in_pieces};
   }
+  if (debugging(Debug::Plan))
+    log_line("plan:\n" + plan::to_string(plan_) + plan::list_tiles(plan_, gpu_.caps()));
 }
 
 bool Executable::bind(std::span<const gpu::ResourcePtr> shared,
@@ -85,6 +97,18 @@ void Executable::unbind() {
     if (!plan_.regions[i].is_image()) memory_[i] = {};
 }
 
+int Executable::pieces_of(int step, const Symbols& symbols) const {
+  const codegen::Dispatch& dispatch = plan_.steps[step].dispatch;
+  if (!dispatch.shader.in_pieces) return 1;
+  const auto pieces = static_cast<int64_t>(
+      std::ceil(plan::work_of(plan_.steps[step]) / gpu_.caps().flops_per_submission));
+  // With fewer workgroups than multiprocessors, a piece would end no sooner.
+  const int64_t most = std::min<int64_t>(
+      ceil_div(ir::evaluate(dispatch.groups, symbols), gpu_.caps().multiprocessors),
+      kMostGroupRows / 2);
+  return static_cast<int>(std::max<int64_t>(std::min(pieces, most), 1));
+}
+
 std::vector<Executable::Turn> Executable::turns(const Symbols& symbols) const {
   const std::vector<plan::Step>& steps = plan_.steps;
   std::vector<Turn> all;
@@ -92,8 +116,12 @@ std::vector<Executable::Turn> Executable::turns(const Symbols& symbols) const {
   for (int first = 0, end = 0; first < count(steps); first = end) {
     while (end < count(steps) && steps[end].loop == steps[first].loop) ++end;
     const int64_t rounds = ir::evaluate(steps[first].rounds, symbols);
-    for (int round = 0; round < rounds; ++round)
-      for (int step = first; step < end; ++step) all.push_back({step, round});
+    for (int round = 0; round < rounds; ++round) {
+      for (int step = first; step < end; ++step) {
+        const int pieces = pieces_of(step, symbols);
+        for (int piece = 0; piece < pieces; ++piece) all.push_back({step, round, piece, pieces});
+      }
+    }
   }
   return all;
 }
@@ -103,16 +131,13 @@ std::optional<gpu::Launch> Executable::launch_of(Turn turn, std::span<const gpu:
   const int index = turn.step;
   const codegen::Dispatch& dispatch = plan_.steps[index].dispatch;
   std::array<int64_t, 3> grid{ir::evaluate(dispatch.groups, symbols), 1, 1};
-  if (dispatch.grid) {
+  if (dispatch.grid)
     for (int axis = 0; axis < 3; ++axis)
       grid.at(axis) = ir::evaluate(dispatch.grid->at(axis), symbols);
-  } else if (grid[0] > gpu_.caps().workgroups_per_axis) {
-    grid[1] = ceil_div(grid[0], gpu_.caps().workgroups_per_axis);
-    grid[0] = ceil_div(grid[0], grid[1]);
-  }
   if (std::ranges::min(grid) <= 0) return {};
-  gpu::Launch launch{.pipeline = pipelines_[index], .work = work_of(plan_.steps[index])};
+  gpu::Launch launch{.pipeline = pipelines_[index], .work = work_of(turn)};
   std::ranges::copy(grid, launch.groups.begin());
+  if (!dispatch.grid) share_out(grid[0], turn, gpu_.caps().workgroups_per_axis, launch);
   for (const ir::Index& word : dispatch.words)
     launch.push.at(launch.pushed++) =
         static_cast<std::uint32_t>(word.varies() ? turn.round : ir::evaluate(word, symbols));
@@ -141,7 +166,7 @@ void Executable::add_step(gpu::Commands& commands, Turn turn, std::span<const gp
 void Executable::add_steps(gpu::Commands& commands, const Segment& segment,
                            std::span<const gpu::Slice> last, const Symbols& symbols) const {
   for (const Turn turn : segment.turns) {
-    if (plan_.steps[turn.step].barrier) commands.barrier(Between::Shaders);
+    if (plan_.steps[turn.step].barrier || turn.piece > 0) commands.barrier(Between::Shaders);
     add_step(commands, turn, last, symbols);
   }
 }
@@ -149,7 +174,7 @@ void Executable::add_steps(gpu::Commands& commands, const Segment& segment,
 gpu::Ticket Executable::enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const {
   for (const Region& region : std::span(plan_.regions).subspan(plan_.shared_regions))
     regions.push_back({gpu_.memory().pooled(region)});
-  if (plan_.steps.size() == 1 && plan_.steps[0].loop < 0) {
+  if (plan_.steps.size() == 1 && plan_.steps[0].loop < 0 && pieces_of(0, symbols) == 1) {
     const auto launch = launch_of({}, regions, symbols);
     return launch ? gpu_.stream().launch({&*launch, 1}) : 0;
   }
@@ -181,12 +206,12 @@ std::vector<Executable::Segment> Executable::record(const Symbols& symbols) cons
   std::vector<Segment> segments;
   double work = 0;
   for (const Turn turn : turns(symbols)) {
-    const bool full = work > gpu_.caps().flops_per_submission;
+    const bool full = work > 0 && work + work_of(turn) > gpu_.caps().flops_per_submission;
     if (full) segments.back().submits = true;
     if (segments.empty() || full || fresh[turn.step] != fresh[segments.back().turns[0].step])
       segments.emplace_back();
     segments.back().turns.push_back(turn);
-    work = (full ? 0 : work) + work_of(plan_.steps[turn.step]);
+    work = (full ? 0 : work) + work_of(turn);
   }
   for (Segment& segment : segments) {
     if (fresh[segment.turns[0].step]) continue;
@@ -199,6 +224,7 @@ std::vector<Executable::Segment> Executable::record(const Symbols& symbols) cons
 
 void Executable::run_once() const {
   constexpr int64_t kStagingBytes = 16 << 20;
+  constexpr int64_t kWorthWaiting = 1 << 20;
   gpu::Stream& stream = gpu_.stream();
   gpu::CommandsPtr commands;
   gpu::ResourcePtr staging;
@@ -219,16 +245,29 @@ void Executable::run_once() const {
     work = 0;
   };
   flush();
-  for (int i = 0; i < count(plan_.steps); ++i) {
-    const plan::Step& step = plan_.steps[i];
-    if (work > gpu_.caps().flops_per_submission) flush();
-    if (step.barrier) commands->barrier(Between::Work);
-    work += work_of(step);
+  for (const Turn turn : turns({})) {
+    const plan::Step& step = plan_.steps[turn.step];
+    if (work > 0 && work + work_of(turn) > gpu_.caps().flops_per_submission) flush();
+    if (step.barrier || turn.piece > 0) commands->barrier(Between::Work);
+    work += work_of(turn);
     if (!step.upload) {
-      add_step(*commands, {i}, {}, {});
+      add_step(*commands, turn, {}, {});
       continue;
     }
     const Place& place = step.dispatch.bindings[0].place;
+    gpu::Resource& target = *memory_[place.region].resource;
+    // Earlier steps may still be using its place in the arena. Only a large one is worth the wait.
+    const bool waits = place.region >= plan_.shared_regions;
+    if (gpu_.caps().unified_memory && gpu::is_mapped(target) &&
+        (!waits || place.bytes >= kWorthWaiting)) {
+      if (waits) flush();
+      if (waits) stream.wait(previous);
+      step.upload->for_each_piece([&](std::size_t offset, auto piece) {
+        gpu::write(target, place.offset + static_cast<int64_t>(offset), piece.data(),
+                   std::ssize(piece));
+      });
+      continue;
+    }
     for (int64_t done = 0; done < std::ssize(step.upload->data);) {
       if (staged == kStagingBytes) flush();
       if (!staging) staging = gpu_.memory().pooled(kStagingBytes, gpu::Heap::Upload);

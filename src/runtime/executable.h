@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
+#include "compile/pipeline.h"
 #include "compile/signature.h"
-#include "plan/plan.h"
 #include "runtime/status.h"
 #include "vk/gpu.h"
 
@@ -17,6 +17,8 @@ class Executable {
  public:
   /// Compiles the shaders. There is no memory until bind(). A `trial` leaves nothing in the caches.
   Executable(gpu::Gpu& gpu, plan::Plan plan, bool trial = false);
+  /// Plans first, with the driver's advice.
+  Executable(gpu::Gpu& gpu, const compile::Specialized& stage);
 
   const plan::Plan& plan() const { return plan_; }
   int shaders_compiled() const { return compiled_; }
@@ -32,13 +34,17 @@ class Executable {
   /// Of a region that is no direct port.
   const gpu::Slice& memory(int region) const { return memory_[region]; }
 
-  /// One run of a step.
+  /// One run of a step, or of some of its workgroups if it could trip a watchdog.
   struct Turn {
     int step = 0;
     int round = 0;  ///< of its loop
+    int piece = 0;
+    int pieces = 1;
   };
   /// In order, with the loops spelled out.
   std::vector<Turn> turns(const Symbols& symbols) const;
+  /// In the unit of Capabilities::flops_per_submission.
+  double work_of(Turn turn) const { return plan::work_of(plan_.steps[turn.step]) / turn.pieces; }
 
   struct Segment {
     std::vector<Turn> turns;
@@ -62,6 +68,8 @@ class Executable {
   gpu::Ticket enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const;
 
  private:
+  void make_pipelines(plan::Plan plan, bool trial);
+  int pieces_of(int step, const Symbols& symbols) const;
   /// Nothing if the step has no workgroups.
   std::optional<gpu::Launch> launch_of(Turn turn, std::span<const gpu::Slice> last,
                                        const Symbols& symbols) const;
@@ -77,8 +85,5 @@ class Executable {
 
 /// Memory for long use, which is ready for any commands that are submitted later.
 gpu::ResourcePtr allocate(gpu::Gpu& gpu, const Region& region);
-
-/// The bytes of all that a step reads and writes.
-double traffic(const plan::Step& step);
 
 }  // namespace pumice::runtime

@@ -41,7 +41,8 @@ bool Run::lend(const Place& place, const gpu::Slice& memory) {
   if (!executable_.plan().is_port(place.region) || memory.bytes == 0) return false;
   const gpu::Resource& buffer = *memory.resource;
   const int64_t bytes = round_up(memory.bytes, kVectorBytes);
-  const bool usable = gpu::is_own_buffer(buffer) && gpu::heap_of(buffer) == gpu::Heap::Device &&
+  const bool usable = gpu::is_own_buffer(buffer) &&
+                      (gpu::heap_of(buffer) == gpu::Heap::Device || gpu_.caps().unified_memory) &&
                       memory.offset % std::max(gpu_.caps().binding_alignment, kVectorBytes) == 0 &&
                       memory.offset + bytes <= gpu::size_of(buffer);
   if (usable) port(place.region) = {memory.resource, memory.offset, bytes};
@@ -65,6 +66,7 @@ void Run::bring_in(int input, const gpu::Slice& data) {
 }
 
 void Run::take_out(const Place& place, const gpu::Slice& target, bool shared) {
+  to_host_ |= gpu::heap_of(*target.resource) == gpu::Heap::Download;
   if (shared || !lend(place, target)) copies_out_.emplace_back(slice(place, target.bytes), target);
 }
 
@@ -89,12 +91,8 @@ gpu::Ticket Run::finish(std::span<const Executable::Segment> segments) {
     gpu_.stream().submit(std::exchange(closed_, {}));
   }
   if (!copies_out_.empty()) open().barrier(Between::Work);
-  bool to_host = false;
-  for (const auto& [from, to] : copies_out_) {
-    open().copy(from, to.resource, to.offset);
-    to_host |= gpu::heap_of(*to.resource) == gpu::Heap::Download;
-  }
-  if (to_host) open().barrier(Between::Host);
+  for (const auto& [from, to] : copies_out_) open().copy(from, to.resource, to.offset);
+  if (to_host_) open().barrier(Between::Host);
   close();
   return gpu_.stream().submit(std::move(closed_));
 }
@@ -102,19 +100,27 @@ gpu::Ticket Run::finish(std::span<const Executable::Segment> segments) {
 std::vector<double> Run::time() {
   start_steps();
   const std::vector<Executable::Turn> turns = executable_.turns(symbols_);
-  gpu::Commands& commands = open();
-  commands.reserve_timestamps(count(turns) + 1);
-  commands.timestamp();
-  for (const Executable::Turn turn : turns) {
-    executable_.add_step(commands, turn, ports_, symbols_);
-    commands.barrier(Between::Shaders);
-    commands.timestamp();
-  }
-  close();
-  gpu_.stream().wait(gpu_.stream().submit(closed_));
-  const std::vector<double> stamps = commands.timestamps();
   std::vector<double> times(executable_.plan().steps.size());
-  for (int i = 0; i < count(turns); ++i) times[turns[i].step] += stamps[i + 1] - stamps[i];
+  for (int first = 0, end = 0; first < count(turns); first = end) {
+    double work = executable_.work_of(turns[end++]);
+    while (end < count(turns) &&
+           (work += executable_.work_of(turns[end])) <= gpu_.caps().flops_per_submission)
+      ++end;
+    gpu::Commands& commands = open();
+    commands.reserve_timestamps(end - first + 1);
+    commands.timestamp();
+    for (int i = first; i < end; ++i) {
+      executable_.add_step(commands, turns[i], ports_, symbols_);
+      commands.barrier(Between::Shaders);
+      commands.timestamp();
+    }
+    close();
+    const std::vector<gpu::CommandsPtr> submitted = std::exchange(closed_, {});
+    gpu_.stream().wait(gpu_.stream().submit(submitted));
+    const std::vector<double> stamps = commands.timestamps();
+    for (int i = first; i < end; ++i)
+      times[turns[i].step] += stamps[i - first + 1] - stamps[i - first];
+  }
   return times;
 }
 

@@ -38,6 +38,7 @@ class Run {
   std::vector<gpu::Slice> ports_;
   std::vector<std::pair<gpu::Slice, gpu::Slice>> copies_out_;
   bool copies_in_ = false;
+  bool to_host_ = false;
   gpu::CommandsPtr open_;
   std::vector<gpu::CommandsPtr> closed_;
 };

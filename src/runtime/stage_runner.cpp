@@ -24,7 +24,7 @@ void StageRunner::prepare() {
   Executable& executable = executable_for({});
   if (std::ranges::any_of(executable.plan().steps,
                           [](const plan::Step& step) { return step.loop >= 0; }))
-    executable.bind(instance_.setup().memory, arena_);
+    bind(executable);
   else
     recording_for({});
 }
@@ -40,12 +40,37 @@ Executable& StageRunner::executable_for(const Symbols& symbols) {
   if (!executable) {
     const Timed timed("planning");
     compile::Specialized stage = specialized(symbols);
-    if (instance_.module().settings.tune)
+    stage.settings.tuned = instance_.module().settings.tune;
+    if (stage.settings.tuned)
       stage.settings.choose = tune(gpu_, {stage, instance_.setup().memory, symbols});
-    executable = std::make_unique<Executable>(gpu_, stage.plan());
+    executable = std::make_unique<Executable>(gpu_, stage);
     shaders_compiled_ += executable->shaders_compiled();
   }
   return *executable;
+}
+
+void StageRunner::bind(Executable& executable) {
+  const auto forget_the_arena = [&] {
+    recordings_.clear();
+    for (const auto& [key, other] : executables_)
+      if (other && other.get() != &executable) other->unbind();
+  };
+  const int64_t needed = executable.plan().arena_bytes;
+  int64_t held = 0;
+  for (const gpu::ResourcePtr& buffer : arena_) held += gpu::size_of(*buffer);
+  if (held > 0 && needed > held && !gpu_.memory().has_room(needed)) {
+    // The new arena may fit in place of the old one.
+    forget_the_arena();
+    executable.unbind();
+    arena_.clear();
+  }
+  const bool has_grown = with_context(
+      [&] {
+        return fmt::format("the model's activations take {:.1f} MB beside its weights",
+                           static_cast<double>(needed) / 1e6);
+      },
+      [&] { return executable.bind(instance_.setup().memory, arena_); });
+  if (has_grown) forget_the_arena();
 }
 
 const StageRunner::Recording& StageRunner::recording_for(const Symbols& symbols) {
@@ -56,12 +81,7 @@ const StageRunner::Recording& StageRunner::recording_for(const Symbols& symbols)
     return recordings_.front();
   }
   Executable& executable = executable_for(symbols);
-  if (executable.bind(instance_.setup().memory, arena_)) {
-    // The arena has grown, and all that refers to the old one must go.
-    recordings_.clear();
-    for (const auto& [key, other] : executables_)
-      if (other && other.get() != &executable) other->unbind();
-  }
+  bind(executable);
   Recording recording{symbols, &executable, executable.record(symbols)};
   for (const ir::Port& port : model_.outputs) {
     recording.bytes.push_back(dense_bytes(
@@ -122,7 +142,8 @@ std::vector<DispatchTime> StageRunner::profile(std::span<const CallInput> argume
     std::ranges::sort(samples[i]);
     const auto rounds = static_cast<double>(ir::evaluate(steps[i].rounds, symbols));
     times.push_back({plan::label_of(steps[i]), steps[i].origin, samples[i][repeats / 2],
-                     rounds * steps[i].dispatch.flops, rounds * traffic(steps[i])});
+                     rounds * steps[i].dispatch.flops, rounds * traffic(steps[i]),
+                     steps[i].stats.registers, steps[i].stats.spills});
   }
   return times;
 }

@@ -59,6 +59,8 @@ class StageRunner {
 
   compile::Specialized specialized(const Symbols& symbols) const;
   Executable& executable_for(const Symbols& symbols);
+  /// Gives it the arena, which may have to grow.
+  void bind(Executable& executable);
   const Recording& recording_for(const Symbols& symbols);
 
   const Instance& instance_;

@@ -55,6 +55,13 @@ void unstage(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
 }
 
 void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to) {
+  if (gpu.caps().unified_memory && gpu::is_mapped(*to.resource) && gpu::is_idle(*to.resource)) {
+    const Pieces pieces(std::ssize(from));
+    return gpu.copiers().for_each(pieces.size(), [&](int i) {
+      gpu::write(*to.resource, to.offset + pieces.offset(i), from.data() + pieces.offset(i),
+                 pieces.bytes(i));
+    });
+  }
   gpu::Stream& stream = gpu.stream();
   gpu::Ticket previous = 0;
   for (int64_t done = 0; done < std::ssize(from); done += kPartBytes) {
@@ -76,6 +83,10 @@ void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to
 
 void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
   gpu::Stream& stream = gpu.stream();
+  if (gpu.caps().unified_memory && gpu::is_quick_to_read(*from.resource)) {
+    stream.wait(stream.show_to_host());
+    return unstage(gpu, {from.resource, from.offset, std::ssize(to)}, to);
+  }
   const gpu::ResourcePtr staged =
       gpu.memory().pooled(std::min(std::ssize(to), kPartBytes), gpu::Heap::Download);
   int64_t done = 0;

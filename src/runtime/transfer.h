@@ -9,9 +9,10 @@ namespace pumice::runtime {
 
 /// A new buffer with these bytes in it, or on their way to it.
 gpu::Slice stage(gpu::Gpu& gpu, std::span<const std::byte> bytes);
-/// From a download buffer that has been waited for.
+/// From a mapped buffer that has been waited for.
 void unstage(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to);
-/// Queues the copy. Staging memory stays small, so a large one waits for its own first parts.
+/// Queues the copy, or on unified memory that no work uses makes it at once. Staging memory stays
+/// small, so a large one waits for its own first parts.
 void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to);
 
 /// Waits for all earlier work, and for the copy.

@@ -124,14 +124,18 @@ LoadedSetup WeightStore::load(compile::Setup& setup) {
 /// Returns the number of shaders that were compiled for it.
 int WeightStore::fill_the_rest(const compile::Setup& setup, std::vector<gpu::ResourcePtr>& memory) {
   int64_t total = 0;
-  for (const Region& region : setup.regions) total += region.bytes;
-  if (const auto room = static_cast<int64_t>(gpu_.info().memory_bytes); total > room) {
+  int64_t wanted = 0;
+  for (int i = 0; i < count(memory); ++i) {
+    total += setup.regions[i].bytes;
+    if (!memory[i]) wanted += setup.regions[i].bytes;
+  }
+  if (!gpu_.memory().has_room(wanted)) {
     const auto megabytes = [](int64_t bytes) { return static_cast<double>(bytes) / 1e6; };
     no_room(
         "the model does not fit: it needs {:.0f} MB for weights and {:.0f} MB for caches and other "
-        "state, and {} has {:.0f} MB",
-        megabytes(total - setup.state_bytes), megabytes(setup.state_bytes), gpu_.info().name,
-        megabytes(room));
+        "state, and {}",
+        megabytes(wanted - setup.state_bytes), megabytes(setup.state_bytes),
+        gpu_.memory().describe_room());
   }
   std::vector<bool> missing;
   for (int i = 0; i < count(memory); ++i) {
@@ -141,7 +145,7 @@ int WeightStore::fill_the_rest(const compile::Setup& setup, std::vector<gpu::Res
         [&] { return fmt::format("the model's weights and state take {} bytes", total); },
         [&] { return allocate(gpu_, setup.regions[i]); });
   }
-  Executable executable(gpu_, compile::plan_setup(setup, missing, gpu_.caps()));
+  Executable executable(gpu_, compile::specialize_setup(setup, missing, gpu_.caps()));
   CallStatus status(gpu_, executable.errors());
   std::vector<gpu::ResourcePtr> given = memory;
   given.push_back(status.word);

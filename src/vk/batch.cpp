@@ -21,10 +21,10 @@ void check_usage(const Launch& launch) {
   }
 }
 
-bool Batch::is_full(double most_work) const {
+bool Batch::is_full() const {
   constexpr int kMostSteps = 128;
   constexpr double kWorthSubmitting = 2e9;
-  return steps_ >= kMostSteps || work_ >= std::min(most_work, kWorthSubmitting);
+  return steps_ >= kMostSteps || work_ >= kWorthSubmitting;
 }
 
 void Batch::open(CommandsPtr commands) {

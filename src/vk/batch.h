@@ -16,7 +16,8 @@ class Batch {
  public:
   bool is_open() const { return commands_ != nullptr; }
   /// Whether it should be submitted, so that the GPU is neither idle nor busy for too long.
-  bool is_full(double most_work) const;
+  bool is_full() const;
+  double work() const { return is_open() ? work_ : 0; }
   bool has_loans() const { return !loans_.empty(); }
 
   void open(CommandsPtr commands);

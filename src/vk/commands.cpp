@@ -155,7 +155,10 @@ void Commands::dispatch(const Launch& launch) {
     buffer.pushConstants<std::uint32_t>(pipeline.layout, vk::ShaderStageFlagBits::eCompute, 0,
                                         {launch.pushed, launch.push.data()});
   }
-  buffer.dispatch(launch.groups[0], launch.groups[1], launch.groups[2]);
+  const auto [x, y, z] = launch.groups;
+  const auto [first_x, first_y] = launch.first_group;
+  first_x == 0 && first_y == 0 ? buffer.dispatch(x, y, z)
+                               : buffer.dispatchBase(first_x, first_y, 0, x, y, z);
 }
 
 void Commands::copy(const Slice& from, const ResourcePtr& to, int64_t offset) {

@@ -2,6 +2,9 @@
 
 #include <pumice/vulkan.h>
 
+#include <algorithm>
+#include <bit>
+
 #include "base/log.h"
 
 namespace pumice::gpu {
@@ -33,10 +36,11 @@ Core::Core(Survey chosen) : instance(Instance::get()), survey(std::move(chosen))
   const float priority = 1;
   const vk::DeviceQueueCreateInfo queues{
       .queueFamilyIndex = survey.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
-  const FeatureChain features = survey.features();
-  const std::vector<const char*> extensions = survey.extensions();
+  FeatureChain features(survey.features(), false);
+  std::vector<const char*> extensions = survey.plain_extensions();
+  std::ranges::copy(features.extensions(), std::back_inserter(extensions));
   const vk::DeviceCreateInfo info{
-      .pNext = &features.get<vk::PhysicalDeviceFeatures2>(),
+      .pNext = features.head(),
       .queueCreateInfoCount = 1,
       .pQueueCreateInfos = &queues,
       .enabledExtensionCount = static_cast<std::uint32_t>(extensions.size()),
@@ -78,13 +82,16 @@ void Core::create_allocator() {
       .vkGetInstanceProcAddr = instance.handle.getDispatcher()->vkGetInstanceProcAddr,
       .vkGetDeviceProcAddr = device.getDispatcher()->vkGetDeviceProcAddr};
   constexpr VkDeviceSize kBlockBytes = 64 << 20;
+  constexpr VkDeviceSize kLeastBlockBytes = 1 << 20;
+  VmaAllocatorCreateFlags flags = 0;
+  if (survey.caps.buffer_address) flags |= VMA_ALLOCATOR_CREATE_BUFFER_DEVICE_ADDRESS_BIT;
+  if (survey.tells_budget) flags |= VMA_ALLOCATOR_CREATE_EXT_MEMORY_BUDGET_BIT;
   const VmaAllocatorCreateInfo info{
-      .flags = survey.caps.buffer_address
-                   ? VmaAllocatorCreateFlags{VMA_ALLOCATOR_CREATE_BUFFER_DEVICE_ADDRESS_BIT}
-                   : 0,
+      .flags = flags,
       .physicalDevice = *survey.physical,
       .device = *device,
-      .preferredLargeHeapBlockSize = kBlockBytes,
+      .preferredLargeHeapBlockSize = std::clamp<VkDeviceSize>(
+          std::bit_floor(survey.memory_bytes / 16), kLeastBlockBytes, kBlockBytes),
       .pVulkanFunctions = &functions,
       .instance = *instance.handle,
       .vulkanApiVersion = survey.caps.spirv_1_6 ? vk::ApiVersion12 : vk::ApiVersion11};

@@ -9,6 +9,7 @@
 
 #include "base/capabilities.h"
 #include "base/error.h"
+#include "vk/budget.h"
 #include "vk/features.h"
 #include "vk/vulkan.h"
 
@@ -29,7 +30,10 @@ auto vulkan_call(std::string_view doing, const Body& body) {
         "long; only a new process can use it again",
         doing);
   } catch (const vk::SystemError& error) {
-    fail("cannot {}: {}", doing, error.what());
+    const auto result = static_cast<vk::Result>(error.code().value());
+    throw_as<Error>(fmt::format("cannot {}: {}", doing, error.what()),
+                    result == vk::Result::eErrorOutOfDeviceMemory ||
+                        result == vk::Result::eErrorOutOfHostMemory);
   }
 }
 
@@ -54,27 +58,32 @@ struct Instance {
 /// The messages that the validation layer has given since the last call.
 std::vector<std::string> take_messages();
 
-using FeatureChain = vk::StructureChain<
-    vk::PhysicalDeviceFeatures2, vk::PhysicalDeviceVulkan11Features,
-    vk::PhysicalDeviceVulkan12Features, vk::PhysicalDeviceVulkan13Features,
-    vk::PhysicalDeviceCooperativeMatrixFeaturesKHR, vk::PhysicalDeviceCooperativeMatrix2FeaturesNV,
-    vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT, vk::PhysicalDeviceShaderBfloat16FeaturesKHR>;
-
 /// What a physical device offers, found without opening it.
 struct Survey {
   vk::raii::PhysicalDevice physical{nullptr};
   vk::PhysicalDeviceProperties properties;
   std::string driver;
+  vk::DriverId driver_id{};
   std::uint32_t queue_family = 0;
   std::uint32_t timestamp_bits = 0;
-  std::uint64_t memory_bytes = 0;
-  bool portability_subset = false;
+  std::uint32_t tensor_heaps = 0;  ///< a bit for each memory heap in which tensors may lie
+  std::uint64_t memory_bytes = 0;  ///< of those, or PUMICE_MEMORY_LIMIT
+  bool is_limited = false;         ///< by that variable
+  bool tells_budget = false;
+  bool tells_statistics = false;
+  bool pins_subgroups = false;   ///< there are several sizes, and a pipeline can name one
+  bool fills_subgroups = false;  ///< and can ask for full ones
+  bool subgroups_vary = true;    ///< under SPIR-V 1.6, the driver may choose among sizes
+  bool mixed_integer_dot = false;
   Capabilities caps;  ///< after quirks and PUMICE_CAPS
 
-  /// The features and extensions to enable: those behind `caps`, and with Vulkan 1.3 the types and
-  /// operations that users' kernels commonly ask for.
-  FeatureChain features() const;
-  std::vector<const char*> extensions() const;
+  /// What to enable: the features behind `caps`, and with Vulkan 1.3 the types and operations that
+  /// users' kernels commonly ask for.
+  Features features() const;
+  /// Those that have no features.
+  std::vector<const char*> plain_extensions() const;
+  /// Differs for each model of GPU and each build of its driver.
+  std::string identity() const;
 };
 
 /// The devices with Vulkan 1.1 and a compute queue.
@@ -84,8 +93,7 @@ std::optional<Survey> survey_device(const vk::raii::PhysicalDevice& physical,
                                     const Features& features);
 
 /// What is known about the device from elsewhere. This is the only place that names vendors.
-void apply_quirks(const vk::PhysicalDeviceProperties& properties, vk::DriverId driver,
-                  Capabilities& caps);
+void apply_quirks(Survey& survey);
 
 struct Core {
   explicit Core(Survey chosen);
@@ -103,6 +111,7 @@ struct Core {
   std::mutex* queue_mutex = nullptr;
   bool has_timelines = false;
   VmaAllocator allocator = nullptr;
+  Budget budget{*this};
 
   /// Names an object for debuggers and validation messages.
   template <typename Handle>

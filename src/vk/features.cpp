@@ -5,11 +5,6 @@
 namespace pumice::gpu {
 namespace {
 
-template <typename Some>
-void query(const vk::raii::PhysicalDevice& physical, Some& some) {
-  some = physical.getFeatures2<vk::PhysicalDeviceFeatures2, Some>().template get<Some>();
-}
-
 /// Where the chain has no such structure, one with nothing enabled.
 template <typename Some>
 Some find(const void* chain) {
@@ -20,29 +15,10 @@ Some find(const void* chain) {
   return {};
 }
 
-}  // namespace
-
-Features offered_features(const vk::raii::PhysicalDevice& physical) {
-  Features all{.api_version = physical.getProperties().apiVersion, .v10 = physical.getFeatures()};
-  for (const auto& extension : physical.enumerateDeviceExtensionProperties())
-    all.extensions.insert(extension.extensionName);
-  if (all.api_version < vk::ApiVersion13) return all;
-  query(physical, all.v11);
-  query(physical, all.v12);
-  query(physical, all.v13);
-  if (all.extensions.contains(vk::KHRCooperativeMatrixExtensionName)) query(physical, all.matrix);
-  if (all.extensions.contains(vk::NVCooperativeMatrix2ExtensionName)) query(physical, all.matrix2);
-  if (all.extensions.contains(vk::EXTShaderAtomicFloatExtensionName))
-    query(physical, all.atomic_float);
-  if (all.extensions.contains(vk::KHRShaderBfloat16ExtensionName)) query(physical, all.bfloat16);
-  return all;
-}
-
-Features enabled_features(const VkDeviceCreateInfo& info, std::uint32_t api_version) {
-  const void* chain = info.pNext;
-  const std::span names(info.ppEnabledExtensionNames, info.enabledExtensionCount);
+Features read_chain(const void* chain, std::uint32_t api_version,
+                    std::set<std::string> extensions) {
   Features on{api_version,
-              {names.begin(), names.end()},
+              std::move(extensions),
               find<vk::PhysicalDeviceFeatures2>(chain).features,
               find<vk::PhysicalDeviceVulkan11Features>(chain),
               find<vk::PhysicalDeviceVulkan12Features>(chain),
@@ -50,10 +26,9 @@ Features enabled_features(const VkDeviceCreateInfo& info, std::uint32_t api_vers
               find<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>(chain),
               find<vk::PhysicalDeviceCooperativeMatrix2FeaturesNV>(chain),
               find<vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT>(chain),
-              find<vk::PhysicalDeviceShaderBfloat16FeaturesKHR>(chain)};
-  if (info.pEnabledFeatures != nullptr)
-    on.v10 = *reinterpret_cast<const vk::PhysicalDeviceFeatures*>(info.pEnabledFeatures);
-
+              find<vk::PhysicalDeviceShaderBfloat16FeaturesKHR>(chain),
+              find<vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR>(chain),
+              find<FloatDotFeatures>(chain)};
   const auto halves = find<vk::PhysicalDevice16BitStorageFeatures>(chain);
   on.v11.storageBuffer16BitAccess |= halves.storageBuffer16BitAccess;
   on.v11.uniformAndStorageBuffer16BitAccess |= halves.uniformAndStorageBuffer16BitAccess;
@@ -82,6 +57,70 @@ Features enabled_features(const VkDeviceCreateInfo& info, std::uint32_t api_vers
   on.v13.subgroupSizeControl |= subgroups.subgroupSizeControl;
   on.v13.computeFullSubgroups |= subgroups.computeFullSubgroups;
   on.v13.maintenance4 |= find<vk::PhysicalDeviceMaintenance4Features>(chain).maintenance4;
+  return on;
+}
+
+}  // namespace
+
+FeatureChain::FeatureChain(const Features& features, bool all) : head_{.features = features.v10} {
+  // `extension` is null for what is part of the version.
+  const auto add = [&]<typename Some>(const Some& some, const char* extension, vk::Bool32 is_set) {
+    if ((extension != nullptr && !features.extensions.contains(extension)) || !(all || is_set != 0))
+      return;
+    const auto link = std::make_shared<Some>(some);
+    link->pNext = std::exchange(head_.pNext, link.get());
+    links_.push_back(link);
+    if (extension != nullptr) extensions_.push_back(extension);
+  };
+  add(features.statistics, vk::KHRPipelineExecutablePropertiesExtensionName,
+      features.statistics.pipelineExecutableInfo);
+  add(features.float_dot, FloatDotFeatures::kExtension, features.float_dot.float16_into_float32);
+  const auto& [v11, v12, v13] = std::tie(features.v11, features.v12, features.v13);
+  if (features.api_version >= vk::ApiVersion13) {
+    add(v11, nullptr, vk::True);
+    add(v12, nullptr, vk::True);
+    add(v13, nullptr, vk::True);
+    add(features.matrix, vk::KHRCooperativeMatrixExtensionName, features.matrix.cooperativeMatrix);
+    add(features.matrix2, vk::NVCooperativeMatrix2ExtensionName,
+        features.matrix2.cooperativeMatrixReductions);
+    add(features.bfloat16, vk::KHRShaderBfloat16ExtensionName,
+        features.bfloat16.shaderBFloat16Type);
+    add(features.atomic_float, vk::EXTShaderAtomicFloatExtensionName,
+        features.atomic_float.shaderBufferFloat32AtomicAdd |
+            features.atomic_float.shaderSharedFloat32AtomicAdd);
+    return;
+  }
+  add(vk::PhysicalDevice16BitStorageFeatures{.storageBuffer16BitAccess =
+                                                 v11.storageBuffer16BitAccess},
+      nullptr, v11.storageBuffer16BitAccess);
+  add(vk::PhysicalDevice8BitStorageFeatures{.storageBuffer8BitAccess = v12.storageBuffer8BitAccess},
+      vk::KHR8BitStorageExtensionName, v12.storageBuffer8BitAccess);
+  add(vk::PhysicalDeviceShaderFloat16Int8Features{.shaderFloat16 = v12.shaderFloat16},
+      vk::KHRShaderFloat16Int8ExtensionName, v12.shaderFloat16);
+  add(vk::PhysicalDeviceShaderIntegerDotProductFeatures{.shaderIntegerDotProduct =
+                                                            v13.shaderIntegerDotProduct},
+      vk::KHRShaderIntegerDotProductExtensionName, v13.shaderIntegerDotProduct);
+  add(vk::PhysicalDeviceSubgroupSizeControlFeatures{.subgroupSizeControl = v13.subgroupSizeControl,
+                                                    .computeFullSubgroups =
+                                                        v13.computeFullSubgroups},
+      vk::EXTSubgroupSizeControlExtensionName, v13.subgroupSizeControl | v13.computeFullSubgroups);
+}
+
+Features offered_features(const vk::raii::PhysicalDevice& physical) {
+  Features listed{.api_version = physical.getProperties().apiVersion};
+  for (const auto& extension : physical.enumerateDeviceExtensionProperties())
+    listed.extensions.insert(extension.extensionName);
+  if (listed.api_version < vk::ApiVersion11) return listed;
+  FeatureChain chain(listed, true);
+  (*physical).getFeatures2(chain.head(), *physical.getDispatcher());
+  return read_chain(chain.head(), listed.api_version, listed.extensions);
+}
+
+Features enabled_features(const VkDeviceCreateInfo& info, std::uint32_t api_version) {
+  const std::span names(info.ppEnabledExtensionNames, info.enabledExtensionCount);
+  Features on = read_chain(info.pNext, api_version, {names.begin(), names.end()});
+  if (info.pEnabledFeatures != nullptr)
+    on.v10 = *reinterpret_cast<const vk::PhysicalDeviceFeatures*>(info.pEnabledFeatures);
   return on;
 }
 

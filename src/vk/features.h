@@ -1,11 +1,25 @@
 #pragma once
 
+#include <array>
+#include <memory>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "vk/vulkan.h"
 
 namespace pumice::gpu {
+
+/// VK_VALVE_shader_mixed_float_dot_product, which is newer than Vulkan's headers of 1.4.341.
+struct FloatDotFeatures {
+  static constexpr auto structureType = static_cast<vk::StructureType>(1000673000);
+  static constexpr const char* kExtension = "VK_VALVE_shader_mixed_float_dot_product";
+
+  vk::StructureType sType = structureType;
+  void* pNext = nullptr;
+  vk::Bool32 float16_into_float32 = 0;
+  std::array<vk::Bool32, 3> others{};
+};
 
 /// The features and extensions that Pumice may use on a device.
 struct Features {
@@ -19,6 +33,32 @@ struct Features {
   vk::PhysicalDeviceCooperativeMatrix2FeaturesNV matrix2;
   vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomic_float;
   vk::PhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
+  vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics;
+  FloatDotFeatures float_dot;
+
+  /// Whether an extension is there, as such or as part of the version that it went into.
+  bool has(const char* extension, std::uint32_t version) const {
+    return api_version >= version || extensions.contains(extension);
+  }
+};
+
+/// Features as a chain of structures, with the extensions that those belong to. Before Vulkan 1.3
+/// each has a structure of its own.
+class FeatureChain {
+ public:
+  /// It has the structures that `features` has the version or the extension for. With `all`, also
+  /// those in which nothing is set.
+  FeatureChain(const Features& features, bool all);
+  FeatureChain(const FeatureChain&) = delete;
+  FeatureChain& operator=(const FeatureChain&) = delete;
+
+  vk::PhysicalDeviceFeatures2* head() { return &head_; }
+  const std::vector<const char*>& extensions() const { return extensions_; }
+
+ private:
+  vk::PhysicalDeviceFeatures2 head_;
+  std::vector<std::shared_ptr<void>> links_;
+  std::vector<const char*> extensions_;
 };
 
 /// All that the device has.

@@ -1,10 +1,7 @@
 #include "vk/fragments.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
-#include "base/disk_cache.h"
 #include "vk/core.h"
 
 namespace pumice::gpu {
@@ -74,20 +71,12 @@ ShaderSource fragment_probe(const Capabilities& caps) {
               kProbe),
           .descriptors = {Descriptor::Buffer},
           .specialization = {kLanes},
+          .subgroup = kLanes,
           .full_subgroups = true};
 }
 
-bool has_expected_fragments(Gpu& gpu) {
-  const ShaderSource probe = fragment_probe(gpu.caps());
-  const auto& device = gpu.core().survey.properties;
-  const std::string entry =
-      fingerprint(fmt::format("{} {} {} {}", device.deviceID, device.driverVersion,
-                              fmt::join(device.pipelineCacheUUID, " "), probe.glsl)) +
-      ".passed";
-  if (read_cached(entry)) return true;
-  if (!passes(gpu, probe)) return false;
-  write_cached(entry, std::as_bytes(std::span("yes")));
-  return true;
+bool has_expected_fragments(Gpu& gpu, const Capabilities& caps) {
+  return passes(gpu, fragment_probe(caps));
 }
 
 }  // namespace pumice::gpu

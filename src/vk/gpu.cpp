@@ -1,10 +1,11 @@
 #include "vk/gpu.h"
 
+#include <fmt/ranges.h>
+
 #include "base/log.h"
 #include "base/math.h"
 #include "vk/core.h"
 #include "vk/fork.h"
-#include "vk/fragments.h"
 
 namespace pumice::gpu {
 namespace {
@@ -38,16 +39,22 @@ DeviceInfo describe(const Survey& survey, int index) {
   note(caps.float16, "float16");
   note(caps.float64, "float64");
   note(caps.int64, "int64");
-  note(caps.subgroup != 0, fmt::format("subgroups of {}", caps.subgroup));
+  note(caps.subgroup != 0, fmt::format("subgroups of {}", fmt::join(caps.subgroup_sizes(), "/")));
   note(caps.has_matrix(),
        fmt::format("matrices of {}x{}x{}", caps.matrix.m, caps.matrix.n, caps.matrix.k));
-  note(caps.integer_dot, "int8 dot products");
+  note(caps.rounds_halves, "float16 rounding");
+  note(caps.half_dot,
+       caps.emulates_half_dot ? "emulated float16 dot products" : "float16 dot products");
+  note(caps.integer_dot != IntegerDot::None, caps.integer_dot == IntegerDot::Mixed
+                                                 ? "int8 dot products of mixed signs"
+                                                 : "int8 dot products");
   note(caps.integer_matrix.m != 0, "int8 matrices");
   note(caps.matrix_reductions, "matrix reductions");
   note(caps.bfloat16_matrix, "bfloat16 matrices");
   note(caps.fragments, "matrix fragments");
   note(caps.emulates_fragments, "emulated matrix fragments");
   note(caps.buffer_address, "buffer addresses");
+  note(caps.unified_memory, "unified memory");
   return info;
 }
 
@@ -74,12 +81,14 @@ Gpu::Gpu(std::unique_ptr<Core> core, int index)
       info_(describe(core_->survey, index)),
       memory_(*core_, [this] { stream_.wait_idle(); }),
       pipelines_(*core_),
-      stream_(*core_) {
-  if (caps().fragments && !has_expected_fragments(*this)) {
-    core_->survey.caps.fragments = false;
-    info_ = describe(core_->survey, index);
-  }
+      stream_(*core_) {}
+
+void Gpu::narrow_to(const Capabilities& caps) {
+  core_->survey.caps = caps;
+  info_ = describe(core_->survey, info_.index);
 }
+
+std::string Gpu::identity() const { return core_->survey.identity(); }
 
 Gpu::~Gpu() {
   if (is_in_bad_fork()) {

@@ -31,6 +31,10 @@ class Gpu {
 
   const DeviceInfo& info() const { return info_; }
   const Capabilities& caps() const;
+  /// Gives up some of the capabilities. No other thread may be using the device.
+  void narrow_to(const Capabilities& caps);
+  /// Differs for each model of GPU and each build of its driver.
+  std::string identity() const;
   Core& core() { return *core_; }
   Memory& memory() { return memory_; }
   Pipelines& pipelines() { return pipelines_; }

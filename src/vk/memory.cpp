@@ -64,6 +64,7 @@ auto Memory::with_relief(const Make& make) {
   } catch (const Error&) {
     finish_work_();
     trim();
+    std::ignore = core_.budget.room();  // Others may have freed memory too.
     return make();
   }
 }
@@ -113,6 +114,15 @@ ResourcePtr Memory::bound(Region region, const BlockPtr& block) const {
   return resource;
 }
 
+bool Memory::has_room(int64_t bytes) {
+  if (bytes <= core_.budget.room()) return true;
+  finish_work_();
+  trim();
+  return bytes <= core_.budget.room();
+}
+
+std::string Memory::describe_room() const { return core_.budget.describe_room(); }
+
 MemoryStats Memory::stats() const {
   std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> heaps{};
   const std::scoped_lock lock(pool_->mutex);
@@ -130,6 +140,7 @@ MemoryStats Memory::stats() const {
     }
   }
   stats.used -= stats.cached;
+  stats.free = core_.budget.room();
   return stats;
 }
 

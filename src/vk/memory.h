@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "base/region.h"
 
@@ -34,7 +35,14 @@ bool is_own_buffer(const Resource& resource);
 
 Heap heap_of(const Resource& resource);
 
-/// Copies to or from a buffer on the host. The memory need not be coherent.
+/// Whether the host can reach it, as it can all staging memory and most on an integrated GPU.
+bool is_mapped(const Resource& resource);
+/// Whether it is mapped, and cached by the host.
+bool is_quick_to_read(const Resource& resource);
+/// Whether it is certain that no commands use it, queued or recorded.
+bool is_idle(const Resource& resource);
+
+/// Copies to or from a buffer that is mapped. The memory need not be coherent.
 void write(Resource& buffer, std::int64_t offset, const std::byte* data, std::int64_t bytes);
 void read(const Resource& buffer, std::int64_t offset, std::byte* data, std::int64_t bytes);
 
@@ -61,6 +69,11 @@ class Memory {
   BlockPtr block(const Requirements& requirements);
   /// A buffer is made as large as the block. Throws if the block does not meet the requirements.
   ResourcePtr bound(Region region, const BlockPtr& block) const;
+
+  /// Whether that many more bytes fit the budget, if need be after freeing what is cached.
+  bool has_room(std::int64_t bytes);
+  /// Such as "the GPU has 12 MB free of 4096 MB".
+  std::string describe_room() const;
 
   MemoryStats stats() const;
   void trim();

@@ -18,7 +18,7 @@ struct Block {
 
   Core& core;
   VmaAllocation allocation = nullptr;
-  std::int64_t bytes = 0;
+  std::int64_t bytes = 0;  ///< taken from the budget
   /// The resource that was used last. The stream's lock guards it.
   std::weak_ptr<Resource> occupant;
 };
@@ -40,6 +40,7 @@ struct Resource : std::enable_shared_from_this<Resource> {
   Core& core;
   Region region;
   Heap heap = Heap::Device;
+  std::int64_t budgeted = 0;  ///< what it has taken from the budget
   // It has one of these three.
   VmaAllocation allocation = nullptr;
   BlockPtr block;
@@ -70,6 +71,7 @@ struct Pipeline {
   ~Pipeline();
 
   std::vector<Descriptor> descriptors;
+  ShaderStats stats;
   vk::raii::DescriptorSetLayout set_layout{nullptr};
   vk::raii::PipelineLayout layout{nullptr};
   vk::raii::Pipeline handle{nullptr};

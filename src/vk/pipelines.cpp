@@ -11,9 +11,21 @@
 #include "base/parallel.h"
 #include "vk/glsl.h"
 #include "vk/objects.h"
+#include "vk/statistics.h"
 #include "vk/user_shader.h"
 
 namespace pumice::gpu {
+
+namespace {
+
+std::string key_of(const ShaderSource& source) {
+  return fingerprint(fmt::format("{} {} {} {} {}", source.specialization, source.subgroup,
+                                 source.full_subgroups, source.in_pieces, source.glsl));
+}
+
+}  // namespace
+
+const ShaderStats& stats_of(const Pipeline& pipeline) { return pipeline.stats; }
 
 struct Pipelines::State {
   using Clock = std::chrono::steady_clock;
@@ -30,7 +42,10 @@ struct Pipelines::State {
 
   std::vector<std::uint32_t> spirv_of(const ShaderSource& source, bool trial,
                                       std::atomic<int>& compiled) const {
-    const bool modern = core.survey.caps.spirv_1_6;
+    const Survey& survey = core.survey;
+    // SPIR-V 1.6 would free the driver to choose another size of subgroup.
+    const bool modern = survey.caps.spirv_1_6 &&
+                        (!source.full_subgroups || survey.pins_subgroups || !survey.subgroups_vary);
     const std::string name =
         fingerprint(fmt::format("{} {} {}", compiler_version(), modern, source.glsl)) + ".spv";
     if (const auto cached = read_cached(name)) {
@@ -81,13 +96,16 @@ struct Pipelines::State {
                                             .pName = "main",
                                             .pSpecializationInfo = &specialization};
     const vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo subgroup{
-        .requiredSubgroupSize = static_cast<std::uint32_t>(core.survey.caps.subgroup)};
-    if (source.full_subgroups) {
-      stage.pNext = &subgroup;
+        .requiredSubgroupSize = static_cast<std::uint32_t>(source.subgroup)};
+    if (source.subgroup != 0 && core.survey.pins_subgroups) stage.pNext = &subgroup;
+    if (source.full_subgroups && core.survey.fills_subgroups)
       stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroups;
-    }
+    vk::PipelineCreateFlags flags;
+    if (source.in_pieces) flags |= vk::PipelineCreateFlagBits::eDispatchBase;
+    if (core.survey.tells_statistics) flags |= vk::PipelineCreateFlagBits::eCaptureStatisticsKHR;
     pipeline->handle = core.device.createComputePipeline(
-        trial ? nullptr : &cache, {.stage = stage, .layout = pipeline->layout});
+        trial ? nullptr : &cache, {.flags = flags, .stage = stage, .layout = pipeline->layout});
+    if (core.survey.tells_statistics) pipeline->stats = statistics_of(core, pipeline->handle);
     core.label(*pipeline->handle, source.name);
     return pipeline;
   }
@@ -112,11 +130,7 @@ struct Pipelines::State {
 
 Pipelines::Pipelines(Core& core) {
   // A driver may crash on another's cache, so each has a file of its own.
-  const auto& device = core.survey.properties;
-  const std::string identity =
-      fmt::format("{} {} {} {}", device.vendorID, device.deviceID, device.driverVersion,
-                  fmt::join(device.pipelineCacheUUID, " "));
-  state_ = std::make_unique<State>(core, fingerprint(identity) + ".pipelines");
+  state_ = std::make_unique<State>(core, fingerprint(core.survey.identity()) + ".pipelines");
   const Bytes saved = read_cached(state_->cache_name).value_or(Bytes{});
   state_->saved_bytes = saved.data.size();
   state_->cache = vulkan_call("create the pipeline cache", [&] {
@@ -138,6 +152,12 @@ Pipelines::~Pipelines() {
 
 void Pipelines::save() { state_->save(true); }
 
+bool Pipelines::tells_statistics() const { return state_->core.survey.tells_statistics; }
+
+std::string Pipelines::name_for(const ShaderSource& source) const {
+  return fingerprint(state_->cache_name + compiler_version() + key_of(source));
+}
+
 Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources, bool trial) {
   refuse_bad_fork();
   const Timed timed("compiling shaders");
@@ -145,8 +165,7 @@ Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources, b
   std::unordered_map<std::string, PipelinePtr> found;
   std::vector<int> missing;
   for (const ShaderSource* source : sources) {
-    keys.push_back(fingerprint(
-        fmt::format("{} {} {}", source->specialization, source->full_subgroups, source->glsl)));
+    keys.push_back(key_of(*source));
     const std::scoped_lock lock(state_->mutex);
     const auto [entry, added] = found.try_emplace(keys.back(), state_->known[keys.back()].lock());
     if (added && !entry->second) missing.push_back(count(keys) - 1);
@@ -156,6 +175,8 @@ Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources, b
   parallel_for(count(missing), [&](int i) {
     const ShaderSource& source = *sources[missing[i]];
     if (debugging(Debug::Glsl)) log_line(source.glsl);
+    const std::string about = "compiling " + source.name;
+    const Timed each(about);
     const std::vector<std::uint32_t> spirv = state_->spirv_of(source, trial, compiled);
     found.at(keys[missing[i]]) = vulkan_call("create the pipeline " + source.name,
                                              [&] { return state_->create(source, spirv, trial); });

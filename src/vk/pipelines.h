@@ -12,6 +12,9 @@ struct Core;
 struct Pipeline;
 using PipelinePtr = std::shared_ptr<const Pipeline>;
 
+/// Zeros where the driver does not tell.
+const ShaderStats& stats_of(const Pipeline& pipeline);
+
 /// Makes pipelines, behind three caches: pipelines in memory, and SPIR-V and the driver's own
 /// cache on disk. Threads may share it.
 class Pipelines {
@@ -27,6 +30,10 @@ class Pipelines {
   };
   /// Compiles what is missing, in parallel. What is only on `trial` goes into no file.
   Result get(std::span<const ShaderSource* const> sources, bool trial = false);
+
+  bool tells_statistics() const;
+  /// A name that differs for each shader, device and driver.
+  std::string name_for(const ShaderSource& source) const;
 
   /// Writes the driver's cache, if get() has put that off.
   void save();

@@ -9,9 +9,17 @@ namespace pumice::gpu {
 namespace {
 
 [[noreturn]] void out_of_memory(const Core& core, int64_t bytes, VkResult result) {
-  no_room("cannot allocate {} bytes on {}, which has {} in all: {}", bytes,
-          core.survey.properties.deviceName.data(), core.survey.memory_bytes,
+  no_room("cannot allocate {} bytes: {} ({})", bytes, core.budget.describe_room(),
           vk::to_string(static_cast<vk::Result>(result)));
+}
+
+/// Returns `bytes`.
+int64_t take_from_budget(Core& core, int64_t bytes) {
+  // The allocator's own figures can be old, and this is quick beside so large an allocation.
+  constexpr int64_t kLarge = 32 << 20;
+  if ((bytes >= kLarge && bytes > core.budget.room()) || !core.budget.take(bytes))
+    no_room("cannot allocate {} bytes: {}", bytes, core.budget.describe_room());
+  return bytes;
 }
 
 void check_size(const Core& core, int64_t bytes) {
@@ -40,8 +48,20 @@ vk::ImageCreateInfo image_info(const Region& region) {
           .usage = vk::ImageUsageFlagBits::eStorage | vk::ImageUsageFlagBits::eSampled};
 }
 
-VmaAllocationCreateInfo memory_in(Heap heap) {
-  if (heap == Heap::Device) return {.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE};
+/// A card's tensors never go to the host's memory, where they would be many times slower.
+VmaAllocationCreateInfo device_memory(const Core& core, bool mapped) {
+  VmaAllocationCreateInfo where{.preferredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
+  if (core.survey.tells_budget) where.flags |= VMA_ALLOCATION_CREATE_WITHIN_BUDGET_BIT;
+  if (core.survey.properties.deviceType == vk::PhysicalDeviceType::eDiscreteGpu)
+    where.requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  if (mapped) {
+    where.flags |= VMA_ALLOCATION_CREATE_MAPPED_BIT;
+    where.preferredFlags |= VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT;
+  }
+  return where;
+}
+
+VmaAllocationCreateInfo staging_memory(Heap heap) {
   // Host-visible video memory is slow without resizable BAR, so staging stays on the host.
   const VmaAllocationCreateFlags access =
       heap == Heap::Upload ? VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT
@@ -51,10 +71,10 @@ VmaAllocationCreateInfo memory_in(Heap heap) {
 }
 
 /// VMA's own copies count their mappings without a lock, and threads share status words.
-std::byte* mapped(const Resource& staging) {
+std::byte* mapped(const Resource& buffer) {
   refuse_bad_fork();
   VmaAllocationInfo info;
-  vmaGetAllocationInfo(staging.core.allocator, staging.allocation, &info);
+  vmaGetAllocationInfo(buffer.core.allocator, buffer.allocation, &info);
   return static_cast<std::byte*>(info.pMappedData);
 }
 
@@ -70,7 +90,9 @@ vk::Format format_of(Texel texel) {
 }
 
 Block::~Block() {
-  if (!is_in_bad_fork()) vmaFreeMemory(core.allocator, allocation);
+  if (is_in_bad_fork()) return;
+  vmaFreeMemory(core.allocator, allocation);
+  core.budget.give_back(bytes);
 }
 
 Resource::~Resource() {
@@ -80,6 +102,7 @@ Resource::~Resource() {
   }
   view.clear();
   if (loan) return;
+  core.budget.give_back(budgeted);
   if (buffer != VK_NULL_HANDLE) vmaDestroyBuffer(core.allocator, buffer, allocation);
   if (image != VK_NULL_HANDLE) vmaDestroyImage(core.allocator, image, allocation);
 }
@@ -99,7 +122,11 @@ ResourcePtr create_resource(Core& core, const Region& region, Heap heap, bool al
   check_size(core, region.bytes);
   auto made = std::make_shared<Resource>(core, region);
   made->heap = heap;
-  VmaAllocationCreateInfo where = memory_in(heap);
+  if (heap == Heap::Device) made->budgeted = take_from_budget(core, region.bytes);
+  VmaAllocationCreateInfo where =
+      heap == Heap::Device
+          ? device_memory(core, core.survey.caps.unified_memory && !region.is_image())
+          : staging_memory(heap);
   if (alone) where.flags |= VMA_ALLOCATION_CREATE_DEDICATED_MEMORY_BIT;
   const VkResult result = region.is_image()
                               ? vmaCreateImage(core.allocator, image_info(region), &where,
@@ -144,11 +171,11 @@ BlockPtr create_block(Core& core, const Requirements& requirements) {
   if (requirements.memory_types == 0) fail("no type of memory meets all the requirements");
   check_size(core, std::max(requirements.bytes, requirements.alignment));
   auto block = std::make_shared<Block>(core);
-  block->bytes = requirements.bytes;
+  block->bytes = take_from_budget(core, requirements.bytes);
   const VkMemoryRequirements needs{static_cast<vk::DeviceSize>(block->bytes), alignment,
                                    requirements.memory_types};
-  const VmaAllocationCreateInfo where{.flags = VMA_ALLOCATION_CREATE_CAN_ALIAS_BIT,
-                                      .preferredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
+  VmaAllocationCreateInfo where = device_memory(core, false);
+  where.flags |= VMA_ALLOCATION_CREATE_CAN_ALIAS_BIT;
   const VkResult result =
       vmaAllocateMemory(core.allocator, &needs, &where, &block->allocation, nullptr);
   if (result != VK_SUCCESS) out_of_memory(core, block->bytes, result);
@@ -192,17 +219,35 @@ bool has_own_memory(const Resource& resource) { return resource.allocation != nu
 
 Heap heap_of(const Resource& resource) { return resource.heap; }
 
+bool is_mapped(const Resource& resource) {
+  return is_own_buffer(resource) && mapped(resource) != nullptr;
+}
+
+bool is_quick_to_read(const Resource& resource) {
+  if (!is_mapped(resource)) return false;
+  VkMemoryPropertyFlags flags = 0;
+  vmaGetAllocationMemoryProperties(resource.core.allocator, resource.allocation, &flags);
+  return (flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) != 0;
+}
+
+bool is_idle(const Resource& resource) {
+  // Commands own what they use.
+  if (resource.heap != Heap::Device || resource.weak_from_this().use_count() > 1) return false;
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return true;
+}
+
 void write(Resource& buffer, int64_t offset, const std::byte* data, int64_t bytes) {
   std::copy_n(data, bytes, mapped(buffer) + offset);
   if (vmaFlushAllocation(buffer.core.allocator, buffer.allocation, offset, bytes) != VK_SUCCESS)
-    fail("cannot write to staging memory");
+    fail("cannot write to mapped memory");
 }
 
 void read(const Resource& buffer, int64_t offset, std::byte* data, int64_t bytes) {
   const std::byte* const from = mapped(buffer) + offset;
   if (vmaInvalidateAllocation(buffer.core.allocator, buffer.allocation, offset, bytes) !=
       VK_SUCCESS)
-    fail("cannot read staging memory");
+    fail("cannot read mapped memory");
   std::copy_n(from, bytes, data);
 }
 

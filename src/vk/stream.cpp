@@ -104,8 +104,9 @@ struct Stream::State {
     if (has_gathered()) submit({});
   }
 
-  void flush_if_full() {
-    if (batch.is_full(core.survey.caps.flops_per_submission)) flush();
+  /// `next` is the work that is about to be added.
+  void flush_if_full(double next = 0) {
+    if (batch.is_full() || batch.work() + next > core.survey.caps.flops_per_submission) flush();
   }
 
   void submit(const Semaphore& given, bool signals) {
@@ -216,7 +217,7 @@ Ticket Stream::launch(std::span<const Launch> launches) {
   std::ranges::for_each(launches, check_usage);
   return locked([&] {
     for (const Launch& launch : launches) {
-      state_->flush_if_full();
+      state_->flush_if_full(launch.work);
       open_batch().launch(launch);
     }
   });
@@ -228,6 +229,11 @@ Ticket Stream::copy(const Slice& from, const Slice& to) {
 
 void Stream::prepare(const ResourcePtr& image) {
   locked([&] { open_batch().take(image); });
+}
+
+Ticket Stream::show_to_host() {
+  // Every batch ends with a barrier for the host.
+  return locked([&] { open_batch(); });
 }
 
 void Stream::flush() {
@@ -260,6 +266,7 @@ void Stream::wait(Ticket ticket) {
     if (state_->in_flight.empty() || ticket < state_->in_flight.front().ticket) return;
     FencePtr fence = state_->in_flight[ticket - state_->in_flight.front().ticket].fence;
     lock.unlock();
+    state_->core.budget.watch();
     state_->wait_for(*fence);
     lock.lock();
     fence.reset();  // take_fence() counts the users, under the lock.

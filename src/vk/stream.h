@@ -40,6 +40,8 @@ class Stream {
   Ticket copy(const Slice& from, const Slice& to);
   /// Gives a new image the layout in which commands use it.
   void prepare(const ResourcePtr& image);
+  /// By that ticket, the host can read what all work so far has written.
+  Ticket show_to_host();
 
   /// Submits the batch.
   void flush();

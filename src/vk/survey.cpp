@@ -1,8 +1,11 @@
 // From Vulkan's features and limits to Capabilities, and back to what a device is created with.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <optional>
 #include <set>
 
+#include "base/byte_size.h"
 #include "base/platform.h"
 #include "vk/core.h"
 
@@ -10,13 +13,6 @@ namespace pumice::gpu {
 namespace {
 
 using Type = vk::ComponentTypeKHR;
-using Features11 = vk::PhysicalDeviceVulkan11Features;
-using Features12 = vk::PhysicalDeviceVulkan12Features;
-using Features13 = vk::PhysicalDeviceVulkan13Features;
-using MatrixFeatures = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR;
-using Matrix2Features = vk::PhysicalDeviceCooperativeMatrix2FeaturesNV;
-using AtomicFloatFeatures = vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT;
-using Bfloat16Features = vk::PhysicalDeviceShaderBfloat16FeaturesKHR;
 
 constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";
 
@@ -37,9 +33,7 @@ class Surveyor {
   }
 
   std::optional<Survey> run() {
-    Survey survey{.physical = physical_,
-                  .properties = physical_.getProperties(),
-                  .portability_subset = has(kPortabilitySubset)};
+    Survey& survey = survey_ = {.physical = physical_, .properties = physical_.getProperties()};
     const auto families = physical_.getQueueFamilyProperties();
     const auto compute = std::ranges::find_if(families, [](const auto& family) {
       return static_cast<bool>(family.queueFlags & vk::QueueFlagBits::eCompute);
@@ -47,20 +41,20 @@ class Surveyor {
     if (features_.api_version < vk::ApiVersion11 || compute == families.end()) return {};
     survey.queue_family = compute - families.begin();
     survey.timestamp_bits = compute->timestampValidBits;
-    const auto memory = physical_.getMemoryProperties();
-    for (const vk::MemoryHeap& heap : std::span(memory.memoryHeaps.data(), memory.memoryHeapCount))
-      if (heap.flags & vk::MemoryHeapFlagBits::eDeviceLocal)
-        survey.memory_bytes = std::max(survey.memory_bytes, heap.size);
-
+    read_heaps();
     read_limits(survey.properties.limits);
+    read_arithmetic();
+    read_subgroups();
     if (features_.api_version >= vk::ApiVersion13) read_modern_features();
+    survey.tells_statistics = features_.statistics.pipelineExecutableInfo != 0;
     vk::PhysicalDeviceDriverProperties driver;
     if (features_.api_version >= vk::ApiVersion12 || has(vk::KHRDriverPropertiesExtensionName))
       driver = properties<vk::PhysicalDeviceDriverProperties>();
+    survey.driver_id = driver.driverID;
     survey.driver = fmt::format("{} {}", driver.driverName.data(), driver.driverInfo.data());
     count_multiprocessors();
-    apply_quirks(survey.properties, driver.driverID, caps_);
-    survey.caps = masked(caps_, environment("PUMICE_CAPS"));
+    apply_quirks(survey);
+    caps_ = masked(caps_, environment("PUMICE_CAPS"));
     return survey;
   }
 
@@ -71,6 +65,24 @@ class Surveyor {
   Properties properties() const {
     return physical_.getProperties2<vk::PhysicalDeviceProperties2, Properties>()
         .template get<Properties>();
+  }
+
+  void read_heaps() {
+    using enum vk::PhysicalDeviceType;
+    const vk::PhysicalDeviceType type = survey_.properties.deviceType;
+    caps_.unified_memory = type == eIntegratedGpu || type == eCpu;
+    const auto memory = physical_.getMemoryProperties();
+    for (std::uint32_t i = 0; i < memory.memoryHeapCount; ++i) {
+      const vk::MemoryHeap& heap = memory.memoryHeaps.at(i);
+      if (!caps_.unified_memory && !(heap.flags & vk::MemoryHeapFlagBits::eDeviceLocal)) continue;
+      survey_.tensor_heaps |= 1U << i;
+      survey_.memory_bytes += heap.size;
+    }
+    const auto limit = bytes_in_environment("PUMICE_MEMORY_LIMIT");
+    survey_.is_limited = limit && std::cmp_less(*limit, survey_.memory_bytes);
+    if (survey_.is_limited) survey_.memory_bytes = *limit;
+    // It belongs to the physical device, so an application need not have enabled it.
+    survey_.tells_budget = has(vk::EXTMemoryBudgetExtensionName);
   }
 
   void read_limits(const vk::PhysicalDeviceLimits& limits) {
@@ -94,38 +106,69 @@ class Surveyor {
     caps_.float64 = features_.v10.shaderFloat64 != 0;
   }
 
-  // Older drivers get the kernels for Vulkan 1.1, which lose little but the cooperative matrices.
-  void read_modern_features() {
-    const auto& v11 = features_.v11;
-    const auto& v12 = features_.v12;
-    const auto& v13 = features_.v13;
-    const auto limits = properties<vk::PhysicalDeviceVulkan13Properties>();
-    if (v13.maintenance4 == 0) return;
-    caps_.spirv_1_6 = true;
-    caps_.buffer_bytes = limited_bytes(limits.maxBufferSize);
-    caps_.allocation_bytes = std::min(caps_.allocation_bytes, caps_.buffer_bytes);
+  void read_arithmetic() {
+    const auto& [v11, v12, v13] = std::tie(features_.v11, features_.v12, features_.v13);
     caps_.float16 = v12.shaderFloat16 != 0 && v11.storageBuffer16BitAccess != 0;
     caps_.narrow_stores = v11.storageBuffer16BitAccess != 0 && v12.storageBuffer8BitAccess != 0;
+    caps_.half_dot = caps_.float16 && features_.float_dot.float16_into_float32 != 0;
+    if (features_.has(vk::KHRShaderFloatControlsExtensionName, vk::ApiVersion12)) {
+      const auto floats = properties<vk::PhysicalDeviceFloatControlsProperties>();
+      caps_.preserves_nan = floats.shaderSignedZeroInfNanPreserveFloat32 != 0;
+      caps_.rounds_halves = caps_.float16 && floats.shaderRoundingModeRTEFloat16 != 0;
+      // Where all widths must have one mode, this one would slow float32 down.
+      caps_.keeps_small_halves =
+          floats.shaderDenormPreserveFloat16 != 0 &&
+          floats.denormBehaviorIndependence != vk::ShaderFloatControlsIndependence::eNone;
+    }
+    if (features_.api_version < vk::ApiVersion13 &&
+        !has(vk::KHRShaderIntegerDotProductExtensionName))
+      return;
+    const auto dots = properties<vk::PhysicalDeviceShaderIntegerDotProductProperties>();
+    survey_.mixed_integer_dot = dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated != 0;
+    if (v13.shaderIntegerDotProduct == 0) return;
+    if (survey_.mixed_integer_dot) caps_.integer_dot = IntegerDot::Mixed;
     // A software driver accelerates nothing, and still gains.
-    caps_.integer_dot = v13.shaderIntegerDotProduct != 0 &&
-                        (limits.integerDotProduct4x8BitPackedSignedAccelerated != 0 ||
-                         physical_.getProperties().deviceType == vk::PhysicalDeviceType::eCpu);
-    caps_.float_atomics = features_.atomic_float.shaderBufferFloat32AtomicAdd != 0;
-    caps_.buffer_address = v12.bufferDeviceAddress != 0;
-    caps_.preserves_nan = properties<vk::PhysicalDeviceFloatControlsProperties>()
-                              .shaderSignedZeroInfNanPreserveFloat32 != 0;
+    if (dots.integerDotProduct4x8BitPackedSignedAccelerated != 0 ||
+        survey_.properties.deviceType == vk::PhysicalDeviceType::eCpu)
+      caps_.integer_dot = IntegerDot::Signed;
+  }
 
-    const auto subgroup = properties<vk::PhysicalDeviceSubgroupProperties>();
-    const bool fixed = v13.subgroupSizeControl != 0 && v13.computeFullSubgroups != 0 &&
-                       (limits.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute) &&
-                       limits.maxComputeWorkgroupSubgroups * subgroup.subgroupSize >=
-                           std::min<std::uint32_t>(caps_.invocations, 256);
-    if (!fixed || !(subgroup.supportedOperations & vk::SubgroupFeatureFlagBits::eShuffle)) return;
-    caps_.subgroup = limited(subgroup.subgroupSize);
-    caps_.invocations = std::min(
-        caps_.invocations, limited(limits.maxComputeWorkgroupSubgroups * subgroup.subgroupSize));
-    if (caps_.float16 && v12.vulkanMemoryModel != 0 &&
-        (subgroup.supportedOperations & vk::SubgroupFeatureFlagBits::eVote))
+  /// A shader that cannot name a size gets `subgroupSize`, unless it is in SPIR-V 1.6.
+  void read_subgroups() {
+    constexpr auto kCompute = vk::ShaderStageFlagBits::eCompute;
+    const auto usual = properties<vk::PhysicalDeviceSubgroupProperties>();
+    if (!(usual.supportedStages & kCompute) || usual.subgroupSize < 4 ||
+        !(usual.supportedOperations & vk::SubgroupFeatureFlagBits::eShuffle))
+      return;
+    caps_.subgroup = caps_.widest_subgroup = limited(usual.subgroupSize);
+    if (!features_.has(vk::EXTSubgroupSizeControlExtensionName, vk::ApiVersion13)) return;
+    const auto control = properties<vk::PhysicalDeviceSubgroupSizeControlProperties>();
+    survey_.fills_subgroups = features_.v13.computeFullSubgroups != 0;
+    survey_.subgroups_vary = control.minSubgroupSize != control.maxSubgroupSize;
+    survey_.pins_subgroups =
+        survey_.subgroups_vary && features_.v13.subgroupSizeControl != 0 &&
+        (control.requiredSubgroupSizeStages & kCompute) &&
+        limited(control.maxComputeWorkgroupSubgroups) * int64_t{control.maxSubgroupSize} >= 128;
+    if (!survey_.pins_subgroups) return;
+    caps_.most_subgroups = std::min(limited(control.maxComputeWorkgroupSubgroups), 1024);
+    caps_.widest_subgroup = limited(control.maxSubgroupSize);
+    // Every kernel has a form for workgroups of 128.
+    caps_.subgroup = std::max(limited(control.minSubgroupSize), 4);
+    while (caps_.most_subgroups * caps_.subgroup < 128) caps_.subgroup *= 2;
+  }
+
+  void read_modern_features() {
+    if (features_.v13.maintenance4 == 0) return;
+    caps_.spirv_1_6 = true;
+    caps_.buffer_bytes =
+        limited_bytes(properties<vk::PhysicalDeviceVulkan13Properties>().maxBufferSize);
+    caps_.allocation_bytes = std::min(caps_.allocation_bytes, caps_.buffer_bytes);
+    caps_.float_atomics = features_.atomic_float.shaderBufferFloat32AtomicAdd != 0;
+    caps_.buffer_address = features_.v12.bufferDeviceAddress != 0;
+    const auto operations = properties<vk::PhysicalDeviceSubgroupProperties>().supportedOperations;
+    if (caps_.subgroup != 0 && survey_.fills_subgroups &&
+        (survey_.pins_subgroups || !survey_.subgroups_vary) && caps_.float16 &&
+        features_.v12.vulkanMemoryModel != 0 && (operations & vk::SubgroupFeatureFlagBits::eVote))
       read_matrices();
   }
 
@@ -139,8 +182,7 @@ class Surveyor {
     MatrixShape best;
     for (const auto& shape : physical_.getCooperativeMatrixPropertiesKHR()) {
       const MatrixShape found{limited(shape.MSize), limited(shape.NSize), limited(shape.KSize)};
-      const bool usable = found.k % 8 == 0 && found.n % 4 == 0 && found.k <= max_k &&
-                          std::max(found.m, found.n) <= 16;
+      const bool usable = is_usable(found, caps_.subgroup) && found.k <= max_k;
       if (has_types(shape, operand, acc) && usable &&
           found.m * found.n * found.k > best.m * best.n * best.k) {
         best = found;
@@ -178,37 +220,28 @@ class Surveyor {
   const vk::raii::PhysicalDevice& physical_;
   const Features& features_;
   std::set<std::string> extensions_;  ///< offered, which is enough for reading their properties
-  Capabilities caps_;
+  Survey survey_;
+  Capabilities& caps_ = survey_.caps;
 };
 
 vk::Bool32 flag(bool value) { return value ? vk::True : vk::False; }
 
-bool enables_float_atomics(const Survey& survey) {
-  return survey.caps.spirv_1_6 &&
-         (survey.caps.float_atomics ||
-          offered_features(survey.physical).atomic_float.shaderSharedFloat32AtomicAdd != 0);
-}
-
 /// Pumice's own shaders do without these.
-void enable_for_users(const Features& offered, FeatureChain& chain) {
-  chain.get<vk::PhysicalDeviceFeatures2>().features.shaderInt16 = offered.v10.shaderInt16;
-  auto& v11 = chain.get<Features11>();
-  v11.uniformAndStorageBuffer16BitAccess = offered.v11.uniformAndStorageBuffer16BitAccess;
-  auto& v12 = chain.get<Features12>();
-  v12.uniformAndStorageBuffer8BitAccess = offered.v12.uniformAndStorageBuffer8BitAccess;
-  v12.shaderInt8 = offered.v12.shaderInt8;
-  v12.shaderSharedInt64Atomics = offered.v12.shaderSharedInt64Atomics;
-  v12.shaderSubgroupExtendedTypes = offered.v12.shaderSubgroupExtendedTypes;
-  auto& v13 = chain.get<Features13>();
-  v13.shaderIntegerDotProduct = offered.v13.shaderIntegerDotProduct;
-  v13.shaderZeroInitializeWorkgroupMemory = offered.v13.shaderZeroInitializeWorkgroupMemory;
-  auto& v2 = chain.get<Matrix2Features>();
-  v2.cooperativeMatrixWorkgroupScope = offered.matrix2.cooperativeMatrixWorkgroupScope;
-  v2.cooperativeMatrixFlexibleDimensions = offered.matrix2.cooperativeMatrixFlexibleDimensions;
-  v2.cooperativeMatrixTensorAddressing = offered.matrix2.cooperativeMatrixTensorAddressing;
-  auto& atomics = chain.get<AtomicFloatFeatures>();
-  atomics.shaderSharedFloat32Atomics = offered.atomic_float.shaderSharedFloat32Atomics;
-  atomics.shaderSharedFloat32AtomicAdd = offered.atomic_float.shaderSharedFloat32AtomicAdd;
+void enable_for_users(const Features& offered, Features& on) {
+  on.v10.shaderInt16 = offered.v10.shaderInt16;
+  on.v11.uniformAndStorageBuffer16BitAccess = offered.v11.uniformAndStorageBuffer16BitAccess;
+  on.v12.uniformAndStorageBuffer8BitAccess = offered.v12.uniformAndStorageBuffer8BitAccess;
+  on.v12.shaderInt8 = offered.v12.shaderInt8;
+  on.v12.shaderSharedInt64Atomics = offered.v12.shaderSharedInt64Atomics;
+  on.v12.shaderSubgroupExtendedTypes = offered.v12.shaderSubgroupExtendedTypes;
+  on.v13.shaderIntegerDotProduct = offered.v13.shaderIntegerDotProduct;
+  on.v13.shaderZeroInitializeWorkgroupMemory = offered.v13.shaderZeroInitializeWorkgroupMemory;
+  on.matrix2.cooperativeMatrixWorkgroupScope = offered.matrix2.cooperativeMatrixWorkgroupScope;
+  on.matrix2.cooperativeMatrixFlexibleDimensions =
+      offered.matrix2.cooperativeMatrixFlexibleDimensions;
+  on.matrix2.cooperativeMatrixTensorAddressing = offered.matrix2.cooperativeMatrixTensorAddressing;
+  on.atomic_float.shaderSharedFloat32Atomics = offered.atomic_float.shaderSharedFloat32Atomics;
+  on.atomic_float.shaderSharedFloat32AtomicAdd = offered.atomic_float.shaderSharedFloat32AtomicAdd;
 }
 
 }  // namespace
@@ -229,54 +262,48 @@ std::vector<Survey> survey_devices() {
   });
 }
 
-FeatureChain Survey::features() const {
-  FeatureChain chain;
-  auto& v10 = chain.get<vk::PhysicalDeviceFeatures2>().features;
-  v10.shaderInt64 = flag(caps.int64);
-  v10.shaderFloat64 = flag(caps.float64);
-  chain.get<Features11>().storageBuffer16BitAccess = flag(caps.float16 || caps.narrow_stores);
-  auto& v12 = chain.get<Features12>();
-  v12.storageBuffer8BitAccess = flag(caps.narrow_stores);
-  v12.shaderFloat16 = flag(caps.float16);
-  v12.shaderInt8 = flag(caps.integer_matrix.m != 0);
-  v12.bufferDeviceAddress = flag(caps.buffer_address);
-  v12.vulkanMemoryModel = flag(caps.has_matrix());
-  v12.vulkanMemoryModelDeviceScope =
-      flag(caps.has_matrix() && physical.getFeatures2<vk::PhysicalDeviceFeatures2, Features12>()
-                                        .get<Features12>()
-                                        .vulkanMemoryModelDeviceScope != 0);
-  auto& v13 = chain.get<Features13>();
-  v13.subgroupSizeControl = v13.computeFullSubgroups = flag(caps.subgroup != 0);
-  v13.maintenance4 = vk::True;
-  v13.shaderIntegerDotProduct = flag(caps.integer_dot);
-  chain.get<MatrixFeatures>().cooperativeMatrix = vk::True;
-  auto& v2 = chain.get<Matrix2Features>();
-  v2.cooperativeMatrixPerElementOperations = vk::True;
-  v2.cooperativeMatrixReductions = v2.cooperativeMatrixConversions = vk::True;
-  auto& bfloat16 = chain.get<Bfloat16Features>();
-  bfloat16.shaderBFloat16Type = bfloat16.shaderBFloat16CooperativeMatrix = vk::True;
-  chain.get<AtomicFloatFeatures>().shaderBufferFloat32AtomicAdd = flag(caps.float_atomics);
-  if (!caps.bfloat16_matrix) chain.unlink<Bfloat16Features>();
-  if (caps.spirv_1_6) enable_for_users(offered_features(physical), chain);
-  if (!enables_float_atomics(*this)) chain.unlink<AtomicFloatFeatures>();
-  if (!caps.matrix_reductions) chain.unlink<Matrix2Features>();
-  if (!caps.has_matrix()) chain.unlink<MatrixFeatures>();
-  if (!caps.spirv_1_6) {
-    chain.unlink<Features11>();
-    chain.unlink<Features12>();
-    chain.unlink<Features13>();
-  }
-  return chain;
+Features Survey::features() const {
+  const Features offered = offered_features(physical);
+  Features on{.api_version = offered.api_version, .extensions = offered.extensions};
+  on.v10.shaderInt64 = flag(caps.int64);
+  on.v10.shaderFloat64 = flag(caps.float64);
+  on.v11.storageBuffer16BitAccess = flag(caps.float16 || caps.narrow_stores);
+  on.v12.storageBuffer8BitAccess = flag(caps.narrow_stores);
+  on.v12.shaderFloat16 = flag(caps.float16);
+  on.v12.bufferDeviceAddress = flag(caps.buffer_address);
+  on.v12.vulkanMemoryModel = flag(caps.has_matrix());
+  on.v12.vulkanMemoryModelDeviceScope =
+      on.v12.vulkanMemoryModel & offered.v12.vulkanMemoryModelDeviceScope;
+  on.v13.subgroupSizeControl = flag(caps.subgroup != 0 && pins_subgroups);
+  on.v13.computeFullSubgroups = flag(caps.subgroup != 0 && fills_subgroups);
+  on.v13.maintenance4 = flag(caps.spirv_1_6);
+  on.v13.shaderIntegerDotProduct = flag(caps.integer_dot != IntegerDot::None);
+  on.matrix.cooperativeMatrix = flag(caps.has_matrix());
+  on.matrix2.cooperativeMatrixPerElementOperations = on.matrix2.cooperativeMatrixReductions =
+      on.matrix2.cooperativeMatrixConversions = flag(caps.matrix_reductions);
+  on.bfloat16.shaderBFloat16Type = on.bfloat16.shaderBFloat16CooperativeMatrix =
+      flag(caps.bfloat16_matrix);
+  on.atomic_float.shaderBufferFloat32AtomicAdd = flag(caps.float_atomics);
+  on.statistics.pipelineExecutableInfo = flag(tells_statistics);
+  on.float_dot.float16_into_float32 = flag(caps.half_dot && !caps.emulates_half_dot);
+  if (caps.spirv_1_6) enable_for_users(offered, on);
+  return on;
 }
 
-std::vector<const char*> Survey::extensions() const {
+std::vector<const char*> Survey::plain_extensions() const {
+  const Features offered = offered_features(physical);
   std::vector<const char*> names;
-  if (portability_subset) names.push_back(kPortabilitySubset);
-  if (caps.has_matrix()) names.push_back(vk::KHRCooperativeMatrixExtensionName);
-  if (caps.matrix_reductions) names.push_back(vk::NVCooperativeMatrix2ExtensionName);
-  if (caps.bfloat16_matrix) names.push_back(vk::KHRShaderBfloat16ExtensionName);
-  if (enables_float_atomics(*this)) names.push_back(vk::EXTShaderAtomicFloatExtensionName);
+  if (offered.extensions.contains(kPortabilitySubset)) names.push_back(kPortabilitySubset);
+  if (tells_budget) names.push_back(vk::EXTMemoryBudgetExtensionName);
+  if (offered.api_version < vk::ApiVersion12 && (caps.preserves_nan || caps.rounds_halves))
+    names.push_back(vk::KHRShaderFloatControlsExtensionName);
   return names;
+}
+
+std::string Survey::identity() const {
+  return fmt::format("{} {} {} {} {}", properties.deviceName.data(), properties.vendorID,
+                     properties.deviceID, properties.driverVersion,
+                     fmt::join(properties.pipelineCacheUUID, " "));
 }
 
 }  // namespace pumice::gpu

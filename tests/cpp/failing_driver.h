@@ -21,6 +21,10 @@ class FailingDriver {
     failures_ = 0;
     lost_ = false;
   }
+  /// Has `change` called on the words of each shader, before the driver sees them.
+  static void change_shaders(std::function<void(std::span<std::uint32_t>)> change) {
+    change_ = std::move(change);
+  }
   static bool has_failed() { return countdown_ < 0; }
 
   /// A new device, which closes with its last use.
@@ -55,10 +59,23 @@ class FailingDriver {
     }
   };
 
+  static VkResult create_module(VkDevice device, const VkShaderModuleCreateInfo* given,
+                                const VkAllocationCallbacks* callbacks, VkShaderModule* module) {
+    std::vector words(given->pCode, given->pCode + given->codeSize / 4);
+    if (change_) change_(words);
+    VkShaderModuleCreateInfo info = *given;
+    info.pCode = words.data();
+    return real_create_module_(device, &info, callbacks, module);
+  }
+
   static PFN_vkVoidFunction find(VkDevice device, const char* text) {
     const std::string_view name = text;
     if (name == "vkGetDeviceProcAddr") return reinterpret_cast<PFN_vkVoidFunction>(find);
-    const PFN_vkVoidFunction function = real_lookup_(device, text);
+    PFN_vkVoidFunction function = real_lookup_(device, text);
+    if (name == "vkCreateShaderModule") {
+      real_create_module_ = reinterpret_cast<PFN_vkCreateShaderModule>(function);
+      function = reinterpret_cast<PFN_vkVoidFunction>(create_module);
+    }
 #define PUMICE_HOOK_IF(one, allocates, notices_loss) \
   if (name == #one) return Hook<__LINE__, allocates, notices_loss, PFN_##one>::around(function)
 #define PUMICE_HOOK(one) PUMICE_HOOK_IF(one, true, false)
@@ -89,6 +106,8 @@ class FailingDriver {
   }
 
   static inline PFN_vkGetDeviceProcAddr real_lookup_ = nullptr;
+  static inline PFN_vkCreateShaderModule real_create_module_ = nullptr;
+  static inline std::function<void(std::span<std::uint32_t>)> change_;
   static inline std::atomic<int> countdown_ = 0;
   static inline std::atomic<int> failures_ = 0;
   static inline std::atomic<bool> lost_ = false;

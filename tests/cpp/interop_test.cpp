@@ -139,8 +139,12 @@ class Interop : public ::testing::Test {
 
 TEST_F(Interop, UsesOnlyTheFeaturesThatTheApplicationEnabled) {
   EXPECT_EQ(device().info().kernel_path, "portable");
-  EXPECT_EQ(device().info().features,
-            std::vector<std::string>(survey_.caps.int64 ? 1 : 0, "int64"));
+  std::vector<std::string> features = device().info().features;
+  // These two need nothing to be enabled.
+  std::erase(features, "unified memory");
+  EXPECT_EQ(std::erase_if(features, [](const auto& name) { return name.starts_with("subgroups"); }),
+            survey_.caps.subgroup != 0);
+  EXPECT_EQ(features, std::vector<std::string>(survey_.caps.int64 ? 1 : 0, "int64"));
   const Tensor x(floats({2, 2}, {1, 2, 3, 4}), device());
   EXPECT_EQ(values_of(matmul(x.to(DType::Float16), x.to(DType::Float16)).to(DType::Float32)),
             Floats({7, 10, 15, 22}));

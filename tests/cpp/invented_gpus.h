@@ -20,13 +20,16 @@ inline Capabilities desktop(int subgroup, bool fragments) {
           .narrow_stores = true,
           .preserves_nan = true,
           .subgroup = subgroup,
+          .widest_subgroup = subgroup,
           .matrix = {16, 16, 16},
           .matrix_reductions = fragments,
           .bfloat16_matrix = true,
           .fragments = fragments,
           .multiprocessors = 100,
           .registers = fragments ? 255 : 128,
-          .packs_to_nearest = fragments};
+          .fitted = fragments,
+          .packs_to_nearest = fragments,
+          .precise_is_free = fragments};
 }
 
 class GraphMaker {

@@ -42,8 +42,10 @@ void plan_model(ir::Lowered model, std::size_t variant) {
                         .storage = variant / 4 % 4 == 0 ? Storage::Texture : Storage::Buffer};
   const compile::Module module =
       compile::compile_models({std::move(model)}, compile::Settings(caps, options));
-  check(compile::plan_setup(module.setup, std::vector(module.setup.regions.size(), true), caps),
-        {});
+  check(
+      compile::specialize_setup(module.setup, std::vector(module.setup.regions.size(), true), caps)
+          .plan(),
+      {});
   for (const compile::Stage& stage : module.models[0].stages) {
     const compile::Symbols symbols = compile::example_symbols(stage.model);
     check(compile::specialize(module, stage, compile::size_class(stage.model, symbols)).plan(),

@@ -143,7 +143,7 @@ def test_logits_that_are_nan_are_an_error():
 def test_a_model_that_does_not_fit_is_refused_with_the_figures():
     layers = pumice.devices()[0].memory_bytes // 10**9 + 1
     model = decoder(num_hidden_layers=layers, hidden_size=16, intermediate_size=16)
-    with pytest.raises(pumice.Error, match=r"does not fit: .* \d+ MB for caches .* has \d+ MB"):
+    with pytest.raises(pumice.Error, match=r"does not fit: .* \d+ MB for caches .* MB free of"):
         LanguageModel(model, max_length=10**9 // 256)
     with pytest.raises(pumice.Error, match="would have 64000000000 elements"):
         LanguageModel(model, max_length=10**9)

@@ -1,0 +1,76 @@
+// The budget, and copies on unified memory.
+#include "api/impl.h"
+#include "base/byte_size.h"
+#include "tensors.h"
+
+namespace pumice::testing {
+namespace {
+
+// NOLINTBEGIN(*-mt-unsafe): no other thread reads the environment between tests
+class Limit {
+ public:
+  explicit Limit(const char* text) { setenv("PUMICE_MEMORY_LIMIT", text, 1); }
+  Limit(const Limit&) = delete;
+  Limit& operator=(const Limit&) = delete;
+  ~Limit() { unsetenv("PUMICE_MEMORY_LIMIT"); }
+};
+// NOLINTEND(*-mt-unsafe)
+
+Device open_with(const char* limit) {
+  const int index = Device::open().info().index;
+  const Limit set(limit);
+  return Access::wrap<Device>(std::make_shared<Device::Impl>(index));
+}
+
+TEST(MemoryLimit, IsBytesOrHasAUnit) {
+  const auto parsed = [](const char* text) {
+    const Limit set(text);
+    return bytes_in_environment("PUMICE_MEMORY_LIMIT");
+  };
+  EXPECT_EQ(parsed(""), std::nullopt);
+  EXPECT_EQ(parsed("1234"), 1234);
+  EXPECT_EQ(parsed("8GiB"), 8LL << 30);
+  EXPECT_EQ(parsed(" 1.5 gib "), 3LL << 29);
+  EXPECT_EQ(parsed("512MB"), 512'000'000);
+  EXPECT_EQ(parsed("2G"), 2LL << 30);
+  for (const char* text : {"lots", "-1", "0", "8GiBs", "1,5GiB", "8 GiB each", "1e30", "8iB"})
+    expect_error([&] { parsed(text); }, "PUMICE_MEMORY_LIMIT is '");
+}
+
+TEST(MemoryLimit, BindsTensorsAndGivesUpCachedOnes) {
+  const Device device = open_with("10MiB");
+  EXPECT_EQ(device.info().memory_bytes, 10 << 20);
+  const auto megabytes = [&](std::int64_t size) {
+    return Tensor::empty(DType::UInt8, {size << 20}, {}, device);
+  };
+  std::optional<Tensor> first = megabytes(6);
+  EXPECT_EQ(device.memory().free, 4 << 20);
+  expect_error([&] { megabytes(5); }, "4.2 MB free of 10.5 MB under PUMICE_MEMORY_LIMIT");
+  first.reset();
+  EXPECT_EQ(megabytes(9).sizes(), Sizes{9 << 20});
+}
+
+TEST(MemoryLimit, CountsTheArena) {
+  const Device device = open_with("10MiB");
+  const Graph graph;
+  const Value x = graph.input("x", DType::Float32, {2048, 8});
+  graph.output(graph.call("cumsum", {linear(x, x), 1})[0]);
+  expect_error([&] { graph.compile(device); }, "the model's activations take");
+}
+
+TEST(UnifiedMemory, TakesUploadsWithoutStagingAndKeepsTheirOrder) {
+  const Device device = open_with("");
+  gpu::Gpu& gpu = gpu_of(device);
+  const Floats ones(1 << 16, 1);
+  const gpu::Ticket before = gpu.stream().wait_idle();
+  Tensor x(floats({1 << 16}, ones), device);
+  EXPECT_EQ(gpu.stream().wait_idle() == before, gpu.caps().unified_memory);
+  // Queued work still reads what was there.
+  const Tensor y = -x;
+  x.write(floats({1 << 16}, Floats(1 << 16, 5)));
+  EXPECT_EQ(values_of(y), Floats(1 << 16, -1));
+  EXPECT_EQ(values_of(x), Floats(1 << 16, 5));
+}
+
+}  // namespace
+}  // namespace pumice::testing

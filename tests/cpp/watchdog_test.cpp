@@ -1,0 +1,65 @@
+// No submission may outlast a watchdog on a slow GPU.
+#include <gtest/gtest.h>
+
+#include "api/impl.h"
+#include "check/solve.h"
+#include "invented_gpus.h"
+#include "runtime/run.h"
+
+namespace pumice::testing {
+namespace {
+
+/// A device of its own, which takes little work at a time.
+class SlowDevice : public ::testing::Test {
+ protected:
+  SlowDevice() {
+    Capabilities caps = gpu_.caps();
+    caps.flops_per_submission = kMostWork;
+    caps.workgroups_per_axis = 7;
+    caps.multiprocessors = 1;
+    gpu_.narrow_to(caps);
+  }
+
+  /// The number of submissions that `work` makes.
+  template <typename Work>
+  std::uint64_t submissions(const Work& work) {
+    const gpu::Ticket before = gpu_.stream().wait_idle();
+    work();
+    return gpu_.stream().wait_idle() - before;
+  }
+
+  static constexpr double kMostWork = 4e5;
+  gpu::Gpu gpu_{Device::open().info().index};
+};
+
+TEST_F(SlowDevice, RunsOneDispatchInSeveralSubmissions) {
+  for (const check::Exercise& exercise :
+       {check::matmul(1, DType::Float32, 130, 100, 64),
+        check::matmul(2, DType::Float32, 200, 130, 32), check::row_sums(3, 300, 200)}) {
+    const compile::Specialized posed = check::pose(exercise, gpu_.caps());
+    const plan::Plan plan = posed.plan();
+    const auto least = static_cast<std::uint64_t>(plan.steps.at(0).dispatch.work / kMostWork);
+    ASSERT_GE(least, 4) << exercise.name;
+    std::vector<double> result;
+    EXPECT_GE(submissions([&] { result = check::solve(gpu_, exercise, posed, plan); }), least);
+    EXPECT_EQ(std::ranges::count(check::mistakes(exercise, result), true), 0) << exercise.name;
+
+    runtime::Executable executable(gpu_, plan);
+    std::vector<gpu::ResourcePtr> arena;
+    executable.bind({}, arena);
+    EXPECT_GE(submissions([&] { runtime::Run(gpu_, executable, {}).time(); }), least);
+    EXPECT_GE(submissions([&] { executable.enqueue({}, {}); }), least);
+    EXPECT_GE(submissions([&] { executable.run_once(); }), least);
+  }
+}
+
+TEST(Work, CountsEveryRoundOfAReduction) {
+  GraphMaker maker;
+  const ops::Tensor x = maker.input({4000, 1000});
+  const plan::Plan plan = maker.plan(maker.call("cdist.default", {x, x, 1.0}), desktop(32, false));
+  EXPECT_GE(plan.steps.back().dispatch.work, 3 * 4000.0 * 4000 * 1000);
+  EXPECT_TRUE(plan.steps.back().dispatch.shader.in_pieces);
+}
+
+}  // namespace
+}  // namespace pumice::testing
