@@ -47,6 +47,7 @@ Capabilities masked(Capabilities caps, std::string_view mask) {
     if (caps.integer_dot != IntegerDot::None) caps.integer_dot = IntegerDot::Mixed;
   } else if (mask == "large-gpu") {
     caps.multiprocessors = 132;
+    caps.flops_per_submission = 1e12;
     caps.compiles_slowly = caps.unified_memory = false;
   } else if (mask == "small-gpu") {
     caps.multiprocessors = 8;
@@ -54,7 +55,7 @@ Capabilities masked(Capabilities caps, std::string_view mask) {
     caps.registers = 64;
     caps.fragments = caps.fitted = caps.precise_is_free = caps.compiles_slowly = false;
     caps.packs_to_nearest = caps.packs_to_nearest && !caps.rounds_halves;
-    caps.flops_per_submission = 1e7;
+    caps.flops_per_submission = 1e8;
   } else {
     fail(
         "PUMICE_CAPS has '{}'; it can have no-matrix, khr-matrix, minimal, emulated-fragments, "

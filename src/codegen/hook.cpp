@@ -284,7 +284,7 @@ std::string Hook::emit_reduction(const Expr& reduction, const std::string& guard
     return ir::uses_var(inner, reduction->indices[0].as_atom()->id) &&
            ir::reduction_extent(inner).value() * extent.value() > kMostUnrolled;
   };
-  if (ir::has_only_windows(reduction) &&
+  if (ir::has_only_windows(reduction) && shader_.allowance().refusals < 3 &&
       std::ranges::none_of(ir::reductions_of(reduction->args[0]), multiplies)) {
     std::string total = element(0);
     for (int64_t i = 1; i < extent.value(); ++i)
@@ -296,7 +296,8 @@ std::string Hook::emit_reduction(const Expr& reduction, const std::string& guard
     if (!inner.same(reduction)) emit(inner, guard);
   std::string total = mutable_value(reduction->args[1]);
   const std::string counter = fmt::format("k{}", next_name_++);
-  open(fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", counter, emit_index(extent, guard)));
+  open(fmt::format("{2}for (int {0} = 0; {0} < {1}; ++{0})", counter, emit_index(extent, guard),
+                   shader_.loop_hint()));
   const std::string next = element(variable(counter, extent));
   line(fmt::format("{} = {};", total,
                    emit_call(*reduction->function, reduction->dtype, {total, next})));

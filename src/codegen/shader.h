@@ -60,6 +60,8 @@ class Shader {
   const ir::Graph& graph() const { return target_.graph; }
   const Capabilities& caps() const { return target_.caps; }
   const Allowance& allowance() const { return allowance_; }
+  /// What goes before a long loop. A driver may unroll it, unless that has cost too many registers.
+  std::string_view loop_hint() const { return allowance_.refusals > 0 ? "[[dont_unroll]] " : ""; }
   ir::ValueId id() const { return id_; }
   const ir::Value& value() const { return graph()[id_]; }
   std::span<const ir::ValueId> side_outputs() const;

@@ -1,6 +1,7 @@
 // Elementwise work, windows, and scatters.
 #include "ir/analysis.h"
 #include "kernels/kernels.h"
+#include "kernels/row_reducer.h"
 
 namespace pumice::kernels {
 
@@ -24,9 +25,31 @@ int64_t lanes_for(const Shader& shader) {
   const int64_t elements = shader.target().bound(value.numel());
   while (lanes > per_word && elements / lanes < shader.caps().multiprocessors * kBusyThreads)
     lanes /= 2;
-  lanes = std::max(lanes >> shader.allowance().refusals, per_word);
+  lanes = std::max(lanes >> shader.allowance().refusals / 2, per_word);
   while (!value.numel().multiple_of(lanes)) lanes /= 2;
   return lanes;
+}
+
+/// Whether its windows, unrolled, take more registers than there are.
+bool has_too_many_taps(const Shader& shader) {
+  constexpr int64_t kMostLoads = 200;
+  int64_t loads = 0;
+  for (const Expr& window : ir::reductions_of(shader.value().body())) {
+    const int64_t taps = ir::has_only_windows(window) ? ir::reduction_extent(window).value() : 0;
+    ir::for_each_node(window,
+                      [&](const Expr& node) { loads += node->op == ir::Op::Load ? taps : 0; });
+  }
+  return shader.allowance().refusals > 0 || (!shader.caps().fitted && loads > kMostLoads);
+}
+
+/// All lanes go through one loop, and so still share their vectors.
+void loop_over_windows(Shader& shader, Hook& hook, std::vector<Lane>& lanes) {
+  std::vector<Expr> bodies;
+  for (const Lane& lane : lanes)
+    bodies.push_back(guard(lane.valid, lane.value, ir::constant(0, lane.value->dtype)));
+  bodies =
+      RowReducer(shader, hook, 1, 1).with_reductions_done(bodies, [](const Expr&) { return true; });
+  for (int i = 0; i < count(lanes); ++i) lanes[i].value = bodies[i];
 }
 
 Dispatch finish(Shader shader, const Index& items, std::string label) {
@@ -119,6 +142,7 @@ Dispatch map(Shader shader) {
       lane.valid = ir::less(coords[packed], value.sizes[packed]);
     }
   }
+  if (has_too_many_taps(shader)) loop_over_windows(shader, hook, lanes);
   hook.store(lanes);
   hook.finish();
   return finish(std::move(shader), items,

@@ -78,6 +78,7 @@ class Matvec {
     shader_.define("TILE_M", tiling_.m);
     shader_.define("LANES", tiling_.slices);
     shader_.define("COLUMNS", tiling_.part_n);
+    shader_.define("ROLLED", shader_.loop_hint());
     shader_.define("STAGES", tiling_.stages);
     shader_.define("SUM", problem_.paired ? "vec2" : "float");
     shader_.define("STAGED_A", problem_.prologue ? 1 : 0);

@@ -72,7 +72,7 @@ void main() {
   barrier();
 #endif
 
-  for (int first = 0; first < PACKS; first += LANES * STAGES) {
+  ROLLED for (int first = 0; first < PACKS; first += LANES * STAGES) {
     [[unroll]] for (int s = 0; s < STAGES; ++s) {
       int pack = first + s * LANES + lane;
       if (EXISTS(pack)) {

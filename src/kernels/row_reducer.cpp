@@ -73,7 +73,8 @@ void RowReducer::share_out(const Index& extent,
   const int64_t together =
       shader_.caps().compiles_slowly ? 1 : std::max<int64_t>(kMostUnrolled / 2 >> frugality, 1);
   const Index stride = size_ * together;
-  hook_.open(fmt::format("for (int i = 0; i < {}; ++i)", hook_.index(ceil_div(vectors, stride))));
+  hook_.open(fmt::format("{}for (int i = 0; i < {}; ++i)", shader_.loop_hint(),
+                         hook_.index(ceil_div(vectors, stride))));
   const Index first = hook_.variable("i", ceil_div(vectors, stride)) * stride + row_thread_;
   for (int64_t i = 0; i < together; ++i) work_at(first + i * size_);
   hook_.close();
@@ -136,7 +137,7 @@ std::vector<Expr> RowReducer::reduce_together(const std::vector<Expr>& reduction
           hook_.line(fmt::format("{} = {};", totals[i], hook_.value(sum)));
         }
       });
-  exchange(reductions, totals);
+  if (size_ > 1) exchange(reductions, totals);
   std::vector<Expr> results;
   for (int i = 0; i < count(reductions); ++i) results.push_back(present(i));
   return results;

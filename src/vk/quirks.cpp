@@ -64,9 +64,12 @@ void for_nvidia(Capabilities& caps) {
 void for_software(const Survey& survey, Capabilities& caps) {
   caps.fitted = caps.compiles_slowly = caps.lockstep = true;
   if (survey.driver_id == vk::DriverId::eMesaLlvmpipe) {
+    // With subgroups of 16, its compiler crashes on matrices and on rounding to float16.
+    if (caps.subgroup > 8) {
+      caps.drop_matrices();
+      caps.rounds_halves = false;
+    }
     caps.packs_to_nearest = !caps.rounds_halves;
-    // With subgroups of 16, its compiler crashes on the matrices that it lists.
-    if (caps.subgroup != caps.matrix.n) caps.drop_matrices();
     // Mesa 22.3 compares some 64-bit integers wrongly, and Mesa 26 does not. Pairs of words are
     // right everywhere.
     if (vk::apiVersionMajor(survey.properties.driverVersion) < 26) caps.int64 = false;

@@ -1,6 +1,8 @@
 // Plans for GPUs with few registers, and for drivers that turn shaders down.
 #include <gtest/gtest.h>
 
+#include "api/impl.h"
+#include "check/solve.h"
 #include "invented_gpus.h"
 #include "vk/glsl.h"
 
@@ -98,6 +100,23 @@ TEST(Fitting, ChoosesTheSubgroupsOfEachKernel) {
     return ShaderStats{.spills = one.subgroup > 8};
   };
   EXPECT_EQ(plan_for(rows, spills).steps.at(0).dispatch.shader.subgroup, 8);
+}
+
+TEST(Fitting, GivesRightResultsAtEachStepOfFrugality) {
+  gpu::Gpu& gpu = gpu_of(Device::open());
+  for (const check::Exercise& exercise :
+       {check::row_sums(1, 40000, 13), check::row_sums(2, 3, 9000)}) {
+    const compile::Specialized posed = check::pose(exercise, gpu.caps());
+    for (const int refusals : {1, 3}) {
+      int asked = 0;
+      const plan::Plan plan = plan_for(posed, [&](const ShaderSource&) {
+        return ShaderStats{.spills = std::max(refusals - asked++, 0)};
+      });
+      ASSERT_GT(asked, 1);
+      const auto result = check::solve(gpu, exercise, posed, plan);
+      EXPECT_EQ(std::ranges::count(check::mistakes(exercise, result), true), 0) << exercise.name;
+    }
+  }
 }
 
 TEST(Fitting, GivesOneQueryNoTallTile) {
