@@ -42,7 +42,8 @@ Tensor noise(const Device& device, DType dtype, const Sizes& sizes) {
 
 /// In GB/s. The memory's counts what a kernel reads and what it writes.
 Json bandwidths(const Device& device) {
-  const std::int64_t most = device.info().kind == "discrete" ? 256 << 20 : 64 << 20;
+  // Every device can bind 128 MiB.
+  const std::int64_t most = device.info().kind == "discrete" ? 128 << 20 : 64 << 20;
   const std::int64_t elements = std::min(most, device.memory().free / 8) / 16 * 4;
   const Tensor x = noise(device, DType::Float32, {elements});
   const Array array = x.read();

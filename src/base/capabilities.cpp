@@ -54,7 +54,6 @@ Capabilities masked(Capabilities caps, std::string_view mask) {
     caps.multiprocessor = {};
     caps.registers = 64;
     caps.fragments = caps.fitted = caps.precise_is_free = caps.compiles_slowly = false;
-    caps.packs_to_nearest = caps.packs_to_nearest && !caps.rounds_halves;
     caps.flops_per_submission = 1e8;
   } else {
     fail(

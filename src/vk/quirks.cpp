@@ -55,7 +55,10 @@ void for_qualcomm(const Survey& survey, Capabilities& caps) {
 
 void for_nvidia(Capabilities& caps) {
   caps.registers = 255;
-  caps.fitted = caps.packs_to_nearest = caps.precise_is_free = true;
+  caps.fitted = caps.precise_is_free = true;
+  // So RoundingModeRTE is not needed. Under it, this driver can take a float's product with 256 for
+  // a shift of its bits.
+  caps.packs_to_nearest = true;
   caps.fragments = caps.subgroup == 32 && caps.matrix == MatrixShape{16, 16, 16};
   // Beyond maxMemoryAllocationSize an allocation may fail, but this driver makes it.
   caps.allocation_bytes = std::max(caps.allocation_bytes, caps.buffer_bytes);
@@ -64,10 +67,10 @@ void for_nvidia(Capabilities& caps) {
 void for_software(const Survey& survey, Capabilities& caps) {
   caps.fitted = caps.compiles_slowly = caps.lockstep = true;
   if (survey.driver_id == vk::DriverId::eMesaLlvmpipe) {
-    // With subgroups of 16, its compiler crashes on matrices and on rounding to float16.
+    // With subgroups of 16, its compiler crashes on matrices and on 64-bit integers.
     if (caps.subgroup > 8) {
       caps.drop_matrices();
-      caps.rounds_halves = false;
+      caps.int64 = false;
     }
     caps.packs_to_nearest = !caps.rounds_halves;
     // Mesa 22.3 compares some 64-bit integers wrongly, and Mesa 26 does not. Pairs of words are

@@ -16,7 +16,7 @@ from scripts.environment import BUILD
 
 from . import mesa
 from .models import MODELS
-from .survey import main_kernel, survey
+from .survey import main_kernel, remembers_refusals, survey
 
 _MAIN_KERNELS = {
     "matmul": "Matmul, fp16",
@@ -48,11 +48,16 @@ def _share_out(tiles, quick):
     ordered = sorted(tiles)
     random.Random(0).shuffle(ordered)
     shares = {size: [] for size in _SUBGROUPS}
+    kinds_of_matrices = set()
     for turn, tile in enumerate(ordered):
         is_portable_matmul = re.match(r"tile matmul \d \d+ \d 1 ", tile)
         has_matrices = re.match(r"tile (matmul \d \d+ \d 2|attention \d 1) ", tile)
         sizes = [_SUBGROUPS[turn % 3]] if quick or is_portable_matmul else _SUBGROUPS
-        for size in [8] if has_matrices and quick else sizes:
+        if has_matrices:
+            # Lavapipe has them only with subgroups of 8, and takes seconds to compile each.
+            sizes = [] if quick and has_matrices[0] in kinds_of_matrices else [8]
+            kinds_of_matrices.add(has_matrices[0])
+        for size in sizes:
             shares[size].append(tile)
     return shares
 
@@ -64,7 +69,7 @@ def _print_main_kernels(pool, chips):
         cells = []
         for kernel, ratio in pool.map(main_kernel, [chip] * len(_MAIN_KERNELS), _MAIN_KERNELS):
             name, tile, threads = re.search(r", (\w+) (\S+) t(\S+)", kernel.label).groups()
-            mark = "" if name in ("portable", "quads") else "*"
+            mark = "" if name in ("portable", "quads") else "†"
             cells.append(f"{tile}{mark}, {threads}; {kernel.registers}; {ratio:.3f}")
         print(f"| {chip.title} |", " | ".join(cells), "|", flush=True)
 
@@ -98,6 +103,8 @@ def main():
             print("|", " | ".join(map(str, cells)), f"| {max(found.seconds):.2f} |", flush=True)
             faults += [f"{chip.title}, {fault}" for fault in found.faults()]
             tiles |= found.tiles
+        if not remembers_refusals(mesa.CHIPS["a660"], "matmul"):
+            faults.append("a tiling that was turned down is compiled again")
         if whole:
             _print_main_kernels(pool, chips)
         shares = {} if arguments.no_run else _share_out(tiles, arguments.quick)

@@ -58,6 +58,15 @@ def survey(chip, names):
     return found
 
 
+def remembers_refusals(chip, name):
+    """Whether a second process compiles only the matmul that the first has settled on."""
+    command = ["pumice", "inspect", MODELS[name].path()]
+    with tempfile.TemporaryDirectory() as cache:
+        logs = [mesa.run(chip, command, PUMICE_CACHE_DIR=cache, PUMICE_DEBUG="2") for _ in range(2)]
+    first, second = (log.count("compiling matmul") for log in logs)
+    return first == 1 + logs[0].count("turned down: matmul") and second == 1
+
+
 def main_kernel(chip, name):
     """That of a model of one operator, and its instructions for each multiply-add."""
     command = ["pumice", "inspect", MODELS[name].path()]
