@@ -66,7 +66,7 @@ constexpr std::string_view kSubgroups = "subgroups";
 constexpr std::string_view kFloat16 = "float16 arithmetic";
 constexpr std::string_view kMatrices = "cooperative matrices";
 
-const std::array kRows = {
+constexpr std::array kRows = {
     Row{kSubgroups, [](const Caps& c) { return c.subgroup != 0; },
         [](Caps& c) { c.drop_subgroups(); }, probe_subgroups},
     Row{"native int64", [](const Caps& c) { return c.int64; }, [](Caps& c) { c.int64 = false; },

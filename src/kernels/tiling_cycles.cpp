@@ -66,7 +66,7 @@ Effort tiled_effort(const Problem& p, const Tiling& t, const Capabilities& caps)
   const double reads = multiply_adds * (1.0 / t.part_m + 1.0 / t.part_n) / pack;
   const bool widens = portable && pack == 4 && p.is_half();
   const auto to_stage = [&](int lines, bool as_vector, bool across, bool plain) {
-    const double packs = std::ceil(lines * t.k / pack / threads);
+    const double packs = std::ceil(real(lines) * t.k / pack / threads);
     return packs * (to_load(pack, as_vector || across, widens || (p.is_half() && !plain)) +
                     (portable && !across ? 4 : kSharedAccess));
   };

@@ -10,7 +10,8 @@ namespace pumice::gpu {
 using std::int64_t;
 
 bool Budget::take(int64_t bytes) {
-  if ((taken_ += bytes) <= static_cast<int64_t>(core_.survey.memory_bytes)) return true;
+  const int64_t taken = taken_ += bytes;
+  if (taken <= static_cast<int64_t>(core_.survey.memory_bytes)) return true;
   give_back(bytes);
   return false;
 }

@@ -63,7 +63,7 @@ struct Survey {
   vk::raii::PhysicalDevice physical{nullptr};
   vk::PhysicalDeviceProperties properties;
   std::string driver;
-  vk::DriverId driver_id{};
+  std::optional<vk::DriverId> driver_id;
   std::uint32_t queue_family = 0;
   std::uint32_t timestamp_bits = 0;
   std::uint32_t tensor_heaps = 0;  ///< a bit for each memory heap in which tensors may lie

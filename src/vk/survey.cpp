@@ -47,11 +47,11 @@ class Surveyor {
     read_subgroups();
     if (features_.api_version >= vk::ApiVersion13) read_modern_features();
     survey.tells_statistics = features_.statistics.pipelineExecutableInfo != 0;
-    vk::PhysicalDeviceDriverProperties driver;
-    if (features_.api_version >= vk::ApiVersion12 || has(vk::KHRDriverPropertiesExtensionName))
-      driver = properties<vk::PhysicalDeviceDriverProperties>();
-    survey.driver_id = driver.driverID;
-    survey.driver = fmt::format("{} {}", driver.driverName.data(), driver.driverInfo.data());
+    if (features_.api_version >= vk::ApiVersion12 || has(vk::KHRDriverPropertiesExtensionName)) {
+      const auto driver = properties<vk::PhysicalDeviceDriverProperties>();
+      survey.driver_id = driver.driverID;
+      survey.driver = fmt::format("{} {}", driver.driverName.data(), driver.driverInfo.data());
+    }
     count_multiprocessors();
     apply_quirks(survey);
     caps_ = masked(caps_, environment("PUMICE_CAPS"));

@@ -23,7 +23,7 @@ void miscompile(spv::Op op, void (*change)(Words instruction)) {
 }
 
 class BrokenDriver : public ::testing::Test {
- protected:
+ public:
   BrokenDriver() {
     Device::open();
     set_cache_directory(folder_);
@@ -35,6 +35,7 @@ class BrokenDriver : public ::testing::Test {
     fs::remove_all(folder_);
   }
 
+ protected:
   /// Leaves in `printed_` what that has written to standard error.
   Device open() {
     ::testing::internal::CaptureStderr();
