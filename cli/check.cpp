@@ -103,7 +103,7 @@ void print(const Json& report) {
       PUMICE_VERSION, text(report["device"]), text(report["kind"]), gibibytes("free_bytes"),
       gibibytes("memory_bytes"), text(report["driver"]), text(report["kernel_path"]),
       fmt::join(report["features"].get<std::vector<std::string>>(), ", "));
-  fmt::print("Fast paths\n");
+  fmt::print("Fast paths{}\n", report["paths"].empty() ? ": none" : "");
   for (const Json& path : report["paths"]) {
     const std::string fault = text(path["fault"]);
     fmt::print("  {:<22} {}{}\n", text(path["name"]), text(path["outcome"]),

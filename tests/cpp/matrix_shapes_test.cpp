@@ -71,7 +71,7 @@ std::string emulated(const std::string& glsl, int accumulators) {
                             fmt::format("#define MatrixC vec{}{}", accumulators, kEmulation));
 }
 
-/// A shape whose accumulators are so many for each lane, with `n` columns.
+/// A shape whose accumulators are so many for each lane, with `n` columns and at most 16 rows.
 struct Shape {
   int accumulators;
   int n;
@@ -83,7 +83,7 @@ class MatrixShapes : public ::testing::TestWithParam<Shape> {
   MatrixShapes() {
     const auto [accumulators, n, k] = GetParam();
     caps_ = masked(caps_, "no-matrix");
-    caps_.matrix = {accumulators * caps_.subgroup / n, n, k};
+    caps_.matrix = {std::min(accumulators * caps_.subgroup / n, 16), n, k};
     caps_.compiles_slowly = true;
   }
 
@@ -96,7 +96,8 @@ class MatrixShapes : public ::testing::TestWithParam<Shape> {
                                         [](const auto& one) { return one.dispatch.shader.name; });
     ASSERT_NE(step, plan.steps.end());
     const std::string label = step->dispatch.label;
-    step->dispatch.shader.glsl = emulated(step->dispatch.shader.glsl, GetParam().accumulators);
+    step->dispatch.shader.glsl =
+        emulated(step->dispatch.shader.glsl, caps_.matrix.m * caps_.matrix.n / caps_.subgroup);
     const auto result = check::solve(gpu_, exercise, posed, std::move(plan));
     EXPECT_EQ(std::ranges::count(check::mistakes(exercise, result), true), 0) << label;
   }

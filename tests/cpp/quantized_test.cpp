@@ -38,7 +38,9 @@ TEST_P(Quantized, RoundAndClampAsPyTorchDoes) {
 }
 
 TEST_P(Quantized, ArithmeticLinearAndConvolution) {
-  const Quantization wide{DType::Int8, {0.11F}, {-3}};
+  // Sums of the inputs are whole thousandths, and none of those is halfway between two steps.
+  constexpr float kStep = 0.1101F;
+  const Quantization wide{DType::Int8, {kStep}, {-3}};
   for (const Layout layout : {Layout{}, kVolume}) {
     const auto random = [&](const Sizes& sizes, const Quantization& q) {
       return quantize(Tensor(random_array(sizes), Device::open(), layout), q);
@@ -54,7 +56,7 @@ TEST_P(Quantized, ArithmeticLinearAndConvolution) {
       // Sums in another order may fall on the other side of a half.
       int steps = 0;
       for (std::size_t i = 0; i < nearest.size(); ++i)
-        steps += static_cast<int>(std::lround(std::abs(actual.at(i) - nearest[i]) / 0.11F));
+        steps += static_cast<int>(std::lround(std::abs(actual.at(i) - nearest[i]) / kStep));
       EXPECT_LE(steps, 1) << name;
     };
     const Tensor x = random({2, 3, 6, 5}, unsigned_whole());

@@ -34,8 +34,9 @@ class Trials : public ::testing::Test {
   std::vector<Tiling> tilings(int buffers) const {
     std::vector<Tiling> all = kernels::candidates(problem(), masked(gpu_.caps(), "large-gpu"));
     std::erase_if(all, [&](const Tiling& t) {
-      return t.buffers != buffers || t.stages > 2 || t.m * t.n > 2048 || t.k > 32 ||
-             t.threads > 128;
+      const bool is_large = t.stages > 2 || t.m * t.n > 2048 || t.k > 32 || t.threads > 128;
+      // Fragments have no small tiles, and only drivers that compile quickly run them.
+      return t.buffers != buffers || (is_large && t.kernel != Tiling::Kernel::Fragments);
     });
     return all;
   }
@@ -60,6 +61,7 @@ TEST_F(Trials, FindDoubleBuffersRight) {
   for (const bool half : {false, true, false, true}) {
     allow_halves(half);
     const std::vector<Tiling> all = tilings(2);
+    ASSERT_FALSE(all.empty());
     const Tiling& tiling = all.at(random() % all.size());
     EXPECT_TRUE(is_right(tiling)) << tiling.describe();
   }

@@ -34,11 +34,14 @@ class SlowDevice : public ::testing::Test {
 
 TEST_F(SlowDevice, RunsOneDispatchInSeveralSubmissions) {
   for (const check::Exercise& exercise :
-       {check::matmul(1, DType::Float32, 130, 100, 64),
+       {check::matmul(1, DType::Float32, 520, 100, 32),
         check::matmul(2, DType::Float32, 200, 130, 32), check::row_sums(3, 300, 200)}) {
     const compile::Specialized posed = check::pose(exercise, gpu_.caps());
     const plan::Plan plan = posed.plan();
-    const auto least = static_cast<std::uint64_t>(plan.steps.at(0).dispatch.work / kMostWork);
+    const codegen::Dispatch& dispatch = plan.steps.at(0).dispatch;
+    // A workgroup is never split.
+    const auto least = static_cast<std::uint64_t>(
+        std::min(dispatch.work / kMostWork, static_cast<double>(dispatch.groups.value())));
     ASSERT_GE(least, 4) << exercise.name;
     std::vector<double> result;
     EXPECT_GE(submissions([&] { result = check::solve(gpu_, exercise, posed, plan); }), least);
