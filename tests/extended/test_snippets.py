@@ -141,7 +141,8 @@ NOT_HERE = [
     # Other files of this suite run these.
     r"^pip install|^\./dev wheel|ray_batches\.py",
     # These run suites of tests, or rewrite the checkout.
-    r"^\./dev (test|lint|extended|fuzz)|pytest|tests\.opinfo|pumice_(huge_)?tests|tests\.extended",
+    r"^\./dev (test|lint|vendors|extended|fuzz)",
+    r"pytest|tests\.opinfo|pumice_(huge_)?tests|tests\.extended",
     # Benchmarks need a GPU and their peers.
     r"bench|--tune",
     # At full size this needs a GPU. test_text_to_image.py runs it on a tiny pipeline.
