@@ -21,7 +21,6 @@ struct ShaderSource {
   std::map<int, std::int64_t> block_bytes = {};
   int subgroup = 0;             ///< the size that it is made for; 0 leaves that to the driver
   bool full_subgroups = false;  ///< it is wrong with any other size, or with lanes missing
-  bool in_pieces = false;       ///< a dispatch may start at another workgroup than the first
   /// Only a user's shader has it. Such a shader is checked before the driver sees it.
   std::optional<std::array<int, 3>> user_workgroup = {};
 };

@@ -50,6 +50,8 @@ struct Dispatch {
   /// Capabilities::flops_per_submission, and the workgroups that share them.
   double work = 0;
   std::int64_t most_groups = 1;
+  /// If it can run in pieces, the push word that gets the number of a piece's first workgroup.
+  int first_group_word = -1;
   int pressure = 0;           ///< how much of the register budget it is expected to take
   bool wants_waves = false;   ///< Capabilities::least_waves applies
   bool may_overflow = false;  ///< it reports the error number that its Shader was given

@@ -74,6 +74,8 @@ class Shader {
   void use_subgroups(int threads, int size);
   /// Asks for that size, on which the result does not depend.
   void prefer_subgroups(int size) { subgroup_ = size; }
+  /// Lets its workgroups be shared among several dispatches, if a push word is left for that.
+  void allow_pieces() { in_pieces_ = true; }
 
   /// GLSL for an integer: a literal, or a push constant.
   std::string number(int64_t value);
@@ -141,6 +143,7 @@ class Shader {
   std::set<std::string> extensions_;
   std::string definitions_;
   std::string hooks_;
+  bool in_pieces_ = false;
   bool uses_int64_ = false;
   bool uses_float64_ = false;
   bool uses_subgroups_ = false;

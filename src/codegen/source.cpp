@@ -102,6 +102,9 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
   if (target_.bound(groups) > caps().workgroups_per_axis) define("GROUPS", uniform(groups));
   // As a push constant, the number leaves layers of one shape with one shader.
   if (uses_overflow_) define("OVERFLOW_ERROR", word(overflow_error_ + 1));
+  // With vkCmdDispatchBase in place of this word, NVIDIA's driver can give wrong results.
+  const int first_group_word = in_pieces_ && count(words_) < kPushWords ? count(words_) : -1;
+  define("FIRST_GROUP", first_group_word >= 0 ? word(0) : "0");
   Dispatch dispatch{.shader = {.name = std::string(kernel),
                                .glsl = header(false) + "layout(local_size_x_id = 0) in;\n\n",
                                .specialization = {static_cast<std::uint32_t>(threads)},
@@ -109,6 +112,7 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
                                .full_subgroups = uses_subgroups_},
                     .groups = groups,
                     .most_groups = std::max<int64_t>(target_.bound(groups), 1),
+                    .first_group_word = first_group_word,
                     .may_overflow = uses_overflow_};
   std::string& glsl = dispatch.shader.glsl;
   glsl += declarations(dispatch) + glsl_file("math.glsl");

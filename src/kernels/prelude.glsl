@@ -23,10 +23,10 @@ spirv_execution_mode(capabilities = [4464], 4459, 16);
 
 #ifdef GROUPS
 // There are more workgroups than one axis takes, and those that fill up the last row do nothing.
-#define GROUP int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)
+#define GROUP (FIRST_GROUP + int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x))
 #define SPARE_GROUP (GROUP >= GROUPS)
 #else
-#define GROUP int(gl_WorkGroupID.x)
+#define GROUP (FIRST_GROUP + int(gl_WorkGroupID.x))
 #define SPARE_GROUP false
 #endif
 

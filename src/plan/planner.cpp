@@ -224,11 +224,17 @@ class Planner {
   void generate(Recipe& recipe, const codegen::Allowance& allowance, Step& step) {
     const Value& value = graph_[recipe.id];
     const int error = recipe.overflow_error >= 0 ? recipe.overflow_error : count(plan_.errors);
-    step.dispatch = with_context(
-        [&] { return value.origin; },
-        [&] { return dispatch_for({*recipe.target, recipe.id, error, allowance}, step); });
-    step.dispatch.shader.in_pieces =
-        !step.dispatch.grid && work_of(step) > settings_.caps.flops_per_submission;
+    const auto make = [&](bool in_pieces) {
+      codegen::Shader shader(*recipe.target, recipe.id, error, allowance);
+      if (in_pieces) shader.allow_pieces();
+      step.dispatch = dispatch_for(std::move(shader), step);
+    };
+    with_context([&] { return value.origin; },
+                 [&] {
+                   make(false);
+                   if (!step.dispatch.grid && work_of(step) > settings_.caps.flops_per_submission)
+                     make(true);
+                 });
     if (std::ranges::any_of(step.dispatch.bindings, &Binding::shared_status))
       plan_.status = status_;
     if (step.dispatch.may_overflow && std::exchange(recipe.overflow_error, error) < 0)

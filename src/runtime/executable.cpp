@@ -11,18 +11,18 @@ namespace {
 
 using Between = gpu::Commands::Between;
 
-/// Gives the launch its share of `groups`. Those beyond an axis fill rows.
-void share_out(int64_t groups, Executable::Turn turn, int64_t per_axis, gpu::Launch& launch) {
+/// Gives the launch its share of `groups`. Those beyond an axis fill rows. Returns the number of
+/// its first workgroup.
+int64_t share_out(int64_t groups, Executable::Turn turn, int64_t per_axis, gpu::Launch& launch) {
   if (groups <= per_axis) {
     const int64_t first = groups * turn.piece / turn.pieces;
-    launch.first_group[0] = first;
     launch.groups[0] = groups * (turn.piece + 1) / turn.pieces - first;
-    return;
+    return first;
   }
   const int64_t rows = ceil_div(ceil_div(groups, turn.pieces), per_axis);
-  launch.first_group[1] = rows * turn.piece;
   launch.groups[0] = ceil_div(groups, rows * turn.pieces);
   launch.groups[1] = rows;
+  return rows * launch.groups[0] * turn.piece;
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ void Executable::make_pipelines(plan::Plan plan, bool trial) {
   for (plan::Step& step : plan_.steps) {
     pipelines_.push_back(step.upload ? nullptr : *next++);
     if (!step.upload) step.stats = stats_of(*pipelines_.back());
-    step.dispatch.shader = {.in_pieces = step.dispatch.shader.in_pieces};
+    step.dispatch.shader = {};
   }
   if (debugging(Debug::Plan))
     log_line("plan:\n" + plan::to_string(plan_) + plan::list_tiles(plan_, gpu_.caps()));
@@ -99,13 +99,12 @@ void Executable::unbind() {
 
 int Executable::pieces_of(int step, const Symbols& symbols) const {
   const codegen::Dispatch& dispatch = plan_.steps[step].dispatch;
-  if (!dispatch.shader.in_pieces) return 1;
+  if (dispatch.first_group_word < 0) return 1;
   const auto pieces = static_cast<int64_t>(
       std::ceil(plan::work_of(plan_.steps[step]) / gpu_.caps().flops_per_submission));
   // With fewer workgroups than multiprocessors, a piece would end no sooner.
-  const int64_t most = std::min<int64_t>(
-      ceil_div(ir::evaluate(dispatch.groups, symbols), gpu_.caps().multiprocessors),
-      kMostGroupRows / 2);
+  const int64_t most =
+      ceil_div(ir::evaluate(dispatch.groups, symbols), gpu_.caps().multiprocessors);
   return static_cast<int>(std::max<int64_t>(std::min(pieces, most), 1));
 }
 
@@ -137,10 +136,13 @@ std::optional<gpu::Launch> Executable::launch_of(Turn turn, std::span<const gpu:
   if (std::ranges::min(grid) <= 0) return {};
   gpu::Launch launch{.pipeline = pipelines_[index], .work = work_of(turn)};
   std::ranges::copy(grid, launch.groups.begin());
-  if (!dispatch.grid) share_out(grid[0], turn, gpu_.caps().workgroups_per_axis, launch);
+  const int64_t first_group =
+      dispatch.grid ? 0 : share_out(grid[0], turn, gpu_.caps().workgroups_per_axis, launch);
   for (const ir::Index& word : dispatch.words)
     launch.push.at(launch.pushed++) =
         static_cast<std::uint32_t>(word.varies() ? turn.round : ir::evaluate(word, symbols));
+  if (dispatch.first_group_word >= 0)
+    launch.push.at(dispatch.first_group_word) = static_cast<std::uint32_t>(first_group);
   launch.uses.reserve(dispatch.bindings.size());
   for (const plan::Binding& binding : dispatch.bindings) {
     const int position = binding.place.region - count(memory_) + count(last);

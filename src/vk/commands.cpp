@@ -155,10 +155,7 @@ void Commands::dispatch(const Launch& launch) {
     buffer.pushConstants<std::uint32_t>(pipeline.layout, vk::ShaderStageFlagBits::eCompute, 0,
                                         {launch.pushed, launch.push.data()});
   }
-  const auto [x, y, z] = launch.groups;
-  const auto [first_x, first_y] = launch.first_group;
-  first_x == 0 && first_y == 0 ? buffer.dispatch(x, y, z)
-                               : buffer.dispatchBase(first_x, first_y, 0, x, y, z);
+  buffer.dispatch(launch.groups[0], launch.groups[1], launch.groups[2]);
 }
 
 void Commands::copy(const Slice& from, const ResourcePtr& to, int64_t offset) {

@@ -34,7 +34,6 @@ struct Launch {
   std::array<std::uint32_t, kPushWords> push{};
   std::uint32_t pushed = 0;  ///< how many of those are set
   std::array<std::uint32_t, 3> groups{};
-  std::array<std::uint32_t, 2> first_group{};  ///< along x and y
   double work = 0;  ///< in the unit of Capabilities::flops_per_submission
 };
 

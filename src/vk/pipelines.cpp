@@ -19,8 +19,8 @@ namespace pumice::gpu {
 namespace {
 
 std::string key_of(const ShaderSource& source) {
-  return fingerprint(fmt::format("{} {} {} {} {}", source.specialization, source.subgroup,
-                                 source.full_subgroups, source.in_pieces, source.glsl));
+  return fingerprint(fmt::format("{} {} {} {}", source.specialization, source.subgroup,
+                                 source.full_subgroups, source.glsl));
 }
 
 }  // namespace
@@ -101,7 +101,6 @@ struct Pipelines::State {
     if (source.full_subgroups && core.survey.fills_subgroups)
       stage.flags = vk::PipelineShaderStageCreateFlagBits::eRequireFullSubgroups;
     vk::PipelineCreateFlags flags;
-    if (source.in_pieces) flags |= vk::PipelineCreateFlagBits::eDispatchBase;
     if (core.survey.tells_statistics) flags |= vk::PipelineCreateFlagBits::eCaptureStatisticsKHR;
     pipeline->handle = core.device.createComputePipeline(
         trial ? nullptr : &cache, {.flags = flags, .stage = stage, .layout = pipeline->layout});

@@ -56,12 +56,27 @@ TEST_F(SlowDevice, RunsOneDispatchInSeveralSubmissions) {
   }
 }
 
+TEST_F(SlowDevice, RunsInPiecesWhatTheDriverHasCompiledWhole) {
+  const check::Exercise exercise = check::row_sums(4, 300, 200);
+  std::vector<std::string> shaders;
+  for (const double most_work : {1e12, kMostWork}) {
+    Capabilities caps = gpu_.caps();
+    caps.flops_per_submission = most_work;
+    const compile::Specialized posed = check::pose(exercise, caps);
+    const plan::Plan plan = posed.plan();
+    shaders.push_back(plan.steps.at(0).dispatch.shader.glsl);
+    const std::vector<double> result = check::solve(gpu_, exercise, posed, plan);
+    EXPECT_EQ(std::ranges::count(check::mistakes(exercise, result), true), 0) << most_work;
+  }
+  EXPECT_TRUE(shaders[0] != shaders[1]) << "a driver's cache could take one for the other";
+}
+
 TEST(Work, CountsEveryRoundOfAReduction) {
   GraphMaker maker;
   const ops::Tensor x = maker.input({4000, 1000});
   const plan::Plan plan = maker.plan(maker.call("cdist.default", {x, x, 1.0}), desktop(32, false));
   EXPECT_GE(plan.steps.back().dispatch.work, 3 * 4000.0 * 4000 * 1000);
-  EXPECT_TRUE(plan.steps.back().dispatch.shader.in_pieces);
+  EXPECT_GE(plan.steps.back().dispatch.first_group_word, 0);
 }
 
 }  // namespace
