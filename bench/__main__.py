@@ -19,12 +19,23 @@ import torch
 
 import pumice
 
-from . import fair_marks, hunt, kernels, startup, timing, turns
+from . import fair_marks, hunt, kernels, scripts, startup, timing, turns
 from .contest import Contest
 from .models import CONVOLUTIONAL, MODELS
 from .peers import PEERS
+from .script_steps import SCRIPTS
 
-_PARTS = ("models", "no-matrix", "matmul", "khr-matrix", "marks", "streaming", "startup", "hunt")
+_PARTS = (
+    "models",
+    "no-matrix",
+    "matmul",
+    "khr-matrix",
+    "marks",
+    "streaming",
+    "startup",
+    "hunt",
+    "scripts",
+)
 
 
 def _versions() -> dict[str, str]:
@@ -36,6 +47,7 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=(*_PARTS, "tuned"))
     parser.add_argument("--models", nargs="+", choices=MODELS)
+    parser.add_argument("--scripts", nargs="+", choices=SCRIPTS, default=list(SCRIPTS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--seconds", type=float, default=1.0, help="for each measurement")
     parser.add_argument("--shapes", type=int, default=120, help="of the hunt, each in three dtypes")
@@ -108,6 +120,8 @@ def main() -> int:
         keep(marks=fair_marks.run())
     if "hunt" in parts:
         keep(hunt=hunt.run(arguments.shapes, arguments.jobs))
+    if "scripts" in parts:
+        keep(scripts=scripts.run(arguments.scripts, seconds, arguments.jobs))
     _draw(report, arguments.output / "bench.png")
     failed = any("pumice" in entry["left_out"] for entry in report["models"].values())
     return int(failed or any(map(hunt.is_wrong, report.get("hunt", []))))

@@ -42,8 +42,11 @@ def _take_part(measurement: Measurement[Result], all_ready: Any, turn: Any) -> R
     return result
 
 
-def run(measurements: Sequence[Measurement[Result]], jobs: int) -> list[Result]:
-    if jobs == 1:
+def run(
+    measurements: Sequence[Measurement[Result]], jobs: int, apart: bool = False
+) -> list[Result]:
+    """With `apart`, each has a process of its own even if there is one job."""
+    if jobs == 1 and not apart:
         _set_up()
         return [measurement()() for measurement in measurements]
     results: list[Result] = []

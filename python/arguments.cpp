@@ -30,12 +30,18 @@ std::optional<Argument> plain_argument(nb::handle object) {
     return nb::try_cast(object, integer) ? std::optional<Argument>(integer) : std::nullopt;
   if (nb::isinstance<nb::float_>(object)) return nb::cast<double>(object);
   if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
-  // PyTorch is not linked, so its enumerations go by their names.
+  // PyTorch is not linked, so its enumerations go by their names. They last as long as the process.
+  static auto* const known = new std::map<PyObject*, Argument>;  // The GIL guards it.
+  for (PyObject* key : {object.ptr(), object.type().ptr()})
+    if (const auto found = known->find(key); found != known->end() && !object.is_type())
+      return found->second;
   const std::string type = nb::str("{0.__module__}.{0.__name__}").format(object.type()).c_str();
-  if (type == "torch.device") return "vulkan";
+  if (type == "torch.device") return (*known)[object.type().ptr()] = "vulkan";
   if (type != "torch.dtype" && type != "torch.layout" && type != "torch.memory_format") return {};
   const std::string name = std::string(nb::str(object).c_str()).substr(std::size("torch"));
-  return type == "torch.dtype" ? Argument(dtype_from_name(name)) : Argument(name);
+  const Argument argument =
+      type == "torch.dtype" ? Argument(dtype_from_name(name)) : Argument(name);
+  return (*known)[object.inc_ref().ptr()] = argument;
 }
 
 Arguments to_arguments(const nb::list& args, const nb::dict& kwargs) {

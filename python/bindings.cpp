@@ -252,6 +252,7 @@ NB_MODULE(_core, m) {
   bind_language_model(m);
   bind_graphs(m);
   bind_storages(m);
+  bind_transfers(m);
   bind_kernels(m);
   bind_builtin_types(m);
   m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");

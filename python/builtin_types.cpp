@@ -1,6 +1,7 @@
-// Adds to classes that PyTorch defines in C++, which Python cannot change. Putting subclasses in
-// their place would show on every device: in type(), in pickles, and in earlier imports.
+// Adds to classes and functions that PyTorch defines in C++, which Python cannot change. Putting
+// others in their place would show on every device: in type(), in pickles, and in earlier imports.
 #include <algorithm>
+#include <bit>
 #include <span>
 
 #include "bindings.h"
@@ -50,10 +51,49 @@ void intercept_constructor(const nb::type_object& type, const nb::object& factor
   *slot = reinterpret_cast<void*>(&intercepted_new);
 }
 
+/// A built-in function whose calls go elsewhere if they have a certain keyword.
+struct Diversion {
+  PyCFunctionWithKeywords original = nullptr;
+  PyObject* keyword = nullptr;
+  PyObject* target = nullptr;
+};
+constexpr std::size_t kMostDiversions = 32;
+
+std::vector<Diversion>& diversions() {
+  static auto* const all = new std::vector<Diversion>;
+  return *all;
+}
+
+template <std::size_t kIndex>
+PyObject* diverted(PyObject* self, PyObject* args, PyObject* kwargs) {
+  const Diversion& own = diversions()[kIndex];
+  if (kwargs != nullptr && PyDict_GetItem(kwargs, own.keyword) == Py_True)
+    return PyObject_Call(own.target, args, kwargs);
+  return own.original(self, args, kwargs);
+}
+
+/// From now on `target` gets the calls of `function` in which `keyword` is True.
+void divert(nb::handle function, const nb::str& keyword, nb::handle target) {
+  static constexpr auto kEntries = []<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::array{diverted<kIndex>...};
+  }(std::make_index_sequence<kMostDiversions>());
+  // The stable ABI does not say where the definition lies, so this checks that it comes first.
+  if (!PyCFunction_Check(function.ptr())) throw Error("the function is not built in");
+  PyMethodDef* const definition = *reinterpret_cast<PyMethodDef**>(function.ptr() + 1);
+  if (definition->ml_meth != PyCFunction_GetFunction(function.ptr()) ||
+      (definition->ml_flags & ~METH_STATIC) != (METH_VARARGS | METH_KEYWORDS))
+    throw Error("the function takes its arguments in another way");
+  const auto entry = kEntries.at(diversions().size());
+  diversions().push_back({std::bit_cast<PyCFunctionWithKeywords>(definition->ml_meth),
+                          keyword.inc_ref().ptr(), target.inc_ref().ptr()});
+  definition->ml_meth = std::bit_cast<PyCFunction>(entry);
+}
+
 }  // namespace
 
 void bind_builtin_types(nb::module_& m) {
   m.def("set_method", set_method);
+  m.def("divert", divert);
   m.def("intercept_constructor", intercept_constructor);
 }
 

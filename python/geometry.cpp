@@ -17,12 +17,6 @@ std::vector<int> row_major_order(int rank) {
   return order;
 }
 
-std::vector<int> channels_last_order(int rank) {
-  std::vector<int> order = row_major_order(rank);
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return order;
-}
-
 std::vector<int> memory_order(const Geometry& x) {
   std::vector<int> order = row_major_order(rank_of(x));
   std::ranges::stable_sort(order, std::greater{}, [&](int axis) { return x.strides[axis]; });
@@ -126,8 +120,7 @@ bool is_channels_last(StrideRule rule, Operands operands) {
 }
 
 std::uint64_t end_of(const Geometry& dense) {
-  return dense.address +
-         std::reduce(dense.sizes.begin(), dense.sizes.end(), dense.item_size, std::multiplies{});
+  return dense.address + dense.elements() * dense.item_size;
 }
 
 }  // namespace
@@ -143,6 +136,60 @@ bool Geometry::is_row_major() const {
 
 bool Geometry::is_dense() const {
   return is_row_major() || is_dense_in(*this, memory_order(*this));
+}
+
+std::int64_t Geometry::elements() const {
+  return std::reduce(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies{});
+}
+
+std::int64_t Geometry::span() const {
+  std::int64_t last = 0;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] == 0) return 0;
+    last += (sizes[axis] - 1) * strides[axis];
+  }
+  return last + 1;
+}
+
+std::vector<int> channels_last_order(int rank) {
+  std::vector<int> order = row_major_order(rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+std::optional<Images> Images::of(const Sizes& sizes, DType dtype) {
+  if (sizes.size() < 3) return {};
+  const std::int64_t positions =
+      std::reduce(sizes.begin() + 2, sizes.end(), std::int64_t{1}, std::multiplies{});
+  if (sizes[0] == 0 || sizes[1] < 2 || positions < 2) return {};
+  return Images{sizes[0], sizes[1], positions, dtype};
+}
+
+std::optional<std::pair<std::int64_t, Sizes>> Images::view(const Geometry& seen,
+                                                           std::int64_t offset) const {
+  // A step has three digits. Strides stay strides as long as no sum of them carries.
+  std::int64_t last_channel = 0;
+  std::int64_t last_position = 0;
+  const auto moved = [&](std::int64_t step, std::int64_t times) {
+    const std::int64_t position = step % positions;
+    const std::int64_t channel = step / positions % channels;
+    last_position += position * times;
+    last_channel += channel * times;
+    return (step / positions / channels * positions + position) * channels + channel;
+  };
+  std::pair found(moved(offset, 1), Sizes());
+  for (std::size_t axis = 0; axis < seen.sizes.size(); ++axis)
+    found.second.push_back(moved(seen.strides[axis], seen.sizes[axis] - 1));
+  if (last_channel >= channels || last_position >= positions) return {};
+  return found;
+}
+
+Sizes Arrangement::sizes_of(const Sizes& stored) const {
+  Sizes sizes = stored;
+  if (order.size() == sizes.size())
+    for (std::size_t place = 0; place < sizes.size(); ++place)
+      sizes.at(order[place]) = stored[place];
+  return sizes;
 }
 
 Sizes Arrangement::strides_for(const Sizes& sizes) const {

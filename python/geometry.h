@@ -21,6 +21,25 @@ struct Geometry {
   bool is_row_major() const;
   /// Whether the elements neither overlap nor leave gaps.
   bool is_dense() const;
+  std::int64_t elements() const;
+  /// The elements from the first to the last.
+  std::int64_t span() const;
+};
+
+std::vector<int> channels_last_order(int rank);
+
+/// Memory that PyTorch takes for [count, channels, positions], and that holds the channels last.
+struct Images {
+  std::int64_t count;
+  std::int64_t channels;
+  std::int64_t positions;
+  DType dtype;
+
+  /// Nothing if the two orders are the same.
+  static std::optional<Images> of(const Sizes& sizes, DType dtype);
+  /// The true offset and strides of a view, in elements. Nothing if it has none.
+  std::optional<std::pair<std::int64_t, Sizes>> view(const Geometry& seen,
+                                                     std::int64_t offset) const;
 };
 
 /// How a result lies in new memory.
@@ -29,6 +48,8 @@ struct Arrangement {
   Sizes strides = {};           ///< if those along axes of size 1 do not follow from the order
 
   Sizes strides_for(const Sizes& sizes) const;
+  /// From the sizes in the order of memory.
+  Sizes sizes_of(const Sizes& stored) const;
 };
 
 enum class StrideRule : std::uint8_t {

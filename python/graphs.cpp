@@ -40,7 +40,7 @@ void bind_graphs(nb::module_& m) {
       .def(
           "compile",
           [](const Graph& graph, const Settings& settings) {
-            return graph.compile(options_from(settings));
+            return api::compile_borrowing(graph, options_from(settings));
           },
           Interruptibly());
 }

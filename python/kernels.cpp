@@ -1,4 +1,4 @@
-// What PyTorch's dispatcher calls for an operator on "vulkan". This is the path whose time counts.
+// What PyTorch's dispatcher calls for an operator on "vulkan".
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -8,66 +8,10 @@
 #include <deque>
 #include <unordered_set>
 
-#include "api/strided.h"
-#include "storages.h"
+#include "torch_call.h"
 
 namespace pumice::python {
 namespace {
-
-bool is_list(nb::handle object) {
-  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
-}
-
-/// An object that is no list is its own one entry.
-void for_each_entry(nb::handle object, const auto& visit) {
-  if (!is_list(object)) return visit(object);
-  for (const nb::handle entry : object) visit(entry);
-}
-
-/// The arguments of one call. Each torch.Tensor becomes one operand, however often it is passed.
-class Converter {
- public:
-  /// Nothing for an argument that Python must first deal with.
-  std::optional<Argument> operator()(nb::handle object) {
-    if (is_torch_tensor(object)) return tensor(object);
-    if (is_list(object)) {
-      Arguments list;
-      for (const nb::handle entry : object) {
-        auto converted = (*this)(entry);
-        if (!converted) return {};
-        list.push_back(*std::move(converted));
-      }
-      return Argument(list);
-    }
-    if (const auto dtype = dtype_of(object)) return *dtype;
-    return plain_argument(object);
-  }
-
-  const Operand& operand(nb::handle object) const { return *find(object); }
-  const auto& operands() const { return operands_; }
-
-  nb::object result(const Tensor& result, const Arrangement& arrangement) const {
-    for (const auto& [object, operand] : operands_)
-      if (api::is_same(operand.tensor, result)) return nb::borrow(object);
-    return to_torch(result, arrangement);
-  }
-
- private:
-  const Operand* find(nb::handle object) const {
-    for (const auto& [known, operand] : operands_)
-      if (known.is(object)) return &operand;
-    return nullptr;
-  }
-
-  std::optional<Argument> tensor(nb::handle object) {
-    if (const Operand* known = find(object)) return known->tensor;
-    auto operand = operand_of(object);
-    if (!operand) return {};
-    return operands_.emplace_back(object, *std::move(operand)).second.tensor;
-  }
-
-  std::vector<std::pair<nb::handle, Operand>> operands_;
-};
 
 /// Which arguments decide the strides of an operator's results, and how.
 struct Strides {
@@ -94,12 +38,12 @@ struct Strides {
 };
 
 /// Python is slow enough that the GPU would otherwise start late on a batch, and end late.
-void keep_the_gpu_busy() {
+void keep_the_gpu_busy(const Device& device) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::microseconds kLongestHeld{300};
   static Clock::time_point flushed;  // The GIL guards it.
   if (Clock::now() - flushed < kLongestHeld) return;
-  torch_device().flush();
+  api::submit(device);
   flushed = Clock::now();
 }
 
@@ -110,6 +54,14 @@ void refuse_overlap(const Geometry& written, const Geometry& read, Overlap least
       "a single memory location. Please clone() the tensor before performing the operation.");
 }
 
+/// What an operator does with the layout of its operands.
+enum class Manner : std::uint8_t {
+  Plain,
+  KeepsImages,  ///< its results are packed if an operand is
+  Pointwise,    ///< the same, and the shape is nothing to it
+  Convolves,    ///< it packs its results, and its weight, which is the last tensor of their rank
+};
+
 class TorchKernel {
  public:
   /// `returns` is "self" for an operator in place, "list" for one list, or else a T for each
@@ -118,82 +70,131 @@ class TorchKernel {
   /// arguments and gives an Arrangement, unless all tensors are row-major. `check` gets the
   /// arguments and may raise, until it has returned True for their dtypes.
   TorchKernel(std::string target, std::string returns, int mask_at, nb::object otherwise,
-              nb::object strides, nb::object check, std::optional<Overlap> refused_overlap)
+              nb::object strides, nb::object check, std::optional<Overlap> refused_overlap,
+              Manner manner)
       : target_(std::move(target)),
         returns_(std::move(returns)),
         mask_at_(mask_at),
         otherwise_(std::move(otherwise)),
         strides_(std::move(strides)),
         check_(std::move(check)),
-        refused_overlap_(refused_overlap) {}
+        refused_overlap_(refused_overlap),
+        manner_(manner) {}
 
-  nb::object operator()(const nb::args& args, const nb::kwargs& kwargs) {
-    Converter convert;
-    Arrangement arrangement;
-    std::optional<std::vector<Tensor>> results;
+  nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) {
     nb::object failure = nb::none();
     try {
-      results = run(convert, args, kwargs, arrangement);
+      for (;;) {
+        const std::uint64_t changes = Packings::changes();
+        TorchCall call(args, kwargs);
+        if (!prepare(call)) break;
+        if (Packings::changes() != changes) continue;
+        const Device& device = torch_device();  // The GIL guards its opening.
+        Packings::without_gil([&] { call.run(target_, device, nullptr); });
+        keep_the_gpu_busy(device);
+        return results_of(call);
+      }
     } catch (const Error& error) {
       failure = to_exception(error);
     }
-    if (!results) return otherwise_(failure, *args, **kwargs);
-    if (returns_ == "self") return args[0];
-    const auto result = [&](std::size_t i) { return convert.result(results->at(i), arrangement); };
-    if (returns_ == "T") return result(0);
+    return otherwise_(failure, *args, **kwargs);
+  }
+
+  /// A call for each entry of the lists among `args`, in few dispatches. It stops before a call
+  /// that fails or does not suit, and gives the results so far.
+  nb::list each(const nb::args& args, const nb::kwargs& kwargs) {
+    std::deque<TorchCall> calls;
+    std::uint64_t changes = 0;
+    do {
+      changes = Packings::changes();
+      calls = prepare_each(args, kwargs);
+    } while (Packings::changes() != changes);
+    const Device& device = torch_device();
+    std::size_t done = 0;
+    Packings::without_gil([&] {
+      api::call_together(device, [&](api::Gathering* gathering) {
+        try {
+          for (; done < calls.size(); ++done) calls[done].run(target_, device, gathering);
+        } catch (
+            const Error&) {  // NOLINT(*-empty-catch): it comes again when the call is made alone.
+        }
+      });
+    });
+    keep_the_gpu_busy(device);
+    nb::list results;
+    for (std::size_t i = 0; i < done; ++i) results.append(results_of(calls[i]));
+    return results;
+  }
+
+ private:
+  std::deque<TorchCall> prepare_each(const nb::args& args, const nb::kwargs& kwargs) {
+    std::deque<TorchCall> calls;
+    for (std::size_t i = 0; i < nb::len(nb::handle(args[0])); ++i) {
+      nb::list row;
+      for (const nb::handle argument : args) row.append(is_list(argument) ? argument[i] : argument);
+      TorchCall& call = calls.emplace_back(nb::tuple(row), kwargs);
+      bool suits = false;
+      try {
+        suits = prepare(call);
+      } catch (const std::exception&) {  // NOLINT(*-empty-catch): as in each().
+      }
+      if (!suits) {
+        calls.pop_back();
+        break;
+      }
+      // An optimizer's state then lies as the gradient does, from now on.
+      if (const Operand* image = call.packed_image())
+        for (const TorchCall::Entry& entry : call.entries())
+          if (entry.operand.geometry.sizes == image->geometry.sizes) pack(entry.operand);
+    }
+    return calls;
+  }
+
+  bool prepare(TorchCall& call) {
+    if (!call.find_operands()) return false;
+    const bool row_major = call.is_row_major();
+    if (manner_ == Manner::Pointwise && (row_major || returns_ == "self")) call.flatten();
+    if (!call.convert()) return false;
+    if (!check_.is_none()) check_dtypes(call);
+    if (refused_overlap_) check_overlap(call, *refused_overlap_);
+    if (!row_major && !strides_.is_none()) {
+      const auto known = [&](nb::handle x) { return &call.operand(x).geometry; };
+      call.set_arrangement(nb::isinstance<Strides>(strides_)
+                               ? nb::cast<const Strides&>(strides_).apply(call.args(), known)
+                               : nb::cast<Arrangement>(strides_(*call.args(), **call.kwargs())));
+    }
+    const Operand* image = nullptr;
+    if (manner_ == Manner::Convolves) {
+      for (const TorchCall::Entry& entry : call.entries())
+        if (entry.operand.geometry.sizes.size() > 2) image = &entry.operand;
+      if (image != nullptr) pack(*image);
+    } else if (manner_ != Manner::Plain && returns_ != "self") {
+      image = call.packed_image();
+    }
+    if (image != nullptr) call.pack_results(static_cast<int>(image->geometry.sizes.size()));
+    return true;
+  }
+
+  nb::object results_of(const TorchCall& call) const {
+    if (returns_ == "self") return call.args()[0];
+    if (returns_ == "T") return call.result(0);
     nb::list outputs;
-    if (mask_at_ < 0 || results->size() == returns_.size()) {
-      for (std::size_t i = 0; i < results->size(); ++i) outputs.append(result(i));
+    if (mask_at_ < 0 || call.result_count() == returns_.size()) {
+      for (std::size_t i = 0; i < call.result_count(); ++i) outputs.append(call.result(i));
     } else {
       std::size_t next = 0;
-      for (const nb::handle wanted : args[mask_at_])
-        outputs.append(nb::cast<bool>(wanted) ? result(next++) : nb::none());
+      for (const nb::handle wanted : call.args()[mask_at_])
+        outputs.append(nb::cast<bool>(wanted) ? call.result(next++) : nb::none());
     }
     return returns_ == "list" ? nb::object(outputs) : nb::tuple(outputs);
   }
 
- private:
-  std::optional<std::vector<Tensor>> run(Converter& convert, const nb::args& args,
-                                         const nb::kwargs& kwargs, Arrangement& arrangement) {
-    Arguments arguments;
-    arguments.reserve(args.size() + kwargs.size());
-    for (const nb::handle object : args) {
-      auto argument = convert(object);
-      if (!argument) return {};
-      arguments.push_back(*std::move(argument));
-    }
-    for (const auto& [name, object] : kwargs) {
-      auto argument = convert(object);
-      if (!argument) return {};
-      arguments.push_back(named(nb::cast<std::string>(name), *std::move(argument)));
-    }
-    if (!check_.is_none()) check_dtypes(arguments, args, kwargs);
-    bool row_major = true;
-    bool floats = false;
-    for (const auto& [object, operand] : convert.operands()) {
-      row_major &= operand.geometry.is_row_major();
-      floats |= operand.tensor.dtype() >= DType::Float16;
-    }
-    if (refused_overlap_) {
-      const Geometry& written = convert.operand(args[0]).geometry;
-      const auto check = [&](nb::handle read) {
-        if (is_torch_tensor(read))
-          refuse_overlap(written, convert.operand(read).geometry, *refused_overlap_);
-      };
-      for (std::size_t i = 1; i < args.size(); ++i) for_each_entry(args[i], check);
-    }
-    if (!row_major && !strides_.is_none()) {
-      const auto known = [&](nb::handle x) { return &convert.operand(x).geometry; };
-      arrangement = nb::isinstance<Strides>(strides_)
-                        ? nb::cast<const Strides&>(strides_).apply(args, known)
-                        : nb::cast<Arrangement>(strides_(*args, **kwargs));
-    }
-    api::Conventions conventions{.default_float = floats ? DType::Float32 : default_float()};
-    if (!std::ranges::is_sorted(arrangement.order)) conventions.order = arrangement.order;
-    const Device& device = torch_device();  // The GIL guards its opening.
-    auto results = without_gil([&] { return api::call(target_, arguments, device, conventions); });
-    keep_the_gpu_busy();
-    return results;
+  static void check_overlap(const TorchCall& call, Overlap least) {
+    const Geometry& written = call.operand(call.args()[0]).geometry;
+    const auto check = [&](nb::handle read) {
+      if (is_torch_tensor(read)) refuse_overlap(written, call.operand(read).geometry, least);
+    };
+    for (std::size_t i = 1; i < call.args().size(); ++i) for_each_entry(call.args()[i], check);
   }
 
   static void note_dtypes(const Arguments& arguments, std::string& signature) {
@@ -207,11 +208,12 @@ class TorchKernel {
     }
   }
 
-  void check_dtypes(const Arguments& arguments, const nb::args& args, const nb::kwargs& kwargs) {
+  void check_dtypes(const TorchCall& call) {
     std::string signature;
-    note_dtypes(arguments, signature);
+    note_dtypes(call.arguments(), signature);
     if (checked_.contains(signature)) return;
-    if (nb::cast<bool>(check_(*args, **kwargs))) checked_.insert(std::move(signature));
+    if (nb::cast<bool>(check_(*call.args(), **call.kwargs())))
+      checked_.insert(std::move(signature));
   }
 
   std::string target_;
@@ -221,8 +223,93 @@ class TorchKernel {
   nb::object strides_;
   nb::object check_;
   std::optional<Overlap> refused_overlap_;
+  Manner manner_;
   std::unordered_set<std::string> checked_;  ///< The GIL guards it.
 };
+
+/// _to_copy and clone. `alike` keeps the strides and `row_major` does not. `otherwise` gets the
+/// calls that leave the device, or ask for more.
+struct Copier {
+  nb::object alike;
+  nb::object row_major;
+  nb::object otherwise;
+
+  nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) const {
+    const nb::dict options;
+    const nb::object* kernel = &alike;
+    bool suits = describe(args[0]) && !nb::cast<bool>(args[0].attr("is_neg")());
+    for (const auto& [key, value] : kwargs) {
+      const std::string_view name = nb::borrow<nb::str>(key).c_str();
+      if (value.is_none() || name == "non_blocking") continue;
+      if (name == "dtype") {
+        options[key] = value;
+        suits = suits && dtype_of(value);
+      } else if (name == "device") {
+        suits = suits && means_this_device(value);
+      } else if (name == "pin_memory") {
+        suits = suits && !nb::cast<bool>(value);
+      } else {
+        const std::string text = std::get<std::string>(plain_argument(value).value().held());
+        if (text == "contiguous_format")
+          kernel = &row_major;
+        else
+          suits = suits && (text == "preserve_format" || text == "strided");
+      }
+    }
+    return suits ? nb::cast<TorchKernel&>(*kernel)(args, options) : otherwise(*args, **kwargs);
+  }
+};
+
+/// empty and empty_strided. `otherwise` gets all but the usual calls.
+struct Allocator {
+  nb::object otherwise;
+
+  nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) const {
+    constexpr double kMostElements = 1e11;
+    std::optional<DType> dtype =
+        kwargs.contains("dtype") ? dtype_of(kwargs["dtype"]) : default_float();
+    Geometry wanted{nb::cast<Sizes>(args[0])};
+    double elements = 1;
+    for (const std::int64_t size : wanted.sizes)
+      elements *= std::max(static_cast<double>(size), 1.0);
+    const bool is_usual =
+        dtype && elements < kMostElements && !kwargs.contains("memory_format") &&
+        (!kwargs.contains("device") || means_this_device(kwargs["device"])) &&
+        std::ranges::all_of(wanted.sizes, [](std::int64_t size) { return size >= 0; });
+    if (!is_usual) return otherwise(*args, **kwargs);
+    wanted.strides = Arrangement().strides_for(wanted.sizes);
+    if (args.size() > 1 && nb::cast<Sizes>(args[1]) != wanted.strides)
+      return otherwise(*args, **kwargs);
+    try {
+      const Tensor memory =
+          allocate(wanted.elements() * static_cast<std::int64_t>(item_size(*dtype)));
+      return to_torch(memory, *dtype, std::move(wanted.sizes), std::move(wanted.strides), false);
+    } catch (const Error&) {
+      return otherwise(*args, **kwargs);
+    }
+  }
+};
+
+/// A class whose instances get their arguments as Python passes them, which saves copying those.
+template <typename Callable>
+nb::class_<Callable> bind_callable(nb::module_& m, const char* name) {
+  const ternaryfunc call = [](PyObject* self, PyObject* args, PyObject* kwargs) -> PyObject* {
+    try {
+      return (*nb::inst_ptr<Callable>(self))(
+                 nb::borrow<nb::tuple>(args),
+                 kwargs != nullptr ? nb::borrow<nb::dict>(kwargs) : nb::dict())
+          .release()
+          .ptr();
+    } catch (nb::python_error& error) {
+      error.restore();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.what());
+    }
+    return nullptr;
+  };
+  static std::array slots{PyType_Slot{Py_tp_call, reinterpret_cast<void*>(call)}, PyType_Slot{}};
+  return nb::class_<Callable>(m, name, nb::type_slots(slots.data()));
+}
 
 /// A method that gives a constant, and has the pending exception set aside for as long as it lives.
 /// PyTorch's device guard calls Python even while an exception leaves a backward pass.
@@ -255,17 +342,24 @@ void bind_kernels(nb::module_& m) {
       .def(nb::init<StrideRule, std::vector<std::size_t>>())
       .def("__call__", &Strides::operator());
   m.def("refuse_overlap", [](nb::handle written, nb::handle read, Overlap least) {
-    const auto a = operand_of(written);
-    const auto b = operand_of(read);
+    const auto a = describe(written);
+    const auto b = describe(read);
     if (a && b) refuse_overlap(a->geometry, b->geometry, least);
   });
-  nb::class_<TorchKernel>(m, "Kernel")
+  nb::enum_<Manner>(m, "Manner")
+      .value("PLAIN", Manner::Plain)
+      .value("KEEPS_IMAGES", Manner::KeepsImages)
+      .value("POINTWISE", Manner::Pointwise)
+      .value("CONVOLVES", Manner::Convolves);
+  bind_callable<TorchKernel>(m, "Kernel")
       .def(nb::init<std::string, std::string, int, nb::object, nb::object, nb::object,
-                    std::optional<Overlap>>(),
+                    std::optional<Overlap>, Manner>(),
            nb::arg("target"), nb::arg("returns"), nb::arg("mask_at"), nb::arg("otherwise"),
            nb::arg("strides").none() = nb::none(), nb::arg("check").none() = nb::none(),
-           nb::arg("refused_overlap").none() = nb::none())
-      .def("__call__", &TorchKernel::operator());
+           nb::arg("refused_overlap").none() = nb::none(), nb::arg("manner") = Manner::Plain)
+      .def("each", &TorchKernel::each);
+  bind_callable<Copier>(m, "Copier").def(nb::init<nb::object, nb::object, nb::object>());
+  bind_callable<Allocator>(m, "Allocator").def(nb::init<nb::object>());
   nb::class_<ConstantMethod>(m, "ConstantMethod")
       .def("__call__", [](const ConstantMethod& method, const nb::args&) { return method.value; });
   // For property().

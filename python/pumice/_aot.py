@@ -1,43 +1,18 @@
 """From the graph that Dynamo has captured to forward and backward graphs of ATen operators."""
 
-import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import default_partition
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import CheckpointPolicy
 
-from . import _aot_writes, _fx
+from . import _aot_writes, _decompositions, _fused
 from ._attention import with_strides
-
-aten = torch.ops.aten
-
-
-def _dropout(x: Any, p: float, train: bool | None) -> Any:
-    """Only the mask is random, so only that is saved where a checkpoint recomputes the rest."""
-    if train is False:
-        return NotImplemented
-    kept = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
-    return x * kept * (0 if p == 1 else 1 / (1 - p)), kept
-
-
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    extra = [
-        aten.native_batch_norm,
-        aten._native_batch_norm_legit,
-        aten.reflection_pad2d_backward,
-        aten.upsample_nearest2d_backward,
-    ]
-    table = dict(core_aten_decompositions()) | get_decompositions(extra)
-    missing = {op: function for op, function in table.items() if not _fx.is_supported(op)}
-    return missing | {aten.native_dropout.default: _dropout}
 
 
 def _partition(joint: Any, *args: Any, **kwargs: Any) -> Any:
@@ -48,15 +23,27 @@ def _partition(joint: Any, *args: Any, **kwargs: Any) -> Any:
             parts = node.users if isinstance(node.meta.get("val"), (tuple, list)) else ()
             for saved in (node, *parts):
                 saved.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    return default_partition(joint, *args, **kwargs)
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+
+def _autocast(x: Any) -> Any:
+    casts = torch.is_autocast_enabled("cpu") and getattr(x, "dtype", None) in _fused.FLOATS
+    return x.to(torch.get_autocast_dtype("cpu")) if casts else x
 
 
 def _attention(*args: Any, **kwargs: Any) -> Any:
     given = [*args, *(kwargs.pop(name) for name in ("query", "key", "value")[len(args) :])]
+    # The device has its own way to the fused form.
+    if given[0].is_cpu and not _fused.is_transformed():
+        given = [_autocast(x) for x in given]
+        kwargs = {name: _autocast(x) for name, x in kwargs.items()}
+        result = _fused.attention(*given, **kwargs)
+        if result is not NotImplemented:
+            return result
     return with_strides(functional.scaled_dot_product_attention(*given, **kwargs), *given, **kwargs)
 
 
-def _keep_strides_of_attention(module: Any) -> None:
+def _replace_attention(module: Any) -> None:
     for part in module.modules():
         if isinstance(part, torch.fx.GraphModule):
             for node in part.graph.nodes:
@@ -66,7 +53,7 @@ def _keep_strides_of_attention(module: Any) -> None:
 
 
 def trace(module: Any, inputs: Sequence[Any], compiler: Callable[..., Any]) -> Callable[..., Any]:
-    table = _decompositions()
+    table = _decompositions.table()
     if device := sys.modules.get("pumice.torch._tracing"):
         table = {op: device.keeping_strides(op, steps) for op, steps in table.items()}
     tracer = aot_autograd(
@@ -74,8 +61,9 @@ def trace(module: Any, inputs: Sequence[Any], compiler: Callable[..., Any]) -> C
         bw_compiler=compiler,
         decompositions=table,
         partition_fn=_partition,
+        keep_inference_input_mutations=True,
     )
     # The CPU's own kernels for attention have no decomposition.
-    _keep_strides_of_attention(module)
+    _replace_attention(module)
     with sdpa_kernel(SDPBackend.MATH), _aot_writes.traced_exactly():
         return tracer(module, inputs)  # type: ignore[no-any-return]

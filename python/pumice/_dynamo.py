@@ -23,10 +23,12 @@ def _on_vulkan(tensor: Any) -> bool:
     return bool(tensor.device.type == "vulkan")
 
 
-def _upload(tensor: Any, settings: dict[str, str]) -> _core.Tensor:
-    if _on_vulkan(tensor):
-        return _core.from_torch(tensor.resolve_neg())
-    return _host.asarray(tensor, settings.get("device"))
+def _upload(tensor: Any, settings: dict[str, str]) -> Any:
+    return (
+        tensor.resolve_neg()
+        if _on_vulkan(tensor)
+        else _host.asarray(tensor, settings.get("device"))
+    )
 
 
 def _arrangement(traced: Any, is_last: bool) -> _core.Arrangement:
@@ -79,6 +81,20 @@ def _better_channels_last(nodes: list[Any]) -> set[Any]:
     }
 
 
+def _on_the_host(nodes: list[Any]) -> set[Any]:
+    """In a graph on vulkan, the nodes that need only the CPU, such as an optimizer's count of steps."""
+    tensors = {node: node.meta["val"] for node in nodes if torch.is_tensor(node.meta.get("val"))}
+    found: set[Any] = set()
+    if not any(map(_on_vulkan, tensors.values())):
+        return found
+    for node in nodes:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        is_apart = node not in tensors or tensors[node].is_cpu
+        if is_apart and not is_random and found.issuperset(node.all_input_nodes):
+            found.add(node)
+    return found
+
+
 def _give_up(error: Exception, args: Sequence[Any]) -> None:
     on_gpu = any(torch.is_tensor(value) and _on_vulkan(value) for value in args)
     if not on_gpu and os.environ.get("PUMICE_STRICT", "0") not in ("", "0"):
@@ -90,7 +106,8 @@ class _Compiled:
     """One forward or backward graph.
 
     Autograd expects outputs to alias as they were traced. So the program computes only those that
-    own their memory, and PyTorch makes the views of them, and the numbers.
+    own their memory, and PyTorch makes the views of them, and the numbers. It also writes to the inputs
+    that are on the CPU.
     """
 
     def __init__(self, module: Any, settings: dict[str, str]) -> None:
@@ -103,7 +120,8 @@ class _Compiled:
             operator.attrgetter(n.target)(module) for n in nodes if n.op == "get_attr"
         ]
         self._computed: list[Any] = []
-        self._finish = self._views_and_numbers(nodes[-1])
+        self._writes = [n for n in nodes if _fx.is_write(n) and _on_vulkan(n.args[0].meta["val"])]
+        self._finish = self._views_and_numbers(nodes)
         last = _better_channels_last(nodes)
         self._arrangements = {
             node: _arrangement(node.meta["val"], node in last) for node in self._computed
@@ -116,9 +134,10 @@ class _Compiled:
         self._orders = {node: found.order for node, found in self._arrangements.items()}
         self._programs: collections.OrderedDict[Any, Any] = collections.OrderedDict()
         self._fixed = False
-        self._eager = not self._computed
+        self._eager = not (self._computed or self._writes)
 
-    def _views_and_numbers(self, output: Any) -> Any:
+    def _views_and_numbers(self, nodes: list[Any]) -> Any:
+        on_host = _on_the_host(nodes)
         graph = torch.fx.Graph()
         given, results = graph.placeholder("given"), graph.placeholder("results")
 
@@ -126,18 +145,34 @@ class _Compiled:
         def copy(node: Any) -> Any:
             if node in self._inputs:
                 return graph.call_function(operator.getitem, (given, self._inputs.index(node)))
-            if _is_view(node) or not torch.is_tensor(node.meta.get("val")):
+            if _fx.is_write(node):
+                return copy(node.args[0])
+            if _is_view(node) or node in on_host or not torch.is_tensor(node.meta.get("val")):
                 torch.fx.node.map_arg((node.args, node.kwargs), copy)
                 return graph.node_copy(node, copy)
             self._computed.append(node)
             return graph.call_function(operator.getitem, (results, len(self._computed) - 1))
 
-        graph.output(torch.fx.node.map_arg(output.args[0], copy))
+        outputs = torch.fx.node.map_arg(nodes[-1].args[0], copy)
+        writes = [node for node in nodes if _fx.is_write(node) and node not in self._writes]
+        values = [copy(node.args[1]) for node in writes]
+        # What is written may be the old contents of another input, or a view of them.
+        values = [
+            graph.call_function(torch.clone, (value,))
+            if _is_view(n.args[1]) or n.args[1].op == "placeholder"
+            else value
+            for n, value in zip(writes, values, strict=True)
+        ]
+        for node, value in zip(writes, values, strict=True):
+            graph.call_function(node.target, (copy(node.args[0]), value))
+        graph.output(outputs)
         return torch.fx.GraphModule({}, graph).forward
 
     def _translate(self, args: Sequence[Any], orders: Sequence[Any]) -> tuple[Any, _core.Program]:
         try:
-            translation = _fx.Translation(self._module, self._orders, args, orders, self._fixed)
+            translation = _fx.Translation(
+                self._module, self._orders, self._writes, args, orders, self._fixed
+            )
             return translation, translation.compile(self._settings)
         except (_fx.NeedsFixedSizesError, _core.Error):
             if self._fixed:
@@ -192,7 +227,9 @@ class _Compiled:
             tensors.append(
                 torch.randint(2**31 - 1, (2,), generator=generator, dtype=torch.int32, device="cpu")
             )
-        outputs = program.run([_upload(tensor, self._settings) for tensor in tensors])
+        outputs = _core.run_in_place(
+            program, [_upload(tensor, self._settings) for tensor in tensors]
+        )
         results = [
             _fetch(output, node.meta["val"], arrangement)
             for output, (node, arrangement) in zip(outputs, self._arrangements.items(), strict=True)

@@ -1,7 +1,7 @@
 """A graph of ATen operators from torch.fx as a program."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sympy
@@ -22,6 +22,11 @@ def is_supported(op: Any) -> bool:
     """A program has no strides, so operators that speak of them are left to PyTorch."""
     names = [argument.name for argument in op._schema.arguments]
     return "as_strided" not in op.name() and _core.supports(str(op), names)
+
+
+def is_write(node: Any) -> bool:
+    """The tracer leaves these at the end of a graph, for the inputs that change."""
+    return node.target is torch.ops.aten.copy_.default
 
 
 def dtype_name(dtype: Any) -> str:
@@ -59,6 +64,7 @@ class Translation:
     """The program takes the tensors among the arguments, each with its axes as in `orders`. Then
     come empty tensors whose lengths are the arguments at `self.lengths`, and the words for random
     numbers if `self.draws`. It returns the nodes of `outputs`, with their axes in the order there.
+    Of the nodes that write to an input, it has only `writes`.
 
     With `fixed`, it is only for the sizes and numbers of `args`.
     """
@@ -67,6 +73,7 @@ class Translation:
         self,
         module: Any,
         outputs: dict[Any, list[int]],
+        writes: Collection[Any],
         args: Sequence[Any],
         orders: Sequence[Any],
         fixed: bool,
@@ -90,10 +97,18 @@ class Translation:
         if self.draws:
             self._graph.draw_from(self._graph.input("seed", "int32", [_core.Size(2)]))
         for node in nodes:
-            if node.op == "call_function":
+            if is_write(node):
+                self._values[node] = self._values[node.args[1]]
+            elif node.op == "call_function":
                 self._values[node] = self._call(node)
         for node, order in outputs.items():
             self._graph.output(self._permuted(self._values[node], order))
+        # An output or another write may still need an input's old contents.
+        written = [
+            self._graph.call("aten.clone.default", [self._values[node]], {})[0] for node in writes
+        ]
+        for node, value in zip(writes, written, strict=True):
+            self._graph.call("aten.copy_.default", [self._values[node.args[0]], value], {})
 
     @if_slow("compiling")
     def compile(self, settings: dict[str, str]) -> _core.Program:

@@ -4,6 +4,7 @@
 
 #include "api/eager.h"
 #include "api/graph.h"
+#include "api/size_classes.h"
 #include "api/strided.h"
 #include "builder/common.h"
 #include "lower/by_name.h"
@@ -23,21 +24,20 @@ bool may_vary(double number) {
 
 class EagerCall {
  public:
-  /// Unless `fixed`, floats are given at run time, so that a new one compiles nothing.
+  /// `conventions` are null for the public interface. Unless `fixed`, floats are given at run time,
+  /// so that a new one compiles nothing.
   EagerCall(std::string_view name, const Arguments& arguments, const Placement& placement,
-            const api::Conventions& conventions, bool fixed)
+            const api::Conventions* conventions, bool fixed)
       : name_(name),
         arguments_(arguments),
         placement_(placement),
-        conventions_(conventions),
+        for_torch_(conventions),
+        conventions_(conventions != nullptr ? *conventions : api::Conventions{}),
         fixed_(fixed) {}
 
   std::vector<Tensor> run() {
     operands_.note_text(name_);
     note(arguments_);
-    operands_.note(std::array{static_cast<char>(conventions_.default_float),
-                              static_cast<char>(conventions_.order.size())});
-    for (const int axis : conventions_.order) operands_.note(static_cast<char>(axis));
     const auto& tensors = operands_.tensors();
     const Device device = tensors.empty()
                               ? (placement_.device ? *placement_.device : Device::open())
@@ -45,6 +45,9 @@ class EagerCall {
     Device::Impl& owner = Access::impl(device);
     if (placement_.device && &gpu_of(*placement_.device) != &owner.gpu)
       fail("the tensors are not on the device that the placement names");
+    tabled_ = conventions_.gathering != nullptr && owner.gpu.caps().buffer_address &&
+              std::ranges::none_of(tensors, needs_own_dispatch);
+    operands_.note_text(manner());
     operands_.note(placement_.layout.has_value());
     operands_.note(placement_.layout.value_or(Layout{}));
     api::QuantizedPtr quantized;
@@ -56,12 +59,24 @@ class EagerCall {
     const auto compiled =
         owner.compiled.get(operands_.key(), [&] { return compile(owner, quantized); });
     if (compiled->need == Compiled::Need::FixedNumbers)
-      return EagerCall(name_, arguments_, placement_, conventions_, true).run();
+      return EagerCall(name_, arguments_, placement_, for_torch_, true).run();
     if (compiled->need == Compiled::Need::PlainTensors) return run_on_plain_copies(device);
-    return api::run(device, *compiled, operands_, quantized);
+    return api::run(device, *compiled, operands_, quantized, conventions_.gathering);
   }
 
  private:
+  /// A table cannot cut one call into pieces for the watchdog.
+  static bool needs_own_dispatch(const Tensor* tensor) {
+    constexpr std::int64_t kMostBytes = 64 << 20;
+    return Access::impl(*tensor).type.region.bytes > kMostBytes;
+  }
+
+  std::string manner() const {
+    std::string text{static_cast<char>(conventions_.default_float), static_cast<char>(tabled_)};
+    for (const int axis : conventions_.order) text += static_cast<char>(axis);
+    return text;
+  }
+
   bool varies(double number) const { return !fixed_ && may_vary(number); }
 
   void note(const Arguments& arguments) {
@@ -98,25 +113,67 @@ class EagerCall {
     }
   }
 
-  std::vector<ops::Tensor> build(ops::Builder& builder, const std::vector<ops::Tensor>& tensors) {
+  /// All of a call but its sizes and numbers, and where those come from.
+  struct Outline {
+    std::string key;
+    std::vector<api::Number> numbers = {};
+    std::vector<int> owners = {};  ///< for each operand, its first argument
+  };
+
+  void outline(const Argument& argument, int position, Outline& found) const {
+    const Argument::Variant& held = argument.held();
+    found.key += static_cast<char>(held.index());
+    found.key += argument.name() + '=';
+    if (const auto* tensor = std::get_if<Tensor>(&held)) {
+      api::append_bytes(found.key, operands_.index_of(*tensor));
+      api::append_bytes(found.key, tensor->dtype());
+      if (operands_.index_of(*tensor) == count(found.owners)) found.owners.push_back(position);
+    } else if (const auto* list = std::get_if<Arguments>(&held)) {
+      api::append_bytes(found.key, list->size());
+      for (const Argument& entry : *list) outline(entry, position, found);
+    } else if (const auto* real = std::get_if<double>(&held)) {
+      found.key += static_cast<char>(varies(*real));
+      if (!varies(*real)) found.numbers.push_back({position, 0, *real});
+    } else if (const auto* size = std::get_if<Size>(&held)) {
+      found.numbers.push_back({position, *size->fixed()});
+    } else if (const auto* text = std::get_if<std::string>(&held)) {
+      api::append_bytes(found.key, text->size());
+      found.key += *text;
+    } else if (!argument.is_none()) {
+      found.key += held.index() == 1 ? static_cast<char>(argument.flag())
+                                     : static_cast<char>(argument.dtype());
+    }
+  }
+
+  /// `numbers` is empty, or as Slots::numbers gives it.
+  std::vector<ops::Tensor> build(const std::vector<ir::Index>& numbers, ops::Builder& builder,
+                                 const std::vector<ops::Tensor>& tensors) const {
     builder.default_float = conventions_.default_float;
     int symbol = Operands::kFirstSymbol;
+    auto next_number = numbers.begin();
+    bool has_floats = false;
     const ops::Given given =
         api::to_given(arguments_, [&](const Argument& argument) -> std::optional<ops::Item> {
           if (const auto* tensor = std::get_if<Tensor>(&argument.held()))
             return tensors[operands_.index_of(*tensor)];
-          if (const auto* size = std::get_if<Size>(&argument.held()))
-            return ir::Index(*size->fixed());
+          const auto* size = std::get_if<Size>(&argument.held());
           const auto* real = std::get_if<double>(&argument.held());
-          if (real == nullptr || !varies(*real)) return {};
-          return ops::Tensor(
-              builder, ir::call(ir::fn::from_bits, {ir::from_index(api::word_symbol(symbol++))}));
+          if (size == nullptr && real == nullptr) return {};
+          ir::Index number;
+          if (real != nullptr && varies(*real))
+            number = api::word_symbol(symbol++);
+          else if (!numbers.empty())
+            number = *next_number++;
+          if (size != nullptr) return number.is_constant() ? *size->fixed() : number;
+          if (number.is_constant()) return {};
+          has_floats = true;
+          return ops::Tensor(builder, ir::call(ir::fn::from_bits, {ir::from_index(number)}));
         });
     std::vector<ops::Tensor> results = lower::apply_by_name(builder, name_, given).results;
     // A word holds a float32, which is too coarse for these.
     const auto is_wide = [](const ops::Tensor& x) { return x.dtype() == DType::Float64; };
     const auto is_exact = [](const ops::Tensor& x) { return is_integer(x.dtype()); };
-    if (symbol > Operands::kFirstSymbol &&
+    if (has_floats &&
         (std::ranges::any_of(tensors, is_wide) || std::ranges::any_of(results, is_wide) ||
          std::ranges::any_of(results, is_exact))) {
       unsupported("the numbers must be fixed");
@@ -127,10 +184,53 @@ class EagerCall {
     return results;
   }
 
-  Compiled compile(Device::Impl& device, const api::QuantizedPtr& quantized) {
+  bool suits_size_classes() const {
+    const auto is_usual = [](const Tensor* tensor) {
+      const Tensor::Impl& impl = Access::impl(*tensor);
+      return impl.is_plain() && !impl.quantized && impl.type.region.bytes <= impl.memory.bytes &&
+             std::ranges::count(impl.type.sizes, 0) == 0;
+    };
+    return placement_.layout.value_or(Layout{}) == Layout{} && !placement_.quantization &&
+           std::ranges::all_of(operands_.tensors(), is_usual);
+  }
+
+  Compiled by_size_class(Device::Impl& device, const api::Request& request) const {
+    Outline found{fmt::format("{} {:d}{}", name_, operands_.may_alias(), manner())};
+    for (int i = 0; i < count(arguments_); ++i) outline(arguments_[i], i, found);
+    const auto names = device.parameter_names.get(found.key, [&] {
+      return lower::parameter_names(
+          name_, api::to_given(arguments_, [](const Argument& one) -> std::optional<ops::Item> {
+            if (std::holds_alternative<Tensor>(one.held())) return ops::Tensor();
+            if (std::holds_alternative<Size>(one.held())) return ir::Index();
+            return {};
+          }));
+    });
+    if (!*names) return {Compiled::Need::FixedSizes};
+    const api::Slots slots(operands_, found.numbers, **names, found.owners);
+    return api::compile_by_class(device, request, std::move(found.key), slots,
+                                 [&](std::vector<ir::Index> numbers) -> api::Body {
+                                   return std::bind_front(&EagerCall::build, this,
+                                                          std::move(numbers));
+                                 });
+  }
+
+  Compiled compile(Device::Impl& device, const api::QuantizedPtr& quantized) const {
+    const api::Request request{
+        .operands = operands_,
+        .body = std::bind_front(&EagerCall::build, this, std::vector<ir::Index>{}),
+        .layout = placement_.layout,
+        .quantized = quantized,
+        .in_background = for_torch_ != nullptr,
+        .tabled = tabled_};
     try {
-      return api::compile_call(device, {operands_, std::bind_front(&EagerCall::build, this),
-                                        placement_.layout, quantized});
+      Compiled general = suits_size_classes() ? by_size_class(device, request)
+                                              : Compiled{Compiled::Need::FixedSizes};
+      if (general.need != Compiled::Need::FixedSizes) return general;
+    } catch (
+        const Error&) {  // NOLINT(*-empty-catch): the error comes again, with the call's own sizes.
+    }
+    try {
+      return api::compile_call(device, request);
     } catch (const Error&) {
       // If the cause is another, the error comes again.
       if (count(operands_.symbols()) == Operands::kFirstSymbol) throw;
@@ -173,8 +273,10 @@ class EagerCall {
   std::string_view name_;
   const Arguments& arguments_;
   const Placement& placement_;
-  const api::Conventions& conventions_;
+  const api::Conventions* for_torch_;
+  api::Conventions conventions_;
   bool fixed_;
+  bool tabled_ = false;
   Operands operands_;
 };
 
@@ -185,13 +287,13 @@ std::vector<Tensor> call(std::string_view name, const Arguments& arguments,
   if (name.find("quantize") != std::string_view::npos) {
     if (auto result = api::call_on_quantized_type(name, arguments, placement)) return {*result};
   }
-  return EagerCall(name, arguments, placement, {}, false).run();
+  return EagerCall(name, arguments, placement, nullptr, false).run();
 }
 
 std::vector<Tensor> api::call(std::string_view name, const Arguments& arguments,
                               const Device& device, const Conventions& conventions) {
   const bool fixed = conventions.default_float == DType::Float64;
-  return EagerCall(name, arguments, {.device = device}, conventions, fixed).run();
+  return EagerCall(name, arguments, {.device = device}, &conventions, fixed).run();
 }
 
 }  // namespace pumice

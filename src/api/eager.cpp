@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "api/gathering.h"
 #include "api/strided.h"
 
 namespace pumice::api {
@@ -43,7 +44,7 @@ std::vector<Tensor> run_stages(const Device& device, const Compiled& compiled,
 
 Operands::Operands() {
   constexpr std::size_t kUsualKey = 256;
-  constexpr std::size_t kUsualCount = 8;
+  constexpr std::size_t kUsualCount = 16;
   key_.reserve(kUsualKey);
   tensors_.reserve(kUsualCount);
   symbols_.reserve(kUsualCount);
@@ -96,12 +97,13 @@ Region reach_of(const Tensor::Impl& tensor) {
 }
 
 std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands& operands,
-                        const QuantizedPtr& quantized) {
+                        const QuantizedPtr& quantized, Gathering* gathering) {
   Device::Impl& owner = Access::impl(device);
   runtime::Statuses statuses;
   for (const Tensor* tensor : operands.tensors_)
     runtime::inherit(statuses, Access::impl(*tensor).statuses);
   std::vector<Tensor> results;
+  if (gathering != nullptr) gathering->order_before(compiled, operands);
   if (compiled.runner) {
     results = run_stages(device, compiled, operands);
   } else {
@@ -109,8 +111,9 @@ std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands
     symbols[0] = std::bit_cast<std::int32_t>(owner.seed);
     symbols[1] = std::bit_cast<std::int32_t>(owner.draws.fetch_add(1, std::memory_order_relaxed));
     if (const auto& draw = current_draw()) std::ranges::copy(*draw, symbols.begin());
+    symbols.insert(symbols.end(), compiled.sizes.begin(), compiled.sizes.end());
     std::vector<gpu::Slice> regions;
-    regions.reserve(compiled.executable->plan().regions.size());
+    regions.reserve(compiled.launcher->regions());
     for (const gpu::ResourcePtr& weights : compiled.weights) regions.push_back({weights});
     for (const Tensor* tensor : operands.tensors_) regions.push_back(Access::impl(*tensor).memory);
     for (const Tensor* tensor : operands.tensors_) {
@@ -118,7 +121,7 @@ std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands
       if (own && !compiled.raw) add_quantization(*own, regions, symbols);
     }
     if (quantized) add_quantization(*quantized, regions, symbols);
-    for (const auto& [operand, type] : compiled.results) {
+    for (const auto& [operand, type, sizes] : compiled.results) {
       results.push_back(type ? make_tensor(device, *type, owner.gpu.memory().pooled(type->region))
                              : *operands.tensors_[operand]);
       if (type) regions.push_back(Access::impl(results.back()).memory);
@@ -128,14 +131,16 @@ std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands
       Access::impl(results[0]).quantized = quantized;
     }
     runtime::StatusPtr status;
-    if (compiled.executable->plan().status)
-      status = std::make_shared<runtime::CallStatus>(owner.gpu, compiled.executable->errors());
+    if (compiled.launcher->needs_status())
+      statuses.push_back(status =
+                             std::make_shared<runtime::CallStatus>(owner.gpu, compiled.errors));
     regions.push_back({status ? status->word : nullptr});
-    const gpu::Ticket ticket = compiled.executable->enqueue(std::move(regions), symbols);
-    if (status) {
-      status->ticket = ticket;
-      statuses.push_back(status);
-      owner.watcher.watch(status);
+    runtime::Job job{compiled.launcher, std::move(regions), std::move(symbols), status};
+    if (gathering != nullptr && compiled.tabled) {
+      gathering->add(std::move(job));
+    } else {
+      runtime::enqueue(std::move(job));
+      if (status) owner.watcher.watch(status);
     }
   }
   if (statuses.empty()) return results;

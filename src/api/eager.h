@@ -1,5 +1,5 @@
-// Work on tensors as they lie in memory. It is compiled as a graph of its own for each set of
-// shapes, and all that may differ between calls with those shapes is a symbol.
+// Work on tensors as they lie in memory. It is compiled as a graph of its own, for one set of
+// shapes or for a size class, and all that may differ between its calls is a symbol.
 #pragma once
 
 #include <functional>
@@ -10,10 +10,18 @@
 
 #include "api/impl.h"
 #include "lower/assembly.h"
-#include "runtime/executable.h"
+#include "runtime/launcher.h"
 #include "runtime/runner.h"
 
 namespace pumice::api {
+
+class Gathering;
+
+template <typename T>
+  requires std::is_trivially_copyable_v<T>
+void append_bytes(std::string& key, const T& value) {
+  key.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
 
 /// What one call is given.
 class Operands {
@@ -21,11 +29,7 @@ class Operands {
   Operands();
 
   /// Adds to the key of the cache.
-  template <typename T>
-    requires std::is_trivially_copyable_v<T>
-  void note(const T& value) {
-    key_.append(reinterpret_cast<const char*>(&value), sizeof value);
-  }
+  void note(const auto& value) { append_bytes(key_, value); }
   void note_text(std::string_view text);
   /// Adds a tensor, unless it is there already.
   void add(const Tensor& tensor);
@@ -43,7 +47,8 @@ class Operands {
   static constexpr int kFirstSymbol = 2;
 
  private:
-  friend std::vector<Tensor> run(const Device&, const Compiled&, Operands&, const QuantizedPtr&);
+  friend std::vector<Tensor> run(const Device&, const Compiled&, Operands&, const QuantizedPtr&,
+                                 Gathering*);
 
   std::string key_;
   std::vector<const Tensor*> tensors_;
@@ -53,10 +58,11 @@ class Operands {
 
 struct Compiled {
   /// What a caller must change about its call before it asks again.
-  enum class Need : std::uint8_t { Nothing, FixedNumbers, PlainTensors };
+  enum class Need : std::uint8_t { Nothing, FixedNumbers, PlainTensors, FixedSizes };
   struct Result {
     int operand = -1;  ///< if the result is that operand itself
     std::optional<TensorType> type;
+    ir::Shape sizes = {};  ///< for a size class, whose `type` is the largest
   };
 
   Need need = Need::Nothing;
@@ -66,9 +72,35 @@ struct Compiled {
   /// The plan's regions are these, then the operands, the tables of those that are quantized along
   /// an axis, the new results, and the status word.
   std::vector<gpu::ResourcePtr> weights;
-  std::unique_ptr<runtime::Executable> executable;
-  /// In place of `executable`, where the host is needed in mid-call.
-  std::unique_ptr<runtime::Runner> runner;
+  std::shared_ptr<const runtime::Launcher> launcher;
+  runtime::Messages errors;
+  bool tabled = false;
+  /// In place of `launcher`, where the host is needed in mid-call.
+  std::shared_ptr<runtime::Runner> runner;
+
+  /// The symbols that follow the operands' own, for one set of shapes within a size class.
+  compile::Symbols sizes;
+  // These two are for a size class as a whole.
+  std::vector<ir::Requirement> requirements;
+  ir::Shape sizes_in_errors;
+};
+
+/// Where the elements of an operand lie, as in Tensor::Impl.
+struct Extents {
+  struct View {
+    ir::Shape sizes;
+    ir::Shape strides;
+    ir::Index offset;
+    std::vector<int> order;
+  };
+  ir::Shape stored;
+  std::optional<View> view = {};
+};
+
+/// The operands of a call in terms of symbols, which follow those of Operands.
+struct SizeClass {
+  std::vector<Extents> operands;
+  std::vector<ir::Range> symbols;
 };
 
 /// Builds the results from the operands, which may be written to.
@@ -81,15 +113,28 @@ struct Request {
   std::optional<Layout> layout = {};
   QuantizedPtr quantized = {};  ///< for the first result
   bool raw = false;
+  const SizeClass* size_class = nullptr;
+  bool in_background = false;  ///< for its shaders
+  bool tabled = false;
 };
 
 Compiled compile_call(Device::Impl& device, const Request& request);
 
-/// Gives `compiled` the weights and the executable for a model of one stage that works on the
-/// caller's tensors. The rest is as in compile::Settings.
-void compile_in_place(Device::Impl& device, ir::Lowered model, std::vector<Region> ports,
-                      std::vector<passes::Destination> destinations, bool may_alias,
-                      Compiled& compiled);
+/// What building a request tells, without compiling it.
+struct Draft {
+  std::vector<ir::Requirement> requirements;
+  std::vector<std::pair<ir::Index, int64_t>> better_fixed;
+  std::vector<ir::Shape> results;
+  ir::Shape depths;  ///< the K of each matmul
+};
+/// Throws if it fails, or needs the host.
+Draft draft_call(Device::Impl& device, const Request& request);
+
+/// For a model that works on the caller's tensors. `ports` are as in compile::Settings.
+compile::Settings settings_in_place(const Capabilities& caps, std::vector<Region> ports);
+/// Gives `compiled` the weights and the launcher for such a model, which has one stage.
+void compile_in_place(Device::Impl& device, ir::Lowered model, const compile::Settings& settings,
+                      bool in_background, Compiled& compiled);
 
 /// The Input for a tensor as it is stored.
 ops::Tensor add_port(lower::Assembly& assembly, const TensorType& type, DType dtype);
@@ -99,7 +144,7 @@ Region reach_of(const Tensor::Impl& tensor);
 ir::Index word_symbol(int id);
 
 std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands& operands,
-                        const QuantizedPtr& quantized = {});
+                        const QuantizedPtr& quantized = {}, Gathering* gathering = nullptr);
 
 /// Copies the stored elements between two tensors of one dtype and shape.
 void copy_elements(const Tensor& from, const Tensor& to);

@@ -13,16 +13,23 @@ namespace {
 constexpr ir::Range kAnyWord{std::numeric_limits<std::int32_t>::min(),
                              std::numeric_limits<std::int32_t>::max()};
 
-ops::Tensor viewed(const ops::Tensor& memory, const Tensor::Impl::View& view) {
-  ops::Tensor seen = memory.view({view.sizes.begin(), view.sizes.end()}, [&](const ir::Coords& at) {
+ops::Tensor viewed(const ops::Tensor& memory, const Extents::View& view) {
+  ops::Tensor seen = memory.view(view.sizes, [&](const ir::Coords& at) {
     if (!view.order.empty()) return ir::pick(at, view.order);
     ir::Index position = view.offset;
     for (int axis = 0; axis < count(at); ++axis)
       position = position + at[axis] * view.strides[axis];
     return ir::Coords{position};
   });
-  seen.declare({{view.strides.begin(), view.strides.end()}, view.offset});
+  seen.declare({view.strides, view.offset});
   return seen;
+}
+
+Extents::View exactly(const Tensor::Impl::View& view) {
+  return {{view.sizes.begin(), view.sizes.end()},
+          {view.strides.begin(), view.strides.end()},
+          view.offset,
+          view.order};
 }
 
 void refuse_repeats(const Tensor::Impl::View& written) {
@@ -40,11 +47,29 @@ class Compiler {
     compiled_.raw = request.raw;
     if (staged) return;
     builder_.graph().symbols.assign(request.operands.symbols().size(), kAnyWord);
+    if (const SizeClass* sizes = request.size_class)
+      std::ranges::copy(sizes->symbols, std::back_inserter(builder_.graph().symbols));
     builder_.generator = {word_symbol(0), word_symbol(1)};
+  }
+
+  Draft draft() && {
+    add_operands();
+    Draft found;
+    for (const ops::Tensor& result : request_.body(builder_, operands_))
+      found.results.push_back(result.sizes());
+    if (!builder_.host_steps().empty()) unsupported("it needs the host");
+    found.requirements = builder_.graph().requirements;
+    found.better_fixed = builder_.better_fixed;
+    for (const ir::Value& value : builder_.graph().values)
+      if (const auto* matmul = value.as<ir::Matmul>()) found.depths.push_back(extent_of(matmul->k));
+    return found;
   }
 
   Compiled run() && {
     add_operands();
+    for (int i = 0; i < count(operands_); ++i)
+      regions_.insert(regions_.begin() + i,
+                      request_.size_class != nullptr ? largest_region(i) : reach_of(operand(i)));
     std::vector<ir::ValueId> before;
     for (const ops::Tensor& operand : operands_) before.push_back(operand.storage_value());
     std::optional<ops::Affine> affine;
@@ -69,12 +94,19 @@ class Compiler {
     ir::Lowered model = assembly_.finish();
     if (staged_) {
       const compile::Settings settings(device_.gpu.caps());
-      compiled_.runner = std::make_unique<runtime::Runner>(
+      compiled_.runner = std::make_shared<runtime::Runner>(
           runtime::load_model(device_.gpu, device_.weights, std::move(model), settings), 0);
       compiled_.runner->prepare();
     } else {
-      compile_in_place(device_, std::move(model), regions_, destinations_,
-                       request_.operands.may_alias(), compiled_);
+      compile::Settings settings = settings_in_place(device_.gpu.caps(), regions_);
+      settings.destinations = destinations_;
+      settings.may_alias = request_.operands.may_alias();
+      settings.tabled = compiled_.tabled = request_.tabled;
+      if (request_.size_class != nullptr) {
+        compiled_.requirements = std::exchange(model.graph.requirements, {});
+        compiled_.sizes_in_errors = builder_.sizes_in_errors;
+      }
+      compile_in_place(device_, std::move(model), settings, request_.in_background, compiled_);
     }
     return std::move(compiled_);
   }
@@ -88,9 +120,14 @@ class Compiler {
       const TensorType& type = operand(i).type;
       // Moving 8 bytes needs no feature.
       const DType dtype = request_.raw && type.dtype == DType::Float64 ? DType::Int64 : type.dtype;
+      if (request_.size_class != nullptr) {
+        const auto& [stored, view] = request_.size_class->operands[i];
+        const ops::Tensor memory = assembly_.add_input({"tensor", dtype, stored});
+        integers_.push_back(view ? viewed(memory, *view) : memory);
+        continue;
+      }
       integers_.push_back(ops::from_stored(add_port(assembly_, type, dtype), type.packed()));
-      if (operand(i).view) integers_.back() = viewed(integers_.back(), *operand(i).view);
-      regions_.push_back(reach_of(operand(i)));
+      if (operand(i).view) integers_.back() = viewed(integers_.back(), exactly(*operand(i).view));
     }
     operands_ = integers_;
     affines_.resize(size);
@@ -100,6 +137,18 @@ class Compiler {
       affines_[i] = spread(add_affine(*quantized), *quantized, integers_[i]);
       operands_[i] = ops::dequantize(integers_[i], *affines_[i]);
     }
+  }
+
+  Sizes largest(const ir::Shape& sizes) const {
+    Sizes bounds;
+    for (const ir::Index& size : sizes)
+      bounds.push_back(ir::upper_bound(size, builder_.graph().symbols));
+    return bounds;
+  }
+
+  Region largest_region(int i) const {
+    const Sizes sizes = largest(request_.size_class->operands[i].stored);
+    return TensorType(operand(i).type.dtype, sizes, {}, device_.gpu.caps()).region;
   }
 
   ops::Affine add_affine(const Quantized& quantized) {
@@ -132,8 +181,10 @@ class Compiler {
   }
 
   TensorType type_of(const ops::Tensor& result) const {
-    const Sizes sizes = compile::evaluate(result.sizes(), {});
+    const Sizes sizes = request_.size_class != nullptr ? largest(result.sizes())
+                                                       : compile::evaluate(result.sizes(), {});
     if (request_.layout) return {result.dtype(), sizes, *request_.layout, device_.gpu.caps()};
+    if (request_.size_class != nullptr) return {result.dtype(), sizes, {}, device_.gpu.caps()};
     const Layout first = operands_.empty() ? Layout{} : operand(0).type.layout;
     const ir::Packed packed(first, result.rank(), texel_for(result.dtype()));
     const bool fits = ir::can_hold(packed.layout(), result.dtype(),
@@ -146,6 +197,7 @@ class Compiler {
     if (entry.operand >= 0) return;
     if (staged_) return assembly_.add_output("result", result);
     entry.type = type_of(result);
+    if (request_.size_class != nullptr) entry.sizes = result.sizes();
     const ir::Packed packed = entry.type->packed();
     const ops::Tensor stored = ops::to_stored(result, packed);
     assembly_.add_output("result", stored);
@@ -154,6 +206,7 @@ class Compiler {
   }
 
   Compiled with_stages() const {
+    if (request_.size_class != nullptr) return {Compiled::Need::FixedSizes};
     if (count(request_.operands.symbols()) > Operands::kFirstSymbol)
       return {Compiled::Need::FixedNumbers};
     const auto plain = [](const Tensor* tensor) {
@@ -190,21 +243,29 @@ ops::Tensor add_port(lower::Assembly& assembly, const TensorType& type, DType dt
   return stored;
 }
 
-void compile_in_place(Device::Impl& device, ir::Lowered model, std::vector<Region> ports,
-                      std::vector<passes::Destination> destinations, bool may_alias,
-                      Compiled& compiled) {
-  if (!model.graph.requirements.empty())
-    unsupported("a size depends on a number that is not fixed");
-  compile::Settings settings(device.gpu.caps(), {.storage = Storage::Buffer});
+compile::Settings settings_in_place(const Capabilities& caps, std::vector<Region> ports) {
+  compile::Settings settings(caps, {.storage = Storage::Buffer});
   settings.in_place = true;
   settings.ports = std::move(ports);
-  settings.destinations = std::move(destinations);
-  settings.may_alias = may_alias;
+  return settings;
+}
+
+void compile_in_place(Device::Impl& device, ir::Lowered model, const compile::Settings& settings,
+                      bool in_background, Compiled& compiled) {
+  if (!model.graph.requirements.empty())
+    unsupported("a size depends on a number that is not fixed");
   const auto instance = runtime::load_model(device.gpu, device.weights, std::move(model), settings);
   const compile::Stage& stage = instance->module().models[0].stages.at(0);
   compiled.weights = instance->setup().memory;
-  compiled.executable = std::make_unique<runtime::Executable>(
-      device.gpu, compile::specialize(instance->module(), stage, stage.model.graph.symbols));
+  compiled.launcher = std::make_shared<const runtime::Launcher>(
+      device.gpu, compile::specialize(instance->module(), stage, stage.model.graph.symbols),
+      in_background);
+  ++device.plans;
+  compiled.errors = compiled.launcher->errors();
+}
+
+Draft draft_call(Device::Impl& device, const Request& request) {
+  return Compiler(device, request, false).draft();
 }
 
 Compiled compile_call(Device::Impl& device, const Request& request) {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "api/program.h"
+#include "api/strided.h"
 #include "builder/common.h"
 #include "lower/by_name.h"
 
@@ -122,18 +123,31 @@ Program Graph::compile(const Options& options) const {
   return compile(Device::open(options.device), options);
 }
 
-Program Graph::compile(const Device& device, const Options& options) const {
-  lower::Assembly& assembly = impl_->whole();
-  check_dimensions(*impl_, assembly.model().inputs);
+namespace {
+
+Program compile_graph(const Graph::Impl& graph, const Device& device, const Options& options,
+                      bool borrows) {
+  lower::Assembly& assembly = graph.whole();
+  check_dimensions(graph, assembly.model().inputs);
   auto unfinished = std::tuple(assembly.model(), assembly.builder().host_steps());
   assembly.builder().set_origin("update of a constant");
-  for (const auto& [tensor, initial] : impl_->constants)
+  for (const auto& [tensor, initial] : graph.constants)
     if (tensor.storage_value() != initial)
       lower::keep_as_state(tensor, initial, fmt::format("constant {}", initial));
   std::vector<ir::Lowered> models;
   models.push_back(assembly.finish());
   std::tie(assembly.model(), assembly.builder().host_steps()) = std::move(unfinished);
-  return api::make_programs(device, std::move(models), options)[0];
+  return api::make_programs(device, std::move(models), options, borrows)[0];
+}
+
+}  // namespace
+
+Program Graph::compile(const Device& device, const Options& options) const {
+  return compile_graph(*impl_, device, options, false);
+}
+
+Program api::compile_borrowing(const Graph& graph, const Options& options) {
+  return compile_graph(Access::impl(graph), Device::open(options.device), options, true);
 }
 
 }  // namespace pumice

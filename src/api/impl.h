@@ -21,6 +21,7 @@ namespace pumice {
 namespace api {
 
 struct Compiled;
+struct Recipe;
 
 /// All that a kernel must know of a tensor.
 struct TensorType {
@@ -63,8 +64,13 @@ struct Device::Impl {
   runtime::Watcher watcher{gpu.stream()};
   runtime::WeightStore weights{gpu};
   LruCache<api::Compiled> compiled{kEagerCalls};
+  // These three lead to the plan of a size class, for shapes that are new.
+  LruCache<std::optional<std::vector<std::string>>> parameter_names{kEagerCalls};
+  LruCache<api::Recipe> recipes{kEagerCalls};
+  LruCache<api::Compiled> size_classes{kEagerCalls};
   const std::uint32_t seed = fresh_seed();
   std::atomic<std::uint32_t> draws = 0;
+  std::atomic<std::int64_t> plans = 0;  ///< made for eager calls
 };
 
 struct Tensor::Impl {

@@ -171,7 +171,9 @@ api::Compiled compile_launch(Device::Impl& device, const Kernel::Impl& kernel, c
   std::vector<Region> regions;
   for (const Tensor* tensor : operands.tensors())
     regions.push_back(api::reach_of(Access::impl(*tensor)));
-  api::compile_in_place(device, assembly.finish(), std::move(regions), {}, false, compiled);
+  api::compile_in_place(device, assembly.finish(),
+                        api::settings_in_place(device.gpu.caps(), std::move(regions)), false,
+                        compiled);
   return compiled;
 }
 

@@ -75,12 +75,13 @@ Program::Impl::Impl(const Device& device, std::shared_ptr<const runtime::Instanc
 }
 
 std::vector<Program> api::make_programs(const Device& device, std::vector<ir::Lowered> models,
-                                        const Options& options) {
+                                        const Options& options, bool borrows) {
   check_enums(options);
   gpu::Gpu& gpu = gpu_of(device);
+  compile::Settings settings(gpu.caps(), options);
+  settings.borrows = borrows && !options.tune;  // The tuner runs plans in memory of their own.
   const auto instance = std::make_shared<const runtime::Instance>(
-      gpu, store_of(device),
-      compile::compile_models(std::move(models), compile::Settings(gpu.caps(), options)));
+      gpu, store_of(device), compile::compile_models(std::move(models), settings));
   std::vector<Program> programs;
   for (int i = 0; i < count(instance->module().models); ++i) {
     programs.push_back(Access::wrap<Program>(std::make_shared<Program::Impl>(device, instance, i)));

@@ -24,7 +24,7 @@ namespace api {
 
 /// A program for each model. They share their state.
 std::vector<Program> make_programs(const Device& device, std::vector<ir::Lowered> models,
-                                   const Options& options);
+                                   const Options& options, bool borrows = false);
 
 /// Throws if inputs have memory in common where that would change PyTorch's result.
 void check_overlaps(const ir::Lowered& model, const std::vector<Array>& inputs);

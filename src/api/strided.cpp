@@ -40,6 +40,42 @@ Tensor allocate_bytes(const Device& device, std::int64_t bytes) {
                      gpu.memory().pooled(bytes, gpu::Heap::Device));
 }
 
+Tensor allocate_pinned(const Device& device, std::int64_t bytes) {
+  gpu::Gpu& gpu = gpu_of(device);
+  return make_tensor(device, {DType::UInt8, {0}, {}, gpu.caps()},
+                     gpu.memory().pooled(bytes, gpu::Heap::Pinned));
+}
+
+std::byte* host_address(const Tensor& pinned) {
+  return gpu::mapped(*Access::impl(pinned).memory.resource);
+}
+
+void copy_bytes(const Tensor& from, std::int64_t from_offset, const Tensor& to,
+                std::int64_t to_offset, std::int64_t bytes) {
+  gpu::Stream& stream = gpu_of(from.device()).stream();
+  stream.copy(part_of(from, from_offset, bytes), part_of(to, to_offset, bytes));
+  stream.flush();
+}
+
+void keep_memory_for_repeats(const Device& device) { gpu_of(device).memory().keep_for_repeats(); }
+
+std::pair<std::int64_t, std::int64_t> bytes_in_use(const Device& device, bool resets_peak) {
+  const auto [now, peak] = gpu_of(device).memory().lent(resets_peak);
+  return {now, peak};
+}
+
+void submit(const Device& device) { gpu_of(device).stream().flush(); }
+
+std::map<std::string, std::int64_t> counters_of(const Device& device) {
+  gpu::Gpu& gpu = gpu_of(device);
+  const auto [made, kept] = gpu.pipelines().counts();
+  return {{"pipelines_made", made},
+          {"pipelines_kept", kept},
+          {"plans", Access::impl(device).plans},
+          {"dispatches_recorded", gpu::Commands::dispatches_recorded()},
+          {"bytes_copied", gpu::Commands::bytes_copied()}};
+}
+
 std::int64_t capacity_of(const Tensor& memory) { return Access::impl(memory).memory.bytes; }
 
 void write_bytes(const Tensor& memory, std::int64_t offset, std::span<const std::byte> from) {

@@ -4,9 +4,11 @@
 
 #include <pumice/call.h>
 #include <pumice/graph.h>
+#include <pumice/program.h>
 #include <pumice/tensor.h>
 
 #include <array>
+#include <functional>
 #include <span>
 
 namespace pumice::api {
@@ -26,14 +28,42 @@ PUMICE_API Tensor strided(const Tensor& memory, std::int64_t offset, DType dtype
 PUMICE_API bool is_row_major(const Tensor& tensor);
 PUMICE_API bool is_same(const Tensor& a, const Tensor& b);
 
+class Gathering;
+
 /// What PyTorch settles about a call beside its arguments.
 struct Conventions {
   DType default_float = DType::Float32;
   /// Each new result of this rank comes permuted so: row-major, with these axes of the operator's.
   std::span<const int> order = {};
+  Gathering* gathering = nullptr;
 };
+/// It does not wait for shaders to compile.
 PUMICE_API std::vector<Tensor> call(std::string_view name, const Arguments& arguments,
                                     const Device& device, const Conventions& conventions);
+/// The calls that name the gathering share their dispatches, where the device has buffer addresses.
+/// None of them may take the result of another.
+PUMICE_API void call_together(const Device& device, const std::function<void(Gathering*)>& calls);
+
+/// A program that takes all its memory from the caller and the pool, anew in each call.
+PUMICE_API Program compile_borrowing(const Graph& graph, const Options& options);
+
+/// Host memory that the GPU copies from and to by itself. It is a tensor like allocate_bytes' own.
+PUMICE_API Tensor allocate_pinned(const Device& device, std::int64_t bytes);
+PUMICE_API std::byte* host_address(const Tensor& pinned);
+/// Queues a copy between two such tensors, of either kind.
+PUMICE_API void copy_bytes(const Tensor& from, std::int64_t from_offset, const Tensor& to,
+                           std::int64_t to_offset, std::int64_t bytes);
+
+/// Has the device keep memory for steps that repeat.
+PUMICE_API void keep_memory_for_repeats(const Device& device);
+/// The bytes of all tensors and temporaries: now, and at their peak.
+PUMICE_API std::pair<std::int64_t, std::int64_t> bytes_in_use(const Device& device,
+                                                              bool resets_peak);
+/// Submits what is ready, without waiting for shaders.
+PUMICE_API void submit(const Device& device);
+/// What the device has done so far, by name.
+PUMICE_API std::map<std::string, std::int64_t> counters_of(const Device& device);
+
 PUMICE_API void set_default_float(const Graph& graph, DType dtype);
 
 /// A size as SymPy's srepr prints it.

@@ -6,8 +6,10 @@
 #include <pumice/device.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <mutex>
 
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -19,6 +21,9 @@ constexpr std::size_t kFingerprintLength = 32;
 struct Choice {
   std::mutex mutex;
   std::optional<std::filesystem::path> root;
+  std::mutex writing;                                        ///< guards the next two
+  std::pair<std::filesystem::path, std::int64_t> looked_at;  ///< the folder and its limit
+  std::int64_t room = 0;                                     ///< for writes until the next look
 };
 
 /// Caches are also written at exit, so this is never destroyed.
@@ -39,7 +44,45 @@ std::string seal(const std::string& name, const Bytes& contents) {
   return fingerprint(name + fingerprint(contents.text()));
 }
 
+/// Removes the files that were used longest ago, until at most `most` bytes are left.
+void shrink(const std::filesystem::path& place, std::int64_t most) {
+  struct File {
+    std::filesystem::file_time_type used;
+    std::filesystem::path path;
+    std::int64_t bytes;
+  };
+  std::vector<File> files;
+  std::int64_t total = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator it(place, error), end; it != end; it.increment(error)) {
+    std::error_code gone;
+    const auto bytes = static_cast<std::int64_t>(it->file_size(gone));
+    if (gone) continue;
+    files.push_back({it->last_write_time(gone), it->path(), bytes});
+    total += bytes;
+  }
+  std::ranges::sort(files, {}, &File::used);
+  for (auto file = files.begin(); file != files.end() && total > most; ++file)
+    if (std::filesystem::remove(file->path, error)) total -= file->bytes;
+}
+
+/// Looking at every file is slow, so each look leaves room for many writes. Other processes write
+/// too, which is why a look comes after a sixteenth of the limit at the latest.
+void make_room(const std::filesystem::path& place, std::int64_t bytes, std::int64_t limit) {
+  Choice& shared = choice();
+  if (shared.looked_at != std::pair(place, limit) || shared.room < bytes) {
+    shrink(place, limit - std::max(bytes, limit / 16));
+    shared.looked_at = {place, limit};
+    shared.room = std::max(bytes, limit / 16);
+  }
+  shared.room -= bytes;
+}
+
 }  // namespace
+
+std::int64_t cache_limit() {
+  return bytes_in_environment("PUMICE_CACHE_LIMIT").value_or(std::int64_t{1} << 30);
+}
 
 void set_cache_directory(const std::filesystem::path& folder) {
   const std::scoped_lock lock(choice().mutex);
@@ -59,6 +102,8 @@ std::optional<Bytes> read_cached(const std::string& name) {
     if (file.data.size() < kFingerprintLength) return {};
     Bytes contents{file.owner, file.data.first(file.data.size() - kFingerprintLength)};
     if (!file.text().ends_with(seal(name, contents))) return {};
+    std::filesystem::last_write_time(folder() / name, std::filesystem::file_time_type::clock::now(),
+                                     error);
     return contents;
   } catch (const Error&) {
     return {};
@@ -71,6 +116,10 @@ void write_cached(const std::string& name, std::span<const std::byte> contents) 
   std::filesystem::create_directories(folder(), error);
   const std::string mark = seal(name, {.data = contents});
   try {
+    const std::int64_t bytes = std::ssize(contents) + std::ssize(mark);
+    if (bytes > cache_limit()) return remove_cached(name);
+    const std::scoped_lock lock(choice().writing);
+    make_room(folder(), bytes, cache_limit());
     write_file(folder() / name, {contents, std::as_bytes(std::span(mark))});
   } catch (const Error& failure) {
     if (debugging(Debug::Device)) log_line(failure.what());

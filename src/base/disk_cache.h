@@ -11,6 +11,10 @@
 
 namespace pumice {
 
+/// PUMICE_CACHE_LIMIT, in bytes. Beyond it the entries that were used least recently go. This alone
+/// throws, if the variable is no size.
+std::int64_t cache_limit();
+
 /// 128 bits of hash as hexadecimal digits, the same in every process.
 std::string fingerprint(std::string_view text);
 

@@ -6,6 +6,7 @@
 #include <deque>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/math.h"
@@ -25,6 +26,8 @@ struct Workers::State {
   std::mutex mutex = {};
   std::condition_variable wanted = {};
   std::deque<Job*> jobs = {};  ///< that have calls left to start
+  std::deque<std::function<void()>> tasks = {};
+  int idle = 0;
   bool ending = false;
   std::vector<std::thread> threads = {};
 
@@ -47,10 +50,19 @@ struct Workers::State {
     std::unique_lock lock(mutex);
     while (!ending) {
       // A wait without a limit would need the C++ library of GCC 12.
-      if (jobs.empty())
-        wanted.wait_for(lock, std::chrono::hours(1));
-      else
+      if (!jobs.empty()) {
         call_next(*jobs.front(), lock);
+      } else if (!tasks.empty()) {
+        std::function<void()> task = std::move(tasks.front());
+        tasks.pop_front();
+        lock.unlock();
+        std::exchange(task, {})();
+        lock.lock();
+      } else {
+        ++idle;
+        wanted.wait_for(lock, std::chrono::hours(1));
+        --idle;
+      }
     }
   }
 };
@@ -67,6 +79,14 @@ Workers::~Workers() {
   }
   state_->wanted.notify_all();
   for (std::thread& thread : state_->threads) thread.join();
+}
+
+void Workers::start(std::function<void()> work) {
+  const std::scoped_lock lock(state_->mutex);
+  if (count(state_->tasks) >= state_->idle && count(state_->threads) < std::max(state_->most, 1))
+    state_->threads.emplace_back(&State::serve, state_.get());
+  state_->tasks.push_back(std::move(work));
+  state_->wanted.notify_one();
 }
 
 void Workers::abandon() { [[maybe_unused]] const State* left = state_.release(); }

@@ -239,6 +239,7 @@ Expr Builder::checked(const Expr& condition, const std::string& message) {
 CheckedIndex Builder::checked_index(const Expr& index, const Index& extent, bool wraps) {
   const Expr size = from_index(extent, index->dtype);
   const Expr position = wraps ? ir::where(index < 0, index + size, index) : index;
+  if (!extent.is_constant()) sizes_in_errors.push_back(extent);
   return {ir::to_index(position, extent),
           checked((position >= 0) & (position < size),
                   fmt::format("an index is out of range for a dimension of size {}", extent))};

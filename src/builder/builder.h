@@ -165,6 +165,12 @@ class Builder {
   void require_le(const Index& a, const Index& b, const std::string& message);
   void require_equal(const Index& a, const Index& b, std::string_view what);
 
+  /// Asks a front end that could give `size` either way to give it fixed, where it is `least` or
+  /// more.
+  void prefer_fixed(const Index& size, int64_t least = 0) {
+    better_fixed.emplace_back(size, least);
+  }
+
   /// An integer that the host works out during a call. It waits for the GPU if `value` loads
   /// anything, which must be of rank 0. A call fails where the integer is not within `range`.
   Index ask_host(const Expr& value, ir::Range range = {});
@@ -180,6 +186,9 @@ class Builder {
   std::optional<std::array<Index, 2>> generator;
   /// torch.get_default_dtype(): what integers are promoted to.
   DType default_float = DType::Float32;
+  std::vector<std::pair<Index, int64_t>> better_fixed;
+  /// The dynamic sizes with which messages of checks end.
+  Shape sizes_in_errors;
 
  private:
   ir::Graph& graph_;

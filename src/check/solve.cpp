@@ -30,7 +30,7 @@ compile::Specialized pose(const Exercise& exercise, const Capabilities& caps) {
   settings.fuse = true;
   const compile::Module module = compile::compile_models({assembly.finish()}, settings);
   compile::Specialized posed = compile::specialize(module, module.models[0].stages[0], {});
-  posed.settings.direct_ports = false;
+  posed.settings.direct_ports = plan::DirectPorts::None;
   return posed;
 }
 

@@ -18,6 +18,9 @@ namespace pumice::codegen {
 inline constexpr std::uint32_t kOverflowBit = 1U << 30U;
 inline constexpr std::int64_t kStatusBytes = 4;
 
+/// The most words in a row of a table. table.glsl has its format.
+inline constexpr int kRowWords = 64;
+
 struct Binding {
   Place place;
   Descriptor descriptor = Descriptor::Buffer;

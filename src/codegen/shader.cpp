@@ -93,7 +93,8 @@ void Shader::check_slots() {
   for (Slot& slot : slots_) {
     Binding& binding = slot.binding;
     if (binding.address_word >= 0) continue;
-    if (binding.descriptor != Descriptor::Buffer || binding.place.bytes <= caps().binding_bytes) {
+    if (binding.descriptor != Descriptor::Buffer ||
+        (!target_.tabled && binding.place.bytes <= caps().binding_bytes)) {
       ++descriptors[binding.descriptor];
       continue;
     }
@@ -133,7 +134,7 @@ void Shader::use_subgroups(int threads, int size) {
 
 bool Shader::passes_numbers() const {
   constexpr int kWordsKeptFree = 8;
-  return target_.generic && count(words_) < kPushWords - kWordsKeptFree;
+  return target_.generic && count(words_) < most_words() - kWordsKeptFree;
 }
 
 std::string Shader::number(int64_t value) {
@@ -149,16 +150,16 @@ std::string Shader::uniform(const Index& size) {
   if (size.is(0) || (size.is_constant() && !target_.generic)) return number(size.offset());
   const auto found = std::find(words_.begin() + own_words_, words_.end(), size);
   if (found != words_.end()) return fmt::format("p{}", found - words_.begin());
-  if (count(words_) == kPushWords)
-    unsupported("the kernel needs over {} words of push constants", kPushWords);
+  if (count(words_) >= most_words())
+    unsupported("the kernel needs over {} words of push constants", most_words());
   words_.push_back(size);
   return fmt::format("p{}", count(words_) - 1);
 }
 
 std::string Shader::word(const Index& bits) {
   own_words_ = count(words_);
-  if (own_words_ == kPushWords)
-    unsupported("the kernel needs over {} words of push constants", kPushWords);
+  if (own_words_ >= most_words())
+    unsupported("the kernel needs over {} words of push constants", most_words());
   words_.push_back(bits);
   return fmt::format("p{}", own_words_++);
 }

@@ -22,6 +22,8 @@ struct Target {
   bool generic = false;
   /// Some kernel rounds to float16 what the model does not, and reports if that overflows.
   bool narrows = false;
+  /// One dispatch serves many calls. Each has a row of a table, with its words and its addresses.
+  bool tabled = false;
   std::map<ir::ValueId, std::vector<ir::ValueId>> side_outputs = {};  ///< by their producer
 
   int64_t bound(const ir::Index& size) const { return ir::upper_bound(size, symbols); }
@@ -125,6 +127,7 @@ class Shader {
   void assign_slots();
   void assign_user_slots();
   void check_slots();
+  int most_words() const { return target_.tabled ? kRowWords : kPushWords; }
   // In source.cpp.
   std::string declaration(const Slot& slot, int index, int binding) const;
   std::string header(bool for_user);

@@ -81,7 +81,15 @@ std::string Shader::header(bool for_user) {
 
 std::string Shader::declarations(Dispatch& dispatch) {
   std::string text = definitions_ + "\n";
-  if (!words_.empty()) {
+  if (target_.tabled) {
+    std::string reads;
+    for (int word = 0; word < count(words_); ++word) {
+      text += fmt::format("int p{};\n", word);
+      reads += fmt::format(" p{0} = words[{0} + row];", word);
+    }
+    text += fmt::format("#define ROW_WORDS {}\n#define READ_ROW(words, row){}\nint group_of_row;\n",
+                        count(words_), reads);
+  } else if (!words_.empty()) {
     text += "layout(push_constant) uniform pumice_Parameters {";
     for (int word = 0; word < count(words_); ++word) text += fmt::format(" int p{};", word);
     text += " };\n";
@@ -99,11 +107,13 @@ std::string Shader::declarations(Dispatch& dispatch) {
 Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& groups) && {
   define("THREADS", threads);
   if (!caps().unrolls) define("unroll", "dont_unroll");
-  if (target_.bound(groups) > caps().workgroups_per_axis) define("GROUPS", uniform(groups));
+  if (!target_.tabled && target_.bound(groups) > caps().workgroups_per_axis)
+    define("GROUPS", uniform(groups));
   // As a push constant, the number leaves layers of one shape with one shader.
   if (uses_overflow_) define("OVERFLOW_ERROR", word(overflow_error_ + 1));
   // With vkCmdDispatchBase in place of this word, NVIDIA's driver can give wrong results.
-  const int first_group_word = in_pieces_ && count(words_) < kPushWords ? count(words_) : -1;
+  const int first_group_word =
+      in_pieces_ && !target_.tabled && count(words_) < kPushWords ? count(words_) : -1;
   define("FIRST_GROUP", first_group_word >= 0 ? word(0) : "0");
   Dispatch dispatch{.shader = {.name = std::string(kernel),
                                .glsl = header(false) + "layout(local_size_x_id = 0) in;\n\n",
@@ -127,7 +137,9 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
   // A kernel says with this line where the generated functions go.
   constexpr std::string_view kMarker = "#pragma hooks\n";
   const std::size_t marker = body.find(kMarker);
+  if (target_.tabled) glsl += "#define main main_of_row\n";
   glsl += body.substr(0, marker) + hooks_ + body.substr(marker + kMarker.size());
+  if (target_.tabled) glsl += glsl_file("table.glsl");
   return dispatch;
 }
 

@@ -23,6 +23,7 @@ constexpr bool passes::Settings::* kAlways = nullptr;
 constexpr auto kFuse = &passes::Settings::fuse;
 constexpr auto kHalf = &passes::Settings::half_storage;
 constexpr auto kTextures = &passes::Settings::textures;
+constexpr auto kBorrows = &passes::Settings::borrows;
 constexpr auto kInPlace = &passes::Settings::in_place;
 
 /// What most passes need: the sizes of a call and the storage of values are still open.
@@ -72,6 +73,7 @@ Pass{PUMICE_PASS(pair_matvecs),          kFuse,     P::WeightsResident},
 Pass{PUMICE_PASS(add_prologues),         kFuse,     P::WeightsResident},
 Pass{PUMICE_PASS(split_reductions),      kAlways,   P::WeightsResident},
 Pass{PUMICE_PASS(place_outputs),         kInPlace,  P::WeightsResident},
+Pass{PUMICE_PASS(overwrite_inputs),      kBorrows,  P::WeightsResident},
 Pass{PUMICE_PASS(find_concats),          kFuse,     P::WeightsResident},
 Pass{PUMICE_PASS(place_parts),           kAlways,   P::WeightsResident},
 Pass{PUMICE_PASS(gather_ports),          kInPlace,  P::WeightsResident},
@@ -128,6 +130,7 @@ Module compile_models(std::vector<ir::Lowered> models, Settings settings) {
     settings.destinations.push_back({old.sizes, old.layout, input});
   }
   settings.shares_state = models.size() > 1 || !models.at(0).host_steps.empty();
+  settings.borrows &= !settings.shares_state;
   Module module{settings};
   for (ir::Lowered& model : models)
     module.models.push_back(cut_into_stages(std::move(model), settings));
@@ -145,11 +148,16 @@ Specialized specialize(const Module& module, const Stage& stage,
                        std::vector<ir::Range> size_class) {
   Settings settings = module.settings;
   settings.size_class = size_class;
-  Specialized result{
-      stage.model.graph,
-      {module.setup.regions},
-      std::move(size_class),
-      {.caps = settings.caps, .generic = settings.in_place, .direct_ports = !settings.in_place}};
+  settings.mutated_inputs = stage.model.mutated_inputs;
+  using plan::DirectPorts;
+  const DirectPorts of_program = settings.borrows ? DirectPorts::All : DirectPorts::Large;
+  Specialized result{stage.model.graph,
+                     {module.setup.regions},
+                     std::move(size_class),
+                     {.caps = settings.caps,
+                      .generic = settings.in_place,
+                      .tabled = settings.tabled,
+                      .direct_ports = settings.in_place ? DirectPorts::Temporaries : of_program}};
   run(kEachSizeClass, result.graph, settings);
   plan::GivenMemory& memory = result.memory;
   for (const Region& port : module.settings.ports) {

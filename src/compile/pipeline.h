@@ -20,6 +20,7 @@ struct Settings : passes::Settings {
   /// those outputs need `destinations`.
   std::vector<Region> ports;
   bool tune = false;
+  bool tabled = false;  ///< as in codegen::Target
 };
 
 struct StagedModel {

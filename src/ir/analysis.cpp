@@ -143,6 +143,13 @@ Shape digits_of(const Index& var, const Expr& load) {
   return digits;
 }
 
+std::vector<bool> have_side_outputs(const Graph& graph) {
+  std::vector<bool> have(graph.size());
+  for (const Value& value : graph.values)
+    if (const auto* side = value.as<SideOutput>()) have[side->producer->value] = true;
+  return have;
+}
+
 bool is_matvec(const Value& value) {
   return value.is<Matmul>() && !value.numel().is(1) &&
          product(pick(value.sizes, value.as<Matmul>()->columns)) == value.numel();

@@ -85,6 +85,9 @@ struct Part {
 /// In the order of the primitive's fields. Other primitives have none.
 std::vector<Part> parts_of(const Graph& graph, ValueId id);
 
+/// For each value, whether its kernel has a side output.
+std::vector<bool> have_side_outputs(const Graph& graph);
+
 /// Whether it is a Matmul with one row.
 bool is_matvec(const Value& value);
 /// Whether it is a Map that only moves elements, to places that do not depend on data.

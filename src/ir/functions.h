@@ -55,6 +55,7 @@ inline constexpr Function bit_at{"bit_at", Cheap, "", "1 << {0}"};
 inline constexpr Function from_bits{"from_bits", Bits, "", "intBitsToFloat({0})"};
 inline constexpr Function to_bits{"to_bits", Bits, "floatBitsToInt({0})"};
 inline constexpr Function philox{"philox", Transcendental, "", "philox_word({0}, {1}, {2})"};
+inline constexpr Function scramble{"scramble", Costly, "", "scramble({0})"};
 inline constexpr Function floor{"floor", Cheap, "floor({0})"};
 inline constexpr Function ceil{"ceil", Cheap, "ceil({0})"};
 inline constexpr Function trunc{"trunc", Cheap, "trunc({0})"};

@@ -22,4 +22,9 @@ bool Attention::find_axes(const Shape& sizes) {
   return column >= 0;
 }
 
+Expr AttentionGradient::kernel_value(int i) {
+  constexpr int kFirst = -8;  // Others stand for results, markers and the values of hooks.
+  return Expr(ExprNode{.op = Op::Result, .dtype = DType::Float32, .integer = kFirst - i});
+}
+
 }  // namespace pumice::ir

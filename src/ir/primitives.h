@@ -93,6 +93,9 @@ struct Attention {
   Expr score;      ///< in terms of Op::Result, the dot product of query and key
   Expr empty_row;  ///< the result where every score is minus infinity
   Expr key_limit;  ///< every key from this one on is known to be masked
+  /// Dropout: if it is set, a weight counts in the softmax but adds its value only where this
+  /// holds.
+  Expr kept;
   /// If it is set, a word for the keys around one: a bit for each block that is not all masked. The
   /// next bit tells that some key of the word outweighs all masked ones.
   Expr live_blocks;
@@ -105,16 +108,49 @@ struct Attention {
   Index head_var;         ///< runs over the elements of a query or a key
   std::vector<int> rows;  ///< the axes that keys and values do not depend on
   int column = 0;         ///< the axis of a value's elements
-  /// Split-KV: the last axis has the results for so many shares of the keys. A side output then has
-  /// two columns: each share's highest score, and its sum of exponentials.
+  /// Split-KV: the last axis has the results for so many shares of the keys. A side output has two
+  /// columns: a high score of the row or the share, and the sum of exponentials beside that.
   int64_t splits = 1;
   OperandPrecision precision;
-  PUMICE_PRIMITIVE("attention", query, key, value, score, empty_row, key_limit, live_blocks,
+  PUMICE_PRIMITIVE("attention", query, key, value, score, empty_row, key_limit, kept, live_blocks,
                    new_key, new_value, new_position, epilogue, key_var, head_var, rows, column,
                    splits, precision)
 
   /// Sets `rows` and `column` for a result of `sizes`. False if the kernel cannot compute it.
   bool find_axes(const Shape& sizes);
+};
+
+/// A gradient of Attention, which works the scores out again tile by tile. The last two axes are
+/// the rows and the columns. A row is a query or a key, and it meets each `line` of the other kind
+/// in each `round`. The result is the sum of weight * term over those.
+struct AttentionGradient {
+  /// Of a row and of a line, along `head`. Their dot product is result().
+  Expr own;
+  Expr other;
+  /// The same along `width`, for second_result(). They are empty if `weight` has no use for that.
+  Expr own_second;
+  Expr other_second;
+  /// Three numbers for each query, which `weight` reads as kernel_value(0) to kernel_value(2).
+  std::vector<Expr> statistics;
+  Expr weight;
+  /// Along the columns. If it is empty, the terms are `other`.
+  Expr term;
+  /// Before the first line and from the limit on, all weights of a row are known to be 0. Neither
+  /// falls from one row to the next.
+  Expr first_line;
+  Expr line_limit;
+  Expr epilogue;
+  Index round;
+  Index line;
+  Index head;
+  Index width;
+  bool rows_are_queries = true;
+  OperandPrecision precision;
+  PUMICE_PRIMITIVE("attention_gradient", own, other, own_second, other_second, statistics, weight,
+                   term, first_line, line_limit, epilogue, round, line, head, width,
+                   rows_are_queries, precision)
+
+  static Expr kernel_value(int i);
 };
 
 /// `combine` applied cumulatively along an axis.
@@ -192,8 +228,9 @@ struct SideOutput {
 
 #undef PUMICE_PRIMITIVE
 
-using Primitive = std::variant<Uninitialized, Input, Stored, Resident, Map, Matmul, Attention, Scan,
-                               Scatter, Sort, Concat, Carried, Recurrence, Custom, SideOutput>;
+using Primitive =
+    std::variant<Uninitialized, Input, Stored, Resident, Map, Matmul, Attention, AttentionGradient,
+                 Scan, Scatter, Sort, Concat, Carried, Recurrence, Custom, SideOutput>;
 
 /// Calls `visit` on each field that a primitive lists.
 template <typename AnyPrimitive, typename Visit>

@@ -81,6 +81,18 @@ struct Rules {
     require(attention.splits == 1 || value.sizes.back().is(attention.splits),
             "the splits are the last axis");
   }
+  void operator()(const AttentionGradient& op) const {
+    require(value.rank() >= 2 && op.own && op.other && op.weight && op.first_line &&
+                op.line_limit && op.epilogue && count(op.statistics) == 3 && is_var(op.head) &&
+                !op.own_second == !op.other_second,
+            "a gradient of attention has rows, columns and all its operands");
+    const std::vector rows{value.rank() - 2};
+    require(!uses_any(op.other, rows) && !uses_any(op.other_second, rows) &&
+                !uses_any(op.term, rows) && !uses_any(op.weight, {value.rank() - 1}),
+            "lines are the same for all rows, and weights for all columns");
+    require(op.term || extent_of(op.head) == value.sizes.back(),
+            "terms that are the lines themselves have their size");
+  }
   void operator()(const Scan& scan) const {
     require(scan.element && scan.identity && scan.epilogue && scan.combine != nullptr &&
                 is_axis(scan.axis) && scan.element->dtype == scan.identity->dtype,
@@ -131,8 +143,8 @@ struct Rules {
     require(side.producer && side.producer->op == Op::Load, "a side output names its producer");
     const Value& producer = graph[side.producer->value];
     require(value.overwrites ? producer.is<Custom>() || producer.is<Recurrence>()
-                             : producer.is<Attention>() && producer.as<Attention>()->splits > 1,
-            "only a user's kernel, a recurrence and split attention have side outputs");
+                             : producer.is<Attention>(),
+            "only a user's kernel, a recurrence and attention have side outputs");
   }
 };
 

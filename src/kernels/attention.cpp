@@ -79,6 +79,7 @@ class Attention {
     }
     define_score();
     define_masks();
+    define_dropout();
     Hook split(shader_, "int split_of(int batch)");
     split.finish(split.index(op_.splits > 1 ? coords_in(split, nullptr).back() : 0));
     Hook empty(shader_, "float empty_row()");
@@ -122,6 +123,7 @@ class Attention {
     shader_.define("RESULT_QUADS", ceil_div(problem_.width, 4));
     shader_.define("TILE_M", tile_.rows);
     shader_.define("SPLITS", op_.splits);
+    shader_.define("STATISTICS", shader_.side_outputs().empty() ? "false" : "true");
     shader_.define("ROW_THREADS", tile_.row_threads);
     const bool float16 = tile_.dtype == DType::Float16;
     shader_.define("PACK_SIZE", pack());
@@ -142,15 +144,8 @@ class Attention {
       shader_.define("HEAD_CHUNK", tile_.head_chunk);
       return;
     }
-    use_matrices(shader_, caps_.matrix, tile_.dtype);
+    use_matrix_elements(shader_, tile_.dtype);
     shader_.require_extension("GL_KHR_shader_subgroup_vote");
-    if (caps_.fragments) shader_.require_extension("GL_EXT_spirv_intrinsics");
-    shader_.define("BFLOATS", float16 ? 0 : 1);
-    shader_.define("FRAGMENTS", caps_.fragments ? 1 : 0);
-    shader_.define("OperandPair", float16 ? "f16vec2" : "bf16vec2");
-    // At a subgroup's barrier, lavapipe waits for the whole workgroup.
-    shader_.define("SUBGROUP_BARRIER",
-                   caps_.lockstep ? "subgroupMemoryBarrierShared" : "subgroupBarrier");
     shader_.define("BLOCKS", tile_.blocks);
     shader_.define("SLICES", tile_.slices);
     shader_.define("PARTS", tile_.parts);
@@ -169,6 +164,14 @@ class Attention {
     Hook live(shader_, "int live_blocks(int batch, int row, int key)");
     const Expr word = ir::at(op_.live_blocks, coords_in(live, "row"));
     live.finish(live.value(ir::bind(word, op_.key_var, live.variable("key", keys_))));
+  }
+
+  void define_dropout() {
+    Hook hook(shader_, "float dropped(int batch, int row, int key, float weight)");
+    if (!op_.kept) return hook.finish("weight");
+    const Expr kept = ir::at(op_.kept, coords_in(hook, "row"));
+    hook.finish(hook.value(ir::bind(kept, op_.key_var, hook.variable("key", keys_))) +
+                " ? weight : 0.0");
   }
 
   ir::Coords coords_in(Hook& hook, const char* row) const {

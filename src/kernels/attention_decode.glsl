@@ -101,6 +101,7 @@ void main() {
     FOR_TURNS {
       float weight = weight_of(scores[t], top);
       total += weight;
+      weight = dropped(batch, row, KEY(first), weight);
       UPDATE(values, TILE_M + 1);
       FOR_QUADS results[p][q] += weight * QUAD(values[t][p], q);
     }
@@ -133,6 +134,6 @@ void main() {
       sum += weight * acc[slot][s][quad];
     }
     store(batch, row, quad, total == 0.0 ? vec4(empty_row()) : sum / total);
-    if (SPLITS > 1 && quad == 0) store_statistics(batch, row, top, total);
+    if (STATISTICS && quad == 0) store_statistics(batch, row, top, total);
   }
 }

@@ -6,6 +6,7 @@
 //   uvec4 load_key(int batch, int key, int pack)
 //   uvec4 load_value(int batch, int key, int pack)
 //   float score(int batch, int row, int key, float product)   masked, and yet to be times SCALE
+//   float dropped(int batch, int row, int key, float weight)  the weight after dropout
 //   int key_limit(int batch, int row)                  with LIMITED, all keys from here on are masked
 //   int live_blocks(int batch, int row, int key)       with LIVE_WORDS, as in ir::Attention
 //   int split_of(int batch)                            which of SPLITS workgroups this one is
@@ -54,7 +55,7 @@ float exponent_of(float score, float high) { return difference(score, high) * (S
 void store_mean(int row, int quad, vec4 sum, float highest, float total) {
   if (first_row + row >= ROWS || quad >= RESULT_QUADS) return;
   store(batch, first_row + row, quad, total == 0.0 ? vec4(empty_row()) : sum * (1.0 / total));
-  if (SPLITS > 1 && quad == 0) store_statistics(batch, first_row + row, highest, total);
+  if (STATISTICS && quad == 0) store_statistics(batch, first_row + row, highest * SCALE, total);
 }
 
 #if LIMITED || LIVE_WORDS > 0

@@ -5,6 +5,7 @@
 #pragma hooks
 
 #include "attention_keys.glsl"
+#include "matrix_elements.glsl"
 
 #define HEAD_PACKS (HEAD_SIZE / 8)
 #define WIDTH_PACKS (WIDTH / 8)
@@ -15,21 +16,10 @@
 // In the end, a row has CHUNK of its results and then its statistics.
 #define RESULT_PITCH (CHUNK / 4 + 1)
 
-#define SUBGROUPS (THREADS / SUBGROUP)
 #define DOWN (TILE_M / MATRIX_M / BLOCKS)
 #define OWN_KEYS (TILE_N / SLICES)
 #define OWN_HEAD (HEAD_SIZE / PARTS)
 #define OWN_WIDTH (WIDTH / PARTS)
-#define AREA (MATRIX_M * MATRIX_N)
-
-#define MatrixA coopmat<Operand, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
-#define MatrixB coopmat<Operand, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define MatrixC coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
-#define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
-
-#define FOR_ELEMENTS FOR(e, ELEMENTS)
-#define FOR_STATISTICS FOR_ELEMENTS if (SLOT(e) == e)
-#define FOR_MATRICES(i, count) UNROLL for (int i = 0; i < (count); ++i)
 
 // The queries, then keys and values, and then the results.
 shared uvec4 tile[SHARED_PACKS];
@@ -39,92 +29,6 @@ int part;
 int slice;
 MatrixA queries[BLOCKS][OWN_HEAD / MATRIX_K];
 MatrixC results[BLOCKS][OWN_WIDTH / MATRIX_N];
-// A NaN may get lost here, but not in the totals.
-#if BFLOATS
-uint raised(float weight) { return floatBitsToUint(weight) + 0x8000u; }
-#define PACKED(low, high) join_halves(raised(low), 1, raised(high), 1)
-#else
-#define PACKED pack_halves
-#endif
-
-#if FRAGMENTS
-spirv_instruction(id = 124) OperandPair as_pair(uint word);  // OpBitcast
-
-// The places are as in fragments.glsl. Writing to an element of a matrix within an array would put
-// that array in memory, so a lane takes its elements out.
-#define Elements float[8]
-#define ELEMENTS 8
-#define ROW_OF(e) (int(gl_SubgroupInvocationID >> 2) + e / 4 * 8)
-#define COLUMN_OF(e) (int(gl_SubgroupInvocationID & 3u) * 2 + e / 2 % 2 * 8 + e % 2)
-#define SLOT(e) (e / 4 * 4)
-#define ROW_LANES 4
-
-Elements elements_of(MatrixC matrix) {
-  Elements x;
-  FOR_ELEMENTS x[e] = matrix[e];
-  return x;
-}
-
-MatrixC matrix_of(Elements x) {
-  MatrixC matrix;
-  FOR_ELEMENTS matrix[e] = x[e];
-  return matrix;
-}
-
-MatrixA as_operand(Elements weights[MATRIX_K / MATRIX_N]) {
-  MatrixA rounded;
-  FOR(e, 4) {
-    OperandPair pair = as_pair(PACKED(weights[0][2 * e], weights[0][2 * e + 1]));
-    rounded[2 * e] = pair.x;
-    rounded[2 * e + 1] = pair.y;
-  }
-  return rounded;
-}
-#else
-// Which lane has which element is not specified. So a matrix passes through shared memory, where
-// each lane takes a run of neighbours.
-shared uint spread[SUBGROUPS * AREA];
-shared uint narrow[SUBGROUPS * MATRIX_M * MATRIX_K / 2];
-#define ELEMENTS (AREA / SUBGROUP)
-#define Elements float[ELEMENTS]
-#define PLACE(e) (int(gl_SubgroupInvocationID) * ELEMENTS + e)
-#define ROW_OF(e) (udiv(PLACE(0), MATRIX_N) + (e) / MATRIX_N)
-#define COLUMN_OF(e) (umod(PLACE(0), MATRIX_N) + (e) % MATRIX_N)
-#define SLOT(e) (e / MATRIX_N * MATRIX_N)
-#define OWN_SPREAD (gl_SubgroupID * AREA)
-
-Elements elements_of(MatrixC matrix) {
-  SUBGROUP_BARRIER();
-  coopMatStore(matrix, spread, OWN_SPREAD, MATRIX_N, ROW_MAJOR);
-  SUBGROUP_BARRIER();
-  Elements x;
-  FOR_ELEMENTS x[e] = uintBitsToFloat(spread[OWN_SPREAD + PLACE(e)]);
-  return x;
-}
-
-MatrixC matrix_of(Elements x) {
-  SUBGROUP_BARRIER();
-  FOR_ELEMENTS spread[OWN_SPREAD + PLACE(e)] = floatBitsToUint(x[e]);
-  SUBGROUP_BARRIER();
-  MatrixC matrix;
-  coopMatLoad(matrix, spread, OWN_SPREAD, MATRIX_N, ROW_MAJOR);
-  return matrix;
-}
-
-MatrixA as_operand(Elements weights[MATRIX_K / MATRIX_N]) {
-  uint start = gl_SubgroupID * (MATRIX_M * MATRIX_K / 2);
-  SUBGROUP_BARRIER();
-  FOR(c, MATRIX_K / MATRIX_N) FOR(e, ELEMENTS / 2) {
-    narrow[start + udiv(ROW_OF(2 * e) * MATRIX_K + c * MATRIX_N + COLUMN_OF(2 * e), 2)] = PACKED(weights[c][2 * e], weights[c][2 * e + 1]);
-  }
-  SUBGROUP_BARRIER();
-  MatrixA rounded;
-  coopMatLoad(rounded, narrow, start, MATRIX_K / 2, ROW_MAJOR);
-  return rounded;
-}
-
-#define ROW_LANES ceil_div(MATRIX_N, ELEMENTS)
-#endif
 
 Elements along_rows(Elements x, const bool adds) {
   FOR_STATISTICS [[unroll]] for (int apart = 1; apart < ROW_LANES; apart *= 2) {
@@ -207,7 +111,7 @@ void follow_scores(int first_key) {
   }
 }
 
-void add_values(int start) {
+void add_values(int start, int first_key) {
   FOR_MATRICES(k, OWN_KEYS / MATRIX_K) {
     MatrixA rounded[BLOCKS];
     FOR(b, BLOCKS) {
@@ -219,6 +123,7 @@ void add_values(int start) {
         FOR_ELEMENTS {
           x[e] = exp2(exponent_of(x[e], high[SLOT(e)]));
           total[SLOT(e)] += x[e];
+          x[e] = dropped(batch, row_at(own_row + b * MATRIX_M + ROW_OF(e)), k * MATRIX_K + KEY_OF(e), x[e]);
         }
         weights[c] = x;
       }
@@ -316,19 +221,20 @@ void attend(int first) {
     follow_scores(first + slice * OWN_KEYS);
     barrier();
     if (KEYS <= TILE_N || next >= end) break;
+    int before = first;
     first = next;
     next = next_tile(first + STRIDE);
     // Loading a tile again is quicker than a condition would be.
     fetch_keys(next < end ? next : first);
     fetch_values(first);
-    add_values(start);
+    add_values(start, before + slice * OWN_KEYS);
     find_scores(first + slice * OWN_KEYS, start);
     start = (BUFFERS - 1) * BUFFER_PACKS - start;
     if (BUFFERS == 1) barrier();
     stash_keys(start);
     stash_values(start, first);
   }
-  add_values(start);
+  add_values(start, first + slice * OWN_KEYS);
 }
 
 void main() {

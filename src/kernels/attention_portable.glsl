@@ -90,6 +90,7 @@ void weigh(int first) {
     FOR(c, PART_N) {
       scores[r][c] = exp2(exponent_of(scores[r][c], OF_ROW(top, r)));
       OF_ROW(totals, r) += scores[r][c];
+      scores[r][c] = dropped(batch, row_at(OWN_ROW(r)), first + OWN_KEY(c), scores[r][c]);
     }
   }
   highest = top;

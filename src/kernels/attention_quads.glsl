@@ -99,7 +99,7 @@ void weigh(int first) {
       totals[q][i] *= fade;
       FOR(c, KEY_QUADS) FOR(j, 4) {
         float weight = exp2(exponent_of(scores[4 * q + i][c][j], top[i]));
-        scores[4 * q + i][c][j] = weight;
+        scores[4 * q + i][c][j] = dropped(batch, row_at(OWN_ROW(4 * q + i)), first + 4 * OWN_QUAD(c) + j, weight);
         totals[q][i] += weight;
       }
     }

@@ -44,6 +44,19 @@ void use_matrices(codegen::Shader& shader, const MatrixShape& shape, DType opera
   shader.define("MATRIX_K", shape.k);
 }
 
+void use_matrix_elements(codegen::Shader& shader, DType operands) {
+  const Capabilities& caps = shader.caps();
+  const bool float16 = operands == DType::Float16;
+  use_matrices(shader, caps.matrix, operands);
+  if (caps.fragments) shader.require_extension("GL_EXT_spirv_intrinsics");
+  shader.define("BFLOATS", float16 ? 0 : 1);
+  shader.define("FRAGMENTS", caps.fragments ? 1 : 0);
+  shader.define("OperandPair", float16 ? "f16vec2" : "bf16vec2");
+  // At a subgroup's barrier, lavapipe waits for the whole workgroup.
+  shader.define("SUBGROUP_BARRIER",
+                caps.lockstep ? "subgroupMemoryBarrierShared" : "subgroupBarrier");
+}
+
 std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements, DType dtype) {
   const bool halves = item_size(dtype) == 2;
   std::vector<std::string> words;

@@ -24,6 +24,7 @@ Dispatch scatter(Shader shader);
 Dispatch matmul(Shader shader, const Tiling& tiling);
 Dispatch matvec(Shader shader, const Tiling& tiling);
 Dispatch attention(Shader shader, const ChooseAttentionTile& choose);
+Dispatch attention_gradient(Shader shader);
 Dispatch sort(Shader shader);
 Dispatch custom(Shader shader);
 
@@ -46,6 +47,9 @@ void use_half_dot(codegen::Shader& shader, bool used);
 /// Enables cooperative matrices, and defines their Operand type and MATRIX_M, MATRIX_N and
 /// MATRIX_K.
 void use_matrices(codegen::Shader& shader, const MatrixShape& shape, DType operands);
+
+/// The same for the device's own shape, with all that matrix_elements.glsl needs.
+void use_matrix_elements(codegen::Shader& shader, DType operands);
 
 /// A uvec4 with 16 bytes of elements, rounded to the float type `dtype`.
 std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements, DType dtype);

@@ -101,3 +101,11 @@ float quantized_at(int word, int i, int bits) {
   return float(field_of(uint(word), (i & 1) * 16 + first, bits));
 #endif
 }
+
+// Each bit of the result depends on all of x. This is MurmurHash3's finalizer.
+int scramble(int x) {
+  uint bits = uint(x);
+  bits = (bits ^ bits >> 16) * 0x85ebca6bu;
+  bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
+  return int(bits ^ bits >> 16);
+}

@@ -21,7 +21,10 @@ spirv_execution_mode(capabilities = [4464], 4459, 16);
 #define THREAD int(gl_LocalInvocationIndex)
 #endif
 
-#ifdef GROUPS
+#if defined(ROW_WORDS)
+#define GROUP group_of_row
+#define SPARE_GROUP false
+#elif defined(GROUPS)
 // There are more workgroups than one axis takes, and those that fill up the last row do nothing.
 #define GROUP (FIRST_GROUP + int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x))
 #define SPARE_GROUP (GROUP >= GROUPS)

@@ -104,6 +104,18 @@ bool is_same_view(const Tensor& a, const Tensor& b) {
   return a.aliases(b) && a.sizes() == b.sizes() && a.at(at).same(b.at(at));
 }
 
+std::optional<std::vector<std::string>> parameter_names(std::string_view name, const Given& given) {
+  const std::vector<Candidate> candidates = candidates_for(name, given);
+  const Candidate& chosen = choose(candidates, given);
+  if (!builtin_operators().find(chosen.target, {})) return {};
+  const std::vector<Parameter>& parameters = chosen.form.op->parameters;
+  std::vector<std::string> names;
+  for (const auto& [own, item] : given)
+    names.push_back(own.empty() && names.size() < parameters.size() ? parameters[names.size()].name
+                                                                    : own);
+  return names;
+}
+
 Applied apply_by_name(Builder& builder, std::string_view name, const Given& given) {
   const std::vector<Candidate> candidates = candidates_for(name, given);
   const Candidate& chosen = choose(candidates, given);

@@ -16,6 +16,10 @@ struct Applied {
 
 Applied apply_by_name(ops::Builder& builder, std::string_view name, const ops::Given& given);
 
+/// For each argument, the name of the parameter that it goes to. Nothing for a user's operator.
+std::optional<std::vector<std::string>> parameter_names(std::string_view name,
+                                                        const ops::Given& given);
+
 /// Whether both see the same elements in the same places.
 bool is_same_view(const ops::Tensor& a, const ops::Tensor& b);
 

@@ -1,4 +1,5 @@
-// scaled_dot_product_attention.
+// scaled_dot_product_attention, and its form for training.
+#include "ops/attention.h"
 
 #include <cmath>
 
@@ -7,139 +8,175 @@
 namespace pumice::ops {
 namespace {
 
-class Attention {
- public:
-  explicit Attention(const Call& c)
-      : builder_(c.builder()),
-        query_(c.tensor("query")),
-        key_(c.tensor("key")),
-        value_(c.tensor("value")),
-        dtype_(compute_type(query_.dtype())),
-        causal_(c.flag("is_causal")),
-        dropout_(c.real("dropout_p")) {
-    for (const Tensor& x : {query_, key_, value_}) {
-      require_rank(x, 2, ir::kMaxRank, "query, key and value");
-      if (x.dtype() != query_.dtype() || !is_float(x.dtype()))
-        fail("query, key and value must be floats of one dtype");
-    }
-    builder_.require_equal(query_.size(-1), key_.size(-1), "the head sizes of query and key");
-    builder_.require_equal(key_.size(-2), value_.size(-2), "the lengths of key and value");
-    const Index& head = query_.size(-1);
-    scale_ = head.is_constant() ? constant(1 / std::sqrt(head.offset()), dtype_)
-                                : call(fn::rsqrt, {from_index(head, dtype_)});
-    if (c.has("scale")) scale_ = cast(c.tensor("scale").at({}), dtype_);
-    mask_ = c.optional("attn_mask");
+Shape leading(const Tensor& x) { return first(x.sizes(), x.rank() - 2); }
 
-    batch_ = leading(query_);
-    const bool grouped =
-        c.flag("enable_gqa") && std::min({query_.rank(), key_.rank(), value_.rank()}) > 2;
-    for (const Tensor& x : {key_, value_}) {
-      if (grouped)
-        builder_.require_equal(query_.size(-3) % x.size(-3), 0, "the query heads left over and 0");
-      batch_ = broadcast_shapes(builder_, batch_,
-                                grouped ? replaced(leading(x), x.rank() - 3, 1) : leading(x));
-    }
-    if (mask_) mask_ = expand(*mask_, joined(batch_, {query_.size(-2), key_.size(-2)}));
-    if (grouped && key_.size(-3) == value_.size(-3)) group_ = query_.size(-3) / key_.size(-3);
-  }
+std::optional<Tensor> fused(const AttentionCall& a) {
+  const Shape sizes = a.grouped_sizes();
+  const Coords at = axes_of(sizes);
+  const Index key = a.builder.graph().new_var(a.keys.size(-2));
+  const Index head = a.builder.graph().new_var(a.keys.size(-1));
+  const Expr mean = ir::result(a.dtype);
+  ir::Attention attention{.query = a.element(a.query, at, a.row(at), head),
+                          .key = a.element(a.keys, at, key, head),
+                          .value = a.element(a.values, at, key, at.back()),
+                          .score = a.score(ir::result(a.dtype), at, key),
+                          .empty_row = constant(0, a.dtype),
+                          .key_limit = from_index(a.causal ? a.row(at) + 1 : a.keys.size(-2)),
+                          .kept = a.kept(at, key),
+                          .epilogue = a.seed ? mean * a.gain() : mean,
+                          .key_var = key,
+                          .head_var = head};
+  if (!attention.find_axes(sizes)) return {};
+  return a.builder.add({.primitive = attention, .dtype = a.query.dtype(), .sizes = sizes});
+}
 
-  Tensor build() const {
-    // The query heads that share a key head get an axis of their own, and so become rows of one
-    // tile.
-    Shape sizes = joined(batch_, {group_, query_.size(-2), value_.size(-1)});
-    if (!batch_.empty()) sizes[count(batch_) - 1] = batch_.back() / group_;
-    const std::optional<Tensor> flash = dropout_ == 0 ? fused(sizes) : std::nullopt;
-    return reshape(flash ? *flash : plain(sizes), joined(batch_, last(sizes, 2)));
-  }
+/// For float64, dropout without a seed, and heads of unusual sizes. This keeps the scores in
+/// memory.
+Tensor plain(const AttentionCall& a) {
+  Builder& builder = a.builder;
+  const Shape sizes = a.grouped_sizes();
+  const int axis = count(sizes) - 1;
+  const Shape square = replaced(sizes, axis, a.keys.size(-2));
+  const Tensor products =
+      builder.matmul(square, a.dtype, {a.keys.size(-1)}, [&](const Coords& at, const Coords& k) {
+        return std::pair(a.element(a.query, at, a.row(at), k[0]),
+                         a.element(a.keys, at, at.back(), k[0]));
+      });
+  const Tensor scores = builder.map(
+      square, a.dtype, [&](const Coords& at) { return a.score(products.at(at), at, at.back()); });
+  Tensor weights = builder.map(square, a.dtype, [&](const Coords& at) {
+    const Fiber fiber(scores, {axis}, at);
+    const Expr top = fiber.max();
+    const auto weight = [&](const Expr& x) { return call(fn::exp, {x - top}); };
+    return where(equal(top, ir::lowest(a.dtype)), constant(0, a.dtype),
+                 weight(scores.at(at)) / fiber.sum(a.dtype, weight));
+  });
+  const Form dropout = builtin_operators().find("aten.dropout.default", {}).value();
+  weights = std::get<Tensor>(
+      apply(builder, dropout, {{"input", weights}, {"p", a.dropout}, {"train", true}}));
+  return builder.matmul(sizes, a.query.dtype(), {a.keys.size(-2)},
+                        [&](const Coords& at, const Coords& k) {
+                          return std::pair(weights.at(replaced(at, axis, k[0])),
+                                           a.element(a.values, at, k[0], at.back()));
+                        });
+}
 
- private:
-  static Shape leading(const Tensor& x) { return first(x.sizes(), x.rank() - 2); }
+Tensor ungrouped(const AttentionCall& a, const Tensor& result) {
+  return reshape(result, joined(a.batch, last(result.sizes(), 2)));
+}
 
-  Expr element(const Tensor& x, const Coords& at, const Index& line, const Index& inner) const {
-    Coords batch = first(at, count(batch_));
-    if (!batch.empty()) batch.back() = batch.back() * group_ + at[count(batch_)];
-    if (x.rank() > 2 && !x.size(-3).is(1) && x.size(-3) != batch_.back())
-      batch.back() = batch.back() / (batch_.back() / x.size(-3));
-    return x.broadcast_at(joined(batch, {line, inner}));
-  }
+Tensor attention(const Call& c) {
+  const AttentionCall a(c);
+  const std::optional<Tensor> flash = a.dropout == 0 ? fused(a) : std::nullopt;
+  return ungrouped(a, flash ? *flash : plain(a));
+}
 
-  static const Index& row(const Coords& at) { return at[at.size() - 2]; }
-
-  Expr score(const Expr& product, const Coords& at, const Index& key) const {
-    const Expr never = ir::lowest(dtype_);
-    Expr scaled = product * scale_;
-    if (mask_) {
-      const Expr mask = element(*mask_, at, row(at), key);
-      scaled =
-          mask_->dtype() == DType::Bool ? where(mask, scaled, never) : scaled + cast(mask, dtype_);
-    }
-    return causal_ ? where(ir::less(row(at), key), never, scaled) : scaled;
-  }
-
-  std::optional<Tensor> fused(const Shape& sizes) const {
-    const Coords at = axes_of(sizes);
-    const Index key = builder_.graph().new_var(key_.size(-2));
-    const Index head = builder_.graph().new_var(key_.size(-1));
-    ir::Attention attention{.query = element(query_, at, row(at), head),
-                            .key = element(key_, at, key, head),
-                            .value = element(value_, at, key, at.back()),
-                            .score = score(ir::result(dtype_), at, key),
-                            .empty_row = constant(0, dtype_),
-                            .key_limit = from_index(causal_ ? row(at) + 1 : key_.size(-2)),
-                            .epilogue = ir::result(dtype_),
-                            .key_var = key,
-                            .head_var = head};
-    if (!attention.find_axes(sizes)) return {};
-    return builder_.add({.primitive = attention, .dtype = query_.dtype(), .sizes = sizes});
-  }
-
-  /// For float64, dropout and heads of unusual sizes. This one keeps the scores in memory.
-  Tensor plain(const Shape& sizes) const {
-    const int axis = count(sizes) - 1;
-    const Shape square = replaced(sizes, axis, key_.size(-2));
-    const Tensor products =
-        builder_.matmul(square, dtype_, {key_.size(-1)}, [&](const Coords& at, const Coords& k) {
-          return std::pair(element(query_, at, row(at), k[0]), element(key_, at, at.back(), k[0]));
-        });
-    const Tensor scores = builder_.map(
-        square, dtype_, [&](const Coords& at) { return score(products.at(at), at, at.back()); });
-    Tensor weights = builder_.map(square, dtype_, [&](const Coords& at) {
-      const Fiber fiber(scores, {axis}, at);
-      const Expr top = fiber.max();
-      const auto weight = [&](const Expr& x) { return call(fn::exp, {x - top}); };
-      return where(equal(top, ir::lowest(dtype_)), constant(0, dtype_),
-                   weight(scores.at(at)) / fiber.sum(dtype_, weight));
-    });
-    const Form dropout = builtin_operators().find("aten.dropout.default", {}).value();
-    weights = std::get<Tensor>(
-        apply(builder_, dropout, {{"input", weights}, {"p", dropout_}, {"train", true}}));
-    return builder_.matmul(sizes, query_.dtype(), {key_.size(-2)},
-                           [&](const Coords& at, const Coords& k) {
-                             return std::pair(weights.at(replaced(at, axis, k[0])),
-                                              element(value_, at, k[0], at.back()));
-                           });
-  }
-
-  Builder& builder_;
-  Tensor query_;
-  Tensor key_;
-  Tensor value_;
-  DType dtype_;
-  bool causal_;
-  double dropout_;
-  Expr scale_;
-  std::optional<Tensor> mask_;
-  Shape batch_;
-  Index group_ = 1;
-};
+/// Also returns a high score and a sum of exponentials for each query, from which the gradients
+/// work out the weights.
+List attention_for_training(const Call& c) {
+  const AttentionCall a(c);
+  if (a.dropout != 0 && !a.seed) fail("dropout needs a seed");
+  const std::optional<Tensor> result = fused(a);
+  if (!result) unsupported("flash attention needs fixed head sizes from 2 to {}", ir::kMaxHeadSize);
+  const Shape sizes = replaced(result->sizes(), result->rank() - 1, 2);
+  const Tensor statistics = a.builder.add(
+      {.primitive = ir::SideOutput{result->at(Coords(result->rank()))}, .sizes = sizes});
+  return {ungrouped(a, *result),
+          reshape(statistics, {ir::product(first(sizes, count(sizes) - 1)), 2})};
+}
 
 }  // namespace
+
+AttentionCall::AttentionCall(const Call& c)
+    : builder(c.builder()),
+      query(c.tensor("query")),
+      keys(c.tensor("key")),
+      values(c.tensor("value")),
+      dtype(compute_type(query.dtype())),
+      causal(c.flag("is_causal")),
+      dropout(c.real("dropout_p")),
+      mask(c.optional("attn_mask")),
+      seed(c.optional("seed")) {
+  for (const Tensor& x : {query, keys, values}) {
+    require_rank(x, 2, ir::kMaxRank, "query, key and value");
+    if (x.dtype() != query.dtype() || !is_float(x.dtype()))
+      fail("query, key and value must be floats of one dtype");
+    builder.prefer_fixed(x.size(-1));
+  }
+  if (!(dropout >= 0 && dropout <= 1)) fail("dropout_p must be from 0 to 1, not {}", dropout);
+  if (seed && seed->dtype() != DType::Int32) fail("the seed must be int32");
+  if (seed) require_sizes(*seed, {2}, "the seed");
+  builder.require_equal(query.size(-1), keys.size(-1), "the head sizes of query and key");
+  builder.require_equal(keys.size(-2), values.size(-2), "the lengths of key and value");
+  const Index& head = query.size(-1);
+  scale = head.is_constant() ? constant(1 / std::sqrt(head.offset()), dtype)
+                             : call(fn::rsqrt, {from_index(head, dtype)});
+  if (c.has("scale")) scale = cast(c.tensor("scale").at({}), dtype);
+
+  batch = leading(query);
+  const bool grouped =
+      c.flag("enable_gqa") && std::min({query.rank(), keys.rank(), values.rank()}) > 2;
+  for (const Tensor& x : {keys, values}) {
+    if (grouped) {
+      builder.prefer_fixed(query.size(-3) + x.size(-3));
+      builder.require_equal(query.size(-3) % x.size(-3), 0, "the query heads left over and 0");
+    }
+    batch = broadcast_shapes(builder, batch,
+                             grouped ? replaced(leading(x), x.rank() - 3, 1) : leading(x));
+  }
+  if (mask) mask = expand(*mask, joined(batch, {query.size(-2), keys.size(-2)}));
+  if (grouped && keys.size(-3) == values.size(-3)) group = query.size(-3) / keys.size(-3);
+}
+
+Shape AttentionCall::grouped_sizes() const {
+  Shape sizes = joined(batch, {group, query.size(-2), values.size(-1)});
+  if (!batch.empty()) sizes[count(batch) - 1] = batch.back() / group;
+  return sizes;
+}
+
+Expr AttentionCall::element(const Tensor& x, const Coords& at, const Index& line,
+                            const Index& inner) const {
+  Coords outer = first(at, count(batch));
+  if (!outer.empty()) outer.back() = outer.back() * group + at[count(batch)];
+  if (x.rank() > 2 && !x.size(-3).is(1) && x.size(-3) != batch.back())
+    outer.back() = outer.back() / (batch.back() / x.size(-3));
+  return x.broadcast_at(joined(outer, {line, inner}));
+}
+
+Expr AttentionCall::score(const Expr& product, const Coords& at, const Index& key) const {
+  const Expr never = ir::lowest(dtype);
+  Expr scaled = product * scale;
+  if (mask) {
+    const Expr entry = element(*mask, at, row(at), key);
+    scaled =
+        mask->dtype() == DType::Bool ? where(entry, scaled, never) : scaled + cast(entry, dtype);
+  }
+  return causal ? where(ir::less(row(at), key), never, scaled) : scaled;
+}
+
+Expr AttentionCall::kept(const Coords& at, const Index& key) const {
+  constexpr double kChances = 1 << 24;
+  if (!seed) return {};
+  // A tile shares the two inner hashes, so that each weight costs one. Philox would cost ten.
+  const auto scrambled = [](const Expr& a, const Expr& b) {
+    return call(fn::scramble, {call(fn::bit_xor, {a, b})});
+  };
+  const int rank = count(at) - 1;
+  const Index position = ir::flatten(first(at, rank), first(grouped_sizes(), rank));
+  const Expr bits = scrambled(scrambled(from_index(position), seed->at({0})),
+                              scrambled(from_index(key), seed->at({1})));
+  return (bits & (kChances - 1)) >= std::floor(dropout * kChances);
+}
 
 void define_attention(Registry& r) {
   r.def(
       "scaled_dot_product_attention(query, key, value, attn_mask=None, dropout_p=0.0, "
       "is_causal=False, scale=None, enable_gqa=False)",
-      [](const Call& c) { return Attention(c).build(); });
+      attention);
+  r.def(
+      ":pumice.attention.default(query, key, value, attn_mask, seed, dropout_p, is_causal, scale, "
+      "enable_gqa, ~like_query)",
+      attention_for_training);
 }
 
 }  // namespace pumice::ops

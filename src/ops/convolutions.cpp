@@ -66,9 +66,15 @@ struct Convolution {
           gradient.at(joined({k[0], at[0] * outs() + at[1]}, position)),
           guard(hit, x.at(joined({k[0], at[0] * ins() + at[2]}, source)), constant(0, x.dtype())));
     };
-    return reshape(builder().matmul(joined({groups, outs(), ins()}, window.kernel), x.dtype(),
-                                    joined({x.size(0)}, positions), both),
-                   weight.sizes());
+    // With its input channels innermost, it reads an input that has them so as vectors.
+    std::vector<int> order = axis_range(0, rank() + 3);
+    std::rotate(order.begin() + 2, order.begin() + 3, order.end());
+    const Tensor sums = builder().matmul(joined({groups, outs(), ins()}, window.kernel), x.dtype(),
+                                         joined({x.size(0)}, positions), both,
+                                         ins().multiple_of(8) ? order : std::vector<int>{});
+    builder().graph()[sums.storage_value()].pinned =
+        ins().multiple_of(8) && !ir::product(window.kernel).is(1);
+    return reshape(sums, weight.sizes());
   }
 
  private:

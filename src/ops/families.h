@@ -8,10 +8,10 @@ namespace pumice::ops {
 
 // clang-format off
 #define PUMICE_FAMILIES(X) \
-  X(activations) X(arithmetic) X(attention) X(convolutions) X(copies) X(einsum) X(elementary) \
+  X(activations) X(arithmetic) X(attention) X(attention_gradients) X(convolutions) X(copies) X(einsum) X(elementary) \
   X(embeddings) X(executorch) X(factories) X(grids) X(indexing) X(logic) X(losses) X(masks) \
-  X(matmuls) X(norm_gradients) X(normalizations) X(padding) X(patches) X(pooling) \
-  X(quantization) X(random) X(rearrangements) X(recurrent) X(reductions) X(scans) X(scatters) \
+  X(matmuls) X(norm_gradients) X(normalizations) X(optimizers) X(padding) X(patches) X(pooling) \
+  X(quantization) X(random) X(rearrangements) X(recurrent) X(recurrent_training) X(reductions) X(scans) X(scatters) \
   X(searching) X(sizes) X(slices) X(sorting) X(statistics) X(strides) X(upsampling) X(views)
 // clang-format on
 

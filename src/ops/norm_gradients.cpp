@@ -17,7 +17,7 @@ Expr sum_along(const Tensor& x, const std::vector<int>& axes, const Coords& at,
 }
 
 struct Statistics {
-  Tensor mean;
+  std::optional<Tensor> mean;  ///< an RMS norm has none
   Tensor inverse_deviation;
   bool from_input = true;
 };
@@ -34,8 +34,9 @@ List norm_backward(const Call& c, const Norm& norm, const Statistics& statistics
     return c.has("weight") ? gradient(at) * norm.parameter(c.tensor("weight"), at) : gradient(at);
   };
   const auto normalized = [&](const Coords& at) {
-    return (x.at(at) - norm.statistic(statistics.mean, at)) *
-           norm.statistic(statistics.inverse_deviation, at);
+    const Expr centered =
+        statistics.mean ? x.at(at) - norm.statistic(*statistics.mean, at) : x.at(at);
+    return centered * norm.statistic(statistics.inverse_deviation, at);
   };
   std::vector<int> others = axis_range(0, x.rank());
   for (const int axis : norm.parameter_axes) std::erase(others, axis);
@@ -49,20 +50,22 @@ List norm_backward(const Call& c, const Norm& norm, const Statistics& statistics
     const Expr scale = norm.statistic(statistics.inverse_deviation, at);
     if (!statistics.from_input) return weighted(at) * scale;
     const Expr length = from_index(ir::product(ir::pick(x.sizes(), norm.axes)), dtype);
-    if (others == norm.axes) {
+    if (others == norm.axes && statistics.mean) {
       // In a batch norm, the sums are those that the parameters get.
       const Expr gain = c.has("weight") ? scale * norm.parameter(c.tensor("weight"), at) : scale;
       const Expr sums = of_bias.broadcast_at(at) + normalized(at) * of_weight.broadcast_at(at);
       return (gradient(at) - sums / length) * gain;
     }
-    const Expr shift = sum_along(x, norm.axes, at, weighted);
     const Expr slope =
         sum_along(x, norm.axes, at, [&](const Coords& p) { return weighted(p) * normalized(p); });
-    return (weighted(at) - (shift + normalized(at) * slope) / length) * scale;
+    Expr sums = normalized(at) * slope;
+    if (statistics.mean) sums = sum_along(x, norm.axes, at, weighted) + sums;
+    return (weighted(at) - sums / length) * scale;
   });
   const DType stored = c.has("weight") ? c.tensor("weight").dtype() : x.dtype();
   List results{reshape(of_input, c.self().sizes()), convert(reshape(of_weight, sizes), stored),
                convert(reshape(of_bias, sizes), stored)};
+  if (!statistics.mean) results.pop_back();
   const std::vector<int64_t> wanted = c.integers("output_mask", count(results));
   for (int i = 0; i < count(results); ++i)
     if (wanted[i] == 0) results[i] = {};
@@ -106,6 +109,12 @@ void define_norm_gradients(Registry& r) {
         return norm_backward(c, Norm::layer(c.tensor("input"), sizes),
                              {c.tensor("mean"), c.tensor("rstd")}, sizes);
       });
+  r.def("_fused_rms_norm_backward(grad_out, input, normalized_shape, rstd, weight, output_mask)",
+        [](const Call& c) {
+          const Shape sizes = c.sizes("normalized_shape");
+          return norm_backward(c, Norm::layer(c.tensor("input"), sizes), {{}, c.tensor("rstd")},
+                               sizes);
+        });
   r.def(
       "native_group_norm_backward(grad_out, input, mean, rstd, weight, ~N, C, ~HxW, group, "
       "output_mask)",

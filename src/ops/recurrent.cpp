@@ -1,11 +1,10 @@
 // Recurrent networks. A layer's inputs are multiplied for all steps at once, which leaves one thin
 // matmul and the gates for the body of a recurrence.
+#include "ops/cells.h"
 #include "ops/families.h"
 
 namespace pumice::ops {
 namespace {
-
-enum class Cell : std::uint8_t { Lstm, Gru, Tanh, Relu };
 
 /// The hidden state, and for an LSTM the cell state after it.
 using State = std::vector<Tensor>;
@@ -22,62 +21,6 @@ struct Linear {
                        [](const Exprs& e) { return e[0] + e[1]; });
   }
 };
-
-using Formulas = std::function<Exprs(const Coords&)>;
-
-/// The elements of a tensor that has `count` tensors of the shape of `like` side by side.
-Formulas unstacked(const Tensor& all, int count, const Tensor& like,
-                   const std::optional<Tensor>& bias = {}) {
-  const int axis = like.rank() - 1;
-  require_sizes(all, replaced(like.sizes(), axis, like.size(-1) * count), "the gates");
-  if (bias) require_sizes(*bias, {all.size(-1)}, "a bias");
-  return [=](const Coords& at) {
-    Exprs each;
-    for (int i = 0; i < count; ++i) {
-      const Index column = at[axis] + like.size(-1) * i;
-      each.push_back(all.at(replaced(at, axis, column)));
-      if (bias) each.back() = each.back() + bias->at({column});
-    }
-    return each;
-  };
-}
-
-/// The formulas at the `positions` as tensors of the shape of `like`, side by side.
-Tensor stacked(const Formulas& formulas, const std::vector<int>& positions, const Tensor& like) {
-  std::vector<Tensor> each;
-  for (const int i : positions) {
-    each.push_back(like.builder().map(like.sizes(), like.dtype(),
-                                      [&](const Coords& at) { return formulas(at)[i]; }));
-  }
-  return each.size() == 1 ? each[0] : cat(each, like.rank() - 1);
-}
-
-Expr sigmoid_of(const Expr& x) { return call(fn::sigmoid, {x}); }
-Expr tanh_of(const Expr& x) { return call(fn::tanh, {x}); }
-
-/// One step, from the shares that the input and the hidden state have in the gates. `carried` is an
-/// LSTM's cell state, or else the hidden state. It gives the next State, and then what the backward
-/// pass needs.
-Formulas cell_step(Cell cell, const Tensor& of_input, const Tensor& of_hidden,
-                   const Tensor& carried, const std::optional<Tensor>& input_bias = {},
-                   const std::optional<Tensor>& hidden_bias = {}) {
-  const int gates = cell == Cell::Lstm ? 4 : (cell == Cell::Gru ? 3 : 1);
-  return [cell, carried, inputs = unstacked(of_input, gates, carried, input_bias),
-          hiddens = unstacked(of_hidden, gates, carried, hidden_bias)](const Coords& at) -> Exprs {
-    const Exprs x = inputs(at);
-    const Exprs h = hiddens(at);
-    if (cell == Cell::Tanh) return {tanh_of(x[0] + h[0])};
-    if (cell == Cell::Relu) return {maximum(x[0] + h[0], 0)};
-    const Expr first = sigmoid_of(x[0] + h[0]);  // the input gate, or a GRU's reset gate
-    const Expr keep = sigmoid_of(x[1] + h[1]);
-    const Expr old = carried.at(at);
-    const Expr fresh = tanh_of(x[2] + (cell == Cell::Gru ? first * h[2] : h[2]));
-    if (cell == Cell::Gru) return {(old - fresh) * keep + fresh, first, keep, fresh, old, h[2]};
-    const Expr output = sigmoid_of(x[3] + h[3]);
-    const Expr memory = keep * old + first * fresh;
-    return {output * tanh_of(memory), memory, first, keep, fresh, output};
-  };
-}
 
 State advance(Cell cell, const Tensor& of_input, const Tensor& of_hidden, const State& state) {
   // Both results of an LSTM compute its cell state, so that neither waits for the other.
@@ -112,13 +55,8 @@ List lstm_cell_backward(const Call& c) {
     const auto given = [&](std::string_view name) {
       return c.has(name) ? c.tensor(name).at(at) : constant(0, old.dtype());
     };
-    const Exprs gates = saved(at);
-    const auto& [input, keep, fresh, output] = std::tie(gates[0], gates[1], gates[2], gates[3]);
-    const Expr squashed = tanh_of(c.tensor("cy").at(at));
-    const Expr memory = given("grad_hy") * output * (1 - squashed * squashed) + given("grad_cy");
-    return {memory * fresh * input * (1 - input), memory * old.at(at) * keep * (1 - keep),
-            memory * input * (1 - fresh * fresh),
-            given("grad_hy") * squashed * output * (1 - output), memory * keep};
+    return lstm_gradients(saved(at), old.at(at), c.tensor("cy").at(at), given("grad_hy"),
+                          given("grad_cy"));
   };
   const Tensor gates = stacked(gradients, {0, 1, 2, 3}, old);
   return {gates, stacked(gradients, {4}, old), bias_gradient(gates)};
@@ -127,15 +65,11 @@ List lstm_cell_backward(const Call& c) {
 List gru_cell_backward(const Call& c) {
   const Tensor given = c.tensor("grad_hy");
   const Formulas saved = unstacked(c.tensor("workspace"), 5, given);
-  const Formulas gradients = [&](const Coords& at) -> Exprs {
-    const Exprs s = saved(at);
-    const auto& [reset, keep, fresh, old, hidden] = std::tie(s[0], s[1], s[2], s[3], s[4]);
-    const Expr inner = given.at(at) * (1 - keep) * (1 - fresh * fresh);
-    return {inner * hidden * reset * (1 - reset), given.at(at) * (old - fresh) * keep * (1 - keep),
-            inner, inner * reset, given.at(at) * keep};
+  const Formulas gradients = [&](const Coords& at) {
+    return gru_gradients(saved(at), given.at(at));
   };
-  const Tensor of_input = stacked(gradients, {0, 1, 2}, given);
-  const Tensor of_hidden = stacked(gradients, {0, 1, 3}, given);
+  const Tensor of_input = stacked(gradients, {0, 1, 3}, given);
+  const Tensor of_hidden = stacked(gradients, {0, 1, 2}, given);
   return {of_input, of_hidden, stacked(gradients, {4}, given), bias_gradient(of_input),
           bias_gradient(of_hidden)};
 }

@@ -28,6 +28,7 @@ Tensor first_positions(const Tensor& keys, int axis, const Index& k, bool descen
   constexpr int64_t kLeastGroup = 4;
   Builder& builder = keys.builder();
   const Index& length = keys.size(axis);
+  builder.prefer_fixed(length, kShortRow);
   if (!k.is_constant() || k.is(0) || !length.is_constant() || is_float(keys.dtype()) ||
       length.offset() <= std::max(kShortRow, k.offset() * kLeastGroup * kLeastGroup))
     return narrow(sorted_positions(keys, axis, descending), axis, 0, k);

@@ -58,6 +58,8 @@ std::vector<std::string> scale_names(int rank) {
 std::vector<Scaling> scalings_of(const Call& c, int rank) {
   const Tensor x = c.self();
   require_rank(x, rank + 2, rank + 2, "the input");
+  // PyTorch chooses among kernels by these, and those round differently.
+  for (const Index& size : last(x.sizes(), rank + 1)) c.builder().prefer_fixed(size);
   std::vector<Scaling> scalings;
   for (int axis = 0; axis < rank; ++axis) {
     Scaling s{.from = x.size(2 + axis), .align_corners = c.flag("align_corners")};

@@ -89,10 +89,11 @@ Expr with_masks_inlined(const Graph& graph, Expr score) {
 
 void group_queries(Graph& graph) {
   std::vector<Expr> elements(graph.size());
+  const std::vector<bool> keeps_axes = have_side_outputs(graph);
   for (ValueId id = 0; id < graph.size(); ++id) {
     Value& value = graph[id];
     inline_loads(value, elements);
-    if (!value.is<Attention>()) continue;
+    if (!value.is<Attention>() || keeps_axes[id]) continue;
     // The heads of keys are repeated if their coordinates have a quotient.
     std::optional<Atom> quotient;
     for_each_node(value.as<Attention>()->key, [&](const Expr& node) {

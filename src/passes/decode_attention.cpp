@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/analysis.h"
 #include "passes/inlining.h"
 #include "passes/passes.h"
 
@@ -109,10 +110,11 @@ void split_attention(Graph& graph, const Settings& settings) {
   constexpr int64_t kLeastKeys = 64;
   const auto bound = [&](const Index& size) { return upper_bound(size, settings.size_class); };
   const int size = graph.size();
+  const std::vector<bool> has_statistics = have_side_outputs(graph);
   for (ValueId id = 0; id < size; ++id) {
     const Value& value = graph[id];
     const Attention* attention = value.as<Attention>();
-    if (attention == nullptr) continue;
+    if (attention == nullptr || has_statistics[id]) continue;
     const Index& width = value.sizes[attention->column];
     const int64_t rows = bound(product(pick(value.sizes, attention->rows)));
     if (rows <= 0 || !width.multiple_of(4)) continue;
@@ -120,7 +122,7 @@ void split_attention(Graph& graph, const Settings& settings) {
     const int64_t groups = std::max<int64_t>(batch * ceil_div(rows, kLeastRows), 1);
     int64_t splits = std::min({kMostSplits, settings.caps.multiprocessors / groups,
                                bound(extent_of(attention->key_var)) / kLeastKeys});
-    // Each count is a shader, and eager calls have no size classes to keep them few.
+    // Each count is a shader, and eager calls have many size classes.
     if (settings.in_place) splits = static_cast<int64_t>(std::bit_floor<std::uint64_t>(splits));
     if (splits > 1) split_keys(graph, id, splits);
   }

@@ -31,7 +31,7 @@ std::optional<ir::Layout> texture_for(const Value& value, const Destination& to)
 bool can_overwrite(const Graph& graph, ValueId id, ValueId old) {
   const Value& value = graph[id];
   const std::vector<Expr> loads = loads_of(value, old);
-  if (!graph.users()[id].empty() || value.is<Concat>()) return false;
+  if (value.is<Concat>()) return false;
   if (loads.empty()) return true;
   if (!value.is<Map>() || value.body()->has_reduction || graph[old].layout.is_texture())
     return false;
@@ -42,7 +42,7 @@ bool can_overwrite(const Graph& graph, ValueId id, ValueId old) {
 bool writes_directly(Graph& graph, ValueId id, const Destination& to, std::optional<ValueId> old,
                      bool alone) {
   Value& value = graph[id];
-  if (old && !(alone && can_overwrite(graph, id, *old))) return false;
+  if (old && !(alone && graph.users()[id].empty() && can_overwrite(graph, id, *old))) return false;
   if (to.layout.is_texture()) {
     const auto texture = texture_for(value, to);
     if (!texture || !writes_texels(value) || !graph.users()[id].empty()) return false;
@@ -74,6 +74,24 @@ void place_outputs(Graph& graph, const Settings& settings) {
                                   .layout = to.layout});
   }
   graph.compact();
+}
+
+void overwrite_inputs(Graph& graph, const Settings& settings) {
+  const auto users = graph.users();
+  const int first = count(graph.outputs) - count(settings.mutated_inputs);
+  for (int i = 0; i < count(settings.mutated_inputs); ++i) {
+    const ValueId id = graph.outputs[first + i];
+    const ValueId old = graph.inputs[settings.mutated_inputs[i]];
+    // The planner keeps the order of the values, but for the updates that nothing reads. It puts
+    // those last, so one of them must not be left with an input that is gone.
+    const auto comes_later = [&](ValueId reader) {
+      const bool is_last = users[reader].empty() && graph[reader].pinned;
+      return reader != id && (users[id].empty() ? reader > id && is_last : reader > id || is_last);
+    };
+    if (graph[id].is<Map>() && !graph[id].overwrites && can_overwrite(graph, id, old) &&
+        std::ranges::none_of(users[old], comes_later))
+      graph[id].overwrites = old;
+  }
 }
 
 void gather_ports(Graph& graph, const Settings& settings) {

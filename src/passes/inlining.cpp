@@ -131,7 +131,8 @@ bool pays(const Graph& graph, ValueId id, const Value& user) {
   constexpr int kMostLoads = 4;
   const Value& producer = graph[id];
   const std::vector<Expr> loads = loads_of(user, id);
-  if (count(loads) > kMostLoads) return false;
+  // Each tile of that kernel would repeat the work.
+  if (count(loads) > kMostLoads || user.is<AttentionGradient>()) return false;
   if (producer.dtype == DType::Int8 && is_integer_matmul(graph, user)) return false;
   if (producer.body()->has_reduction) return pays_with_reductions(producer, id, user, loads);
   const bool attends = user.is<Attention>();

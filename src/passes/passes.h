@@ -28,6 +28,10 @@ struct Settings {
   std::vector<Destination> destinations = {};  ///< by output
   bool may_alias = false;                      ///< an input may share memory with another
 
+  /// A program whose calls lend it the memory of its inputs, its outputs and its arena.
+  bool borrows = false;
+  std::vector<int> mutated_inputs = {};  ///< with that, the inputs that the last outputs replace
+
   std::vector<ir::Range> size_class = {};  ///< by symbol, for the passes that specialize
 
   /// Whether values are given a type with less range than their own.
@@ -154,6 +158,9 @@ void add_prologues(ir::Graph& graph, const Settings& settings);
 void split_reductions(ir::Graph& graph, const Settings& settings);
 /// Makes each output's kernel write to its destination, or else adds a copy.
 void place_outputs(ir::Graph& graph, const Settings& settings);
+
+/// Lets the new contents of an input go straight to its memory, where nothing needs the old ones.
+void overwrite_inputs(ir::Graph& graph, const Settings& settings);
 
 /// Turns a Map that joins tensors into a Concat, where their kernels can then write in place.
 void find_concats(ir::Graph& graph, const Settings& settings);

@@ -186,6 +186,10 @@ void store_as_half(Graph& graph, const Settings& settings) {
   for (ValueId id = 0; id < graph.size(); ++id) {
     Value& value = graph[id];
     if (allowed[id].operands) value.precision()->narrowed = settings.half_dtype;
+    // It works out the scores again, which its forward pass has most likely narrowed.
+    auto* gradient = value.as<AttentionGradient>();
+    if (gradient != nullptr && gradient->precision.dtype == DType::Float32)
+      gradient->precision.narrowed = settings.half_dtype;
     if (value.is<Stored>()) {
       half[id] = is_matrix(value) && allowed[id].result;
     } else {
@@ -206,7 +210,8 @@ void store_as_half(Graph& graph, const Settings& settings) {
       continue;
     }
     if (value.pinned && !value.is_constant()) continue;
-    if (value.is<Scan>() || (value.is<Map>() && is_statistic(value))) continue;
+    if (value.is<Scan>() || value.is<SideOutput>() || (value.is<Map>() && is_statistic(value)))
+      continue;
     value.stored = settings.half_dtype;
   }
 }

@@ -17,8 +17,8 @@ struct Search {
 };
 
 /// Both are 0 for a shader that is accepted. Less is better.
-std::pair<int, int> faults_of(const Step& step, const Capabilities& caps) {
-  const ShaderStats& stats = step.stats;
+std::pair<int, int> faults_of(const Step& step, const ShaderStats& stats,
+                              const Capabilities& caps) {
   const bool counts_waves = step.dispatch.wants_waves && stats.waves != 0;
   return {stats.spills, counts_waves ? std::max(caps.least_waves - stats.waves, 0) : 0};
 }
@@ -46,6 +46,10 @@ bool advance(Search& search, const Regenerate& regenerate) {
 
 }  // namespace
 
+bool suits_driver(const Step& step, const ShaderStats& stats, const Capabilities& caps) {
+  return step.dispatch.grid || faults_of(step, stats, caps) == std::pair(0, 0);
+}
+
 void fit_to_driver(std::span<Step> steps, const Settings& settings, const Regenerate& regenerate) {
   const Capabilities& caps = settings.caps;
   std::vector<Search> open;
@@ -60,9 +64,10 @@ void fit_to_driver(std::span<Step> steps, const Settings& settings, const Regene
     for (int i = 0; i < count(open); ++i) {
       Search& search = open[i];
       search.trial.stats = answers[i];
-      const auto faults = faults_of(search.trial, caps);
+      const auto faults = faults_of(search.trial, answers[i], caps);
       Step& best = steps[search.step];
-      if (search.allowance.refusals == 0 || faults < faults_of(best, caps)) best = search.trial;
+      if (search.allowance.refusals == 0 || faults < faults_of(best, best.stats, caps))
+        best = search.trial;
       if (faults == std::pair(0, 0)) continue;
       if (debugging(Debug::Timings)) {
         log_line(

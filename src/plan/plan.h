@@ -63,6 +63,7 @@ struct Plan {
   std::vector<Region> regions;
   int shared_regions = 0;  ///< the number of the given ones
   int direct_ports = 0;
+  std::vector<ir::Index> port_bytes;  ///< what each direct port takes in a call
   std::vector<Step> steps;
   std::vector<Place> inputs;
   std::vector<Place> outputs;
@@ -81,6 +82,14 @@ using ChooseTiling = std::function<kernels::Tiling(const kernels::Problem&, cons
 /// What a driver makes of shaders.
 using AskDriver = std::function<std::vector<ShaderStats>(std::span<const ShaderSource* const>)>;
 
+/// Which tensors get memory in each call, and have no place in the arena.
+enum class DirectPorts : std::uint8_t {
+  None,
+  Large,        ///< the inputs and outputs that cost more to copy than their steps do to record
+  All,          ///< all inputs and outputs that kernels have bindings for
+  Temporaries,  ///< large ones, so that they take their own size and not the largest of the class
+};
+
 struct Settings {
   Capabilities caps;
   ChooseTiling choose = kernels::default_tiling;
@@ -88,7 +97,8 @@ struct Settings {
   AskDriver ask = {};    ///< if it is set, shaders that spill or lack waves give way to leaner ones
   bool tuned = false;    ///< `choose` has timed its tilings, so they stay whatever the driver says
   bool generic = false;  ///< as in codegen::Target
-  bool direct_ports = false;
+  bool tabled = false;   ///< likewise
+  DirectPorts direct_ports = DirectPorts::None;
   bool runs_once = false;  ///< so that little memory counts for more than speed
 };
 
@@ -109,6 +119,9 @@ int64_t region_limit(const Capabilities& caps);
 /// Another dispatch for a step, within an allowance. Nothing if there is none.
 using Regenerate = std::function<std::optional<Step>(int step, const codegen::Allowance&)>;
 
+/// Whether a shader neither spills nor lacks waves.
+bool suits_driver(const Step& step, const ShaderStats& stats, const Capabilities& caps);
+
 /// Replaces each step whose shader spills or lacks waves with the first leaner one that does not,
 /// or else with the one that comes nearest.
 void fit_to_driver(std::span<Step> steps, const Settings& settings, const Regenerate& regenerate);
@@ -117,11 +130,11 @@ void fit_to_driver(std::span<Step> steps, const Settings& settings, const Regene
 /// the last barrier.
 void place_barriers(std::span<Step> steps);
 
-/// The inputs and outputs for which a copy would cost more than recording their steps in each call.
-/// `work` is the order of the steps.
+/// The values that own the memory of direct ports. `work` is the order of the steps.
 std::vector<ir::ValueId> choose_direct_ports(const ir::Graph& graph,
                                              std::span<const ir::ValueId> work,
-                                             std::span<const ir::Range> symbols);
+                                             std::span<const ir::Range> symbols,
+                                             const Settings& settings);
 
 /// The label of its dispatch, and how often that runs.
 std::string label_of(const Step& step);

@@ -57,7 +57,8 @@ class Planner {
                            places_,
                            status_.value_or(Place{}),
                            settings_.generic,
-                           std::ranges::any_of(graph_.values, narrows)};
+                           std::ranges::any_of(graph_.values, narrows),
+                           settings_.tabled};
     for (const ValueId id : work_)
       if (producer_of(id) != id) target.side_outputs[producer_of(id)].push_back(id);
     codegen::Target generic = target;
@@ -163,14 +164,17 @@ class Planner {
     std::vector<Lifetime> lifetimes;
     if (!status_) lifetimes.push_back({{kStatusBytes}, 0, last_stage_});
     std::map<ValueId, int> lifetime_of;
-    std::set<ValueId> direct;
-    if (settings_.direct_ports && !has_few_bindings(settings_.caps)) {
-      for (const ValueId id : choose_direct_ports(graph_, work_, symbols_))
-        if (places_[id].region < 0) direct.insert(id);
-    }
+    std::map<ValueId, Lifetime> direct;
+    for (const ValueId id : choose_direct_ports(graph_, work_, symbols_, settings_))
+      if (places_[id].region < 0) direct[id].first = last_stage_;
     const auto touch = [&](ValueId id, int stage) {
       const ValueId owner = graph_.memory_owner(id);
-      if (places_[owner].region >= 0 || direct.contains(owner)) return;
+      if (places_[owner].region >= 0) return;
+      if (const auto port = direct.find(owner); port != direct.end()) {
+        port->second.first = std::min(port->second.first, stage);
+        port->second.last = std::max(port->second.last, stage);
+        return;
+      }
       const auto [entry, added] = lifetime_of.try_emplace(owner, count(lifetimes));
       if (added) lifetimes.push_back({region_of(graph_[owner], symbols_, settings_.caps), stage});
       lifetimes[entry->second].last = std::max(lifetimes[entry->second].last, stage);
@@ -191,13 +195,32 @@ class Planner {
     for (const Region& region : std::span(plan_.regions).subspan(plan_.shared_regions))
       plan_.arena_bytes += region.bytes;
     plan_.peak_live_bytes = peak_bytes(lifetimes);
-    for (const ValueId id : direct) {
-      const Region region = region_of(graph_[id], symbols_, settings_.caps);
-      places_[id] = {count(plan_.regions), 0, region.bytes};
-      plan_.regions.push_back(region);
-    }
-    plan_.direct_ports = count(direct);
+    place_direct_ports(direct);
     for (const ValueId id : work_) places_[id] = places_[graph_.memory_owner(id)];
+  }
+
+  /// Temporaries whose lifetimes do not meet share a port.
+  void place_direct_ports(const std::map<ValueId, Lifetime>& direct) {
+    const bool share = settings_.direct_ports == DirectPorts::Temporaries;
+    const int first = count(plan_.regions);
+    std::vector<int> busy_until;
+    for (const auto& [id, lifetime] : direct) {
+      const auto free = std::ranges::find_if(
+          busy_until, [&, start = lifetime.first](int stage) { return stage < start; });
+      const int port = share ? static_cast<int>(free - busy_until.begin()) : count(busy_until);
+      if (port == count(busy_until)) {
+        busy_until.emplace_back();
+        plan_.regions.emplace_back();
+        plan_.port_bytes.emplace_back();
+      }
+      busy_until[port] = lifetime.last;
+      places_[id] = {first + port, 0, region_of(graph_[id], symbols_, settings_.caps).bytes};
+      int64_t& most = plan_.regions[first + port].bytes;
+      most = std::max(most, places_[id].bytes);
+      plan_.port_bytes[port] =
+          max(plan_.port_bytes[port], graph_[id].numel() * item_size(graph_[id].stored));
+    }
+    plan_.direct_ports = count(busy_until);
   }
 
   /// A matmul's step has its tiling already.
@@ -210,6 +233,7 @@ class Planner {
         return step.tile.emplace<kernels::AttentionTile>(settings_.choose_attention(asked...));
       });
     }
+    if (value.is<ir::AttentionGradient>()) return kernels::attention_gradient(std::move(shader));
     if (value.is<ir::Custom>()) return kernels::custom(std::move(shader));
     const bool by_rows = value.is<ir::Map>() && kernels::needs_threads_per_row(shader);
     auto* kernel = by_rows ? kernels::reduce : kernels::map;

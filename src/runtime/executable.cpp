@@ -59,6 +59,7 @@ void Executable::make_pipelines(plan::Plan plan, bool trial) {
     pipelines_.push_back(step.upload ? nullptr : *next++);
     if (!step.upload) step.stats = stats_of(*pipelines_.back());
     step.dispatch.shader = {};
+    work_.push_back(plan::work_of(step));
   }
   if (debugging(Debug::Plan))
     log_line("plan:\n" + plan::to_string(plan_) + plan::list_tiles(plan_, gpu_.caps()));
@@ -100,8 +101,8 @@ void Executable::unbind() {
 int Executable::pieces_of(int step, const Symbols& symbols) const {
   const codegen::Dispatch& dispatch = plan_.steps[step].dispatch;
   if (dispatch.first_group_word < 0) return 1;
-  const auto pieces = static_cast<int64_t>(
-      std::ceil(plan::work_of(plan_.steps[step]) / gpu_.caps().flops_per_submission));
+  const auto pieces =
+      static_cast<int64_t>(std::ceil(work_[step] / gpu_.caps().flops_per_submission));
   // With fewer workgroups than multiprocessors, a piece would end no sooner.
   const int64_t most =
       ceil_div(ir::evaluate(dispatch.groups, symbols), gpu_.caps().multiprocessors);
@@ -134,30 +135,46 @@ std::optional<gpu::Launch> Executable::launch_of(Turn turn, std::span<const gpu:
     for (int axis = 0; axis < 3; ++axis)
       grid.at(axis) = ir::evaluate(dispatch.grid->at(axis), symbols);
   if (std::ranges::min(grid) <= 0) return {};
-  gpu::Launch launch{.pipeline = pipelines_[index], .work = work_of(turn)};
+  gpu::Launch launch{.pipeline = pipelines_[index],
+                     .pushed = static_cast<std::uint32_t>(dispatch.words.size()),
+                     .work = dispatch.grid ? work_of(turn) : work_of(turn, grid[0])};
   std::ranges::copy(grid, launch.groups.begin());
   const int64_t first_group =
       dispatch.grid ? 0 : share_out(grid[0], turn, gpu_.caps().workgroups_per_axis, launch);
-  for (const ir::Index& word : dispatch.words)
-    launch.push.at(launch.pushed++) =
-        static_cast<std::uint32_t>(word.varies() ? turn.round : ir::evaluate(word, symbols));
+  launch.uses.reserve(dispatch.bindings.size());
+  fill_in(turn, last, symbols, launch, launch.push);
   if (dispatch.first_group_word >= 0)
     launch.push.at(dispatch.first_group_word) = static_cast<std::uint32_t>(first_group);
-  launch.uses.reserve(dispatch.bindings.size());
+  return launch;
+}
+
+double Executable::work_of(Turn turn, int64_t groups) const {
+  return work_of(turn) * static_cast<double>(groups) /
+         static_cast<double>(plan_.steps[turn.step].dispatch.most_groups);
+}
+
+void Executable::fill_in(Turn turn, std::span<const gpu::Slice> last, const Symbols& symbols,
+                         gpu::Launch& launch, std::span<std::uint32_t> words) const {
+  const codegen::Dispatch& dispatch = plan_.steps[turn.step].dispatch;
+  if (dispatch.words.size() > words.size()) fail("internal: a step has too many words");
+  std::ranges::transform(dispatch.words, words.begin(), [&](const ir::Index& word) {
+    return static_cast<std::uint32_t>(word.varies() ? turn.round : ir::evaluate(word, symbols));
+  });
   for (const plan::Binding& binding : dispatch.bindings) {
-    const int position = binding.place.region - count(memory_) + count(last);
-    const gpu::Slice& region = position >= 0 ? last[position] : memory_[binding.place.region];
-    const int64_t offset = region.offset + binding.place.offset;
+    const Place& place = binding.place;
+    const int position = place.region - count(memory_) + count(last);
+    const gpu::Slice& region = position >= 0 ? last[position] : memory_[place.region];
+    const int64_t offset = region.offset + place.offset;
     // A caller's tensor may be smaller than the largest of the size class.
-    const int64_t bytes = plan_.is_port(binding.place.region) ? region.bytes : binding.place.bytes;
+    const int64_t bytes =
+        region.bytes > 0 ? std::min(place.bytes, region.bytes - place.offset) : place.bytes;
     launch.uses.push_back(
         {region.resource, offset, bytes, binding.writes, binding.address_word >= 0});
     if (binding.address_word < 0) continue;
     const std::uint64_t address = gpu::address_of(*region.resource) + offset;
-    launch.push[binding.address_word] = static_cast<std::uint32_t>(address);
-    launch.push[binding.address_word + 1] = static_cast<std::uint32_t>(address >> 32U);
+    words[binding.address_word] = static_cast<std::uint32_t>(address);
+    words[binding.address_word + 1] = static_cast<std::uint32_t>(address >> 32U);
   }
-  return launch;
 }
 
 void Executable::add_step(gpu::Commands& commands, Turn turn, std::span<const gpu::Slice> last,
@@ -173,9 +190,7 @@ void Executable::add_steps(gpu::Commands& commands, const Segment& segment,
   }
 }
 
-gpu::Ticket Executable::enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const {
-  for (const Region& region : std::span(plan_.regions).subspan(plan_.shared_regions))
-    regions.push_back({gpu_.memory().pooled(region)});
+gpu::Ticket Executable::enqueue(std::span<const gpu::Slice> regions, const Symbols& symbols) const {
   if (plan_.steps.size() == 1 && plan_.steps[0].loop < 0 && pieces_of(0, symbols) == 1) {
     const auto launch = launch_of({}, regions, symbols);
     return launch ? gpu_.stream().launch({&*launch, 1}) : 0;
@@ -203,8 +218,9 @@ std::vector<bool> Executable::steps_of_each_call() const {
   return fresh;
 }
 
-std::vector<Executable::Segment> Executable::record(const Symbols& symbols) const {
-  const std::vector<bool> fresh = steps_of_each_call();
+std::vector<Executable::Segment> Executable::segments(const Symbols& symbols, bool by_ports) const {
+  const std::vector<bool> fresh =
+      by_ports ? steps_of_each_call() : std::vector<bool>(plan_.steps.size());
   std::vector<Segment> segments;
   double work = 0;
   for (const Turn turn : turns(symbols)) {
@@ -215,6 +231,12 @@ std::vector<Executable::Segment> Executable::record(const Symbols& symbols) cons
     segments.back().turns.push_back(turn);
     work = (full ? 0 : work) + work_of(turn);
   }
+  return segments;
+}
+
+std::vector<Executable::Segment> Executable::record(const Symbols& symbols) const {
+  const std::vector<bool> fresh = steps_of_each_call();
+  std::vector<Segment> segments = this->segments(symbols, true);
   for (Segment& segment : segments) {
     if (fresh[segment.turns[0].step]) continue;
     segment.commands = gpu_.stream().record();

@@ -44,14 +44,16 @@ class Executable {
   /// In order, with the loops spelled out.
   std::vector<Turn> turns(const Symbols& symbols) const;
   /// In the unit of Capabilities::flops_per_submission.
-  double work_of(Turn turn) const { return plan::work_of(plan_.steps[turn.step]) / turn.pieces; }
+  double work_of(Turn turn) const { return work_[turn.step] / turn.pieces; }
 
   struct Segment {
     std::vector<Turn> turns;
     gpu::CommandsPtr commands;  ///< none if they use direct ports, so that each call records them
     bool submits = false;       ///< a submission ends here, so that no watchdog fires
   };
-  /// The steps for one set of sizes.
+  /// The steps for one set of sizes. With `by_ports`, those that use direct ports are kept apart.
+  std::vector<Segment> segments(const Symbols& symbols, bool by_ports) const;
+  /// The same, with the commands of those that do not.
   std::vector<Segment> record(const Symbols& symbols) const;
 
   /// Adds a step, without its barrier. `last` is the memory of the last regions, such as the ports.
@@ -63,9 +65,15 @@ class Executable {
   /// Runs a plan that has uploads, and waits for it. Staging memory stays small.
   void run_once() const;
 
-  /// Adds the steps to the stream's batch. This needs no bind(): `regions` has the memory of those
-  /// that are shared, and the others come from the pool.
-  gpu::Ticket enqueue(std::vector<gpu::Slice> regions, const Symbols& symbols) const;
+  /// Adds the steps to the stream's batch. This needs no bind(): `regions` has the memory of all.
+  gpu::Ticket enqueue(std::span<const gpu::Slice> regions, const Symbols& symbols) const;
+
+  const gpu::PipelinePtr& pipeline_of(int step) const { return pipelines_[step]; }
+  /// Gives a launch the memory of a step, and writes the step's words to `words`.
+  void fill_in(Turn turn, std::span<const gpu::Slice> last, const Symbols& symbols,
+               gpu::Launch& launch, std::span<std::uint32_t> words) const;
+  /// The work of a turn in a call with so many workgroups.
+  double work_of(Turn turn, int64_t groups) const;
 
  private:
   void make_pipelines(plan::Plan plan, bool trial);
@@ -79,6 +87,7 @@ class Executable {
   plan::Plan plan_;
   Messages errors_;
   std::vector<gpu::PipelinePtr> pipelines_;  ///< by step
+  std::vector<double> work_;                 ///< by step, at the largest sizes
   std::vector<gpu::Slice> memory_;           ///< by region
   int compiled_ = 0;
 };

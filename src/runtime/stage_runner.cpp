@@ -22,6 +22,7 @@ void StageRunner::prepare() {
   }
   // Recording a loop costs as much as running it, and is left to the first call.
   Executable& executable = executable_for({});
+  if (borrows()) return;
   if (std::ranges::any_of(executable.plan().steps,
                           [](const plan::Step& step) { return step.loop >= 0; }))
     bind(executable);
@@ -97,8 +98,29 @@ Symbols symbols_of(const ir::Lowered& model, std::span<const CallInput> inputs) 
   return compile::bind_symbols(model, given);
 }
 
+QueuedCall StageRunner::call_borrowing(std::span<const CallInput> arguments,
+                                       const Symbols& symbols) {
+  const Executable& executable = executable_for(symbols);
+  std::vector<gpu::Slice> inputs;
+  for (const CallInput& argument : arguments) inputs.push_back(argument.data);
+  QueuedCall call;
+  for (const ir::Port& port : model_.outputs) {
+    const int64_t bytes =
+        dense_bytes(port.dtype, call.sizes.emplace_back(compile::evaluate(port.sizes, symbols)));
+    call.outputs.push_back({gpu_.memory().pooled(Region{bytes}), 0, bytes});
+  }
+  for (const int input : model_.mutated_inputs) call.outputs.push_back(inputs[input]);
+  if (executable.plan().status)
+    call.status = std::make_shared<CallStatus>(gpu_, executable.errors());
+  call.ticket = borrowed_.run(executable, instance_.setup().memory, symbols, inputs, call.outputs,
+                              count(model_.outputs), call.status ? call.status->word : nullptr);
+  if (call.status) call.status->ticket = call.ticket;
+  return call;
+}
+
 QueuedCall StageRunner::call(std::span<const CallInput> arguments, gpu::Heap heap, int skipped) {
   const Symbols symbols = symbols_of(model_, arguments);
+  if (borrows()) return call_borrowing(arguments, symbols);
   const Recording& recording = recording_for(symbols);
   const plan::Plan& plan = recording.executable->plan();
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "runtime/executable.h"
+#include "runtime/borrowed_run.h"
 #include "runtime/instance.h"
 #include "runtime/status.h"
 
@@ -62,6 +62,8 @@ class StageRunner {
   /// Gives it the arena, which may have to grow.
   void bind(Executable& executable);
   const Recording& recording_for(const Symbols& symbols);
+  bool borrows() const { return instance_.module().settings.borrows; }
+  QueuedCall call_borrowing(std::span<const CallInput> arguments, const Symbols& symbols);
 
   const Instance& instance_;
   gpu::Gpu& gpu_;
@@ -74,6 +76,7 @@ class StageRunner {
   /// Of the call that used the arena last, if it was the first recording's. After a good one the
   /// status word needs no clearing, which would cost a barrier.
   StatusPtr last_status_;
+  BorrowedRuns borrowed_{gpu_};
   int64_t shaders_compiled_ = 0;
 };
 

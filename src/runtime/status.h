@@ -21,7 +21,7 @@ struct CallStatus {
   /// The word starts as 0.
   CallStatus(gpu::Gpu& gpu, Messages texts);
 
-  gpu::Ticket ticket = 0;
+  std::atomic<gpu::Ticket> ticket = gpu::kUnknownTicket;
   gpu::ResourcePtr word;  ///< in download memory
   Messages messages;
   std::atomic<bool> reported = false;

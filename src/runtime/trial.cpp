@@ -108,7 +108,7 @@ Executable Trial::build(bool with_samples) const {
   }
   plan::Settings settings = subject_.stage.settings;
   settings.choose = choose_from(tilings_);
-  settings.direct_ports = false;
+  settings.direct_ports = plan::DirectPorts::None;
   plan::Plan plan =
       plan::make_plan(graph, subject_.stage.memory, subject_.stage.size_class, settings);
   std::erase_if(plan.steps, [&](const plan::Step& step) {

@@ -31,7 +31,7 @@ void Batch::open(CommandsPtr commands) {
   commands_ = std::move(commands);
   commands_->barrier(Between::Work);
   touched_.clear();
-  copied_ = false;
+  touched_all_ = copied_ = false;
   steps_ = 0;
   work_ = 0;
 }
@@ -65,8 +65,10 @@ void Batch::hand_back() {
 }
 
 void Batch::order_after_conflicts(std::span<const Use> uses, bool copies) {
+  constexpr std::size_t kManyUses = 64;
   const std::size_t earlier = touched_.size();
-  bool conflict = false;
+  const bool many = uses.size() > kManyUses;
+  bool conflict = std::exchange(touched_all_, many) || (many && steps_ > 0);
   for (const Use& use : uses) {
     const auto& [resource, offset, bytes, writes, by_address] = use;
     take(resource);

@@ -41,6 +41,7 @@ class Batch {
 
   CommandsPtr commands_;
   std::vector<Touch> touched_;  ///< since the last barrier
+  bool touched_all_ = false;    ///< too much to compare
   bool copied_ = false;         ///< whether there has been a copy
   int steps_ = 0;
   double work_ = 0;

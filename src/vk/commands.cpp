@@ -15,7 +15,18 @@ constexpr std::uint32_t kDescriptorsInPool = 1024;
 
 vk::DeviceSize device_size(int64_t bytes) { return static_cast<vk::DeviceSize>(bytes); }
 
+// NOLINTBEGIN(*-non-const-global-variables)
+std::atomic<std::int64_t> all_dispatches = 0;
+std::atomic<std::int64_t> all_copied_bytes = 0;
+// NOLINTEND(*-non-const-global-variables)
+
+ResourcePtr owner_of(const ResourcePtr& resource) {
+  return resource && resource->heap == Heap::Device ? resource->shared_from_this() : resource;
+}
+
 }  // namespace
+
+Slice held(const Slice& slice) { return {owner_of(slice.resource), slice.offset, slice.bytes}; }
 
 struct Commands::State {
   Core& core;
@@ -34,10 +45,7 @@ struct Commands::State {
   std::vector<vk::DescriptorImageInfo> images = {};
   std::vector<vk::WriteDescriptorSet> writes = {};
 
-  /// Device memory may go back to its pool meanwhile, since its next use comes later on the queue.
-  void keep(const ResourcePtr& resource) {
-    kept.push_back(resource->heap == Heap::Device ? resource->shared_from_this() : resource);
-  }
+  void keep(const ResourcePtr& resource) { kept.push_back(owner_of(resource)); }
 
   void next_descriptor_pool() {
     if (pools_used == descriptor_pools.size()) {
@@ -78,7 +86,6 @@ struct Commands::State {
     writes.clear();
     for (const Use& use : uses) {
       const auto& [resource, offset, bytes, written, by_address] = use;
-      keep(resource);
       if (by_address) continue;
       const auto i = static_cast<std::uint32_t>(writes.size());
       buffers[i] = vk::DescriptorBufferInfo{vk::Buffer(resource->buffer), device_size(offset),
@@ -142,6 +149,12 @@ void Commands::reset() {
   state_->pools_used = state_->sets_left = state_->timestamps = 0;
 }
 
+void Commands::hold(const ResourcePtr& resource) { state_->keep(resource); }
+
+void Commands::hold(const PipelinePtr& pipeline) { state_->kept.push_back(pipeline); }
+
+void Commands::disown() { state_->kept.clear(); }
+
 void Commands::dispatch(const Launch& launch) {
   const vk::raii::CommandBuffer& buffer = state_->buffer;
   const Pipeline& pipeline = *launch.pipeline;
@@ -149,17 +162,25 @@ void Commands::dispatch(const Launch& launch) {
     state_->kept.push_back(launch.pipeline);
     buffer.bindPipeline(kCompute, pipeline.handle);
   }
-  buffer.bindDescriptorSets(kCompute, pipeline.layout, 0, state_->write_set(pipeline, launch.uses),
-                            {});
+  for (const Use& use : launch.uses) state_->keep(use.resource);
+  if (!pipeline.descriptors.empty())
+    buffer.bindDescriptorSets(kCompute, pipeline.layout, 0,
+                              state_->write_set(pipeline, launch.uses), {});
   if (launch.pushed != 0) {
     buffer.pushConstants<std::uint32_t>(pipeline.layout, vk::ShaderStageFlagBits::eCompute, 0,
                                         {launch.pushed, launch.push.data()});
   }
   buffer.dispatch(launch.groups[0], launch.groups[1], launch.groups[2]);
+  all_dispatches.fetch_add(1, std::memory_order_relaxed);
 }
+
+std::int64_t Commands::dispatches_recorded() { return all_dispatches; }
+
+std::int64_t Commands::bytes_copied() { return all_copied_bytes; }
 
 void Commands::copy(const Slice& from, const ResourcePtr& to, int64_t offset) {
   if (from.bytes == 0) return;
+  all_copied_bytes.fetch_add(from.bytes, std::memory_order_relaxed);
   state_->keep(from.resource);
   state_->keep(to);
   state_->buffer.copyBuffer(

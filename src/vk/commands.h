@@ -18,6 +18,10 @@ struct Slice {
   std::int64_t bytes = 0;
 };
 
+/// The same bytes, which last as long as the result. Device memory may go back to its pool
+/// meanwhile, since its next use comes later on the queue.
+Slice held(const Slice& slice);
+
 /// Use and Launch refer to the caller's pointers, since counting references would take a good part
 /// of the time of an eager call.
 struct Use {
@@ -51,6 +55,12 @@ class Commands {
   /// Lets go of all resources, so that it can begin again.
   void reset();
 
+  /// Keeps a resource until the commands have run.
+  void hold(const ResourcePtr& resource);
+  void hold(const PipelinePtr& pipeline);
+  /// Lets go of all that it refers to. Whoever submits it must then see to it that those last.
+  void disown();
+
   void dispatch(const Launch& launch);
   void copy(const Slice& from, const ResourcePtr& to, std::int64_t offset);
   void zero(const Slice& slice);
@@ -66,6 +76,10 @@ class Commands {
     Host,     ///< dispatches and copies before, and reads by the host after
   };
   void barrier(Between between);
+
+  // By all commands of the process.
+  static std::int64_t dispatches_recorded();
+  static std::int64_t bytes_copied();
 
   /// Makes room for this many timestamps.
   void reserve_timestamps(int size);

@@ -94,6 +94,7 @@ Gpu::~Gpu() {
   if (is_in_bad_fork()) {
     std::ignore = core_.release();
     copiers_.abandon();
+    compilers_.abandon();
     return;
   }
   try {

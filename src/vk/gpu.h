@@ -41,6 +41,8 @@ class Gpu {
   Stream& stream() { return stream_; }
   /// For copies between host memory and staging memory. A few cores keep up with any bus.
   Workers& copiers() { return copiers_; }
+  /// For shaders that compile while the host runs ahead.
+  Workers& compilers() { return compilers_; }
 
  private:
   Gpu(std::unique_ptr<Core> core, int index);
@@ -49,6 +51,7 @@ class Gpu {
   DeviceInfo info_;
   Memory memory_;
   Pipelines pipelines_;
+  Workers compilers_{32};
   Stream stream_;
   Workers copiers_{7};
 };

@@ -4,15 +4,18 @@
 
 #include "base/math.h"
 #include "vk/objects.h"
+#include "vk/pool.h"
 
 namespace pumice::gpu {
 namespace {
 
-/// Sizes are rounded up by at most an eighth, so that similar requests share buffers.
+/// Sizes are rounded up a little, so that similar requests share buffers.
 int64_t size_class(int64_t bytes) {
   constexpr int64_t kSmallest = 256;
-  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8);
-  return round_up(std::max<int64_t>(bytes, 1), std::max(step, kSmallest));
+  constexpr int64_t kLarge = 1 << 20;
+  const auto whole = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)));
+  return round_up(std::max<int64_t>(bytes, 1),
+                  std::max(whole / (bytes < kLarge ? 8 : 64), kSmallest));
 }
 
 /// What the pool keeps for later, beyond which it frees.
@@ -21,36 +24,6 @@ int64_t idle_limit(const Core& core) {
 }
 
 }  // namespace
-
-struct Memory::Pool {
-  int64_t most_idle_bytes;
-  std::mutex mutex = {};
-  std::map<std::pair<Heap, Region>, std::vector<ResourcePtr>> idle = {};
-  int64_t idle_bytes = 0;
-
-  ResourcePtr take(const Region& region, Heap heap) {
-    const std::scoped_lock lock(mutex);
-    const auto found = idle.find({heap, region});
-    if (found == idle.end() || found->second.empty()) return nullptr;
-    idle_bytes -= region.bytes;
-    ResourcePtr resource = std::move(found->second.back());
-    found->second.pop_back();
-    return resource;
-  }
-
-  void give(ResourcePtr resource) {
-    const std::scoped_lock lock(mutex);
-    if (idle_bytes + resource->region.bytes > most_idle_bytes) clear();
-    idle_bytes += resource->region.bytes;
-    std::vector<ResourcePtr>& alike = idle[{resource->heap, resource->region}];
-    alike.push_back(std::move(resource));
-  }
-
-  void clear() {
-    idle.clear();
-    idle_bytes = 0;
-  }
-};
 
 Memory::Memory(Core& core, std::function<void()> finish_work)
     : core_(core),
@@ -88,7 +61,10 @@ ResourcePtr Memory::pooled(Region region, Heap heap) {
   if (!region.is_image() && region.bytes < core_.survey.caps.allocation_bytes)
     region.bytes = std::min(size_class(region.bytes), core_.survey.caps.allocation_bytes);
   ResourcePtr owner = pool_->take(region, heap);
-  if (!owner) owner = with_relief([&] { return create_resource(core_, region, heap); });
+  if (!owner) {
+    owner = with_relief([&] { return create_resource(core_, region, heap); });
+    pool_->count_new(*owner);
+  }
   Resource* const resource = owner.get();
   return {resource, [pool = pool_, owner = std::move(owner)](Resource*) mutable {
             if (!is_in_bad_fork()) pool->give(std::move(owner));
@@ -125,28 +101,26 @@ std::string Memory::describe_room() const { return core_.budget.describe_room();
 
 MemoryStats Memory::stats() const {
   std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> heaps{};
-  const std::scoped_lock lock(pool_->mutex);
   vmaGetHeapBudgets(core_.allocator, heaps.data());
   MemoryStats stats;
   for (const VmaBudget& heap : heaps) {
     stats.used += static_cast<int64_t>(heap.statistics.allocationBytes);
     stats.reserved += static_cast<int64_t>(heap.statistics.blockBytes);
   }
-  for (const auto& [key, resources] : pool_->idle) {
-    for (const ResourcePtr& resource : resources) {
-      VmaAllocationInfo info;
-      vmaGetAllocationInfo(core_.allocator, resource->allocation, &info);
-      stats.cached += static_cast<int64_t>(info.size);
-    }
-  }
+  pool_->for_each_idle([&](const Resource& resource) {
+    VmaAllocationInfo info;
+    vmaGetAllocationInfo(core_.allocator, resource.allocation, &info);
+    stats.cached += static_cast<int64_t>(info.size);
+  });
   stats.used -= stats.cached;
   stats.free = core_.budget.room();
   return stats;
 }
 
-void Memory::trim() {
-  const std::scoped_lock lock(pool_->mutex);
-  pool_->clear();
-}
+void Memory::trim() { pool_->clear(); }
+
+void Memory::keep_for_repeats() { pool_->keep_for_repeats(); }
+
+Memory::Lent Memory::lent(bool resets_peak) { return pool_->lent(resets_peak); }
 
 }  // namespace pumice::gpu

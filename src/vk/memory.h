@@ -13,8 +13,10 @@
 namespace pumice::gpu {
 
 struct Core;
+class Pool;
 
-enum class Heap : std::uint8_t { Device, Upload, Download };
+/// Pinned memory is the host's, cached and coherent, so that its user needs no flush.
+enum class Heap : std::uint8_t { Device, Upload, Download, Pinned };
 
 /// A buffer or an image. Commands keep the ones they use alive, so memory is never freed before the
 /// GPU is done with it.
@@ -33,10 +35,15 @@ std::uint64_t memory_key(const Resource& resource);
 /// Whether it is a buffer of Pumice's own that shares its bytes with no other.
 bool is_own_buffer(const Resource& resource);
 
+/// A number that no other resource of the process has, or has had.
+std::uint64_t serial_of(const Resource& resource);
+
 Heap heap_of(const Resource& resource);
 
 /// Whether the host can reach it, as it can all staging memory and most on an integrated GPU.
 bool is_mapped(const Resource& resource);
+/// Null unless it is mapped.
+std::byte* mapped(const Resource& buffer);
 /// Whether it is mapped, and cached by the host.
 bool is_quick_to_read(const Resource& resource);
 /// Whether it is certain that no commands use it, queued or recorded.
@@ -77,9 +84,18 @@ class Memory {
 
   MemoryStats stats() const;
   void trim();
+  /// Lets the pool keep enough for work that repeats, such as a training step, to find it all
+  /// there.
+  void keep_for_repeats();
+
+  /// The device memory that is out of the pool, in bytes.
+  struct Lent {
+    std::int64_t now = 0;
+    std::int64_t peak = 0;
+  };
+  Lent lent(bool resets_peak);
 
  private:
-  struct Pool;
   template <typename Make>
   auto with_relief(const Make& make);
 

@@ -32,13 +32,14 @@ struct Loan {
 };
 
 struct Resource : std::enable_shared_from_this<Resource> {
-  Resource(Core& owner, const Region& shape) : core(owner), region(shape) {}
+  Resource(Core& owner, const Region& shape);
   Resource(const Resource&) = delete;
   Resource& operator=(const Resource&) = delete;
   ~Resource();
 
   Core& core;
   Region region;
+  std::uint64_t serial = 0;
   Heap heap = Heap::Device;
   std::int64_t budgeted = 0;  ///< what it has taken from the budget
   // It has one of these three.

@@ -35,10 +35,38 @@ struct Pipelines::State {
   vk::raii::PipelineCache cache{nullptr};
   std::mutex saving = {};
   std::size_t saved_bytes = 0;
+  std::size_t most_bytes = std::min<std::int64_t>(128 << 20, cache_limit() / 4);
+  /// The driver's cache never forgets, so once it is full nothing more goes into it.
+  std::atomic<bool> full = false;
+  std::atomic<std::int64_t> made = 0;
   Clock::time_point next_save = {};
   std::atomic<bool> unsaved = false;
   std::mutex mutex = {};
   std::unordered_map<std::string, std::weak_ptr<const Pipeline>> known = {};
+  /// Threads that want one shader take turns, so that it is compiled once.
+  std::unordered_map<std::string, std::weak_ptr<std::mutex>> turns = {};
+
+  PipelinePtr find_or_make(const std::string& key, const ShaderSource& source, bool trial,
+                           std::atomic<int>& compiled) {
+    std::unique_lock lock(mutex);
+    std::shared_ptr<std::mutex> turn = turns[key].lock();
+    if (!turn) turns[key] = turn = std::make_shared<std::mutex>();
+    lock.unlock();
+    const std::scoped_lock own(*turn);
+    lock.lock();
+    if (PipelinePtr pipeline = known[key].lock()) return pipeline;
+    lock.unlock();
+    if (debugging(Debug::Glsl)) log_line(source.glsl);
+    const std::string about = "compiling " + source.name;
+    const Timed each(about);
+    const std::vector<std::uint32_t> spirv = spirv_of(source, trial, compiled);
+    PipelinePtr pipeline = vulkan_call("create the pipeline " + source.name,
+                                       [&] { return create(source, spirv, trial || full); });
+    ++made;
+    lock.lock();
+    known[key] = pipeline;
+    return pipeline;
+  }
 
   std::vector<std::uint32_t> spirv_of(const ShaderSource& source, bool trial,
                                       std::atomic<int>& compiled) const {
@@ -61,7 +89,7 @@ struct Pipelines::State {
   }
 
   PipelinePtr create(const ShaderSource& source, std::span<const std::uint32_t> spirv,
-                     bool trial) const {
+                     bool uncached) const {
     constexpr auto kCompute = vk::ShaderStageFlagBits::eCompute;
     if (source.user_workgroup) {
       with_context([&] { return "the kernel " + source.name; },
@@ -103,7 +131,7 @@ struct Pipelines::State {
     vk::PipelineCreateFlags flags;
     if (core.survey.tells_statistics) flags |= vk::PipelineCreateFlagBits::eCaptureStatisticsKHR;
     pipeline->handle = core.device.createComputePipeline(
-        trial ? nullptr : &cache, {.flags = flags, .stage = stage, .layout = pipeline->layout});
+        uncached ? nullptr : &cache, {.flags = flags, .stage = stage, .layout = pipeline->layout});
     if (core.survey.tells_statistics) pipeline->stats = statistics_of(core, pipeline->handle);
     core.label(*pipeline->handle, source.name);
     return pipeline;
@@ -111,16 +139,17 @@ struct Pipelines::State {
 
   /// Shaders that come one by one would spend their time here, so saving gets a tenth at most.
   void save(bool now) {
-    // The driver's cache never forgets, so one that has grown this large is started afresh.
-    constexpr std::size_t kMostBytes = 128 << 20;
-    const std::scoped_lock lock(saving);
+    std::unique_lock lock(saving, std::defer_lock);
+    if (now) lock.lock();
+    if (!now && !lock.try_lock()) return;
     const auto start = Clock::now();
     if ((!now && start < next_save) || !unsaved.exchange(false)) return;
     std::vector<std::uint8_t> data =
         vulkan_call("read the pipeline cache", [&] { return cache.getData(); });
     if (data.size() > saved_bytes) {
       saved_bytes = data.size();
-      if (data.size() > kMostBytes) data.clear();
+      full = data.size() > most_bytes;
+      if (full) data.clear();  // The next process starts afresh.
       write_cached(cache_name, std::as_bytes(std::span(data)));
     }
     next_save = start + 10 * (Clock::now() - start);
@@ -151,6 +180,22 @@ Pipelines::~Pipelines() {
 
 void Pipelines::save() { state_->save(true); }
 
+bool Pipelines::has(std::span<const ShaderSource* const> sources) const {
+  return std::ranges::all_of(sources, [&](const ShaderSource* source) {
+    const std::string key = key_of(*source);
+    const std::scoped_lock lock(state_->mutex);
+    const auto found = state_->known.find(key);
+    return found != state_->known.end() && !found->second.expired();
+  });
+}
+
+std::pair<std::int64_t, std::int64_t> Pipelines::counts() const {
+  const std::scoped_lock lock(state_->mutex);
+  return {state_->made, std::ranges::count_if(state_->known, [](const auto& entry) {
+            return !entry.second.expired();
+          })};
+}
+
 bool Pipelines::tells_statistics() const { return state_->core.survey.tells_statistics; }
 
 std::string Pipelines::name_for(const ShaderSource& source) const {
@@ -172,22 +217,18 @@ Pipelines::Result Pipelines::get(std::span<const ShaderSource* const> sources, b
 
   std::atomic<int> compiled = 0;
   parallel_for(count(missing), [&](int i) {
-    const ShaderSource& source = *sources[missing[i]];
-    if (debugging(Debug::Glsl)) log_line(source.glsl);
-    const std::string about = "compiling " + source.name;
-    const Timed each(about);
-    const std::vector<std::uint32_t> spirv = state_->spirv_of(source, trial, compiled);
-    found.at(keys[missing[i]]) = vulkan_call("create the pipeline " + source.name,
-                                             [&] { return state_->create(source, spirv, trial); });
+    const std::string& key = keys[missing[i]];
+    found.at(key) = state_->find_or_make(key, *sources[missing[i]], trial, compiled);
   });
   if (!missing.empty() && !trial) state_->unsaved = true;
   state_->save(false);
 
   Result result{.compiled = compiled};
   const std::scoped_lock lock(state_->mutex);
-  std::erase_if(state_->known, [](const auto& entry) { return entry.second.expired(); });
-  for (const std::string& key : keys)
-    state_->known[key] = result.pipelines.emplace_back(found.at(key));
+  const auto is_gone = [](const auto& entry) { return entry.second.expired(); };
+  std::erase_if(state_->known, is_gone);
+  std::erase_if(state_->turns, is_gone);
+  for (const std::string& key : keys) result.pipelines.push_back(found.at(key));
   return result;
 }
 

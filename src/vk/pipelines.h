@@ -31,6 +31,11 @@ class Pipelines {
   /// Compiles what is missing, in parallel. What is only on `trial` goes into no file.
   Result get(std::span<const ShaderSource* const> sources, bool trial = false);
 
+  /// Whether get() would have nothing to do.
+  bool has(std::span<const ShaderSource* const> sources) const;
+  /// The pipelines that it has made so far, and those of them that are still in use.
+  std::pair<std::int64_t, std::int64_t> counts() const;
+
   bool tells_statistics() const;
   /// A name that differs for each shader, device and driver.
   std::string name_for(const ShaderSource& source) const;

@@ -67,10 +67,13 @@ VmaAllocationCreateInfo staging_memory(Heap heap) {
       heap == Heap::Upload ? VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT
                            : VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT;
   return {.flags = access | VMA_ALLOCATION_CREATE_MAPPED_BIT,
-          .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST};
+          .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST,
+          .requiredFlags = heap == Heap::Pinned ? VK_MEMORY_PROPERTY_HOST_COHERENT_BIT : 0U};
 }
 
-/// VMA's own copies count their mappings without a lock, and threads share status words.
+}  // namespace
+
+// VMA's own copies count their mappings without a lock, and threads share status words.
 std::byte* mapped(const Resource& buffer) {
   refuse_bad_fork();
   VmaAllocationInfo info;
@@ -78,7 +81,12 @@ std::byte* mapped(const Resource& buffer) {
   return static_cast<std::byte*>(info.pMappedData);
 }
 
-}  // namespace
+Resource::Resource(Core& owner, const Region& shape) : core(owner), region(shape) {
+  static std::atomic<std::uint64_t> made = 0;
+  serial = ++made;
+}
+
+std::uint64_t serial_of(const Resource& resource) { return resource.serial; }
 
 vk::Format format_of(Texel texel) {
   using enum vk::Format;

@@ -9,6 +9,7 @@
 
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "vk/backlog.h"
 #include "vk/batch.h"
 #include "vk/core.h"
 #include "vk/fork.h"
@@ -16,8 +17,9 @@
 namespace pumice::gpu {
 namespace {
 
-constexpr std::size_t kMostInFlight = 32;
-constexpr std::size_t kMostIdleCommands = 64;
+constexpr std::size_t kMostInFlight = 128;
+constexpr std::size_t kMostIdleCommands = 160;
+constexpr std::size_t kLongestBacklog = 1 << 15;
 
 /// A blocking wait wakes 40 to 200 microseconds late, so short work is polled for instead.
 constexpr std::chrono::milliseconds kSpin{4};
@@ -46,6 +48,7 @@ struct Stream::State {
   std::deque<Submission> in_flight = {};
   Ticket last = 0;
   Batch batch = {};
+  Backlog backlog = {};
   /// Batches that are closed. They stay if submitting fails, since tensors count on their work.
   std::vector<CommandsPtr> unsent = {};
   bool dropped_work = false;
@@ -159,6 +162,7 @@ Stream::~Stream() {
           *device, 1, reinterpret_cast<const VkFence*>(&**one.fence), VK_TRUE, UINT64_MAX);
     }
   }
+  state_->backlog.clear();
   state_->batch = {};
   state_->unsent.clear();
   state_->in_flight.clear();
@@ -188,8 +192,9 @@ CommandsPtr Stream::record() {
 
 /// Runs `work`, and returns the ticket by which all work so far will have ended.
 template <typename Work>
-Ticket Stream::locked(const Work& work) {
+Ticket Stream::locked(const Work& work, bool waits_its_turn) {
   refuse_bad_fork();
+  state_->backlog.catch_up(waits_its_turn);
   std::unique_lock lock(state_->mutex);
   state_->require_intact();
   vulkan_call("submit work to the GPU", [&] {
@@ -224,7 +229,24 @@ Ticket Stream::launch(std::span<const Launch> launches) {
 }
 
 Ticket Stream::copy(const Slice& from, const Slice& to) {
-  return locked([&] { open_batch().copy(from, to); });
+  // Staging memory would pile up behind the shaders.
+  constexpr std::int64_t kMostBytesKept = 1 << 20;
+  if (from.bytes > kMostBytesKept || !is_behind())
+    return locked([&] { open_batch().copy(from, to); });
+  later({}, [this, from = held(from), to = held(to)] { copy(from, to); });
+  return kUnknownTicket;
+}
+
+void Stream::later(std::shared_future<void> ready, std::function<void()> work) {
+  refuse_bad_fork();
+  if (state_->backlog.size() >= kLongestBacklog) state_->backlog.catch_up(true);
+  state_->backlog.add(std::move(ready), std::move(work));
+}
+
+bool Stream::is_behind() {
+  refuse_bad_fork();
+  state_->backlog.catch_up(false);
+  return state_->backlog.holds_back();
 }
 
 void Stream::prepare(const ResourcePtr& image) {
@@ -237,7 +259,7 @@ Ticket Stream::show_to_host() {
 }
 
 void Stream::flush() {
-  locked([&] { state_->flush(); });
+  locked([&] { state_->flush(); }, false);
 }
 
 void Stream::hand_back() {
@@ -258,6 +280,7 @@ void Stream::signal(const Semaphore& semaphore) {
 
 void Stream::wait(Ticket ticket) {
   refuse_bad_fork();
+  if (ticket == kUnknownTicket) state_->backlog.catch_up(true);
   vulkan_call("finish work on the GPU", [&] {
     std::unique_lock lock(state_->mutex);
     state_->require_intact();

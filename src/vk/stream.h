@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <future>
+#include <limits>
 #include <memory>
 #include <vector>
 
@@ -10,6 +13,9 @@ namespace pumice::gpu {
 
 /// Counts submissions from 1. They end in that order.
 using Ticket = std::uint64_t;
+
+/// For work that is not recorded yet. Waiting for it waits for all.
+inline constexpr Ticket kUnknownTicket = std::numeric_limits<Ticket>::max();
 
 class Batch;
 
@@ -43,9 +49,15 @@ class Stream {
   /// By that ticket, the host can read what all work so far has written.
   Ticket show_to_host();
 
-  /// Submits the batch.
+  /// Has `work` add to the batch once `ready` is, and returns at once. All later work waits its
+  /// turn behind that. `work` must take no device memory from the pool, whose users have moved on.
+  void later(std::shared_future<void> ready, std::function<void()> work);
+  /// Whether some work still waits. Launches then do better through later().
+  bool is_behind();
+
+  /// Submits the batch. It does not wait for shaders.
   void flush();
-  /// The same, and memory that an application has lent goes back to it.
+  /// Submits all work, and memory that an application has lent goes back to it.
   void hand_back();
   /// Later work waits for the semaphore.
   void wait(const Semaphore& semaphore);
@@ -59,7 +71,7 @@ class Stream {
  private:
   struct State;
   template <typename Work>
-  Ticket locked(const Work& work);
+  Ticket locked(const Work& work, bool waits_its_turn = true);
   Batch& open_batch();
 
   std::shared_ptr<State> state_;

@@ -1,11 +1,28 @@
 """Importing this registers the device "vulkan" with PyTorch, for the life of the process."""
 
-from . import _autocast, _copies, _kernels, _memory, _patches, _private, _tracing, vulkan
+from . import (
+    _autocast,
+    _copies,
+    _foreach,
+    _kernels,
+    _memory,
+    _optimizers,
+    _patches,
+    _pinned,
+    _private,
+    _tracing,
+    _wholes,
+    vulkan,
+)
 
 _private.register_device(vulkan)
 _memory.register()
+_pinned.register()
 _copies.register()
 _kernels.register()
+_wholes.register()
+_foreach.register()
+_optimizers.register()
 _autocast.register()
 _patches.register()
 _tracing.register()

@@ -1,6 +1,5 @@
 """Operators in terms of others, where PyTorch has no decomposition."""
 
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -86,68 +85,6 @@ def _batch_norm(training: bool) -> Callable[..., Any]:
     return normalize
 
 
-def _unscale(gradients: list[Any], found_inf: Any, inverse_scale: Any) -> None:
-    for gradient in gradients:
-        found_inf.masked_fill_(~gradient.isfinite().all(), 1)
-        gradient.mul_(inverse_scale.reshape(()))
-
-
-def _update_scale(
-    scale: Any, successes: Any, found_inf: Any, growth: float, backoff: float, interval: int
-) -> Any:
-    failed = found_inf.reshape(()) != 0
-    grows = ~failed & (successes + 1 == interval)
-    grown = torch.where(grows & (scale * growth).isfinite(), scale * growth, scale)
-    successes.copy_(torch.where(failed | grows, 0, successes + 1))
-    return scale.copy_(torch.where(failed, scale * backoff, grown))
-
-
-def _bias_correction(beta: float, count: Any, dtype: Any) -> Any:
-    """1 - beta^count, which in float32 would cancel for a beta near 1."""
-    if dtype == torch.float64 or beta == 0:
-        return 1 - beta ** count.to(dtype)
-    return -(count * math.log(beta)).expm1()
-
-
-def _adam_step(decoupled: bool) -> Callable[..., None]:
-    def step(
-        *lists: list[Any],
-        lr: Any,
-        beta1: float,
-        beta2: float,
-        weight_decay: float,
-        eps: float,
-        amsgrad: bool,
-        maximize: bool,
-        grad_scale: Any = None,
-        found_inf: Any = None,
-    ) -> None:
-        if found_inf is not None and found_inf.item():
-            return
-        *columns, peaks, counts = lists
-        for count, *stored in zip(counts, *columns, *[peaks] * amsgrad, strict=True):
-            weight, gradient, mean, square, *peak = wide = [_widened(x) for x in stored]
-            if grad_scale is not None:
-                gradient.div_(grad_scale.reshape(()))
-            gradient = -gradient if maximize else gradient
-            if decoupled:
-                weight.mul_(1 - lr * weight_decay)
-            elif weight_decay:
-                gradient = gradient.add(weight, alpha=weight_decay)
-            mean.lerp_(gradient, 1 - beta1)
-            square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
-            if amsgrad:
-                square = peak[0].clamp_min_(square)
-            first, second = (_bias_correction(beta, count, weight.dtype) for beta in (beta1, beta2))
-            spread = square.sqrt().div_(second.sqrt()).add_(eps)
-            weight.addcdiv_(mean * (lr / first), spread, value=-1)
-            for narrow, result in zip(stored, wide, strict=True):
-                if narrow is not result:
-                    narrow.copy_(result)
-
-    return step
-
-
 def _assert(condition: Any, message: str = "an assertion failed") -> None:
     if not condition:
         raise RuntimeError(message)
@@ -193,10 +130,6 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten.equal.default: _equal,
     aten._batch_norm_with_update.default: _batch_norm(training=True),
     aten._batch_norm_no_update.default: _batch_norm(training=False),
-    aten._fused_adam_.default: _adam_step(decoupled=False),
-    aten._fused_adam_.tensor_lr: _adam_step(decoupled=False),
-    aten._fused_adamw_.default: _adam_step(decoupled=True),
-    aten._fused_adamw_.tensor_lr: _adam_step(decoupled=True),
     aten.replication_pad1d_backward.default: _replication_backward,
     aten.replication_pad2d_backward.default: _replication_backward,
     aten.replication_pad3d_backward.default: _replication_backward,
@@ -208,6 +141,4 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     getattr(aten.random_, "from"): _random,
     aten._assert_async.default: _assert,
     aten._assert_async.msg: _assert,
-    aten._amp_foreach_non_finite_check_and_unscale_.default: _unscale,
-    aten._amp_update_scale_.default: _update_scale,
 } | {getattr(aten, f"{name}_backward").default: _linear_gradient(name) for name in _RESAMPLINGS}

@@ -1,14 +1,16 @@
 """Copies and conversions that end on the device."""
 
-import functools
 from typing import Any
 
 import torch
 
 from .. import _core
+from .._fx import has_strides
+from .._untraced import untraced
 from . import _private
 from ._errors import announce, check_memory
 from ._memory import DTYPES, MOST_DIMENSIONS, has_gaps, host_twin, read, span, to_host
+from ._pinned import empty_pinned, is_pinned
 from ._private import NAME, implement
 from ._strides import like_first
 
@@ -21,15 +23,45 @@ def _flags(tensor: Any) -> tuple[bool, bool]:
     return tensor.is_conj(), tensor.is_neg()
 
 
-def _write(target: Any, source: Any) -> None:
+def _lie_alike(a: Any, b: Any) -> bool:
+    """Whether a copy between them is one of bytes."""
+    return (
+        (a.dtype, a.shape, _flags(a)) == (b.dtype, b.shape, _flags(b))
+        and has_strides(a, b.stride())
+        and not has_gaps(a)
+    )
+
+
+def _write(target: Any, source: Any, non_blocking: bool = False) -> None:
     """From the CPU. What lies in gaps is read first, so that it stays as it is."""
-    kinds = [(x.dtype, x.shape, x.stride(), _flags(x)) for x in (target, source)]
-    if has_gaps(target):
-        source = read(target).copy_(source)
-    elif kinds[0] != kinds[1] or 0 in target.stride():
-        source = host_twin(target).copy_(source)
+    if not _lie_alike(target, source) or 0 in target.stride():
+        if is_pinned(source):  # A copy may still be filling it.
+            _core.synchronize()
+        source = (read if has_gaps(target) else host_twin)(target).copy_(source)
     size = span(target.shape, target.stride()) * target.itemsize
-    _core.write_bytes(target.data_ptr(), source.data_ptr(), size)
+    _core.write_bytes(target.data_ptr(), source.data_ptr(), size, non_blocking)
+
+
+def _read(target: Any, source: Any, non_blocking: bool) -> Any:
+    if is_pinned(target) and not _lie_alike(target, source) and _converts_on_device(target):
+        source = torch.empty_like(target, device=source.device).copy_(source)
+    if (
+        not (target.is_cpu and target.numel() and _lie_alike(target, source))
+        or 0 in target.stride()
+    ):
+        return target.copy_(to_host(source))
+    size = span(target.shape, target.stride()) * target.itemsize
+    _core.read_bytes(source.data_ptr(), target.data_ptr(), size, non_blocking)
+    return target
+
+
+def _converts_on_device(on_host: Any) -> bool:
+    """Every GPU has these dtypes."""
+    return (
+        on_host.dtype in DTYPES - {torch.float64}
+        and on_host.dim() <= MOST_DIMENSIONS
+        and not has_gaps(on_host)
+    )
 
 
 def _copy_through_host(target: Any, source: Any, reason: object) -> Any:
@@ -44,12 +76,17 @@ def _copy_otherwise(error: _core.Error | None, target: Any, source: Any) -> Any:
         raise error
     if source.dtype == target.dtype != _INTEGERS[source.itemsize]:
         bits = _INTEGERS[source.itemsize]
-        return _copy_plain(target.view(bits), source.view(bits))
+        return copy_plain(target.view(bits), source.view(bits))
     return _copy_through_host(target, source, error or f"from {source.dtype} to {target.dtype}")
 
 
-_copy_plain = _core.Kernel(
-    "aten.copy_.default", "self", -1, _copy_otherwise, refused_overlap=_core.Overlap.PARTIAL
+copy_plain = _core.Kernel(
+    "aten.copy_.default",
+    "self",
+    -1,
+    untraced(_copy_otherwise),
+    refused_overlap=_core.Overlap.PARTIAL,
+    manner=_core.Manner.POINTWISE,
 )
 
 
@@ -63,65 +100,55 @@ def _as_stored(tensor: Any) -> Any:
 
 def _copy_on_device(target: Any, source: Any) -> None:
     if not (target.is_complex() or source.is_complex() or target.is_neg() or source.is_neg()):
-        _copy_plain(target, source)
+        copy_plain(target, source)
     elif target.is_complex() != source.is_complex():
         _copy_through_host(target, source, f"from {source.dtype} to {target.dtype}")
     else:
         values = _as_stored(source)
         written = _as_stored(target)
-        _copy_plain(written, values.neg() if target.is_neg() != source.is_neg() else values)
+        copy_plain(written, values.neg() if target.is_neg() != source.is_neg() else values)
         if target.is_conj() != source.is_conj():
             written[..., 1].neg_()
 
 
 def _copy_from(source: Any, target: Any, non_blocking: bool = False) -> Any:
     if target.device.type != NAME:
-        return target.copy_(to_host(source))
+        return _read(target, source, non_blocking)
     if target.numel() == 0:
         source.expand(target.shape)
     elif source.device.type == NAME:
         _copy_on_device(target, source)
+    elif is_pinned(source) and not _lie_alike(target, source) and _converts_on_device(source):
+        moved = source.new_empty_strided(source.shape, source.stride(), device=target.device)
+        _write(moved, source, non_blocking)
+        _copy_on_device(target, moved)
     elif has_gaps(target) and target.dim() + target.is_complex() <= MOST_DIMENSIONS:
         _copy_on_device(target, source.to(target.device, target.dtype))
     else:
-        _write(target, source.cpu())
+        _write(target, source.cpu(), non_blocking)
     return target
 
 
+@untraced
 def _to_copy_slowly(
-    error: _core.Error | None,
-    tensor: Any,
-    non_blocking: bool = False,
-    pin_memory: Any = None,
-    **options: Any,
+    tensor: Any, non_blocking: bool = False, pin_memory: Any = None, **options: Any
 ) -> Any:
-    return torch.empty_like(tensor, **options).copy_(tensor)
-
-
-_CONVERTERS = {
-    form: _core.Kernel(
-        "aten._to_copy.default",
-        "T",
-        -1,
-        functools.partial(_to_copy_slowly, memory_format=form),
-        strides=None if form == torch.contiguous_format else like_first,
-    )
-    for form in (None, torch.preserve_format, torch.contiguous_format)
-}
-
-
-def _to_copy(tensor: Any, **options: Any) -> Any:
     device = options.get("device")
-    stays = device is None or (device.type == NAME and not device.index)
-    convert = _CONVERTERS.get(options.get("memory_format"))
-    dtype = options.get("dtype") or tensor.dtype
-    if convert and stays and dtype in DTYPES and not (tensor.is_cpu or tensor.is_neg()):
-        return convert(tensor, dtype=dtype)
-    return _to_copy_slowly(None, tensor, **options)
+    if non_blocking and device is not None and device.type == "cpu":
+        like = torch.empty_like(tensor, **options | {"device": "meta"})
+        return empty_pinned(like, like.dtype).copy_(tensor, non_blocking=True)
+    return torch.empty_like(tensor, **options).copy_(tensor, non_blocking=non_blocking)
 
 
-def _clone(tensor: Any, memory_format: Any = None) -> Any:
-    return _to_copy(tensor, memory_format=memory_format)
+def _converter(form: Any) -> _core.Kernel:
+    @untraced
+    def otherwise(_: _core.Error | None, tensor: Any, **options: Any) -> Any:
+        return _to_copy_slowly(tensor, memory_format=form, **options)
+
+    strides = like_first if form == torch.preserve_format else None
+    return _core.Kernel(
+        "aten._to_copy.default", "T", -1, otherwise, strides, manner=_core.Manner.POINTWISE
+    )
 
 
 def register() -> None:
@@ -129,5 +156,7 @@ def register() -> None:
     # These keys would resolve a lazy conjugation by a copy, and so come here again.
     for key in ("Conjugate", "Negative"):
         implement(aten._copy_from.default, torch.library.fallthrough_kernel, key)
-    implement(aten._to_copy.default, _to_copy)
-    implement(aten.clone.default, _clone)
+    forms = torch.preserve_format, torch.contiguous_format
+    copier = _core.Copier(*map(_converter, forms), _to_copy_slowly)  # type: ignore[call-arg]
+    implement(aten._to_copy.default, copier)
+    implement(aten.clone.default, copier)

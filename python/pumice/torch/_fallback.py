@@ -1,5 +1,6 @@
 """An operator on the CPU, between copies."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -81,3 +82,13 @@ def explained(error: Exception, op: Any, args: Any, kwargs: dict[str, Any]) -> E
     except Exception as theirs:
         return like_pytorchs(theirs, error)
     return error
+
+
+def explaining(op: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return kernel(*args, **kwargs)
+        except Exception as error:
+            raise explained(error, op, args, kwargs)  # noqa: B904
+
+    return run

@@ -9,18 +9,16 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._attention import follows_query, with_strides
 from .._untraced import untraced
 from . import _cell_tangents, _private
 from ._checks import check_conversion, check_for, check_targets, refused_overlap
 from ._composites import COMPOSITES, in_float32
 from ._errors import check_memory
-from ._fallback import explained, run_on_cpu
+from ._fallback import explained, explaining, run_on_cpu
 from ._memory import resize_like
 from ._private import NAME, family_of, name_of, schema_of, tree_leaves, tree_map
 from ._random import passing_generator, seeded
-from ._strides import ROW_MAJOR, arranged, as_out, is_listed, like_first, rule_for
-from ._transformer import FAST_PATH
+from ._strides import arranged, as_out, is_listed, manner_of, rule_for
 
 Kernel = Callable[..., Any]
 aten = torch.ops.aten
@@ -32,8 +30,6 @@ _ABOUT_MEMORY = re.compile(
     r"|rot90|(select|slice|diagonal)_scatter"
 )
 _KINDS = {"Tensor": "T", "List[Tensor]": "list"}
-# PyTorch would take these apart, into more dispatches or with results that nobody reads.
-_WHOLE = ("batch_norm", "layer_norm", "linear", "max_pool2d", "scaled_dot_product_attention")
 _POSITIONS = ("indices", "index")
 _decomposing = threading.local()
 
@@ -89,16 +85,6 @@ def _on_device(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[st
     )
 
 
-def _explaining(op: Any, kernel: Kernel) -> Kernel:
-    def run(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return kernel(*args, **kwargs)
-        except Exception as error:
-            raise explained(error, op, args, kwargs)  # noqa: B904
-
-    return run
-
-
 def _core_kernel(op: Any) -> Kernel:
     schema = schema_of(op)
 
@@ -130,8 +116,9 @@ def _core_kernel(op: Any) -> Kernel:
         names.index("output_mask") if "output_mask" in names else -1,
         untraced(otherwise),
         strides=None if in_place else untraced(rule_for(op)),
-        check=check and untraced(_explaining(op, check)),
+        check=check and untraced(explaining(op, check)),
         refused_overlap=refused_overlap(op) if in_place else None,
+        manner=manner_of(op),
     )
     if op is aten.nonzero.default:  # Its result is column-major whatever the input is.
         return arranged(op, kernel)
@@ -163,7 +150,7 @@ def _in_steps(op: Any, steps: Kernel) -> Kernel:
         finally:
             active.discard(family)
 
-    return _explaining(op, run)
+    return explaining(op, run)
 
 
 def _plain_forms(op: Any) -> Iterator[Any]:
@@ -224,17 +211,17 @@ def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
         written = tuple(target.copy_(result) for target, result in pairs)
         return None if not schema_of(op).returns else written[0] if len(outs) == 1 else written
 
-    return _explaining(op, to_out if outs else in_place)
+    return explaining(op, to_out if outs else in_place)
 
 
 @functools.cache
-def _own_kernel(op: Any) -> Kernel | None:
+def own_kernel(op: Any) -> Kernel | None:
     if _is_defined(op):
         return _core_kernel(op)
     if op in COMPOSITES:
         return _in_steps(op, COMPOSITES[op])
     for plain in _plain_forms(op) if _outs(op) or _writes_self(op) else ():
-        if (kernel := _own_kernel(plain)) is not None:
+        if (kernel := own_kernel(plain)) is not None:
             return _writing_form(op, plain, kernel)
     decomposition = _private.decompositions.get(op)
     return _in_steps(op, decomposition) if decomposition and not _outs(op) else None
@@ -249,41 +236,12 @@ def has_stride_rule(op: Any) -> bool:
         return False
     if is_listed(op) or (_is_defined(op) and not _private.is_composite(op)):
         return True
-    return not _private.has_generic_kernel(op) and _own_kernel(op) is not None
+    return not _private.has_generic_kernel(op) and own_kernel(op) is not None
 
 
 def _any_operator(op: Any, *args: Any, **kwargs: Any) -> Any:
-    kernel = _own_kernel(op)
+    kernel = own_kernel(op)
     return run_on_cpu(op, args, kwargs) if kernel is None else kernel(*args, **kwargs)
-
-
-def _attention_strides(*args: Any, **kwargs: Any) -> _core.Arrangement:
-    return like_first(args[0]) if follows_query(*args, **kwargs) else ROW_MAJOR
-
-
-def _whole_unless_watched(op: Any) -> Kernel:
-    attends = op is aten.scaled_dot_product_attention.default
-
-    def in_parts(*args: Any, **kwargs: Any) -> Any:
-        result = op.decompose(*args, **kwargs)
-        return with_strides(result, *args, **kwargs) if attends else result
-
-    check = check_for(op)
-    whole = _core.Kernel(
-        str(op),
-        "T",
-        -1,
-        lambda _, *args, **kwargs: in_parts(*args, **kwargs),
-        strides=_attention_strides if attends else rule_for(op),
-        check=check and _explaining(op, check),
-    )
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        # The fifth argument of attention is its dropout, which must follow the seed.
-        draws = attends and any(args[4:5])
-        return (in_parts if draws or _private.is_watched(args) else whole)(*args, **kwargs)
-
-    return run
 
 
 def _takes_tensors(op: Any) -> bool:
@@ -306,8 +264,6 @@ def register() -> None:
         _private.implement(op, functools.partial(_any_operator, op))
     for op, steps in COMPOSITES.items():
         _private.implement(op, _in_steps(op, steps))
-    wholes = {op: _whole_unless_watched(op) for op in (getattr(aten, n).default for n in _WHOLE)}
-    for op, kernel in (FAST_PATH | wholes).items():
-        for key in ("AutogradPrivateUse1", "PrivateUse1"):
-            _private.implement(op, kernel, key)
+    # PyTorch takes it apart for a device without a kernel.
+    _private.implement(aten._fused_rms_norm.default, _core_kernel(aten._fused_rms_norm.default))
     _cell_tangents.register()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._untraced import untraced
 from . import _private
 from ._errors import check_memory
 from ._private import implement
@@ -142,7 +143,7 @@ def read(tensor: Any) -> Any:
     """A CPU tensor with all the memory that `tensor` spans."""
     twin = host_twin(tensor)
     if tensor.numel():
-        _core.read_bytes(tensor.data_ptr(), twin.data_ptr(), twin.untyped_storage().nbytes())
+        _core.read_bytes(tensor.data_ptr(), twin.data_ptr(), twin.untyped_storage().nbytes(), False)
     return twin
 
 
@@ -156,8 +157,8 @@ def _item(tensor: Any) -> Any:
 
 
 def register() -> None:
-    implement(aten.empty_strided.default, empty_strided)
-    implement(aten.empty.memory_format, _empty)
+    implement(aten.empty_strided.default, _core.Allocator(untraced(empty_strided)))
+    implement(aten.empty.memory_format, _core.Allocator(untraced(_empty)))
     implement(aten.resize_.default, _resize)
     implement(aten.set_.default, lambda tensor: _set(tensor, new_storage(0), 0, [0], [1]))
     implement(aten.set_.source_Storage_storage_offset, _set_growing)
@@ -172,5 +173,3 @@ def register() -> None:
             lambda a, b: not (a.is_meta or b.is_meta),
             key,
         )
-    # Pinning goes to the accelerator, which this device now is. Its uploads need none.
-    implement(aten._pin_memory.default, lambda tensor, device=None: tensor.clone(), "CPU")

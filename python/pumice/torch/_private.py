@@ -13,8 +13,10 @@ import torch
 import torch._decomp
 import torch._refs.nn.functional
 import torch._refs.special
+import torch._subclasses.functional_tensor
 
 from .. import _core
+from .._fused import is_transformed
 from .._untraced import untraced
 
 NAME = "vulkan"
@@ -37,9 +39,9 @@ _key_set = _need("_C.DispatchKeySet")
 _keys = _need("_C.DispatchKey")
 _CPU = _key_set(_keys.CPU)
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_TRACED = {_need("_subclasses.FakeTensor"), _need("_subclasses.functional_tensor.FunctionalTensor")}
 _is_functional = _need("_is_functional_tensor")
 _modes = _need("_C._len_torch_dispatch_stack")
-_transforms = _need("_C._are_functorch_transforms_active")
 _foreach_devices = _need("utils._foreach_utils._get_foreach_kernels_supported_devices")
 _forward_ad = _need("autograd.forward_ad")
 
@@ -63,11 +65,12 @@ convolution_format = _need("_C._conv_determine_backend_memory_format")
 
 # Kernels last as long as their library does.
 _aten = torch.library.Library("aten", "IMPL")
+_pumice = torch.library.Library("pumice", "IMPL")
 _everything = torch.library.Library("_", "IMPL")
 
 
 def implement(op: Any, kernel: Callable[..., Any], key: str = KEY) -> None:
-    _aten.impl(op, untraced(kernel), key)
+    (_aten if op.namespace == "aten" else _pumice).impl(op, untraced(kernel), key)
 
 
 def implement_meta(op: Any, kernel: Callable[..., Any]) -> None:
@@ -142,7 +145,7 @@ def trace_as(op: Any, steps: Callable[..., Any]) -> None:
 
 def is_watched(arguments: Iterable[Any]) -> bool:
     """Whether autograd, a tracer or a transform such as vmap must see the steps of an operator."""
-    if _modes() or _transforms() or _forward_ad._current_level >= 0:
+    if _modes() or is_transformed():
         return True
     records = torch.is_grad_enabled()
     for x in arguments:
@@ -153,8 +156,16 @@ def is_watched(arguments: Iterable[Any]) -> bool:
     return False
 
 
+def allows_fused(arguments: Any) -> bool:
+    """Whether only autograd and torch.compile watch, which know Pumice's own operators."""
+    if is_transformed():
+        return False
+    kinds = {type(x) for x in arguments if isinstance(x, torch.Tensor)}
+    return kinds <= _TRACED if _modes() else kinds.issubset(_PLAIN)
+
+
 def cpu_kernel(op: Any) -> Callable[..., Any]:
-    """For the operators that touch only sizes and strides."""
+    """For the operators that touch only sizes and strides, or only call others."""
     return functools.partial(op._handle.redispatch_boxed, _CPU)
 
 
@@ -164,10 +175,18 @@ def bare_tensor(dtype: Any) -> Any:
 
 
 def prefer_loops() -> None:
-    """Has optimizers and averaged models default to the CPU's steps, which `foreach` reorders."""
+    """For those whose `foreach` form would round otherwise in 16 bits than the CPU's steps do."""
     others = [name for name in _foreach_devices() if name != NAME]
-    for module in ("torch.optim.optimizer", "torch.optim.swa_utils"):
-        vars(sys.modules[module])[_foreach_devices.__name__] = lambda: others
+    vars(sys.modules["torch.optim.swa_utils"])[_foreach_devices.__name__] = lambda: others
+    choose = _need("optim.Optimizer").__module__
+    usual = vars(sys.modules[choose])["_default_to_fused_or_foreach"]
+
+    def unless_narrow(parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        is_narrow = any(x.itemsize == 2 and x.device.type == NAME for x in parameters)
+        return (False, False) if is_narrow else usual(parameters, *args, **kwargs)
+
+    for name in ("asgd", "nadam", "radam", "adamax", "rprop", "adadelta"):
+        vars(sys.modules[f"torch.optim.{name}"])[usual.__name__] = unless_narrow
 
 
 def register_device(module: ModuleType) -> None:
@@ -185,7 +204,7 @@ def register_device(module: ModuleType) -> None:
     _accelerators.register_python_privateuseone_device_guard(
         type("Guard", (_accelerators.DeviceGuard,), {"type_": kind})()
     )
-    _core.connect(torch, _need("_C._from_dlpack"), torch.device(NAME, 0))
+    _core.connect(torch, _need("Tensor.__dlpack_c_exchange_api__"), NAME)
     atexit.register(_finish)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._core import Arrangement, StrideRule, Strides
+from .._core import Arrangement, Manner, StrideRule, Strides
 from .._fx import has_strides
 from ._private import (
     aliases,
@@ -189,6 +189,18 @@ def rule_for(op: Any) -> Rule | None:
         tensors = [i for i, argument in enumerate(arguments) if "Tensor" in str(argument.type)]
         return Strides(StrideRule.ELEMENTWISE, tensors)
     return None
+
+
+def manner_of(op: Any) -> Manner:
+    family = family_of(op)
+    if "convolution" in family:
+        return Manner.CONVOLVES
+    # A random number depends on where its element is.
+    if torch.Tag.nondeterministic_seeded not in op.tags and (
+        torch.Tag.pointwise in op.tags or family in ("fill", "zero")
+    ):
+        return Manner.POINTWISE
+    return Manner.PLAIN if rule_for(op) is None or "index" in family else Manner.KEEPS_IMAGES
 
 
 def as_out(op: Any, result: Any) -> Any:

@@ -1,0 +1,79 @@
+// Copies between the host and "vulkan", and pinned memory: that of the host which the GPU reaches.
+#include <bit>
+#include <mutex>
+
+#include "api/strided.h"
+#include "storages.h"
+
+namespace pumice::python {
+namespace {
+
+/// It is never destroyed, since tensors may be freed while the process exits.
+struct Pinned {
+  std::mutex mutex;
+  std::map<std::uint64_t, Tensor, std::greater<>> by_address;
+};
+
+Pinned& pinned() {
+  static auto* const one = new Pinned;
+  return *one;
+}
+
+void release(std::uint64_t address) {
+  const std::scoped_lock lock(pinned().mutex);
+  pinned().by_address.erase(address);
+}
+
+nb::object allocate_pinned(std::int64_t bytes) {
+  const Tensor memory = api::allocate_pinned(torch_device(), bytes);
+  const auto address = std::bit_cast<std::uint64_t>(api::host_address(memory));
+  {
+    const std::scoped_lock lock(pinned().mutex);
+    pinned().by_address.emplace(address, memory);
+  }
+  return wrap({DType::UInt8, {{bytes}, {1}, address}}, Side::Host, release);
+}
+
+/// The pinned buffer that has an address, and the offset into it.
+std::optional<std::pair<Tensor, std::int64_t>> find_pinned(std::uint64_t address) {
+  const std::scoped_lock lock(pinned().mutex);
+  const auto found = pinned().by_address.lower_bound(address);
+  if (found == pinned().by_address.end()) return {};
+  const auto offset = static_cast<std::int64_t>(address - found->first);
+  if (offset >= api::capacity_of(found->second)) return {};
+  return std::pair(found->second, offset);
+}
+
+void write_bytes(std::uint64_t address, std::uint64_t host, std::int64_t bytes, bool non_blocking) {
+  const auto [memory, offset] = locate(address);
+  const auto source = find_pinned(host);
+  Packings::without_gil([&] {
+    if (!source)
+      return api::write_bytes(
+          memory, offset, {std::bit_cast<const std::byte*>(host), static_cast<std::size_t>(bytes)});
+    api::copy_bytes(source->first, source->second, memory, offset, bytes);
+    if (!non_blocking) memory.device().synchronize();
+  });
+}
+
+void read_bytes(std::uint64_t address, std::uint64_t host, std::int64_t bytes, bool non_blocking) {
+  const auto [memory, offset] = locate(address);
+  const auto target = find_pinned(host);
+  const nb::gil_scoped_release released;
+  if (!target)
+    return api::read_bytes(memory, offset,
+                           {std::bit_cast<std::byte*>(host), static_cast<std::size_t>(bytes)});
+  api::copy_bytes(memory, offset, target->first, target->second, bytes);
+  if (!non_blocking) memory.device().synchronize();
+}
+
+}  // namespace
+
+void bind_transfers(nb::module_& m) {
+  m.def("write_bytes", write_bytes);
+  m.def("read_bytes", read_bytes);
+  m.def("allocate_pinned", allocate_pinned);
+  m.def("is_pinned", [](std::uint64_t host) { return find_pinned(host).has_value(); });
+}
+
+}  // namespace pumice::python
