@@ -36,10 +36,11 @@ def _prepare(name: str, device: str, seconds: float) -> Callable[[], dict[str, A
         import pumice.torch  # noqa: F401
     torch.backends.cudnn.allow_tf32 = True  # As in any script.
     backend = getattr(torch, device)
-    step = SCRIPTS[name](device)
+    steps = [SCRIPTS[name](device)]
     backend.synchronize()
 
     def measure() -> dict[str, Any]:
+        step = steps.pop()
         with cache:
             first = _seconds(step)
             for _ in range(_WARM_UPS.get(name, _USUAL_WARM_UPS) - 1):

@@ -1,5 +1,6 @@
 """Many measurements in little time: all are prepared side by side, and then timed one at a time."""
 
+import gc
 import multiprocessing
 import os
 from collections.abc import Callable, Sequence
@@ -38,7 +39,10 @@ def _take_part(measurement: Measurement[Result], all_ready: Any, turn: Any) -> R
         all_ready.wait()
     with turn:
         result = time()
-        del time  # Freeing its memory would disturb the next.
+        del time  # Freeing its memory later would disturb the next.
+        gc.collect()
+        for backend in (torch.cuda, getattr(torch, "vulkan", torch.cuda)):
+            backend.empty_cache()
     return result
 
 

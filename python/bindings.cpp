@@ -254,6 +254,7 @@ NB_MODULE(_core, m) {
   bind_storages(m);
   bind_transfers(m);
   bind_kernels(m);
+  bind_shortcuts(m);
   bind_builtin_types(m);
   m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");
   m.def("synchronize", &synchronize, Interruptibly(),

@@ -54,5 +54,6 @@ void bind_builtin_types(nb::module_& m);
 void bind_graphs(nb::module_& m);
 void bind_kernels(nb::module_& m);
 void bind_language_model(nb::module_& m);
+void bind_shortcuts(nb::module_& m);
 
 }  // namespace pumice::python

@@ -4,10 +4,11 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <chrono>
+#include <bit>
 #include <deque>
 #include <unordered_set>
 
+#include "callable.h"
 #include "torch_call.h"
 
 namespace pumice::python {
@@ -36,16 +37,6 @@ struct Strides {
     return apply(args, [&](nb::handle x) { return &held.emplace_back(shape_of(x)); });
   }
 };
-
-/// Python is slow enough that the GPU would otherwise start late on a batch, and end late.
-void keep_the_gpu_busy(const Device& device) {
-  using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::microseconds kLongestHeld{300};
-  static Clock::time_point flushed;  // The GIL guards it.
-  if (Clock::now() - flushed < kLongestHeld) return;
-  api::submit(device);
-  flushed = Clock::now();
-}
 
 void refuse_overlap(const Geometry& written, const Geometry& read, Overlap least) {
   if (overlap(written, read) < least) return;
@@ -91,7 +82,6 @@ class TorchKernel {
         if (Packings::changes() != changes) continue;
         const Device& device = torch_device();  // The GIL guards its opening.
         Packings::without_gil([&] { call.run(target_, device, nullptr); });
-        keep_the_gpu_busy(device);
         return results_of(call);
       }
     } catch (const Error& error) {
@@ -120,7 +110,6 @@ class TorchKernel {
         }
       });
     });
-    keep_the_gpu_busy(device);
     nb::list results;
     for (std::size_t i = 0; i < done; ++i) results.append(results_of(calls[i]));
     return results;
@@ -197,23 +186,38 @@ class TorchKernel {
     for (std::size_t i = 1; i < call.args().size(); ++i) for_each_entry(call.args()[i], check);
   }
 
-  static void note_dtypes(const Arguments& arguments, std::string& signature) {
+  /// With `exactly`, also all else that a check may look at.
+  static void note_dtypes(const Arguments& arguments, bool exactly, std::string& signature) {
+    const auto note = [&](auto value) { signature.append(std::bit_cast<std::array<char, 8>>(value).data(), 8); };
     for (const Argument& argument : arguments) {
       const Argument::Variant& held = argument.held();
       signature += static_cast<char>('a' + held.index());
-      if (const auto* tensor = std::get_if<Tensor>(&held))
-        signature += static_cast<char>(tensor->dtype());
+      const auto* tensor = std::get_if<Tensor>(&held);
+      if (tensor != nullptr) signature += static_cast<char>(tensor->dtype());
       if (const auto* dtype = std::get_if<DType>(&held)) signature += static_cast<char>(*dtype);
-      if (const auto* list = std::get_if<Arguments>(&held)) note_dtypes(*list, signature);
+      if (const auto* list = std::get_if<Arguments>(&held)) note_dtypes(*list, exactly, signature);
+      if (!exactly) continue;
+      signature += argument.name();
+      if (const auto* real = std::get_if<double>(&held)) note(*real);
+      if (const auto* integer = std::get_if<Size>(&held)) note(integer->fixed().value());
     }
   }
 
   void check_dtypes(const TorchCall& call) {
+    constexpr std::size_t kMostKept = 256;
     std::string signature;
-    note_dtypes(call.arguments(), signature);
+    note_dtypes(call.arguments(), false, signature);
     if (checked_.contains(signature)) return;
-    if (nb::cast<bool>(check_(*call.args(), **call.kwargs())))
-      checked_.insert(std::move(signature));
+    std::string exact = "=";
+    note_dtypes(call.arguments(), true, exact);
+    for (const TorchCall::Entry& entry : call.entries()) {
+      const Geometry& geometry = entry.operand.geometry;
+      exact += geometry.sizes.empty() ? '0' : (geometry.elements() == 1 ? '1' : 'n');
+    }
+    if (checked_.contains(exact)) return;
+    const bool holds_for_all = nb::cast<bool>(check_(*call.args(), **call.kwargs()));
+    if (checked_.size() >= kMostKept) checked_.clear();
+    checked_.insert(holds_for_all ? std::move(signature) : std::move(exact));
   }
 
   std::string target_;
@@ -226,90 +230,6 @@ class TorchKernel {
   Manner manner_;
   std::unordered_set<std::string> checked_;  ///< The GIL guards it.
 };
-
-/// _to_copy and clone. `alike` keeps the strides and `row_major` does not. `otherwise` gets the
-/// calls that leave the device, or ask for more.
-struct Copier {
-  nb::object alike;
-  nb::object row_major;
-  nb::object otherwise;
-
-  nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) const {
-    const nb::dict options;
-    const nb::object* kernel = &alike;
-    bool suits = describe(args[0]) && !nb::cast<bool>(args[0].attr("is_neg")());
-    for (const auto& [key, value] : kwargs) {
-      const std::string_view name = nb::borrow<nb::str>(key).c_str();
-      if (value.is_none() || name == "non_blocking") continue;
-      if (name == "dtype") {
-        options[key] = value;
-        suits = suits && dtype_of(value);
-      } else if (name == "device") {
-        suits = suits && means_this_device(value);
-      } else if (name == "pin_memory") {
-        suits = suits && !nb::cast<bool>(value);
-      } else {
-        const std::string text = std::get<std::string>(plain_argument(value).value().held());
-        if (text == "contiguous_format")
-          kernel = &row_major;
-        else
-          suits = suits && (text == "preserve_format" || text == "strided");
-      }
-    }
-    return suits ? nb::cast<TorchKernel&>(*kernel)(args, options) : otherwise(*args, **kwargs);
-  }
-};
-
-/// empty and empty_strided. `otherwise` gets all but the usual calls.
-struct Allocator {
-  nb::object otherwise;
-
-  nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) const {
-    constexpr double kMostElements = 1e11;
-    std::optional<DType> dtype =
-        kwargs.contains("dtype") ? dtype_of(kwargs["dtype"]) : default_float();
-    Geometry wanted{nb::cast<Sizes>(args[0])};
-    double elements = 1;
-    for (const std::int64_t size : wanted.sizes)
-      elements *= std::max(static_cast<double>(size), 1.0);
-    const bool is_usual =
-        dtype && elements < kMostElements && !kwargs.contains("memory_format") &&
-        (!kwargs.contains("device") || means_this_device(kwargs["device"])) &&
-        std::ranges::all_of(wanted.sizes, [](std::int64_t size) { return size >= 0; });
-    if (!is_usual) return otherwise(*args, **kwargs);
-    wanted.strides = Arrangement().strides_for(wanted.sizes);
-    if (args.size() > 1 && nb::cast<Sizes>(args[1]) != wanted.strides)
-      return otherwise(*args, **kwargs);
-    try {
-      const Tensor memory =
-          allocate(wanted.elements() * static_cast<std::int64_t>(item_size(*dtype)));
-      return to_torch(memory, *dtype, std::move(wanted.sizes), std::move(wanted.strides), false);
-    } catch (const Error&) {
-      return otherwise(*args, **kwargs);
-    }
-  }
-};
-
-/// A class whose instances get their arguments as Python passes them, which saves copying those.
-template <typename Callable>
-nb::class_<Callable> bind_callable(nb::module_& m, const char* name) {
-  const ternaryfunc call = [](PyObject* self, PyObject* args, PyObject* kwargs) -> PyObject* {
-    try {
-      return (*nb::inst_ptr<Callable>(self))(
-                 nb::borrow<nb::tuple>(args),
-                 kwargs != nullptr ? nb::borrow<nb::dict>(kwargs) : nb::dict())
-          .release()
-          .ptr();
-    } catch (nb::python_error& error) {
-      error.restore();
-    } catch (const std::exception& error) {
-      PyErr_SetString(PyExc_RuntimeError, error.what());
-    }
-    return nullptr;
-  };
-  static std::array slots{PyType_Slot{Py_tp_call, reinterpret_cast<void*>(call)}, PyType_Slot{}};
-  return nb::class_<Callable>(m, name, nb::type_slots(slots.data()));
-}
 
 /// A method that gives a constant, and has the pending exception set aside for as long as it lives.
 /// PyTorch's device guard calls Python even while an exception leaves a backward pass.
@@ -358,8 +278,6 @@ void bind_kernels(nb::module_& m) {
            nb::arg("strides").none() = nb::none(), nb::arg("check").none() = nb::none(),
            nb::arg("refused_overlap").none() = nb::none(), nb::arg("manner") = Manner::Plain)
       .def("each", &TorchKernel::each);
-  bind_callable<Copier>(m, "Copier").def(nb::init<nb::object, nb::object, nb::object>());
-  bind_callable<Allocator>(m, "Allocator").def(nb::init<nb::object>());
   nb::class_<ConstantMethod>(m, "ConstantMethod")
       .def("__call__", [](const ConstantMethod& method, const nb::args&) { return method.value; });
   // For property().

@@ -72,7 +72,7 @@ class EagerCall {
   }
 
   std::string manner() const {
-    std::string text{static_cast<char>(conventions_.default_float), static_cast<char>(tabled_)};
+    std::string text{static_cast<char>(conventions_.default_float), static_cast<char>(tabled_), static_cast<char>(for_torch_ != nullptr)};
     for (const int axis : conventions_.order) text += static_cast<char>(axis);
     return text;
   }

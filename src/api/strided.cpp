@@ -64,10 +64,9 @@ std::pair<std::int64_t, std::int64_t> bytes_in_use(const Device& device, bool re
   return {now, peak};
 }
 
-void submit(const Device& device) { gpu_of(device).stream().flush(); }
-
 std::map<std::string, std::int64_t> counters_of(const Device& device) {
   gpu::Gpu& gpu = gpu_of(device);
+  gpu.stream().wait_idle();
   const auto [made, kept] = gpu.pipelines().counts();
   return {{"pipelines_made", made},
           {"pipelines_kept", kept},

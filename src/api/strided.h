@@ -59,9 +59,7 @@ PUMICE_API void keep_memory_for_repeats(const Device& device);
 /// The bytes of all tensors and temporaries: now, and at their peak.
 PUMICE_API std::pair<std::int64_t, std::int64_t> bytes_in_use(const Device& device,
                                                               bool resets_peak);
-/// Submits what is ready, without waiting for shaders.
-PUMICE_API void submit(const Device& device);
-/// What the device has done so far, by name.
+/// What the device has done so far, by name. It waits for all work.
 PUMICE_API std::map<std::string, std::int64_t> counters_of(const Device& device);
 
 PUMICE_API void set_default_float(const Graph& graph, DType dtype);

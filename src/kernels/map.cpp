@@ -66,7 +66,7 @@ std::optional<int> transposed_axis(const Shader& shader, int64_t side) {
   constexpr int64_t kBusyThreads = 256;
   const ir::Value& value = shader.value();
   if (value.layout.is_texture() || value.rank() < 2 || value.body()->has_reduction ||
-      value.is_constant() || shader.target().generic || ir::cost(value.body()) > kLight ||
+      value.is_constant() || ir::cost(value.body()) > kLight ||
       shader.target().bound(value.numel()) <
           shader.caps().multiprocessors * kBusyThreads * side * side)
     return {};

@@ -8,7 +8,7 @@ namespace pumice::ops {
 
 // clang-format off
 #define PUMICE_FAMILIES(X) \
-  X(activations) X(arithmetic) X(attention) X(attention_gradients) X(convolutions) X(copies) X(einsum) X(elementary) \
+  X(activation_gradients) X(activations) X(arithmetic) X(attention) X(attention_gradients) X(convolutions) X(copies) X(einsum) X(elementary) \
   X(embeddings) X(executorch) X(factories) X(grids) X(indexing) X(logic) X(losses) X(masks) \
   X(matmuls) X(norm_gradients) X(normalizations) X(optimizers) X(padding) X(patches) X(pooling) \
   X(quantization) X(random) X(rearrangements) X(recurrent) X(recurrent_training) X(reductions) X(scans) X(scatters) \

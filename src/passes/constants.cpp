@@ -4,7 +4,7 @@
 #include <set>
 
 #include "ir/analysis.h"
-#include "passes/inlining.h"
+#include "passes/blocks.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
@@ -16,8 +16,6 @@ namespace {
 /// Packed rows start on a 16-byte boundary in any float type.
 constexpr int kRowAlignment = 8;
 constexpr int kInt8RowAlignment = 16;
-/// The columns and the depth of a block of weights.
-constexpr int kBlock = 32;
 
 bool is_fixed(const Graph& graph, const Expr& expr) {
   bool fixed = !sources_of(expr).empty() && symbols_in(expr).empty() && !uses_var(expr, kStepVar);
@@ -104,17 +102,6 @@ DType packed_dtype(const Graph& graph, const Expr& body, DType operand_dtype) {
   return kept && is_float(first) && item_size(first) == 2 ? first : DType::Float32;
 }
 
-/// Whether a matmul is sure to run in tiles, with its second operand as their columns.
-bool is_tiled(const Value& value) {
-  constexpr int kMostMatvecRows = 8;
-  const Matmul* matmul = value.as<Matmul>();
-  if (matmul == nullptr || matmul->columns.size() != 1) return false;
-  const int column = matmul->columns[0];
-  return value.layout.order.back() == column && provably_le(kBlock, value.sizes[column]) &&
-         provably_le(kBlock, extent_of(matmul->k)) &&
-         provably_lt(kMostMatvecRows, product(pick(value.sizes, matmul->rows)));
-}
-
 /// The weights that can be kept in blocks alone. Other kernels want rows, and graphs with state
 /// tend to share their weights with one that takes a token at a time.
 std::set<ValueId> weights_for_blocks(const Graph& graph, const Settings& settings) {
@@ -131,8 +118,7 @@ std::set<ValueId> weights_for_blocks(const Graph& graph, const Settings& setting
       const DType dtype = matmul.precision.dtype == DType::Float32 && settings.half_storage
                               ? settings.half_dtype
                               : matmul.precision.dtype;
-      if (item_size(dtype) == 2 &&
-          (settings.caps.has_matrix_for(dtype) || settings.caps.emulates_fragments)) {
+      if (has_fragments_for(dtype, settings.caps)) {
         for (const ValueId id : sources_of(std::exchange(matmul.b, real(0)))) weights.insert(id);
       }
     }
@@ -173,40 +159,11 @@ class Packer {
     return cast(load(id, graph_[id].dtype, coords), element->dtype);
   }
 
-  /// Lays the second operand out so that each load of a subgroup in matmul_fragments.glsl takes
-  /// whole cache lines. Its lanes have every fourth column.
   Expr pack_in_blocks(const Value& value) {
-    const Matmul& matmul = *value.as<Matmul>();
-    const int column = matmul.columns[0];
-    const Coords axes = axes_of(value.sizes);
-    const Index& n = axes[column];
-    Coords batch;
-    Shape sizes;
-    for (const int axis : value.layout.order) {
-      if (axis == column || !uses_var(matmul.b, axis)) continue;
-      batch.push_back(axes[axis]);
-      sizes.push_back(value.sizes[axis]);
-    }
-    const Index depth = extent_of(matmul.k);
-    sizes.insert(sizes.end(),
-                 {ceil_div(depth, kBlock), ceil_div(extent_of(n), kBlock), 4, kBlock / 4, kBlock});
-    const Coords own = axes_of(sizes);
-    const std::span inner = std::span(own).last(5);
-    const Index own_k = inner[0] * kBlock + inner[4];
-    const Index own_n = inner[1] * kBlock + inner[3] * 4 + inner[2];
-    const Expr element = substitute(matmul.b, [&](const Atom& atom) -> std::optional<Index> {
-      if (atom.hash == matmul.k.as_atom()->hash) return own_k;
-      if (atom.hash == n.as_atom()->hash) return own_n;
-      for (int i = 0; i < count(batch); ++i)
-        if (atom.hash == batch[i].as_atom()->hash) return own[i];
-      return {};
-    });
-    const Expr body =
-        guard(less(own_k, depth) & less(own_n, extent_of(n)), element, constant(0, element->dtype));
-    const ValueId id = add(value, body, packed_dtype(graph_, body, matmul.precision.dtype), sizes);
-    batch.insert(batch.end(),
-                 {matmul.k / kBlock, n / kBlock, n % 4, n / 4 % (kBlock / 4), matmul.k % kBlock});
-    return cast(load(id, graph_[id].dtype, batch), element->dtype);
+    const auto [blocks, at] = in_blocks(value);
+    const Expr& body = blocks.body();
+    const ValueId id = add(value, body, packed_dtype(graph_, body, value.precision()->dtype), blocks.sizes);
+    return cast(load(id, graph_[id].dtype, at), body->dtype);
   }
 
  private:

@@ -3,7 +3,7 @@
 
 #include "ir/analysis.h"
 #include "ir/quantization.h"
-#include "passes/inlining.h"
+#include "passes/blocks.h"
 #include "passes/passes.h"
 
 namespace pumice::passes {
@@ -33,9 +33,9 @@ bool reads_vectors(const Graph& graph, const Expr& operand, const Index& var) {
          vector_along(graph, *load, var, kVector) == kVector;
 }
 
-/// A load from a new tensor that has the elements of `operand`, with the last of `vars` innermost.
-Expr materialized(Graph& graph, const Value& user, const Expr& operand, const Coords& vars) {
-  auto [copy, at] = outline(operand, vars);
+/// A load from a new tensor that has the elements of an operand.
+Expr materialized(Graph& graph, const Value& user, Outlined operand) {
+  auto& [copy, at] = operand;
   const OperandPrecision& precision = *user.precision();
   copy.dtype = precision.dtype;
   copy.origin = user.origin + " (operand)";
@@ -52,8 +52,8 @@ Coords axes_and(const Value& value, const Coords& inner) {
 
 class Aligner {
  public:
-  Aligner(Graph& graph, Value value)
-      : graph_(graph), value_(std::move(value)), matmul_(*value_.as<Matmul>()) {}
+  Aligner(Graph& graph, Value value, const Capabilities& caps)
+      : graph_(graph), caps_(caps), value_(std::move(value)), matmul_(*value_.as<Matmul>()) {}
 
   Value run() && {
     constexpr int64_t kLeastLines = 16;
@@ -80,10 +80,15 @@ class Aligner {
       const Index padded = graph_.new_var(ceil_div(whole, kPack) * kPack);
       rebind(padded, padded, less(padded, whole));
     }
-    for (const int side : {0, 1})
-      if (wants_copy(side))
-        matmul_.operand(side) =
-            materialized(graph_, value_, matmul_.operand(side), axes_and(value_, {matmul_.k}));
+    const std::array copies{wants_copy(0), wants_copy(1)};
+    const bool blocks = suits_blocks() && (copies[1] || repays_blocks());
+    for (const int side : {0, 1}) {
+      Expr& operand = matmul_.operand(side);
+      if (side == 1 && blocks)
+        operand = materialized(graph_, value_, in_blocks(value_));
+      else if (copies.at(side))
+        operand = materialized(graph_, value_, outline(operand, axes_and(value_, {matmul_.k})));
+    }
     return std::move(value_);
   }
 
@@ -95,6 +100,20 @@ class Aligner {
     return likely_most(product(pick(value_.sizes, line_axes(side))));
   }
   int64_t depth() const { return likely_most(extent_of(matmul_.k)); }
+
+  bool suits_blocks() const {
+    return has_fragments_for(matmul_.precision.dtype, caps_) && is_tiled(value_) &&
+           !sources_of(matmul_.b).empty() && !graph_.reads_only_constants(matmul_.b) && !has_windows(1);
+  }
+
+  /// Whether a copy for their sake saves more time than it takes, in memory that can be spared.
+  bool repays_blocks() const {
+    constexpr int64_t kManyRows = 1024;
+    constexpr int64_t kSmall = 1 << 17;
+    constexpr int64_t kSpare = 1 << 26;
+    const int64_t elements = lines(1) * depth();
+    return lines(0) >= kManyRows && elements >= kSmall && elements <= std::max(kSpare, lines(0) * (lines(1) + depth()));
+  }
 
   /// Whether its elements would be loaded one by one. Kernels also take vectors across K, but then
   /// turn them over in each tile.
@@ -206,6 +225,7 @@ class Aligner {
   }
 
   Graph& graph_;
+  const Capabilities& caps_;
   Value value_;
   Matmul& matmul_;
 };
@@ -217,11 +237,11 @@ bool is_costly(const Graph& graph, const Expr& operand) {
 
 }  // namespace
 
-void align_operands(Graph& graph) {
+void align_operands(Graph& graph, const Settings& settings) {
   const int size = graph.size();
   for (ValueId id = 0; id < size; ++id) {
     if (!graph[id].is<Matmul>() || graph[id].is_constant()) continue;
-    Value aligned = Aligner(graph, graph[id]).run();
+    Value aligned = Aligner(graph, graph[id], settings.caps).run();
     graph[id] = std::move(aligned);
   }
   if (graph.size() > size) graph.compact();
@@ -242,7 +262,7 @@ void unfuse_operands(Graph& graph, const Settings& settings) {
       return bound(product(pick(value.sizes, axes))) > kTileLines;
     };
     const auto take_out = [&](Expr& operand, const Coords& vars) {
-      operand = materialized(graph, value, operand, vars);
+      operand = materialized(graph, value, outline(operand, vars));
     };
     if (matmul != nullptr) {
       for (const int side : {0, 1})

@@ -32,8 +32,9 @@ void record(const Job& job) {
   if (job.status) job.status->ticket = ticket;
 }
 
-void let_go_of_pool(Job& job) {
-  for (gpu::Slice& region : job.regions) region = gpu::held(region);
+/// Buffers of the pool may serve the next call as soon as the stream has this one, and `lent` is gone.
+void let_go_of_pool(Job& job, std::vector<gpu::Slice>& lent) {
+  for (gpu::Slice& region : job.regions) lent.push_back(std::exchange(region, gpu::held(region)));
 }
 
 /// One dispatch of table.glsl.
@@ -101,7 +102,7 @@ void record_together(gpu::Gpu& gpu, std::span<const Job> jobs, int steps,
 
 }  // namespace
 
-Launcher::Launcher(gpu::Gpu& gpu, compile::Specialized stage, bool in_background) : gpu_(gpu) {
+Launcher::Launcher(gpu::Gpu& gpu, compile::Specialized stage, bool in_background) : gpu_(gpu), in_background_(in_background) {
   plan::Plan draft = stage.plan();
   needs_status_ = draft.status.has_value();
   errors_ = std::make_shared<const std::vector<std::string>>(draft.errors);
@@ -150,11 +151,11 @@ void enqueue(Job job) {
   const Launcher& launcher = *job.launcher;
   gpu::Stream& stream = launcher.gpu().stream();
   launcher.add_temporaries(job);
-  if (!stream.is_behind() && launcher.is_ready()) return record(job);
-  // Those in the pool may serve the next call at once, but not before the stream has this one.
-  Job kept = job;
-  let_go_of_pool(kept);
-  stream.later(launcher.ready(), [kept = std::move(kept)] { record(kept); });
+  if (!launcher.is_in_background()) return record(job);
+  std::vector<gpu::Slice> lent;
+  lent.reserve(job.regions.size());
+  let_go_of_pool(job, lent);
+  stream.later(launcher.awaited(), [job = std::move(job)] { record(job); });
 }
 
 void enqueue_together(std::vector<Job> jobs) {
@@ -164,17 +165,14 @@ void enqueue_together(std::vector<Job> jobs) {
   int steps = 0;
   for (const Job& job : jobs) {
     steps = std::max(steps, job.launcher->steps());
-    if (!job.launcher->is_ready()) stream.later(job.launcher->ready(), [] {});
+    if (!job.launcher->is_ready()) stream.later(job.launcher->awaited(), [] {});
   }
   const gpu::ResourcePtr table =
       gpu.memory().pooled(Region{std::ssize(jobs) * steps * (codegen::kRowWords + 1) * 4});
-  const auto is_ready = [](const Job& job) { return job.launcher->is_ready(); };
-  if (!stream.is_behind() && std::ranges::all_of(jobs, is_ready))
-    return record_together(gpu, jobs, steps, table);
-  std::vector<Job> kept = jobs;
-  std::ranges::for_each(kept, let_go_of_pool);
-  stream.later({}, [&gpu, kept = std::move(kept), steps, memory = gpu::held({table}).resource] {
-    record_together(gpu, kept, steps, memory);
+  std::vector<gpu::Slice> lent;
+  for (Job& job : jobs) let_go_of_pool(job, lent);
+  stream.later({}, [&gpu, jobs = std::move(jobs), steps, memory = gpu::held({table}).resource] {
+    record_together(gpu, jobs, steps, memory);
   });
 }
 

@@ -17,8 +17,7 @@ struct Job {
   StatusPtr status = {};  ///< gets its ticket when the job is recorded
 };
 
-/// The plan of an eager call. Its shaders may compile on other threads, and calls then wait their
-/// turn in the stream while the host runs ahead.
+/// The plan of an eager call. In the background, other threads compile its shaders and record its calls, while the host runs ahead.
 class Launcher {
  public:
   /// What the device cannot do throws here either way.
@@ -34,7 +33,9 @@ class Launcher {
   void add_temporaries(Job& job) const;
 
   bool is_ready() const { return shared_->done; }
-  const std::shared_future<void>& ready() const { return ready_; }
+  /// Empty once it is ready.
+  std::shared_future<void> awaited() const { return is_ready() ? std::shared_future<void>() : ready_; }
+  bool is_in_background() const { return in_background_; }
   /// Once it is ready. If compiling failed, this tries again, and may throw.
   const Executable& executable() const;
 
@@ -47,6 +48,7 @@ class Launcher {
   };
 
   gpu::Gpu& gpu_;
+  bool in_background_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   std::shared_future<void> ready_;
   bool needs_status_ = false;

@@ -1,54 +1,141 @@
 #include "vk/backlog.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/interrupt.h"
 
 namespace pumice::gpu {
+namespace {
 
-bool Backlog::holds_back() const { return size_ != 0 && worker_ != std::this_thread::get_id(); }
+using Clock = std::chrono::steady_clock;
 
-void Backlog::add(std::shared_future<void> ready, std::function<void()> work) {
-  const std::scoped_lock lock(mutex_);
-  entries_.push_back({std::move(ready), std::move(work)});
-  ++size_;
+constexpr std::chrono::milliseconds kBetweenChecks{50};
+
+bool is_ready_within(const std::shared_future<void>& ready, std::chrono::milliseconds time) {
+  return !ready.valid() || ready.wait_for(time) == std::future_status::ready;
 }
 
-std::shared_future<void> Backlog::do_what_is_ready() {
-  const std::scoped_lock lock(mutex_);
-  // Python's check takes the GIL, whose holder may be waiting for this mutex.
+}  // namespace
+
+void Backlog::Stack::push(std::unique_ptr<Entry> entry) {
+  Entry* const own = entry.release();
+  own->next = top_.load(std::memory_order_relaxed);
+  while (!top_.compare_exchange_weak(own->next, own)) {
+  }
+}
+
+void Backlog::Stack::move_to(Entries& oldest_first) {
+  const auto old = std::ssize(oldest_first);
+  for (Entry* entry = top_.exchange(nullptr); entry != nullptr; entry = entry->next)
+    oldest_first.emplace_back(entry);
+  std::reverse(oldest_first.begin() + old, oldest_first.end());
+}
+
+void Backlog::Stack::clear() {
+  std::unique_ptr<Entry> entry(top_.exchange(nullptr));
+  while (entry) entry.reset(entry->next);
+}
+
+void Backlog::add(std::shared_future<void> ready, std::function<void()> work) {
+  auto entry = std::make_unique<Entry>(std::move(ready), std::move(work));
+  ++added_;
+  fresh_.push(std::move(entry));
+  if (asleep_) wake();
+  used_.clear();
+}
+
+void Backlog::wake() {
+  const std::scoped_lock lock(sleeping_);
+  if (!thread_.joinable() && !ending_) thread_ = std::thread(&Backlog::serve, this);
+  asleep_ = false;
+  wanted_.notify_one();
+}
+
+std::shared_future<void> Backlog::do_what_is_ready(std::int64_t end) {
+  // Python's check takes the GIL, whose holder may be waiting for this work.
   const Interruptible never(nullptr);
-  while (!entries_.empty()) {
-    const Entry& next = entries_.front();
-    if (next.ready.valid() &&
-        next.ready.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
-      return next.ready;
+  while (done_ < end) {
+    if (taken_.empty()) fresh_.move_to(taken_);
+    if (taken_.empty()) break;
+    if (!is_ready_within(taken_.front()->ready, {})) return taken_.front()->ready;
     worker_ = std::this_thread::get_id();
     try {
-      next.work();
+      taken_.front()->work();
     } catch (...) {
-      // It stays, since later work counts on it. The next caller tries again.
       worker_ = std::thread::id();
       throw;
     }
     worker_ = std::thread::id();
-    entries_.pop_front();
-    --size_;
+    used_.push(std::move(taken_.front()));
+    taken_.pop_front();
+    ++done_;
+    tend_();
   }
   return {};
 }
 
-void Backlog::catch_up(bool waits) {
-  constexpr std::chrono::milliseconds kBetweenChecks{100};
-  while (holds_back()) {
-    const std::shared_future<void> awaited = do_what_is_ready();
-    if (!waits || !awaited.valid()) return;
-    while (awaited.wait_for(kBetweenChecks) != std::future_status::ready) check_interruption();
+void Backlog::catch_up() {
+  if (is_working()) return;
+  const std::int64_t end = added_;
+  const auto patience = done_ < end ? Clock::now() + 4 * spin_ : Clock::time_point();
+  while (done_ < end) {
+    std::shared_future<void> awaited;
+    if (std::unique_lock lock(working_, std::try_to_lock); lock) {
+      awaited = do_what_is_ready(end);
+    } else if (Clock::now() > patience) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+      check_interruption();
+    }
+    while (!is_ready_within(awaited, kBetweenChecks)) check_interruption();
+  }
+  used_.clear();
+}
+
+void Backlog::serve() {
+  auto busy = Clock::now();
+  while (!ending_) {
+    bool failed = false;
+    std::shared_future<void> awaited;
+    if (size() == 0) {
+      tend_();
+    } else if (std::unique_lock lock(working_, std::try_to_lock); lock) {
+      try {
+        awaited = do_what_is_ready(added_);
+      } catch (const std::exception&) {
+        failed = true;
+      }
+      busy = Clock::now();
+    }
+    if (!failed && !awaited.valid() && Clock::now() < busy + spin_) continue;
+    if (!failed && !awaited.valid() && size() != 0) {
+      std::this_thread::yield();
+      continue;
+    }
+    finish_();
+    if (awaited.valid()) {
+      is_ready_within(awaited, kBetweenChecks);
+      continue;
+    }
+    used_.clear();
+    std::unique_lock lock(sleeping_);
+    asleep_ = true;
+    // add() counts first, and then looks whether this thread sleeps.
+    if (!failed && size() != 0) asleep_ = false;
+    // A wait without a limit would need the C++ library of GCC 12.
+    while (asleep_ && !ending_) wanted_.wait_for(lock, std::chrono::hours(1));
+    busy = Clock::now();
   }
 }
 
-void Backlog::clear() {
-  const std::scoped_lock lock(mutex_);
-  entries_.clear();
-  size_ = 0;
+void Backlog::stop() {
+  ending_ = true;
+  wake();
+  if (thread_.joinable()) thread_.join();
+  taken_.clear();
+  fresh_.clear();
+  used_.clear();
+  done_ = added_.load();
 }
 
 }  // namespace pumice::gpu

@@ -21,10 +21,14 @@ void check_usage(const Launch& launch) {
   }
 }
 
-bool Batch::is_full() const {
+bool Batch::is_long() const {
   constexpr int kMostSteps = 128;
+  return steps_ >= kMostSteps;
+}
+
+bool Batch::is_full() const {
   constexpr double kWorthSubmitting = 2e9;
-  return steps_ >= kMostSteps || work_ >= kWorthSubmitting;
+  return is_long() || work_ >= kWorthSubmitting;
 }
 
 void Batch::open(CommandsPtr commands) {

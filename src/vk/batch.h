@@ -17,6 +17,8 @@ class Batch {
   bool is_open() const { return commands_ != nullptr; }
   /// Whether it should be submitted, so that the GPU is neither idle nor busy for too long.
   bool is_full() const;
+  /// By its steps alone.
+  bool is_long() const;
   double work() const { return is_open() ? work_ : 0; }
   bool has_loans() const { return !loans_.empty(); }
 

@@ -9,6 +9,9 @@
 namespace pumice::gpu {
 namespace {
 
+/// The most bytes that a buffer gets for a tensor to grow into.
+constexpr int64_t kMostSpared = 8 << 20;
+
 /// Sizes are rounded up a little, so that similar requests share buffers.
 int64_t size_class(int64_t bytes) {
   constexpr int64_t kSmallest = 256;
@@ -62,6 +65,8 @@ ResourcePtr Memory::pooled(Region region, Heap heap) {
     region.bytes = std::min(size_class(region.bytes), core_.survey.caps.allocation_bytes);
   ResourcePtr owner = pool_->take(region, heap);
   if (!owner) {
+    if (!region.is_image() && region.bytes < kMostSpared * 10 && pool_->is_outgrown(region, heap))
+      region.bytes = size_class(region.bytes + region.bytes / 10);
     owner = with_relief([&] { return create_resource(core_, region, heap); });
     pool_->count_new(*owner);
   }

@@ -18,6 +18,8 @@ class Pool {
 
   /// One that is at most an eighth larger, or null.
   ResourcePtr take(const Region& region, Heap heap);
+  /// Whether a slightly smaller one waits, as when a length grows from call to call.
+  bool is_outgrown(const Region& region, Heap heap);
   /// For a resource that was made because there was none to take.
   void count_new(const Resource& resource);
   void give(ResourcePtr resource);

@@ -19,10 +19,11 @@ namespace {
 
 constexpr std::size_t kMostInFlight = 128;
 constexpr std::size_t kMostIdleCommands = 160;
-constexpr std::size_t kLongestBacklog = 1 << 15;
+constexpr std::int64_t kLongestBacklog = 1 << 15;
 
 /// A blocking wait wakes 40 to 200 microseconds late, so short work is polled for instead.
 constexpr std::chrono::milliseconds kSpin{4};
+constexpr std::chrono::microseconds kBacklogSpin{500};
 
 using FencePtr = std::shared_ptr<vk::raii::Fence>;
 
@@ -48,11 +49,33 @@ struct Stream::State {
   std::deque<Submission> in_flight = {};
   Ticket last = 0;
   Batch batch = {};
-  Backlog backlog = {};
   /// Batches that are closed. They stay if submitting fails, since tensors count on their work.
   std::vector<CommandsPtr> unsent = {};
   bool dropped_work = false;
   std::shared_ptr<State> abandoned = {};  ///< itself, so that it is never destroyed
+  std::size_t resumes_at = 0;  ///< the launches that the backlog's first entry has recorded before it failed
+  std::chrono::steady_clock::time_point tended = {};
+  Backlog backlog{[this] { tend(false); }, [this] { tend(true); }, spins() ? kBacklogSpin : kBacklogSpin.zero()};
+
+  /// A software driver needs the core for itself.
+  bool spins() const {
+ return core.survey.properties.deviceType != vk::PhysicalDeviceType::eCpu; }
+
+  /// Submits what the backlog has recorded, if the GPU would soon run dry. A submission costs both sides,
+  /// so a busy GPU gets large ones.
+  void tend(bool finishes) {
+    constexpr std::chrono::microseconds kBetweenLooks{40};
+    constexpr std::size_t kEnoughInFlight = 2;
+    const auto now = std::chrono::steady_clock::now();
+    const std::unique_lock lock = finishes ? std::unique_lock(mutex) : std::unique_lock(mutex, std::try_to_lock);
+    if (!lock || !has_gathered() || (!finishes && now < tended + kBetweenLooks)) return;
+    try {
+      retire_finished();
+      if (finishes || batch.is_long() || in_flight.size() < kEnoughInFlight) flush();
+    } catch (const std::exception&) {  // NOLINT(*-empty-catch): the next to submit meets it too.
+    }
+    tended = std::chrono::steady_clock::now();
+  }
 
   bool has_gathered() const { return batch.is_open() || !unsent.empty(); }
 
@@ -109,7 +132,8 @@ struct Stream::State {
 
   /// `next` is the work that is about to be added.
   void flush_if_full(double next = 0) {
-    if (batch.is_full() || batch.work() + next > core.survey.caps.flops_per_submission) flush();
+    const bool is_full = backlog.is_working() ? batch.is_long() : batch.is_full();
+    if (is_full || batch.work() + next > core.survey.caps.flops_per_submission) flush();
   }
 
   void submit(const Semaphore& given, bool signals) {
@@ -131,10 +155,8 @@ struct Stream::State {
   }
 
   void wait_for(const vk::raii::Fence& fence) const {
-    // A software driver needs the core for itself.
-    const bool spins = core.survey.properties.deviceType != vk::PhysicalDeviceType::eCpu;
     const auto deadline = std::chrono::steady_clock::now() + kSpin;
-    while (spins && std::chrono::steady_clock::now() < deadline)
+    while (spins() && std::chrono::steady_clock::now() < deadline)
       if (fence.getStatus() == vk::Result::eSuccess) return;
     constexpr std::chrono::nanoseconds kBetweenChecks = std::chrono::milliseconds(100);
     while (core.device.waitForFences(*fence, vk::True, kBetweenChecks.count()) ==
@@ -153,8 +175,10 @@ Stream::~Stream() {
   try {
     hand_back();
     wait_idle();
+    state_->backlog.stop();
   } catch (const std::exception& error) {
     log_line(error.what());
+    state_->backlog.stop();
     // What was submitted earlier must still end before its objects go.
     const vk::raii::Device& device = state_->core.device;
     for (const State::Submission& one : state_->in_flight) {
@@ -162,7 +186,6 @@ Stream::~Stream() {
           *device, 1, reinterpret_cast<const VkFence*>(&**one.fence), VK_TRUE, UINT64_MAX);
     }
   }
-  state_->backlog.clear();
   state_->batch = {};
   state_->unsent.clear();
   state_->in_flight.clear();
@@ -192,20 +215,26 @@ CommandsPtr Stream::record() {
 
 /// Runs `work`, and returns the ticket by which all work so far will have ended.
 template <typename Work>
-Ticket Stream::locked(const Work& work, bool waits_its_turn) {
+Ticket Stream::locked(const Work& work) {
   refuse_bad_fork();
-  state_->backlog.catch_up(waits_its_turn);
+  state_->backlog.catch_up();
+  // The backlog does again what has thrown, so nothing may throw after its work.
+  const bool may_repeat = state_->backlog.is_working();
   std::unique_lock lock(state_->mutex);
   state_->require_intact();
   vulkan_call("submit work to the GPU", [&] {
+    if (may_repeat && state_->in_flight.size() > kMostInFlight) {
+      state_->wait_for(*state_->in_flight.front().fence);
+      state_->retire_finished();
+    }
     work();
-    state_->flush_if_full();
+    if (!may_repeat) state_->flush_if_full();
   });
   const Ticket last = state_->last;
   const Ticket ticket = last + (state_->has_gathered() ? 1 : 0);
   const bool crowded = state_->in_flight.size() > kMostInFlight;
   lock.unlock();
-  if (crowded) wait(last - kMostInFlight);
+  if (crowded && !may_repeat) wait(last - kMostInFlight);
   return ticket;
 }
 
@@ -221,10 +250,13 @@ Ticket Stream::submit(std::vector<CommandsPtr> commands) {
 Ticket Stream::launch(std::span<const Launch> launches) {
   std::ranges::for_each(launches, check_usage);
   return locked([&] {
-    for (const Launch& launch : launches) {
-      state_->flush_if_full(launch.work);
-      open_batch().launch(launch);
+    std::size_t own = 0;
+    std::size_t& next = state_->backlog.is_working() ? state_->resumes_at : own;
+    for (; next < launches.size(); ++next) {
+      state_->flush_if_full(launches[next].work);
+      open_batch().launch(launches[next]);
     }
+    next = 0;
   });
 }
 
@@ -239,15 +271,11 @@ Ticket Stream::copy(const Slice& from, const Slice& to) {
 
 void Stream::later(std::shared_future<void> ready, std::function<void()> work) {
   refuse_bad_fork();
-  if (state_->backlog.size() >= kLongestBacklog) state_->backlog.catch_up(true);
+  if (state_->backlog.size() >= kLongestBacklog) state_->backlog.catch_up();
   state_->backlog.add(std::move(ready), std::move(work));
 }
 
-bool Stream::is_behind() {
-  refuse_bad_fork();
-  state_->backlog.catch_up(false);
-  return state_->backlog.holds_back();
-}
+bool Stream::is_behind() const { return state_->backlog.size() != 0 && !state_->backlog.is_working(); }
 
 void Stream::prepare(const ResourcePtr& image) {
   locked([&] { open_batch().take(image); });
@@ -259,7 +287,8 @@ Ticket Stream::show_to_host() {
 }
 
 void Stream::flush() {
-  locked([&] { state_->flush(); }, false);
+  // Otherwise the backlog's thread will see to it.
+  if (!is_behind()) locked([&] { state_->flush(); });
 }
 
 void Stream::hand_back() {
@@ -280,7 +309,7 @@ void Stream::signal(const Semaphore& semaphore) {
 
 void Stream::wait(Ticket ticket) {
   refuse_bad_fork();
-  if (ticket == kUnknownTicket) state_->backlog.catch_up(true);
+  if (ticket == kUnknownTicket) state_->backlog.catch_up();
   vulkan_call("finish work on the GPU", [&] {
     std::unique_lock lock(state_->mutex);
     state_->require_intact();

@@ -49,11 +49,11 @@ class Stream {
   /// By that ticket, the host can read what all work so far has written.
   Ticket show_to_host();
 
-  /// Has `work` add to the batch once `ready` is, and returns at once. All later work waits its
+  /// Has another thread run `work`, which adds to the batch, once `ready` is, and returns at once. All later work waits its
   /// turn behind that. `work` must take no device memory from the pool, whose users have moved on.
   void later(std::shared_future<void> ready, std::function<void()> work);
   /// Whether some work still waits. Launches then do better through later().
-  bool is_behind();
+  bool is_behind() const;
 
   /// Submits the batch. It does not wait for shaders.
   void flush();
@@ -71,7 +71,7 @@ class Stream {
  private:
   struct State;
   template <typename Work>
-  Ticket locked(const Work& work, bool waits_its_turn = true);
+  Ticket locked(const Work& work);
   Batch& open_batch();
 
   std::shared_ptr<State> state_;

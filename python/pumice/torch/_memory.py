@@ -22,7 +22,7 @@ DTYPES = {
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 }
 _VIEWS = (
-    *(aten.as_strided.default, aten.view.default, aten._reshape_alias.default, aten.unfold.default),
+    aten.unfold.default,
     *(aten.view_as_real.default, aten.view_as_complex.default, aten.is_set_to.default),
     *(aten.set_.source_Storage, aten.set_.source_Tensor),
 )
@@ -164,6 +164,9 @@ def register() -> None:
     implement(aten.set_.source_Storage_storage_offset, _set_growing)
     implement(aten._local_scalar_dense.default, _item)
     implement(aten.record_stream.default, lambda tensor, stream: None)
+    for op in (aten.as_strided.default, aten.view.default, aten._reshape_alias.default):
+        slow = _private.cpu_kernel(op)
+        implement(op, _core.Viewer(_private.reinterpret, torch.is_inference_mode_enabled, slow))
     for op in _VIEWS:
         implement(op, _private.cpu_kernel(op))
     # Module.to keeps its parameters, and so their ties, only if this says yes.

@@ -46,6 +46,7 @@ _foreach_devices = _need("utils._foreach_utils._get_foreach_kernels_supported_de
 _forward_ad = _need("autograd.forward_ad")
 
 operator_names = _need("_C._dispatch_get_all_op_names")
+reinterpret = _need("_C._dynamo.guards._reinterpret_tensor")
 set_conj = _need("_C._set_conj")
 set_neg = _need("_C._set_neg")
 tree_map = _need("utils._pytree.tree_map")
