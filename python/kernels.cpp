@@ -188,7 +188,9 @@ class TorchKernel {
 
   /// With `exactly`, also all else that a check may look at.
   static void note_dtypes(const Arguments& arguments, bool exactly, std::string& signature) {
-    const auto note = [&](auto value) { signature.append(std::bit_cast<std::array<char, 8>>(value).data(), 8); };
+    const auto note = [&](auto value) {
+      signature.append(std::bit_cast<std::array<char, 8>>(value).data(), 8);
+    };
     for (const Argument& argument : arguments) {
       const Argument::Variant& held = argument.held();
       signature += static_cast<char>('a' + held.index());

@@ -78,8 +78,8 @@ struct Allocator {
   }
 };
 
-/// as_strided, _reshape_alias and view. `reinterpret` is Inductor's way to make a view, which checks
-/// nothing, and knows nothing of inference mode.
+/// as_strided, _reshape_alias and view. `reinterpret` is Inductor's way to make a view, which
+/// checks nothing, and knows nothing of inference mode.
 struct Viewer {
   nb::object reinterpret;
   nb::object is_inference_mode;
@@ -87,7 +87,9 @@ struct Viewer {
   nb::object is_inference = interned("is_inference");
   nb::object storage_offset = interned("storage_offset");
 
-  static nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+  static nb::object interned(const char* text) {
+    return nb::steal(PyUnicode_InternFromString(text));
+  }
 
   nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) const {
     const nb::handle base = args[0];
@@ -109,7 +111,8 @@ struct Viewer {
 
   static nb::tuple as_tuple(const Sizes& values) {
     auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(values)));
-    for (Py_ssize_t i = 0; i < std::ssize(values); ++i) PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(values[i]));
+    for (Py_ssize_t i = 0; i < std::ssize(values); ++i)
+      PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(values[i]));
     return tuple;
   }
 
@@ -117,7 +120,8 @@ struct Viewer {
   static bool reshape(const Geometry& base, Geometry& view) {
     double known = 1;
     for (const std::int64_t size : view.sizes) known *= size == -1 ? 1 : static_cast<double>(size);
-    if (!base.is_row_major() || known < 1 || known > static_cast<double>(base.elements())) return false;
+    if (!base.is_row_major() || known < 1 || known > static_cast<double>(base.elements()))
+      return false;
     if (const auto open = std::ranges::find(view.sizes, -1); open != view.sizes.end())
       *open = base.elements() / static_cast<std::int64_t>(known);
     view.strides = Arrangement().strides_for(view.sizes);

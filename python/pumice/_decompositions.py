@@ -44,6 +44,7 @@ def _primitives() -> dict[Any, Steps]:
     importlib.import_module("torch._inductor.inductor_prims")
     table = {op: op.impl_aten for op in _overloads("prims::") if hasattr(op, "impl_aten")}
     return table | {
+        prims.collapse.default: lambda x, start, end: x.flatten(start, end).clone(),
         prims.convert_element_type.default: lambda x, dtype: aten._to_copy(x, dtype=dtype),
         prims.copy_strided.default: lambda x, stride: aten.copy(
             x.new_empty_strided(x.shape, stride), x
@@ -53,19 +54,9 @@ def _primitives() -> dict[Any, Steps]:
     }
 
 
-def _scaled(combine: Steps) -> Steps:
-    def step(x: Any, a: Any, b: Any, value: Any = 1) -> Any:
-        if not torch.is_tensor(value):
-            return combine(x, a, b, value=value)
-        wide = torch.promote_types(x.dtype, torch.float32)
-        return combine(x.to(wide), a.to(wide) * value, b.to(wide)).to(x.dtype)
-
-    return step
-
-
 _SINGLES: dict[str, Steps] = {
-    "addcdiv": _scaled(torch.addcdiv),
-    "addcmul": _scaled(torch.addcmul),
+    "addcdiv": lambda x, a, b, value=1: torch.addcdiv(x, a, b, value=value),
+    "addcmul": lambda x, a, b, value=1: torch.addcmul(x, a, b, value=value),
     "copy": aten.copy,
     "maximum": torch.clamp_min,
     "minimum": torch.clamp_max,
@@ -78,14 +69,10 @@ _SINGLES: dict[str, Steps] = {
 def _one_by_one(op: Any) -> Steps:
     name = op._schema.name.removeprefix("aten::_foreach_")
     single = _SINGLES.get(name) or getattr(torch, name)
-    names = [argument.name for argument in op._schema.arguments]
 
     def steps(*args: Any, **kwargs: Any) -> list[Any]:
         count = next(len(x) for x in args if isinstance(x, (list, tuple)))
-        columns = [
-            x if isinstance(x, (list, tuple)) or own == "scalars" else [x] * count
-            for own, x in zip(names, args, strict=False)
-        ]
+        columns = [x if isinstance(x, (list, tuple)) else [x] * count for x in args]
         return [single(*(column[i] for column in columns), **kwargs) for i in range(count)]
 
     return steps

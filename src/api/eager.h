@@ -125,9 +125,10 @@ struct Draft {
   std::vector<ir::Requirement> requirements;
   std::vector<std::pair<ir::Index, int64_t>> better_fixed;
   std::vector<ir::Shape> results;
-  ir::Shape depths;  ///< the K of each matmul
+  ir::Shape depths;         ///< the K of each matmul
+  bool multiplies = false;  ///< it has a matmul or attention
+  bool failed = false;      ///< or needs the host
 };
-/// Throws if it fails, or needs the host.
 Draft draft_call(Device::Impl& device, const Request& request);
 
 /// For a model that works on the caller's tensors. `ports` are as in compile::Settings.

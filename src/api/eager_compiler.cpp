@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "api/eager.h"
+#include "base/log.h"
 #include "builder/stored.h"
 #include "lower/by_name.h"
 #include "ops/quantization.h"
@@ -53,11 +54,19 @@ class Compiler {
   }
 
   Draft draft() && {
-    add_operands();
     Draft found;
-    for (const ops::Tensor& result : request_.body(builder_, operands_))
-      found.results.push_back(result.sizes());
-    if (!builder_.host_steps().empty()) unsupported("it needs the host");
+    try {
+      add_operands();
+      for (const ops::Tensor& result : request_.body(builder_, operands_))
+        found.results.push_back(result.sizes());
+      if (!builder_.host_steps().empty()) unsupported("it needs the host");
+    } catch (const Error& error) {
+      if (debugging(Debug::Timings)) log_line(fmt::format("a draft fails: {}", error.what()));
+      found.failed = true;
+    }
+    found.multiplies = std::ranges::any_of(builder_.graph().values, [](const ir::Value& value) {
+      return value.precision() != nullptr;
+    });
     found.requirements = builder_.graph().requirements;
     found.better_fixed = builder_.better_fixed;
     for (const ir::Value& value : builder_.graph().values)

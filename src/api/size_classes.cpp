@@ -92,6 +92,14 @@ int slot_of(const ir::Term& term, int first_symbol) {
   return is_symbol ? std::max(term.factors[0]->id - first_symbol, -1) : -1;
 }
 
+void fix_as_preferred(Recipe& recipe, const Draft& draft, int first_symbol) {
+  for (const auto& [size, least] : draft.better_fixed)
+    for (const int id : ir::symbols_in({&size, 1}))
+      if (id >= first_symbol)
+        recipe.fixed_from[id - first_symbol] =
+            std::min(recipe.fixed_from[id - first_symbol], least);
+}
+
 /// Joins the slots that must be equal, and fixes those that have just one value.
 void settle(Recipe& recipe, const Draft& draft, int first_symbol) {
   const auto root = [&](int slot) { return recipe.roots[slot]; };
@@ -106,11 +114,6 @@ void settle(Recipe& recipe, const Draft& draft, int first_symbol) {
       std::ranges::replace(recipe.roots, std::max({root(a), root(b)}),
                            std::min({root(a), root(b)}));
   }
-  for (const auto& [size, least] : draft.better_fixed)
-    for (const int id : ir::symbols_in({&size, 1}))
-      if (id >= first_symbol)
-        recipe.fixed_from[id - first_symbol] =
-            std::min(recipe.fixed_from[id - first_symbol], least);
   for (const int id : ir::symbols_in(draft.depths))
     if (id >= first_symbol) recipe.is_depth[root(id - first_symbol)] = true;
   for (int slot = 0; slot < count(recipe.roots); ++slot)
@@ -127,24 +130,32 @@ Recipe find_recipe(Device::Impl& device, const Request& request, const Slots& sl
                 .is_depth = std::vector<bool>(size)};
   std::iota(recipe.roots.begin(), recipe.roots.end(), 0);
   enum class Open : std::uint8_t { All, Tensors, Nothing };
+  const int words = count(request.operands.symbols());
   for (const Open open : {Open::All, Open::Tensors, Open::Nothing}) {
-    std::vector<Class> classes;
-    for (const Slot& slot : slots.all()) {
-      const bool is_number = slot.kind == Kind::Position || slot.kind == Kind::Scalar;
-      const bool fixed = open == Open::Nothing || (open == Open::Tensors && is_number);
-      if (fixed) recipe.fixed_from[classes.size()] = -kNever;
-      classes.push_back(fixed ? Class::of(slot.value) : widest_class(slot));
+    for (int slot = 0; slot < size; ++slot) {
+      const Kind kind = slots.all()[slot].kind;
+      const bool is_number = kind == Kind::Position || kind == Kind::Scalar;
+      if (open == Open::Nothing || (open == Open::Tensors && is_number))
+        recipe.fixed_from[slot] = -kNever;
     }
-    try {
+    // An operator may fail for want of the sizes that it has asked to have fixed.
+    std::vector<std::int64_t> tried(size + 1);
+    while (std::exchange(tried, recipe.fixed_from) != recipe.fixed_from) {
+      std::vector<Class> classes;
+      for (const Slot& slot : slots.all())
+        classes.push_back(recipe.fixed_from[classes.size()] <= 0 ? Class::of(slot.value)
+                                                                 : widest_class(slot));
       Draft draft =
           draft_call(device, Symbolic(request, slots, recipe.roots, classes, body_for).request());
-      if (open == Open::Nothing) break;
-      settle(recipe, draft, count(request.operands.symbols()));
+      if (open == Open::Nothing)
+        return {draft.failed && words > Operands::kFirstSymbol ? Need::FixedNumbers
+                                                               : Need::FixedSizes};
+      fix_as_preferred(recipe, draft, words);
+      if (draft.failed) continue;
+      settle(recipe, draft, words);
       recipe.results = std::move(draft.results);
+      recipe.multiplies = draft.multiplies;
       return recipe;
-    } catch (const Error&) {
-      const bool has_words = count(request.operands.symbols()) > Operands::kFirstSymbol;
-      if (open == Open::Nothing && has_words) return {Need::FixedNumbers};
     }
   }
   return {Need::FixedSizes};
@@ -164,9 +175,9 @@ class Classifier {
   }
 
   std::vector<Class> run() && {
-    constexpr double kLight = 1 << 16;
+    const double light = recipe_.multiplies ? 1 << 16 : 1 << 18;
     const double elements = most_elements([](const Class&, std::int64_t value) { return value; });
-    elements <= kLight ? choose_light() : choose_heavy(elements);
+    elements <= light ? choose_light() : choose_heavy(elements);
     for (int slot = 0; slot < count(slots_); ++slot) {
       const std::int64_t value = slots_[slot].value;
       Class& own = classes_[slot];
@@ -219,8 +230,11 @@ class Classifier {
   void choose_heavy(double elements) {
     constexpr std::int64_t kCoarse = 512;
     constexpr std::int64_t kShort = 8;
-    const bool multiplies = std::ranges::count(recipe_.is_depth, true) != 0;
+    constexpr double kMinor = 64;
+    const bool multiplies = recipe_.multiplies;
     const bool is_large = elements >= (multiplies ? 1 << 20 : 1 << 22);
+    // The best tile of a huge matmul depends on how its last wave fills the GPU.
+    const std::int64_t parts = multiplies && elements >= 1 << 23 ? 16 : 8;
     for (int slot = 0; slot < count(slots_); ++slot) {
       const auto& [kind, value, inner, inner_size] = slots_[slot];
       Class& own = classes_[slot];
@@ -230,7 +244,7 @@ class Classifier {
       if (kind != Kind::Size) continue;
       own.range = range_around(value, 2, 2, 2);
       if (!is_large) continue;
-      if (const std::int64_t step = own.range.hi / 8; value > kCoarse && own.range.hi < kMost)
+      if (const std::int64_t step = own.range.hi / parts; value > kCoarse && own.range.hi < kMost)
         own.range = {round_up(value, step) - step + 1, round_up(value, step)};
       // Then no load of the matmul needs a condition.
       for (const std::int64_t depth : {32, 128})
@@ -239,15 +253,28 @@ class Classifier {
     for (const std::vector<int>& shape : shapes_) {
       if (!shape.empty() && slots_[shape[0]].value <= kShort)
         classes_[recipe_.roots[shape[0]]].range = Class::of(slots_[shape[0]].value).range;
+      double own = 1;
+      for (const int slot : shape) own *= static_cast<double>(slots_[slot].value);
+      // How a minor operand is loaded matters little, and each distinction makes more shaders.
+      if (own * kMinor < elements) continue;
       for (const int slot : shape)
         if (gives_vectors(slot)) break;
     }
     for (const ir::Shape& result : recipe_.results) {
-      for (auto size = result.rbegin(); size != result.rend(); ++size) {
-        const int slot = size->terms().size() == 1 ? slot_of(size->terms()[0], first_) : -1;
-        if (size->multiple_of(4) || (slot >= 0 && gives_vectors(slot))) break;
-      }
+      if (static_cast<double>(ir::evaluate(ir::product(result), values_)) * kMinor < elements)
+        continue;
+      for (auto size = result.rbegin(); size != result.rend(); ++size)
+        if (size->multiple_of(4) || gives_vectors(*size)) break;
     }
+  }
+
+  bool gives_vectors(const ir::Index& size) {
+    bool all = size.offset() % 4 == 0;
+    for (const ir::Term& term : size.terms()) {
+      const int slot = slot_of(term, first_);
+      all = slot >= 0 && gives_vectors(slot) && all;
+    }
+    return all;
   }
 
   static std::int64_t vector_in(std::int64_t size) {

@@ -14,6 +14,7 @@ struct Recipe {
   std::vector<std::int64_t> fixed_from = {};  ///< a root is a constant from this value on
   std::vector<bool> is_depth = {};            ///< a root is part of the K of a matmul
   std::vector<ir::Shape> results = {};        ///< with a symbol for each slot
+  bool multiplies = false;
 };
 
 /// Takes what Slots::numbers gives.

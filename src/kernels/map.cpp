@@ -63,6 +63,7 @@ Dispatch finish(Shader shader, const Index& items, std::string label) {
 /// The axis along which a large Map reads neighbours, if it writes them along another.
 std::optional<int> transposed_axis(const Shader& shader, int64_t side) {
   constexpr int kLight = 24;
+  constexpr int64_t kLongEdge = 256;
   constexpr int64_t kBusyThreads = 256;
   const ir::Value& value = shader.value();
   if (value.layout.is_texture() || value.rank() < 2 || value.body()->has_reduction ||
@@ -79,7 +80,9 @@ std::optional<int> transposed_axis(const Shader& shader, int64_t side) {
   const ir::Coords axes = ir::axes_of(value.sizes);
   if (std::abs(ir::step_of(address, axes[inner])) < side) return {};
   for (int axis = 0; axis < value.rank(); ++axis)
-    if (value.sizes[axis].multiple_of(side) && ir::step_of(address, axes[axis]) == 1) return axis;
+    if ((value.sizes[axis].multiple_of(side) || ir::provably_le(kLongEdge, value.sizes[axis])) &&
+        ir::step_of(address, axes[axis]) == 1)
+      return axis;
   return {};
 }
 
@@ -104,13 +107,14 @@ Dispatch transposing_map(Shader shader, int across, int64_t side) {
   ir::Coords corner = value.layout.coords_at(patches, item / ir::product(patch));
   corner[across] = (corner[across] * patch[0] + within[0]) * side;
   corner[along] = (corner[along] * patch[1] + within[1]) * side;
-  const ir::Expr valid =
-      ir::less(corner[across], value.sizes[across]) & ir::less(corner[along], value.sizes[along]);
   std::vector<Lane> lanes;
   for (int64_t i = 0; i < side * side; ++i) {
     ir::Coords coords = corner;
     coords[across] = coords[across] + i / side;
     coords[along] = coords[along] + i % side;
+    const Index& line = value.sizes[across].multiple_of(side) ? corner[across] : coords[across];
+    const ir::Expr valid =
+        ir::less(line, value.sizes[across]) & ir::less(corner[along], value.sizes[along]);
     lanes.push_back({coords, ir::at(value.body(), coords), valid});
   }
   hook.store(lanes);

@@ -1,5 +1,7 @@
 // The gradients of attention. Each is a kernel of its own that works the weights out again, so none
 // needs atomics, and all are the same from run to run.
+#include "builder/reduction.h"
+#include "ir/analysis.h"
 #include "ops/attention.h"
 #include "ops/families.h"
 
@@ -37,17 +39,21 @@ class Gradients {
     const bool by_query = wanted == Wanted::Query;
     const Tensor& own = by_query ? a_.query : (wanted == Wanted::Key ? a_.keys : a_.values);
     const Shape grouped = a_.grouped_sizes();
-    const Shape sizes =
-        by_query ? replaced(grouped, count(grouped) - 1, own.size(-1)) : own.sizes();
+    // With few keys, the query heads of a group must be apart to fill the GPU.
+    constexpr int64_t kManyKeys = 1 << 17;
+    const bool by_head =
+        !by_query && !a_.group.is(1) && ir::likely_most(own.numel() / own.size(-1)) < kManyKeys;
+    Shape sizes = own.sizes();
+    if (by_query || by_head) sizes = joined(first(grouped, count(grouped) - 2), last(sizes, 2));
     const Coords axes = axes_of(sizes);
-    ir::AttentionGradient op{.round = graph.new_var(by_query ? 1 : a_.group),
+    ir::AttentionGradient op{.round = graph.new_var(by_query || by_head ? 1 : a_.group),
                              .line = graph.new_var((by_query ? a_.keys : a_.query).size(-2)),
                              .head = graph.new_var(a_.keys.size(-1).value()),
                              .width = graph.new_var(a_.values.size(-1).value()),
                              .rows_are_queries = by_query,
                              .precision = {own.dtype()}};
-    const Coords at =
-        by_query ? axes : joined(first(axes, count(a_.batch)), {op.round, op.line, 0});
+    const Index& member = by_head ? axes[count(a_.batch)] : op.round;
+    const Coords at = by_query ? axes : joined(first(axes, count(a_.batch)), {member, op.line, 0});
     const Index& query = a_.row(at);
     const Index& key = by_query ? op.line : a_.row(axes);
 
@@ -69,8 +75,11 @@ class Gradients {
     op.line_limit = from_index(a_.causal && by_query ? query + 1 : extent_of(op.line));
     const Expr sum = ir::result(a_.dtype);
     op.epilogue = wanted == Wanted::Value ? sum * a_.gain() : sum * a_.scale;
-    return reshape(a_.builder.add({.primitive = op, .dtype = own.dtype(), .sizes = sizes}),
-                   own.sizes());
+    const Tensor sums = a_.builder.add(
+        {.primitive = op, .dtype = by_head ? a_.dtype : own.dtype(), .sizes = sizes});
+    if (!by_head) return reshape(sums, own.sizes());
+    return reduce(sums, {count(a_.batch)}, false, own.dtype(),
+                  [&](const Fiber& fiber) { return fiber.sum(a_.dtype); });
   }
 
  private:

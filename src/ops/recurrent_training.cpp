@@ -32,6 +32,8 @@ struct Layer {
                                                    {"rnn_relu", Cell::Relu}};
     if (!cells.contains(c.text("cell"))) fail("there is no cell '{}'", c.text("cell"));
     cell = cells.at(c.text("cell"));
+    require_rank(initial, 3, 3, "the state");
+    builder.prefer_fixed(initial.size(0));
     require_rank(gates, 3, 3, "the gates");
     require_rank(weight, 2, 2, "the weight");
     require_sizes(weight, {width() * gates_of(cell), width()}, "the weight");

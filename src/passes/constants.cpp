@@ -118,9 +118,8 @@ std::set<ValueId> weights_for_blocks(const Graph& graph, const Settings& setting
       const DType dtype = matmul.precision.dtype == DType::Float32 && settings.half_storage
                               ? settings.half_dtype
                               : matmul.precision.dtype;
-      if (has_fragments_for(dtype, settings.caps)) {
+      if (has_fragments_for(dtype, settings.caps))
         for (const ValueId id : sources_of(std::exchange(matmul.b, real(0)))) weights.insert(id);
-      }
     }
     for (const ValueId id : rest.sources()) others.insert(id);
   }
@@ -162,7 +161,8 @@ class Packer {
   Expr pack_in_blocks(const Value& value) {
     const auto [blocks, at] = in_blocks(value);
     const Expr& body = blocks.body();
-    const ValueId id = add(value, body, packed_dtype(graph_, body, value.precision()->dtype), blocks.sizes);
+    const ValueId id =
+        add(value, body, packed_dtype(graph_, body, value.precision()->dtype), blocks.sizes);
     return cast(load(id, graph_[id].dtype, at), body->dtype);
   }
 

@@ -52,6 +52,24 @@ bool writes_directly(Graph& graph, ValueId id, const Destination& to, std::optio
   return true;
 }
 
+/// Lowering copies a tensor, scatters into the copy, and copies that back. Where nothing else
+/// looks, the scatter can go straight to the tensor, and is returned.
+std::optional<ValueId> scatter_in_place(Graph& graph, ValueId output, ValueId old) {
+  const auto scatter = original_of(graph, graph[output]);
+  if (!scatter || !graph[*scatter].is<Scatter>()) return {};
+  const ValueId copy = graph[*scatter].overwrites.value();
+  const auto users = graph.users();
+  const auto is_apart = [&](ValueId id) {
+    return users[id].size() == 1 && !graph[id].layout.is_texture() &&
+           graph[id].layout.order == graph[old].layout.order;
+  };
+  if (original_of(graph, graph[copy]) != old || !users[output].empty() ||
+      !std::ranges::all_of(std::array{old, copy, *scatter}, is_apart))
+    return {};
+  graph[*scatter].overwrites = old;
+  return scatter;
+}
+
 }  // namespace
 
 void place_outputs(Graph& graph, const Settings& settings) {
@@ -62,6 +80,10 @@ void place_outputs(Graph& graph, const Settings& settings) {
     const Destination& to = settings.destinations[i];
     const ValueId id = graph.outputs[i];
     const auto old = to.input ? std::optional(graph.inputs[*to.input]) : std::nullopt;
+    if (const auto scatter = old && alone ? scatter_in_place(graph, id, *old) : std::nullopt) {
+      graph.outputs[i] = *scatter;
+      continue;
+    }
     if (writes_directly(graph, id, to, old, alone)) continue;
     const Value& value = graph[id];
     const Coords at = value.layout.coords_at(value.sizes, flatten(axes_of(to.sizes), to.sizes));

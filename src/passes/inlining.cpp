@@ -218,6 +218,17 @@ std::vector<Expr> loads_of(const Expr& expr, ValueId source) {
   return loads_of({.primitive = Map{expr}}, source);
 }
 
+std::optional<ValueId> original_of(const Graph& graph, const Value& value) {
+  if (!value.is<Map>() || value.is_state()) return {};
+  const bool rounds = value.body()->op == Op::Cast && value.body()->target == value.dtype;
+  const Expr& core = rounds ? value.body()->args[0] : value.body();
+  if (core->op != Op::Load) return {};
+  const Value& source = graph[core->value];
+  const bool same = source.dtype == value.dtype && source.sizes == value.sizes &&
+                    core->indices == axes_of(value.sizes);
+  return same ? std::optional(core->value) : std::nullopt;
+}
+
 void inline_views(Graph& graph) {
   std::vector<bool> free(graph.size());
   for (ValueId id = 0; id < graph.size(); ++id) {

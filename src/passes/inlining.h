@@ -27,4 +27,7 @@ Outlined outline(const ir::Expr& expr, const ir::Coords& vars);
 std::vector<ir::Expr> loads_of(const ir::Value& user, ir::ValueId source);
 std::vector<ir::Expr> loads_of(const ir::Expr& expr, ir::ValueId source);
 
+/// The value that `value` is a plain copy of.
+std::optional<ir::ValueId> original_of(const ir::Graph& graph, const ir::Value& value);
+
 }  // namespace pumice::passes

@@ -77,11 +77,14 @@ class Aligner {
     };
     if ((wants_copy(0) || wants_copy(1)) && !extent_of(matmul_.k).multiple_of(kVector)) {
       const Index whole = extent_of(matmul_.k);
-      const Index padded = graph_.new_var(ceil_div(whole, kPack) * kPack);
+      // With whole steps of any tile, no load needs a condition.
+      constexpr int64_t kStep = 128;
+      const int64_t unit = wants_copy(0) && wants_copy(1) && depth() > 32 * kStep ? kStep : kPack;
+      const Index padded = graph_.new_var(ceil_div(whole, unit) * unit);
       rebind(padded, padded, less(padded, whole));
     }
     const std::array copies{wants_copy(0), wants_copy(1)};
-    const bool blocks = suits_blocks() && (copies[1] || repays_blocks());
+    const bool blocks = copies[1] && suits_blocks();
     for (const int side : {0, 1}) {
       Expr& operand = matmul_.operand(side);
       if (side == 1 && blocks)
@@ -106,15 +109,6 @@ class Aligner {
            !sources_of(matmul_.b).empty() && !graph_.reads_only_constants(matmul_.b) && !has_windows(1);
   }
 
-  /// Whether a copy for their sake saves more time than it takes, in memory that can be spared.
-  bool repays_blocks() const {
-    constexpr int64_t kManyRows = 1024;
-    constexpr int64_t kSmall = 1 << 17;
-    constexpr int64_t kSpare = 1 << 26;
-    const int64_t elements = lines(1) * depth();
-    return lines(0) >= kManyRows && elements >= kSmall && elements <= std::max(kSpare, lines(0) * (lines(1) + depth()));
-  }
-
   /// Whether its elements would be loaded one by one. Kernels also take vectors across K, but then
   /// turn them over in each tile.
   bool is_scalar(int side) const {
@@ -123,7 +117,9 @@ class Aligner {
     if (graph_.reads_only_constants(operand) || !uses_var(operand, matmul_.k.as_atom()->id) ||
         reads_vectors(graph_, operand, matmul_.k))
       return false;
-    if (lines(1 - side) >= kManyLines) return true;
+    // The fastest kernel cannot turn its first operand over, and is slow to turn its second.
+    const int64_t many = side == 0 ? kManyLines / 4 : kManyLines / 2;
+    if (lines(1 - side) >= (suits_blocks() && !has_windows(side) ? many : kManyLines)) return true;
     std::vector<int> order;
     std::ranges::copy_if(value_.layout.order, std::back_inserter(order),
                          [&](int axis) { return std::ranges::count(line_axes(side), axis) != 0; });

@@ -109,8 +109,8 @@ void fuse_producers(ir::Graph& graph);
 /// Orders the axes of each tensor in memory.
 void choose_layouts(ir::Graph& graph);
 /// Where a large matmul could load an operand only element by element, gives it a copy with K
-/// innermost and padded. For a convolution that is the image with its channels last. A second operand
-/// that many rows read is copied too, into the blocks that a weight would have.
+/// innermost and padded. For a convolution that is the image with its channels last. The copy of a
+/// second operand is in the blocks that a weight would have.
 void align_operands(ir::Graph& graph, const Settings& settings);
 /// Gives each constant operand of a matmul a dense copy, with K innermost and with any scale by
 /// column, such as that of a batch norm, multiplied in.

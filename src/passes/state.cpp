@@ -10,18 +10,6 @@ using namespace ir;  // NOLINT(*-using-namespace)
 
 namespace {
 
-/// The value that `value` is a plain copy of.
-std::optional<ValueId> original_of(const Graph& graph, const Value& value) {
-  if (!value.is<Map>() || value.is_state()) return {};
-  const bool rounds = value.body()->op == Op::Cast && value.body()->target == value.dtype;
-  const Expr& core = rounds ? value.body()->args[0] : value.body();
-  if (core->op != Op::Load) return {};
-  const Value& source = graph[core->value];
-  const bool same = source.dtype == value.dtype && source.sizes == value.sizes &&
-                    core->indices == axes_of(value.sizes);
-  return same ? std::optional(core->value) : std::nullopt;
-}
-
 /// The copies and scatters that lead from some state to its update, the last first. Nothing else
 /// may read a version that a scatter then changes.
 std::vector<ValueId> versions_before(const Graph& graph, ValueId update,

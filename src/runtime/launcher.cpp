@@ -32,7 +32,8 @@ void record(const Job& job) {
   if (job.status) job.status->ticket = ticket;
 }
 
-/// Buffers of the pool may serve the next call as soon as the stream has this one, and `lent` is gone.
+/// Buffers of the pool may serve the next call as soon as the stream has this one, and `lent` is
+/// gone.
 void let_go_of_pool(Job& job, std::vector<gpu::Slice>& lent) {
   for (gpu::Slice& region : job.regions) lent.push_back(std::exchange(region, gpu::held(region)));
 }
@@ -102,7 +103,8 @@ void record_together(gpu::Gpu& gpu, std::span<const Job> jobs, int steps,
 
 }  // namespace
 
-Launcher::Launcher(gpu::Gpu& gpu, compile::Specialized stage, bool in_background) : gpu_(gpu), in_background_(in_background) {
+Launcher::Launcher(gpu::Gpu& gpu, compile::Specialized stage, bool in_background)
+    : gpu_(gpu), in_background_(in_background) {
   plan::Plan draft = stage.plan();
   needs_status_ = draft.status.has_value();
   errors_ = std::make_shared<const std::vector<std::string>>(draft.errors);

@@ -17,7 +17,8 @@ struct Job {
   StatusPtr status = {};  ///< gets its ticket when the job is recorded
 };
 
-/// The plan of an eager call. In the background, other threads compile its shaders and record its calls, while the host runs ahead.
+/// The plan of an eager call. In the background, other threads compile its shaders and record its
+/// calls, while the host runs ahead.
 class Launcher {
  public:
   /// What the device cannot do throws here either way.
@@ -34,7 +35,9 @@ class Launcher {
 
   bool is_ready() const { return shared_->done; }
   /// Empty once it is ready.
-  std::shared_future<void> awaited() const { return is_ready() ? std::shared_future<void>() : ready_; }
+  std::shared_future<void> awaited() const {
+    return is_ready() ? std::shared_future<void>() : ready_;
+  }
   bool is_in_background() const { return in_background_; }
   /// Once it is ready. If compiling failed, this tries again, and may throw.
   const Executable& executable() const;

@@ -10,11 +10,12 @@
 
 namespace pumice::gpu {
 
-/// Work that its caller does not wait for, since recording takes as long as the rest of an eager call,
-/// and shaders may be missing. A thread of its own does it in order. Threads may share it.
+/// Work that its caller does not wait for, since recording takes as long as the rest of an eager
+/// call, and shaders may be missing. A thread of its own does it in order. Threads may share it.
 class Backlog {
  public:
-  /// That thread calls `tend` between entries, and `finish` before it sleeps. It first polls for `spin`.
+  /// That thread calls `tend` between entries, and `finish` before it sleeps. It first polls for
+  /// `spin`.
   Backlog(std::function<void()> tend, std::function<void()> finish, std::chrono::microseconds spin)
       : tend_(std::move(tend)), finish_(std::move(finish)), spin_(spin) {}
   Backlog(const Backlog&) = delete;
@@ -25,7 +26,8 @@ class Backlog {
   /// Whether the caller is the work itself.
   bool is_working() const { return worker_ == std::this_thread::get_id(); }
 
-  /// `work` is done once `ready` is, which may be empty. If it throws, it stays for the next catch_up().
+  /// `work` is done once `ready` is, which may be empty. If it throws, it stays for the next
+  /// catch_up().
   void add(std::shared_future<void> ready, std::function<void()> work);
   /// Returns when all so far is done, and lends a hand.
   void catch_up();

@@ -31,7 +31,8 @@ ResourcePtr Pool::take(const Region& region, Heap heap) {
 bool Pool::is_outgrown(const Region& region, Heap heap) {
   const std::scoped_lock lock(mutex_);
   const auto first = idle_.lower_bound({heap, false, Region{region.bytes - region.bytes / 16}});
-  return std::any_of(first, idle_.lower_bound({heap, false, region}), [](const auto& alike) { return !alike.second.empty(); });
+  return std::any_of(first, idle_.lower_bound({heap, false, region}),
+                     [](const auto& alike) { return !alike.second.empty(); });
 }
 
 void Pool::count_new(const Resource& resource) {

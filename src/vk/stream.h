@@ -49,8 +49,9 @@ class Stream {
   /// By that ticket, the host can read what all work so far has written.
   Ticket show_to_host();
 
-  /// Has another thread run `work`, which adds to the batch, once `ready` is, and returns at once. All later work waits its
-  /// turn behind that. `work` must take no device memory from the pool, whose users have moved on.
+  /// Has another thread run `work`, which adds to the batch, once `ready` is, and returns at once.
+  /// All later work waits its turn behind that. `work` must take no device memory from the pool,
+  /// whose users have moved on.
   void later(std::shared_future<void> ready, std::function<void()> work);
   /// Whether some work still waits. Launches then do better through later().
   bool is_behind() const;

@@ -8,6 +8,9 @@ from torch.nn import functional
 from .._untraced import untraced
 from ._operators import FLOATS, define, gradients, takes_plain_steps
 
+_MOST_GATES = 1 << 22
+_FEWEST_STEPS = 16
+
 
 def _step(cell: str, of_input: Any, of_hidden: Any, state: Any) -> Any:
     if cell == "lstm":
@@ -79,6 +82,19 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
         return *found, None if inputs[3] is None else of_bias, None, None
 
 
+def _in_stretches(gates: Any, state: Any, weight: Any, bias: Any, cell: str, reverse: bool) -> Any:
+    """The hidden states and the last state. A backward pass needs thrice the memory of its gates."""
+    stretches, direction, hiddens = [gates], -1 if reverse else 1, []
+    if torch.is_grad_enabled() and all(isinstance(size, int) for size in gates.shape):
+        stretches = gates.split(max(_MOST_GATES // gates.shape[1:].numel(), _FEWEST_STEPS))
+    for stretch in stretches[::direction]:
+        states = _Layer.apply(stretch, state, weight, bias, cell, reverse)
+        hiddens.append(states[0])
+        state = torch.stack([steps[0 if reverse else -1] for steps in states[: len(state)]])
+    # This is a copy, so the caller may write to it.
+    return torch.cat(hiddens[::direction]), state
+
+
 def recurrent(cell: str, x: Any, state: Any, weights: list[Any], *how: Any) -> Any:
     has_biases, layers, dropout, train, bidirectional, batch_first = how
     parts = list(state) if cell == "lstm" else [state]
@@ -110,9 +126,8 @@ def recurrent(cell: str, x: Any, state: Any, weights: list[Any], *how: Any) -> A
             place = layer * directions + reverse
             w_ih, w_hh, b_ih, b_hh = (*weights[place * each : (place + 1) * each], None, None)[:4]
             gates = functional.linear(x, w_ih, b_ih)
-            states = _Layer.apply(gates, initial[place], w_hh, b_hh, cell, reverse)
-            outputs.append(states[0])
-            lasts.append([steps[0 if reverse else -1] for steps in states[: len(parts)]])
-        # The backward pass needs the states, and the caller may write to the output.
-        x = torch.cat(outputs, 2) if bidirectional or layer == layers - 1 else outputs[0]
+            hidden, last = _in_stretches(gates, initial[place], w_hh, b_hh, cell, reverse)
+            outputs.append(hidden)
+            lasts.append(last.unbind())
+        x = torch.cat(outputs, 2) if bidirectional else outputs[0]
     return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*lasts, strict=True))

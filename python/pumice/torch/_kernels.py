@@ -264,6 +264,7 @@ def register() -> None:
         _private.implement(op, functools.partial(_any_operator, op))
     for op, steps in COMPOSITES.items():
         _private.implement(op, _in_steps(op, steps))
-    # PyTorch takes it apart for a device without a kernel.
-    _private.implement(aten._fused_rms_norm.default, _core_kernel(aten._fused_rms_norm.default))
+    # PyTorch takes these apart for a device without a kernel.
+    for op in (aten._fused_rms_norm.default, aten.silu_backward.default):
+        _private.implement(op, _core_kernel(op))
     _cell_tangents.register()
