@@ -36,7 +36,10 @@ def _prepare(name: str, device: str, seconds: float) -> Callable[[], dict[str, A
         import pumice.torch  # noqa: F401
     torch.backends.cudnn.allow_tf32 = True  # As in any script.
     backend = getattr(torch, device)
-    steps = [SCRIPTS[name](device)]
+    try:
+        steps = [SCRIPTS[name](device)]
+    except ImportError as error:
+        return partial(dict, left_out=str(error))
     backend.synchronize()
 
     def measure() -> dict[str, Any]:
@@ -60,6 +63,17 @@ def _prepare(name: str, device: str, seconds: float) -> Callable[[], dict[str, A
     return measure
 
 
+def _describe(ours: dict[str, Any], cuda: dict[str, Any] | None) -> str:
+    if "left_out" in ours:
+        return f"left out: {ours['left_out']}"
+    line = f"{ours['median_ms']:8.1f} ms, {ours['peak_bytes'] / 2**20:5.0f} MiB"
+    line += f", first step {ours['first_s']:4.1f} s"
+    if cuda is None:
+        return line
+    speed, memory = (ours[key] / cuda[key] for key in ("median_ms", "peak_bytes"))
+    return f"{line}; CUDA {cuda['median_ms']:6.1f} ms; time {speed:.2f}, memory {memory:.2f}"
+
+
 def run(names: Sequence[str], seconds: float, jobs: int) -> dict[str, Any]:
     devices = ["vulkan", *["cuda"] * torch.cuda.is_available()]
     pairs = [(name, device) for name in names for device in devices]
@@ -68,11 +82,5 @@ def run(names: Sequence[str], seconds: float, jobs: int) -> dict[str, Any]:
     for (name, device), figures in zip(pairs, results, strict=True):
         report[name][device] = figures
     for name, found in report.items():
-        ours, cuda = found["vulkan"], found.get("cuda")
-        line = f"{name:26} {ours['median_ms']:8.1f} ms {ours['peak_bytes'] / 2**20:7.0f} MiB"
-        line += f", first step {ours['first_s']:4.1f} s"
-        if cuda:
-            speed, memory = (ours[key] / cuda[key] for key in ("median_ms", "peak_bytes"))
-            line += f"; CUDA {cuda['median_ms']:6.1f} ms: {speed:.2f} of its time, {memory:.2f} of its memory"
-        print(line, flush=True)
+        print(f"{name:26} {_describe(found['vulkan'], found.get('cuda'))}", flush=True)
     return report

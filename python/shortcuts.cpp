@@ -9,6 +9,8 @@
 namespace pumice::python {
 namespace {
 
+nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+
 nb::object call_with(nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
   PyObject* result = PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr());
   if (result == nullptr) throw nb::python_error();
@@ -21,11 +23,12 @@ struct Copier {
   nb::object alike;
   nb::object row_major;
   nb::object otherwise;
+  nb::object is_neg = interned("is_neg");
 
   nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) const {
     const nb::dict options;
     const nb::object* kernel = &alike;
-    bool suits = describe(args[0]) && !nb::cast<bool>(args[0].attr("is_neg")());
+    bool suits = describe(args[0]) && !nb::cast<bool>(args[0].attr(is_neg)());
     for (const auto& [key, value] : kwargs) {
       const std::string_view name = nb::borrow<nb::str>(key).c_str();
       if (value.is_none() || name == "non_blocking") continue;
@@ -86,10 +89,6 @@ struct Viewer {
   nb::object otherwise;
   nb::object is_inference = interned("is_inference");
   nb::object storage_offset = interned("storage_offset");
-
-  static nb::object interned(const char* text) {
-    return nb::steal(PyUnicode_InternFromString(text));
-  }
 
   nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) const {
     const nb::handle base = args[0];

@@ -39,6 +39,14 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return (a * b + c).to(dtype)
 
 
+def _normal(shape: Any, *, mean: Any, std: Any, dtype: Any, device: Any, **_: Any) -> Any:
+    return torch.randn(shape, dtype=dtype, device=device) * std + mean
+
+
+def _uniform(shape: Any, *, low: Any, high: Any, dtype: Any, device: Any, **_: Any) -> Any:
+    return aten.uniform(torch.empty(shape, dtype=dtype, device=device), low, high)
+
+
 def _primitives() -> dict[Any, Steps]:
     """Each has a form in ATen's operators. Those that write in place get another."""
     importlib.import_module("torch._inductor.inductor_prims")
@@ -50,6 +58,8 @@ def _primitives() -> dict[Any, Steps]:
             x.new_empty_strided(x.shape, stride), x
         ),
         prims.fma.default: _fma,
+        prims.normal.default: _normal,
+        prims.uniform.default: _uniform,
         prims.view_of.default: aten.alias,
     }
 

@@ -17,6 +17,7 @@ from ._loading import settings_from
 aten = torch.ops.aten
 
 _MOST_PROGRAMS = 16  # of one graph
+_ALIGNMENT = 256  # Every device can bind memory that starts at a multiple of this.
 
 
 def _on_vulkan(tensor: Any) -> bool:
@@ -82,7 +83,7 @@ def _better_channels_last(nodes: list[Any]) -> set[Any]:
 
 
 def _on_the_host(nodes: list[Any]) -> set[Any]:
-    """In a graph on vulkan, the nodes that need only the CPU, such as an optimizer's count of steps."""
+    """In a graph on vulkan, the nodes that need only the CPU, such as a count of steps."""
     tensors = {node: node.meta["val"] for node in nodes if torch.is_tensor(node.meta.get("val"))}
     found: set[Any] = set()
     if not any(map(_on_vulkan, tensors.values())):
@@ -106,8 +107,8 @@ class _Compiled:
     """One forward or backward graph.
 
     Autograd expects outputs to alias as they were traced. So the program computes only those that
-    own their memory, and PyTorch makes the views of them, and the numbers. It also writes to the inputs
-    that are on the CPU.
+    own their memory, and PyTorch makes the views of them, and the numbers. It also writes to the
+    inputs that are on the CPU.
     """
 
     def __init__(self, module: Any, settings: dict[str, str]) -> None:
@@ -121,6 +122,8 @@ class _Compiled:
         ]
         self._computed: list[Any] = []
         self._writes = [n for n in nodes if _fx.is_write(n) and _on_vulkan(n.args[0].meta["val"])]
+        # A write to another input might lie in the gaps of one.
+        self._in_any_layout = set() if self._writes else set(filter(_has_fixed_sizes, self._inputs))
         self._finish = self._views_and_numbers(nodes)
         last = _better_channels_last(nodes)
         self._arrangements = {
@@ -207,7 +210,10 @@ class _Compiled:
         if self._eager:
             return self._module(*given)
         args = [*given, *self._constants]
-        orders = [_order_of(value) for value in args]
+        orders = [
+            _order_of(value, node in self._in_any_layout)
+            for node, value in zip(self._inputs, args, strict=True)
+        ]
         try:
             translation, program = self._program(args, orders)
         except _core.UnsupportedError as error:
@@ -215,7 +221,7 @@ class _Compiled:
             self._eager = True
             return self._module(*given)
         tensors = [
-            value if value.is_contiguous() else value.permute(order)
+            value if value.is_contiguous() else _as_stored(value, order)
             for value, order in zip(args, orders, strict=True)
             if order is not None
         ]
@@ -252,10 +258,29 @@ def _row_major(rank: int) -> tuple[int, ...]:
     return tuple(range(rank))
 
 
-def _order_of(value: Any) -> tuple[int, ...] | None:
+def _has_fixed_sizes(node: Any) -> bool:
+    traced = node.meta.get("val")
+    return torch.is_tensor(traced) and all(isinstance(size, int) for size in traced.shape)
+
+
+def _order_of(value: Any, may_have_gaps: bool) -> tuple[int, ...] | _fx.Stretch | None:
     if not isinstance(value, torch.Tensor):
         return None
-    return _row_major(value.dim()) if value.is_contiguous() else tuple(_fx.memory_order(value))
+    if value.is_contiguous():
+        return _row_major(value.dim())
+    if may_have_gaps and _on_vulkan(value) and value.data_ptr() % _ALIGNMENT == 0:
+        length = _fx.span(value.shape, value.stride())
+        if length != value.numel() and length < 2**31:
+            return _fx.Stretch(length, value.stride())
+    return tuple(_fx.memory_order(value))
+
+
+def _as_stored(value: Any, order: Any) -> Any:
+    return (
+        value.as_strided([order.length], [1])
+        if isinstance(order, _fx.Stretch)
+        else value.permute(order)
+    )
 
 
 def backend(

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
@@ -56,8 +56,20 @@ def has_strides(tensor: Any, strides: Sequence[int]) -> bool:
     return all(size <= 1 or own == other for size, own, other in steps)
 
 
+def span(size: Sequence[int], stride: Sequence[int]) -> int:
+    """The elements from the first to the last."""
+    return 0 if 0 in size else 1 + sum((n - 1) * step for n, step in zip(size, stride, strict=True))
+
+
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+class Stretch(NamedTuple):
+    """In place of an order: a tensor with gaps or repeats comes as all the memory that it spans."""
+
+    length: int
+    strides: tuple[int, ...]
 
 
 class Translation:
@@ -161,6 +173,12 @@ class Translation:
         traced = value if self._fixed or node.op == "get_attr" else node.meta.get("val", value)
         if not torch.is_tensor(value):
             return self._number(traced)
+        if isinstance(order, Stretch):
+            memory = self._graph.input(
+                node.name, dtype_name(value.dtype), [_core.Size(order.length)]
+            )
+            view = [memory, list(value.shape), list(order.strides)]
+            return self._graph.call("aten.as_strided.default", view, {})[0]
         sizes = [self._size(_expression(traced.shape[axis])) for axis in order]
         return self._permuted(
             self._graph.input(node.name, dtype_name(value.dtype), sizes), inverse(order)

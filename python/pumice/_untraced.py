@@ -24,3 +24,10 @@ def untraced(function: Function) -> Function:
         frames.set_code_exec_strategy(inner.__code__, frames._FrameExecStrategy(skip, skip))
         vars(inner)["_torchdynamo_disable"] = True
     return function
+
+
+def constant(function: Function) -> Function:
+    """As `torch.compiler.assume_constant_result`: Dynamo calls it once, and breaks no graph."""
+    vars(untraced(function))["_dynamo_marked_constant"] = True
+    del vars(function)["_torchdynamo_disable"]
+    return function

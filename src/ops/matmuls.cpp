@@ -1,4 +1,5 @@
 // Matmuls.
+#include "builder/reduction.h"
 #include "ops/families.h"
 
 namespace pumice::ops {
@@ -34,6 +35,30 @@ Tensor outer(const Tensor& a, const Tensor& b) {
   const DType dtype = result_type({a, b});
   return elementwise({unsqueeze(a, 1), b}, dtype, dtype,
                      [](const Exprs& x) { return x[0] * x[1]; });
+}
+
+List linear_backward(const Call& c) {
+  const Tensor x = c.self();
+  const Tensor weight = c.tensor("weight");
+  const Tensor gradient = c.tensor("grad_output");
+  require_rank(weight, 2, 2, "the weight");
+  require_rank(x, 2, ir::kMaxRank, "the input");
+  const Shape rows = first(x.sizes(), x.rank() - 1);
+  require_sizes(x, joined(rows, {weight.size(1)}), "the input");
+  require_sizes(gradient, joined(rows, {weight.size(0)}), "the gradient");
+  const std::vector<int64_t> wanted = c.integers("output_mask", 3);
+  List results(3);
+  if (wanted[0] != 0) results[0] = matmul(gradient, weight);
+  if (wanted[1] != 0) {
+    results[1] = c.builder().matmul(
+        weight.sizes(), weight.dtype(), rows, [&](const Coords& at, const Coords& k) {
+          return std::pair(gradient.at(joined(k, {at[0]})), x.at(joined(k, {at[1]})));
+        });
+  }
+  if (wanted[2] != 0)
+    results[2] = reduce(gradient, axis_range(0, count(rows)), false, gradient.dtype(),
+                        [&](const Fiber& fiber) { return fiber.sum(gradient.dtype()); });
+  return results;
 }
 
 }  // namespace
@@ -95,6 +120,7 @@ void define_matmuls(Registry& r) {
     require_rank(weight, 1, 2, "the weight");
     return with_bias(c, matmul(c.self(), transpose(weight, 0, -1)));
   });
+  r.def("linear_backward(self, grad_output, weight, output_mask)", linear_backward);
 }
 
 }  // namespace pumice::ops

@@ -173,8 +173,11 @@ class Backward {
         require_sizes(c_.tensor(name), removed(before_.sizes(), 0), name);
         given[i] = given[i] + layer_.reordered(c_.tensor(name)).at(now);
       }
-      const Exprs saved = saved_(now);
-      const std::span rest(saved);
+      Exprs saved = saved_(now);
+      // A saturated GRU's state is its candidate, and their difference is 0 only if both are
+      // rounded.
+      if (layer_.cell == Cell::Gru) saved[3] = cast(cast(saved[3], layer_.gates.dtype()), wide_);
+      const std::span<const Expr> rest(saved);
       switch (layer_.cell) {
         case Cell::Lstm:
           return lstm_gradients(rest.subspan(2), before_.at(inserted(now, 0, 1)), saved[1],

@@ -1,7 +1,9 @@
 // What docs/cpp.md says that threads may share. `./dev tsan` runs this under ThreadSanitizer.
 #include <future>
 
+#include "api/strided.h"
 #include "tensors.h"
+#include "vk/backlog.h"
 
 namespace pumice::testing {
 namespace {
@@ -42,6 +44,38 @@ TEST(Threads, ShareADeviceAProgramAKernelAndTensorsThatTheyOnlyRead) {
   std::vector<std::future<void>> threads;
   for (int id = 0; id < 4; ++id) threads.push_back(std::async(std::launch::async, work, id));
   for (auto& thread : threads) thread.get();
+}
+
+TEST(Threads, KeepTheOrderOfTheirCallsInTheBackground) {
+  const Device device = Device::open();
+  const auto work = [&](int size) {
+    Tensor sum(array_of<float>(DType::Float32, {size}, std::vector<float>(size)), device);
+    for (int round = 1; round <= 200; ++round) {
+      sum = api::call("add.Tensor", {sum, round}, device, {})[0];
+      if (round % 50 == 0) EXPECT_EQ(values_of(sum).back(), round * (round + 1) / 2);
+    }
+  };
+  std::vector<std::future<void>> threads;
+  for (const int size : {3, 3, 100, 1000})
+    threads.push_back(std::async(std::launch::async, work, size));
+  for (auto& thread : threads) thread.get();
+}
+
+TEST(Backlog, WaitsForWhatIsNotReadyAndTriesAgainWhatHasFailed) {
+  gpu::Backlog backlog([] {}, [] {}, {});
+  std::promise<void> shader;
+  std::atomic<bool> fails = true;
+  std::vector<int> done;
+  backlog.add(shader.get_future(), [&] { done.push_back(1); });
+  backlog.add({}, [&] { fails ? throw Error("no memory") : done.push_back(2); });
+  backlog.add({}, [&] { done.push_back(3); });
+  EXPECT_EQ(backlog.size(), 3);
+  shader.set_value();
+  EXPECT_THROW(backlog.catch_up(), Error);
+  EXPECT_EQ(backlog.size(), 2);
+  fails = false;
+  backlog.catch_up();
+  EXPECT_EQ(done, (std::vector{1, 2, 3}));
 }
 
 }  // namespace

@@ -194,3 +194,37 @@ def test_an_export_has_no_name_until_it_is_whole_and_keeps_a_link(tmp_path, monk
     pumice.export(torch.neg, (torch.ones(1),), link)
     assert seen == [([link, target], "old")]
     assert (link.is_symlink(), pumice.load(target)(torch.ones(1))) == (True, -1)
+
+
+def test_the_cache_drops_what_was_used_longest_ago(run, tmp_path):
+    cache = tmp_path / "cache"
+    shutil.copytree(run.warm, cache)
+    used = files(cache)
+    folder = next(iter(used.values())).parent
+    (cache / "notes").write_bytes(bytes(2_000_000))
+    for path in used.values():
+        os.utime(path, (1, 1))
+    for age in range(10):
+        (folder / f"{age}.spv").write_bytes(bytes(200_000))
+        os.utime(folder / f"{age}.spv", (1000 - age, 1000 - age))
+    run.check(cache, tmp_path / "output")
+    run(
+        "run",
+        cache,
+        "--output",
+        tmp_path / "output",
+        "--precision",
+        "fp16",
+        PUMICE_CACHE_LIMIT="1MB",
+    )
+    left = files(folder)
+    assert sum(path.stat().st_size for path in left.values()) <= 1_000_000
+    assert "0.spv" in left
+    assert "9.spv" not in left
+    assert run.shaders_compiled(cache) == 0
+    assert (cache / "notes").exists()
+
+
+def test_a_cache_with_no_room(run, tmp_path):
+    run.check(tmp_path / "cache", tmp_path / "output", PUMICE_CACHE_LIMIT="100")
+    assert sum(path.stat().st_size for path in files(tmp_path / "cache").values()) <= 100

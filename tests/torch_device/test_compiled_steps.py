@@ -28,6 +28,15 @@ def test_a_step_that_repeats_copies_and_records_nothing():
     assert counted("dispatches_recorded", step) == 0
 
 
+@pytest.mark.parametrize("view", [lambda x: x[:, 64:128], lambda x: x[0].expand(3, -1).t()])
+def test_inputs_with_gaps_are_read_where_they_lie(view):
+    x = torch.randn(5, 192)
+    fast, ours = compiled(lambda x: x.sin()), view(x.vulkan())
+    for _ in range(2):
+        assert_same(fast(ours).cpu(), view(x).sin())
+    assert counted("dispatches_recorded", lambda: fast(ours)) == 0
+
+
 def test_results_outlive_later_calls():
     fast = compiled(lambda x: x * 2 + 1)
     results = [fast(torch.full((5,), i, device="vulkan")) for i in range(40)]

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 import torch
-from beside_cpu import WAYS, check, check_gradients, counted
+from beside_cpu import WAYS, check, check_gradients, counted, with_gradients
 from checks import assert_same
 from torch import nn
 from torch.nn import functional
@@ -52,6 +52,33 @@ def test_cross_entropy_keeps_nothing_as_large_as_its_scores():
     loss = functional.cross_entropy(scores, torch.arange(64, device="vulkan"))
     assert loss.requires_grad
     assert torch.vulkan.memory_allocated() - before < scores.nbytes / 16
+
+
+@pytest.mark.parametrize("sizes", [(6, 8), (2, 3, 5, 8)])
+@pytest.mark.parametrize("biases", [0, 1])
+def test_linear(sizes, biases):
+    inputs = torch.randn(sizes), torch.randn(8, 7).t(), *torch.randn(biases, 7)
+    for order in (1, 2):
+        check_gradients(lambda *x: functional.linear(*x).sin(), *inputs, order=order)
+    jacobians = partial(torch.autograd.functional.jacobian, functional.linear, vectorize=True)
+    assert_same(
+        [x.cpu() for x in jacobians(tuple(x.vulkan() for x in inputs))], list(jacobians(inputs))
+    )
+
+
+def test_linear_of_no_rows():
+    inputs = torch.ones(0, 8), torch.ones(7, 8), torch.ones(7)
+    assert_same(
+        *(with_gradients(functional.linear, inputs, device) for device in ("vulkan", "cpu"))
+    )
+
+
+def test_a_frozen_linear_layer_does_not_keep_its_input():
+    x = torch.ones(2, 4, device="vulkan", requires_grad=True)
+    hidden = x + 1
+    y = functional.linear(hidden, torch.ones(3, 4, device="vulkan"))
+    hidden.zero_()
+    assert torch.autograd.grad(y.sum(), x)[0].eq(3).all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])

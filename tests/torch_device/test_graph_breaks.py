@@ -1,6 +1,7 @@
 """Functions that `torch.compile` cannot take whole, so that operators run eagerly inside them."""
 
 import io
+from pathlib import Path
 
 import pytest
 import torch
@@ -49,6 +50,34 @@ def test_only_the_users_code_is_compiled(function):
     assert graphs == graphs_and_results(function, x)[0]
     for actual, expected in zip(results, tree_leaves(function(x.vulkan())), strict=True):
         assert_same(actual, expected.cpu())
+
+
+def asks_the_device(x):
+    with torch.autocast("vulkan"):
+        y = x * torch.vulkan.device_count() if torch.vulkan.is_available() else x
+    torch.vulkan.empty_cache()
+    return y + torch.vulkan.memory_allocated(), x.untyped_storage().new()
+
+
+def trains(x):
+    weight = nn.Parameter(x.clone())
+    heads = weight.expand(2, 2, 3)
+    nn.functional.scaled_dot_product_attention(heads, heads, heads).sum().backward()
+    torch.optim.RAdam([weight]).step()
+
+
+@pytest.mark.parametrize("function", [reads_values, asks_the_device, trains])
+def test_dynamo_reads_none_of_our_code(function, monkeypatch):
+    translator, files = torch._dynamo.symbolic_convert.InstructionTranslatorBase, set()
+
+    def run(self, usual=translator.run):
+        files.add(Path(self.f_code.co_filename))
+        return usual(self)
+
+    monkeypatch.setattr(translator, "run", run)
+    graphs_and_results(lambda x: [function(x)][:0], torch.ones(2, 3, device="vulkan"))
+    assert Path(__file__) in files
+    assert not [file for file in files if Path(pumice.__file__).parent in file.parents]
 
 
 def test_a_compiled_function_may_call_a_program():

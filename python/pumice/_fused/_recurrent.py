@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN, in which each direction of a layer is one operator, as is its backward pass."""
+"""LSTM, GRU and RNN, whose steps through time are one operator, as are those of the gradient."""
 
 from typing import Any
 
@@ -55,8 +55,8 @@ def _empty_gradients(
 _ARGUMENTS = "Tensor gates, Tensor initial, Tensor w_hh, Tensor? b_hh, str cell, bool reverse"
 _forward = define(f"recurrent_layer({_ARGUMENTS}) -> (Tensor, Tensor)", _plain, _empty)
 _backward = define(
-    f"recurrent_layer_backward(Tensor grad_hidden, Tensor? grad_cells, {_ARGUMENTS}, Tensor hidden, "
-    "Tensor cells) -> (Tensor, Tensor, Tensor, Tensor)",
+    f"recurrent_layer_backward(Tensor grad_hidden, Tensor? grad_cells, {_ARGUMENTS}, "
+    "Tensor hidden, Tensor cells) -> (Tensor, Tensor, Tensor, Tensor)",
     _plain_backward,
     _empty_gradients,
 )
@@ -83,7 +83,7 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _in_stretches(gates: Any, state: Any, weight: Any, bias: Any, cell: str, reverse: bool) -> Any:
-    """The hidden states and the last state. A backward pass needs thrice the memory of its gates."""
+    """All hidden states and the last state. A backward pass needs thrice its gates' memory."""
     stretches, direction, hiddens = [gates], -1 if reverse else 1, []
     if torch.is_grad_enabled() and all(isinstance(size, int) for size in gates.shape):
         stretches = gates.split(max(_MOST_GATES // gates.shape[1:].numel(), _FEWEST_STEPS))

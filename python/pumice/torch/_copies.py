@@ -5,11 +5,11 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._fx import has_strides
+from .._fx import has_strides, span
 from .._untraced import untraced
 from . import _private
 from ._errors import announce, check_memory
-from ._memory import DTYPES, MOST_DIMENSIONS, has_gaps, host_twin, read, span, to_host
+from ._memory import DTYPES, MOST_DIMENSIONS, has_gaps, host_twin, read, to_host
 from ._pinned import empty_pinned, is_pinned
 from ._private import NAME, implement
 from ._strides import like_first

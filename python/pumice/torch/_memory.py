@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._fx import span
 from .._untraced import untraced
 from . import _private
 from ._errors import check_memory
@@ -27,11 +28,6 @@ _VIEWS = (
     *(aten.set_.source_Storage, aten.set_.source_Tensor),
 )
 _set = _private.cpu_kernel(aten.set_.source_Storage_storage_offset)
-
-
-def span(size: Sequence[int], stride: Sequence[int]) -> int:
-    """The elements from the first to the last."""
-    return 0 if 0 in size else 1 + sum((n - 1) * step for n, step in zip(size, stride, strict=True))
 
 
 def _strides(size: Sequence[int], memory_format: Any = None) -> Sequence[int]:

@@ -81,7 +81,7 @@ def _override(kind: type, name: str, ours: Callable[..., Any]) -> None:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return (ours if self.device.type == NAME else original)(self, *args, **kwargs)
 
-    _core.set_method(kind, name, method)
+    _core.set_method(kind, name, untraced(method))
 
 
 def _move(thing: Any, device: Any = None, **options: Any) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._fx import span
 from .._untraced import untraced
 from . import _private
 from ._errors import check_memory
-from ._memory import span
 
 aten = torch.ops.aten
 

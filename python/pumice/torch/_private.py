@@ -17,7 +17,7 @@ import torch._subclasses.functional_tensor
 
 from .. import _core
 from .._fused import is_transformed
-from .._untraced import untraced
+from .._untraced import constant, untraced
 
 NAME = "vulkan"
 KEY = "PrivateUse1"
@@ -80,15 +80,20 @@ def implement_meta(op: Any, kernel: Callable[..., Any]) -> None:
         _aten.impl(op, kernel, "Meta")
 
 
+def implement_before_autograd(op: Any, kernel: Callable[..., Any]) -> None:
+    """`kernel` gets the usual kernel and the keys to call that with, and then the arguments."""
+    key = "AutogradPrivateUse1"
+    usual = torch.library.get_kernel(op, key).call_boxed
+    _aten.impl(op, untraced(functools.partial(kernel, usual)), key, with_keyset=True)
+
+
 def implement_forward_mode(op: Any, steps: Callable[..., Any]) -> None:
     """Has autograd take `steps` in place of the operator while it computes tangents."""
-    key = "AutogradPrivateUse1"
-    usual = torch.library.get_kernel(op, key)
 
-    def run(keys: Any, *args: Any) -> Any:
-        return steps(*args) if _forward_ad._current_level >= 0 else usual.call_boxed(keys, *args)
+    def run(usual: Callable[..., Any], keys: Any, *args: Any) -> Any:
+        return steps(*args) if _forward_ad._current_level >= 0 else usual(keys, *args)
 
-    _aten.impl(op, untraced(run), key, with_keyset=True)
+    implement_before_autograd(op, run)
 
 
 def implement_the_rest(kernel: Callable[..., Any], key: str = KEY) -> None:
@@ -157,6 +162,10 @@ def is_watched(arguments: Iterable[Any]) -> bool:
     return False
 
 
+def only_autograd_watches(arguments: Iterable[Any]) -> bool:
+    return not _modes() and allows_fused(arguments)
+
+
 def allows_fused(arguments: Any) -> bool:
     """Whether only autograd and torch.compile watch, which know Pumice's own operators."""
     if is_transformed():
@@ -176,18 +185,18 @@ def bare_tensor(dtype: Any) -> Any:
 
 
 def prefer_loops() -> None:
-    """For those whose `foreach` form would round otherwise in 16 bits than the CPU's steps do."""
+    """For those whose `foreach` form rounds otherwise in 16 bits than the CPU's steps do."""
     others = [name for name in _foreach_devices() if name != NAME]
-    vars(sys.modules["torch.optim.swa_utils"])[_foreach_devices.__name__] = lambda: others
-    choose = _need("optim.Optimizer").__module__
-    usual = vars(sys.modules[choose])["_default_to_fused_or_foreach"]
+    vars(sys.modules["torch.optim.swa_utils"])[_foreach_devices.__name__] = others.copy
+    radam = vars(sys.modules["torch.optim.radam"])
+    usual = radam["_default_to_fused_or_foreach"]
 
+    @constant
     def unless_narrow(parameters: Any, *args: Any, **kwargs: Any) -> Any:
         is_narrow = any(x.itemsize == 2 and x.device.type == NAME for x in parameters)
         return (False, False) if is_narrow else usual(parameters, *args, **kwargs)
 
-    for name in ("asgd", "nadam", "radam", "adamax", "rprop", "adadelta"):
-        vars(sys.modules[f"torch.optim.{name}"])[usual.__name__] = unless_narrow
+    radam[usual.__name__] = unless_narrow
 
 
 def register_device(module: ModuleType) -> None:

@@ -1,4 +1,4 @@
-"""Operators that PyTorch would take apart: into more dispatches, or with results that nobody reads."""
+"""Operators that PyTorch would take apart, into more steps or with results that nobody reads."""
 
 import functools
 from collections.abc import Callable
@@ -41,6 +41,28 @@ def _whole_unless_watched(op: Any) -> Kernel:
     return lambda *args, **kwargs: (op.decompose if _private.is_watched(args) else whole)(
         *args, **kwargs
     )
+
+
+def _register_linear() -> None:
+    """Autograd has one node for a device's own kernel, where the parts would take four."""
+    op = aten.linear.default
+    whole = _whole(op, op.decompose, None)
+    _private.implement(op, whole)
+
+    def run(with_autograd: Kernel, keys: Any, *args: Any) -> Any:
+        if not _private.is_watched(args):
+            return whole(*args)
+        x, weight, bias = (*args, None)[:3]
+        # That node saves both, so it is only for where the parts would too.
+        suits = x.requires_grad and weight.requires_grad and x.dtype in _fused.FLOATS
+        is_usual = weight.dim() == 2 <= x.dim() < 8 and (
+            bias is None or bias.shape == weight.shape[:1]
+        )
+        if suits and is_usual and _private.only_autograd_watches(args):
+            return with_autograd(keys, *args)
+        return op.decompose(*args)
+
+    _private.implement_before_autograd(op, run)
 
 
 def _fused_or(fused: Kernel, in_parts: Kernel) -> Kernel:
@@ -94,7 +116,7 @@ def _own_kernel(op: Any, plain: Kernel) -> Kernel:
 
 def register() -> None:
     kernels = FAST_PATH | {_ATTENTION: _attention()}
-    for name in ("batch_norm", "layer_norm", "linear", "max_pool2d"):
+    for name in ("batch_norm", "layer_norm", "max_pool2d"):
         op = getattr(aten, name).default
         kernels[op] = _whole_unless_watched(op)
     loss = aten.cross_entropy_loss.default
@@ -107,5 +129,6 @@ def register() -> None:
     for op, kernel in kernels.items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
             _private.implement(op, kernel, key)
+    _register_linear()
     for op, plain in _fused.PLAIN.items():
         _private.implement(op, _own_kernel(op, plain))
