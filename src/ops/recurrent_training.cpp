@@ -173,10 +173,7 @@ class Backward {
         require_sizes(c_.tensor(name), removed(before_.sizes(), 0), name);
         given[i] = given[i] + layer_.reordered(c_.tensor(name)).at(now);
       }
-      Exprs saved = saved_(now);
-      // A saturated GRU's state is its candidate, and their difference is 0 only if both are
-      // rounded.
-      if (layer_.cell == Cell::Gru) saved[3] = cast(cast(saved[3], layer_.gates.dtype()), wide_);
+      const Exprs saved = saved_(now);
       const std::span<const Expr> rest(saved);
       switch (layer_.cell) {
         case Cell::Lstm:

@@ -124,6 +124,19 @@ def test_recurrent_layers_in_stretches(kind, order, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+@pytest.mark.parametrize("short", [0, 1 << 22])
+def test_recurrent_layers_in_16_bits(kind, short, monkeypatch):
+    monkeypatch.setattr(_recurrent, "_SHORT_STEP", short)
+    layer = kind(16, 32).half()
+    names = [name for name, _ in layer.named_parameters()]
+
+    def function(x, *weights):
+        return torch.func.functional_call(layer, dict(zip(names, weights, strict=True)), x)[0]
+
+    check_gradients(function, torch.randn(6, 16, 16).half(), *layer.parameters())
+
+
 def test_a_recurrent_layer_takes_few_dispatches_a_step():
     layer, x = nn.LSTM(8, 8).vulkan(), torch.randn(100, 4, 8, device="vulkan")
     assert counted("dispatches_recorded", lambda: layer(x)[0].sum().backward()) < 700

@@ -10,6 +10,7 @@ from ._operators import FLOATS, define, gradients, takes_plain_steps
 
 _MOST_GATES = 1 << 22
 _FEWEST_STEPS = 16
+_SHORT_STEP = 1 << 22  # multiplications
 
 
 def _step(cell: str, of_input: Any, of_hidden: Any, state: Any) -> Any:
@@ -95,28 +96,9 @@ def _in_stretches(gates: Any, state: Any, weight: Any, bias: Any, cell: str, rev
     return torch.cat(hiddens[::direction]), state
 
 
-def recurrent(cell: str, x: Any, state: Any, weights: list[Any], *how: Any) -> Any:
-    has_biases, layers, dropout, train, bidirectional, batch_first = how
-    parts = list(state) if cell == "lstm" else [state]
+def _layers(cell: str, x: Any, parts: list[Any], weights: list[Any], *how: Any) -> Any:
+    has_biases, layers, dropout, train, bidirectional = how
     directions, each = 1 + bidirectional, 2 + 2 * has_biases
-    everything = [x, *parts, *weights]
-    if torch.is_autocast_enabled(x.device.type) and all(t.dtype in FLOATS for t in everything):
-        everything = [t.to(torch.get_autocast_dtype(x.device.type)) for t in everything]
-        x, parts, weights = (
-            everything[0],
-            everything[1 : -len(weights)],
-            everything[-len(weights) :],
-        )
-    suits = (
-        x.dtype in FLOATS
-        and all((t.dtype, t.device) == (x.dtype, x.device) and t.numel() != 0 for t in everything)
-        and all(t.dim() == 3 for t in (x, *parts))
-        and len(weights) == layers * directions * each  # Projections would add some.
-        and all(t.shape[:2] == (layers * directions, x.shape[1 - batch_first]) for t in parts)
-    )
-    if not suits:
-        return NotImplemented
-    x = x.transpose(0, 1) if batch_first else x
     initial, lasts = torch.stack(parts, 1).unbind(), []
     for layer in range(layers):
         if layer and train and dropout:
@@ -130,4 +112,29 @@ def recurrent(cell: str, x: Any, state: Any, weights: list[Any], *how: Any) -> A
             outputs.append(hidden)
             lasts.append(last.unbind())
         x = torch.cat(outputs, 2) if bidirectional else outputs[0]
-    return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*lasts, strict=True))
+    return x, *map(torch.stack, zip(*lasts, strict=True))
+
+
+def recurrent(cell: str, x: Any, state: Any, weights: list[Any], *how: Any) -> Any:
+    has_biases, layers, _, _, bidirectional, batch_first = how
+    parts = list(state) if cell == "lstm" else [state]
+    everything, count = [x, *parts, *weights], layers * (1 + bidirectional)
+    casts = torch.is_autocast_enabled(x.device.type)
+    suits = (
+        all(t.dtype in FLOATS and (casts or t.dtype == x.dtype) for t in everything)
+        and all(t.device == x.device and t.numel() != 0 for t in everything)
+        and all(t.dim() == 3 for t in (x, *parts))
+        and len(weights) == count * (2 + 2 * has_biases)  # Projections would add some.
+        and all(t.shape[:2] == (count, x.shape[1 - batch_first]) for t in parts)
+    )
+    if not suits:
+        return NotImplemented
+    x = x.transpose(0, 1) if batch_first else x
+    dtype = torch.get_autocast_dtype(x.device.type) if casts else x.dtype
+    # A short step takes no longer in float32, and rounding errors add up over time.
+    work = x.shape[1] * max(weight.numel() for weight in weights)
+    inner = torch.float32 if isinstance(work, int) and work <= _SHORT_STEP else dtype
+    with torch.autocast(x.device.type, enabled=False):
+        parts, weights = ([t.to(inner) for t in some] for some in (parts, weights))
+        x, *lasts = (t.to(dtype) for t in _layers(cell, x.to(inner), parts, weights, *how[:5]))
+    return x.transpose(0, 1) if batch_first else x, *lasts
