@@ -1,7 +1,6 @@
 // Adds to classes and functions that PyTorch defines in C++, which Python cannot change. Putting
 // others in their place would show on every device: in type(), in pickles, and in earlier imports.
 #include <algorithm>
-#include <bit>
 #include <span>
 
 #include "bindings.h"
@@ -84,9 +83,10 @@ void divert(nb::handle function, const nb::str& keyword, nb::handle target) {
       (definition->ml_flags & ~METH_STATIC) != (METH_VARARGS | METH_KEYWORDS))
     throw Error("the function takes its arguments in another way");
   const auto entry = kEntries.at(diversions().size());
-  diversions().push_back({std::bit_cast<PyCFunctionWithKeywords>(definition->ml_meth),
-                          keyword.inc_ref().ptr(), target.inc_ref().ptr()});
-  definition->ml_meth = std::bit_cast<PyCFunction>(entry);
+  diversions().push_back(
+      {reinterpret_cast<PyCFunctionWithKeywords>(reinterpret_cast<void (*)()>(definition->ml_meth)),
+       keyword.inc_ref().ptr(), target.inc_ref().ptr()});
+  definition->ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(entry));
 }
 
 }  // namespace

@@ -105,8 +105,8 @@ class TorchKernel {
       api::call_together(device, [&](api::Gathering* gathering) {
         try {
           for (; done < calls.size(); ++done) calls[done].run(target_, device, gathering);
-        } catch (
-            const Error&) {  // NOLINT(*-empty-catch): it comes again when the call is made alone.
+        } catch (const Error&) {  // NOLINT(*-empty-catch)
+          // It comes again when the call is made alone.
         }
       });
     });

@@ -34,8 +34,9 @@ bool TorchCall::add_operands(nb::handle object) {
   }
   if (!is_torch_tensor(object) || place_of(object) < entries_.size()) return true;
   auto found = operand_of(object);
-  if (found) entries_.push_back({object, *std::move(found)});
-  return found.has_value();
+  if (!found) return false;
+  entries_.push_back({object, *std::move(found)});
+  return true;
 }
 
 bool TorchCall::find_operands() {
@@ -95,7 +96,7 @@ std::optional<Argument> TorchCall::converted(nb::handle object) {
       if (!one) return {};
       list.push_back(*std::move(one));
     }
-    return Argument(std::move(list));
+    return Argument(list);
   }
   if (const auto dtype = dtype_of(object)) return *dtype;
   return plain_argument(object);

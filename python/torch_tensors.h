@@ -30,6 +30,6 @@ enum class Side : std::uint8_t { Host, Device };
 /// A torch.Tensor with a new storage. `release` gets the address when that is freed, on any thread.
 nb::object wrap(TorchTensor tensor, Side side, void (*release)(std::uint64_t));
 
-void connect(const nb::module_& torch, const nb::capsule& exchange, const nb::str& device);
+void connect(const nb::module_& module, const nb::capsule& exchange, const nb::str& device);
 
 }  // namespace pumice::python

@@ -1,8 +1,6 @@
 // Eager operators by name.
-#include <bit>
-#include <cmath>
-
 #include "api/eager.h"
+#include "api/floats.h"
 #include "api/graph.h"
 #include "api/size_classes.h"
 #include "api/strided.h"
@@ -13,27 +11,20 @@ namespace pumice {
 namespace {
 
 using api::Compiled;
+using api::Floats;
 using api::Operands;
-
-/// Builders have short cuts for the small round numbers, such as the exponents 2 and -0.5.
-bool may_vary(double number) {
-  constexpr double kSmall = 3;
-  return std::isnormal(static_cast<float>(number)) &&
-         (std::abs(number) > kSmall || number * 2 != std::floor(number * 2));
-}
 
 class EagerCall {
  public:
-  /// `conventions` are null for the public interface. Unless `fixed`, floats are given at run time,
-  /// so that a new one compiles nothing.
+  /// `conventions` are null for the public interface.
   EagerCall(std::string_view name, const Arguments& arguments, const Placement& placement,
-            const api::Conventions* conventions, bool fixed)
+            const api::Conventions* conventions, Floats floats)
       : name_(name),
         arguments_(arguments),
         placement_(placement),
         for_torch_(conventions),
         conventions_(conventions != nullptr ? *conventions : api::Conventions{}),
-        fixed_(fixed) {}
+        floats_(floats) {}
 
   std::vector<Tensor> run() {
     operands_.note_text(name_);
@@ -59,7 +50,7 @@ class EagerCall {
     const auto compiled =
         owner.compiled.get(operands_.key(), [&] { return compile(owner, quantized); });
     if (compiled->need == Compiled::Need::FixedNumbers)
-      return EagerCall(name_, arguments_, placement_, for_torch_, true).run();
+      return EagerCall(name_, arguments_, placement_, for_torch_, Floats::Fixed).run();
     if (compiled->need == Compiled::Need::PlainTensors) return run_on_plain_copies(device);
     return api::run(device, *compiled, operands_, quantized, conventions_.gathering);
   }
@@ -72,12 +63,13 @@ class EagerCall {
   }
 
   std::string manner() const {
-    std::string text{static_cast<char>(conventions_.default_float), static_cast<char>(tabled_), static_cast<char>(for_torch_ != nullptr)};
+    std::string text{static_cast<char>(conventions_.default_float), static_cast<char>(floats_),
+                     static_cast<char>(tabled_), static_cast<char>(for_torch_ != nullptr)};
     for (const int axis : conventions_.order) text += static_cast<char>(axis);
     return text;
   }
 
-  bool varies(double number) const { return !fixed_ && may_vary(number); }
+  bool varies(double number) const { return api::words_of(number, floats_) > 0; }
 
   void note(const Arguments& arguments) {
     operands_.note(count(arguments));
@@ -89,7 +81,7 @@ class EagerCall {
                                 static_cast<char>(argument.name().empty())});
       if (!argument.name().empty()) operands_.note_text(argument.name());
       if (word)
-        operands_.add_word(std::bit_cast<std::int32_t>(static_cast<float>(*real)));
+        api::add_words(*real, floats_, operands_);
       else
         std::visit([&](const auto& value) { note_value(value); }, held);
     }
@@ -159,11 +151,13 @@ class EagerCall {
           const auto* size = std::get_if<Size>(&argument.held());
           const auto* real = std::get_if<double>(&argument.held());
           if (size == nullptr && real == nullptr) return {};
-          ir::Index number;
-          if (real != nullptr && varies(*real))
-            number = api::word_symbol(symbol++);
-          else if (!numbers.empty())
-            number = *next_number++;
+          if (real != nullptr && varies(*real)) {
+            const int words = api::words_of(*real, floats_);
+            has_floats = true;
+            return ops::Tensor(builder,
+                               api::from_words(std::exchange(symbol, symbol + words), words));
+          }
+          const ir::Index number = numbers.empty() ? 0 : *next_number++;
           if (size != nullptr) return number.is_constant() ? *size->fixed() : number;
           if (number.is_constant()) return {};
           has_floats = true;
@@ -171,7 +165,9 @@ class EagerCall {
         });
     std::vector<ops::Tensor> results = lower::apply_by_name(builder, name_, given).results;
     // A word holds a float32, which is too coarse for these.
-    const auto is_wide = [](const ops::Tensor& x) { return x.dtype() == DType::Float64; };
+    const auto is_wide = [&](const ops::Tensor& x) {
+      return x.dtype() == DType::Float64 && floats_ != Floats::Wide;
+    };
     const auto is_exact = [](const ops::Tensor& x) { return is_integer(x.dtype()); };
     if (has_floats &&
         (std::ranges::any_of(tensors, is_wide) || std::ranges::any_of(results, is_wide) ||
@@ -226,8 +222,8 @@ class EagerCall {
       Compiled general = suits_size_classes() ? by_size_class(device, request)
                                               : Compiled{Compiled::Need::FixedSizes};
       if (general.need != Compiled::Need::FixedSizes) return general;
-    } catch (
-        const Error&) {  // NOLINT(*-empty-catch): the error comes again, with the call's own sizes.
+    } catch (const Error&) {  // NOLINT(*-empty-catch)
+      // It comes again below, with the call's own sizes.
     }
     try {
       return api::compile_call(device, request);
@@ -275,7 +271,7 @@ class EagerCall {
   const Placement& placement_;
   const api::Conventions* for_torch_;
   api::Conventions conventions_;
-  bool fixed_;
+  Floats floats_;
   bool tabled_ = false;
   Operands operands_;
 };
@@ -287,13 +283,14 @@ std::vector<Tensor> call(std::string_view name, const Arguments& arguments,
   if (name.find("quantize") != std::string_view::npos) {
     if (auto result = api::call_on_quantized_type(name, arguments, placement)) return {*result};
   }
-  return EagerCall(name, arguments, placement, nullptr, false).run();
+  return EagerCall(name, arguments, placement, nullptr, api::floats_for(arguments, DType::Float32))
+      .run();
 }
 
 std::vector<Tensor> api::call(std::string_view name, const Arguments& arguments,
                               const Device& device, const Conventions& conventions) {
-  const bool fixed = conventions.default_float == DType::Float64;
-  return EagerCall(name, arguments, {.device = device}, &conventions, fixed).run();
+  const Floats floats = floats_for(arguments, conventions.default_float);
+  return EagerCall(name, arguments, {.device = device}, &conventions, floats).run();
 }
 
 }  // namespace pumice

@@ -106,7 +106,8 @@ class Aligner {
 
   bool suits_blocks() const {
     return has_fragments_for(matmul_.precision.dtype, caps_) && is_tiled(value_) &&
-           !sources_of(matmul_.b).empty() && !graph_.reads_only_constants(matmul_.b) && !has_windows(1);
+           !sources_of(matmul_.b).empty() && !graph_.reads_only_constants(matmul_.b) &&
+           !has_windows(1);
   }
 
   /// Whether its elements would be loaded one by one. Kernels also take vectors across K, but then

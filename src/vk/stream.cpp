@@ -21,8 +21,10 @@ constexpr std::size_t kMostInFlight = 128;
 constexpr std::size_t kMostIdleCommands = 160;
 constexpr std::int64_t kLongestBacklog = 1 << 15;
 
-/// A blocking wait wakes 40 to 200 microseconds late, so short work is polled for instead.
+/// A blocking wait wakes 40 to 200 microseconds late, on a core whose caches are cold. So short
+/// work is polled for instead, and longer where the GPU does not share its power with that core.
 constexpr std::chrono::milliseconds kSpin{4};
+constexpr std::chrono::milliseconds kDiscreteSpin{50};
 constexpr std::chrono::microseconds kBacklogSpin{500};
 
 using FencePtr = std::shared_ptr<vk::raii::Fence>;
@@ -53,21 +55,23 @@ struct Stream::State {
   std::vector<CommandsPtr> unsent = {};
   bool dropped_work = false;
   std::shared_ptr<State> abandoned = {};  ///< itself, so that it is never destroyed
-  std::size_t resumes_at = 0;  ///< the launches that the backlog's first entry has recorded before it failed
+  std::size_t resumes_at =
+      0;  ///< the launches that the backlog's first entry has recorded before it failed
   std::chrono::steady_clock::time_point tended = {};
-  Backlog backlog{[this] { tend(false); }, [this] { tend(true); }, spins() ? kBacklogSpin : kBacklogSpin.zero()};
+  Backlog backlog{[this] { tend(false); }, [this] { tend(true); },
+                  spins() ? kBacklogSpin : kBacklogSpin.zero()};
 
   /// A software driver needs the core for itself.
-  bool spins() const {
- return core.survey.properties.deviceType != vk::PhysicalDeviceType::eCpu; }
+  bool spins() const { return core.survey.properties.deviceType != vk::PhysicalDeviceType::eCpu; }
 
-  /// Submits what the backlog has recorded, if the GPU would soon run dry. A submission costs both sides,
-  /// so a busy GPU gets large ones.
+  /// Submits what the backlog has recorded, if the GPU would soon run dry. A submission costs both
+  /// sides, so a busy GPU gets large ones.
   void tend(bool finishes) {
     constexpr std::chrono::microseconds kBetweenLooks{40};
     constexpr std::size_t kEnoughInFlight = 2;
     const auto now = std::chrono::steady_clock::now();
-    const std::unique_lock lock = finishes ? std::unique_lock(mutex) : std::unique_lock(mutex, std::try_to_lock);
+    const std::unique_lock lock =
+        finishes ? std::unique_lock(mutex) : std::unique_lock(mutex, std::try_to_lock);
     if (!lock || !has_gathered() || (!finishes && now < tended + kBetweenLooks)) return;
     try {
       retire_finished();
@@ -155,7 +159,8 @@ struct Stream::State {
   }
 
   void wait_for(const vk::raii::Fence& fence) const {
-    const auto deadline = std::chrono::steady_clock::now() + kSpin;
+    const bool discrete = core.survey.properties.deviceType == vk::PhysicalDeviceType::eDiscreteGpu;
+    const auto deadline = std::chrono::steady_clock::now() + (discrete ? kDiscreteSpin : kSpin);
     while (spins() && std::chrono::steady_clock::now() < deadline)
       if (fence.getStatus() == vk::Result::eSuccess) return;
     constexpr std::chrono::nanoseconds kBetweenChecks = std::chrono::milliseconds(100);
@@ -275,7 +280,9 @@ void Stream::later(std::shared_future<void> ready, std::function<void()> work) {
   state_->backlog.add(std::move(ready), std::move(work));
 }
 
-bool Stream::is_behind() const { return state_->backlog.size() != 0 && !state_->backlog.is_working(); }
+bool Stream::is_behind() const {
+  return state_->backlog.size() != 0 && !state_->backlog.is_working();
+}
 
 void Stream::prepare(const ResourcePtr& image) {
   locked([&] { open_batch().take(image); });

@@ -1,6 +1,7 @@
 """torch.compile in the caller's memory, with writes, optimizers and primitives."""
 
 import copy
+import gc
 import importlib
 from functools import partial
 
@@ -23,6 +24,7 @@ def test_a_step_that_repeats_copies_and_records_nothing():
         torch.autograd.grad(y, list(model.parameters()), y)
 
     for _ in range(3):
+        gc.collect()  # What it frees changes the buffers of the next step.
         step()
     assert counted("bytes_copied", step) == 0
     assert counted("dispatches_recorded", step) == 0

@@ -1,5 +1,7 @@
 """What a new shape or number may cost: after a warm-up, no shader."""
 
+import math
+
 import pytest
 import torch
 import transformers
@@ -40,6 +42,17 @@ def test_new_integers_and_sizes(function):
 
     run([5, 6])
     assert counted("pipelines_made", lambda: run(range(7, 30))) == 0
+
+
+def test_numbers_in_float64_are_exact():
+    def run(numbers):
+        for number in numbers:
+            x = torch.tensor([1, 0], dtype=torch.float64, device="vulkan")
+            assert (x * number).tolist() == [number, 0]
+            assert x.add_(x.flip(0), alpha=number).tolist() == [1, number]
+
+    run([0.1, 1e-300, 1e300])
+    assert counted("pipelines_made", lambda: run(math.pi**i for i in range(-30, 30, 7))) == 0
 
 
 def test_forty_steps_of_decoding():
@@ -101,7 +114,7 @@ def test_the_pipelines_in_memory_are_bounded():
 
     def run():
         for i in range(4500):
-            x.add_(i + 0.1)
+            x.add_((i + 1) * 1e-200)
 
     assert counted("pipelines_made", run) > 4096
     assert _core.counters()["pipelines_kept"] <= 4096

@@ -82,7 +82,7 @@ _backward = define(
 )
 
 
-class _Attention(torch.autograd.Function):  # type: ignore[misc]
+class _Attention(torch.autograd.Function):
     @staticmethod
     @untraced
     def forward(ctx: Any, *args: Any) -> Any:

@@ -57,7 +57,7 @@ _backward = define(
 )
 
 
-class _CrossEntropy(torch.autograd.Function):  # type: ignore[misc]
+class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     @untraced
     def forward(ctx: Any, *args: Any) -> Any:

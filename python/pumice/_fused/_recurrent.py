@@ -63,7 +63,7 @@ _backward = define(
 )
 
 
-class _Layer(torch.autograd.Function):  # type: ignore[misc]
+class _Layer(torch.autograd.Function):
     @staticmethod
     @untraced
     def forward(ctx: Any, *args: Any) -> Any:

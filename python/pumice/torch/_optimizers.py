@@ -145,4 +145,4 @@ def register() -> None:
         (aten._amp_update_scale_, _update_scale),
     ):
         for overload in packet.overloads():
-            _private.implement(getattr(packet, overload), kernel)  # type: ignore[arg-type]
+            _private.implement(getattr(packet, overload), kernel)
