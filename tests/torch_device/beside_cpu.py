@@ -47,7 +47,14 @@ def with_gradients(function, inputs, device, order=1):
     inputs = [x.detach().to(device).requires_grad_(x.is_floating_point()) for x in inputs]
     wanted = [x for x in inputs if x.requires_grad]
     result = function(*inputs)
-    upstream = torch.linspace(-9, 9, result.numel()).sin().view(result.shape).to(result)
+    # These are the same numbers in every dtype.
+    upstream = (
+        torch.randn(result.shape, generator=torch.Generator().manual_seed(1))
+        .mul(8)
+        .round()
+        .div(8)
+        .to(result)
+    )
     found = torch.autograd.grad(result, wanted, upstream, create_graph=order > 1)
     if order > 1:
         found = torch.autograd.grad(sum(x.square().sum() for x in found), wanted)

@@ -43,7 +43,7 @@ def _write(target: Any, source: Any, non_blocking: bool = False) -> None:
 
 
 def _read(target: Any, source: Any, non_blocking: bool) -> Any:
-    if is_pinned(target) and not _lie_alike(target, source) and _converts_on_device(target):
+    if _converts_on_device(target, source):
         source = torch.empty_like(target, device=source.device).copy_(source)
     if (
         not (target.is_cpu and target.numel() and _lie_alike(target, source))
@@ -55,10 +55,12 @@ def _read(target: Any, source: Any, non_blocking: bool) -> Any:
     return target
 
 
-def _converts_on_device(on_host: Any) -> bool:
-    """Every GPU has these dtypes."""
+def _converts_on_device(on_host: Any, on_device: Any) -> bool:
+    """Whether a copy rearranges pinned memory, in a way that any GPU can."""
     return (
-        on_host.dtype in DTYPES - {torch.float64}
+        is_pinned(on_host)
+        and not _lie_alike(on_host, on_device)
+        and {on_host.dtype, on_device.dtype} <= DTYPES - {torch.float64}
         and on_host.dim() <= MOST_DIMENSIONS
         and not has_gaps(on_host)
     )
@@ -118,7 +120,7 @@ def _copy_from(source: Any, target: Any, non_blocking: bool = False) -> Any:
         source.expand(target.shape)
     elif source.device.type == NAME:
         _copy_on_device(target, source)
-    elif is_pinned(source) and not _lie_alike(target, source) and _converts_on_device(source):
+    elif _converts_on_device(source, target):
         moved = source.new_empty_strided(source.shape, source.stride(), device=target.device)
         _write(moved, source, non_blocking)
         _copy_on_device(target, moved)
