@@ -47,7 +47,7 @@ def _prepare(name: str, device: str, seconds: float) -> Callable[[], dict[str, A
         with cache:
             first = _seconds(step)
             for _ in range(_WARM_UPS.get(name, _USUAL_WARM_UPS) - 1):
-                _seconds(step)
+                value = step().reshape(-1)[0].item()
             backend.reset_peak_memory_stats()
             times = [_seconds(step) for _ in range(_LEAST_STEPS)]
             peak = backend.max_memory_allocated()
@@ -57,6 +57,7 @@ def _prepare(name: str, device: str, seconds: float) -> Callable[[], dict[str, A
             "first_s": first,
             "median_ms": statistics.median(times) * 1000,
             "peak_bytes": peak,
+            "value_after_warm_up": value,
             "sm_clock_mhz": timing.sm_clock_mhz(),
         }
 

@@ -240,9 +240,15 @@ struct ConstantMethod {
   std::unique_ptr<nb::error_scope> aside;
 };
 
-PyObject* get_constant_method(PyObject* value, PyObject* /*instance*/) {
+/// `plain` is a function that gives the constant. Autograd comes here thrice for each node.
+PyObject* get_constant_method(PyObject* plain, PyObject* /*instance*/) {
+  if (PyErr_Occurred() == nullptr) return nb::borrow(plain).release().ptr();
   auto aside = std::make_unique<nb::error_scope>();
-  return nb::cast(ConstantMethod{nb::borrow(value), std::move(aside)}).release().ptr();
+  return nb::cast(ConstantMethod{nb::handle(plain)(), std::move(aside)}).release().ptr();
+}
+
+PyObject* give_constant(PyObject* value, PyObject* /*args*/) {
+  return nb::borrow(value).release().ptr();
 }
 
 }  // namespace
@@ -285,7 +291,11 @@ void bind_kernels(nb::module_& m) {
   // For property().
   m.def("constant_getter", [](nb::handle value) {
     static PyMethodDef definition{"get", get_constant_method, METH_O, nullptr};
-    return nb::steal(PyCFunction_New(&definition, value.ptr()));
+    static PyMethodDef method{"give", give_constant, METH_VARARGS, nullptr};
+    // pybind11 would not take a built-in function for an override.
+    const nb::object plain = nb::module_::import_("functools")
+                                 .attr("partial")(nb::steal(PyCFunction_New(&method, value.ptr())));
+    return nb::steal(PyCFunction_New(&definition, plain.ptr()));
   });
   m.def("draw_from",
         [](std::int32_t key, std::int32_t counter) { api::draw_from(api::Draw{key, counter}); });

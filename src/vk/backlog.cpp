@@ -1,5 +1,9 @@
 #include "vk/backlog.h"
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include <algorithm>
 #include <utility>
 
@@ -11,6 +15,14 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kBetweenChecks{50};
+
+/// A polling thread may share its core with the caller's.
+void leave_the_core_alone() {
+#ifdef __SSE2__
+  constexpr int kPauses = 16;
+  for (int i = 0; i < kPauses; ++i) _mm_pause();
+#endif
+}
 
 bool is_ready_within(const std::shared_future<void>& ready, std::chrono::milliseconds time) {
   return !ready.valid() || ready.wait_for(time) == std::future_status::ready;
@@ -99,6 +111,7 @@ void Backlog::serve() {
     std::shared_future<void> awaited;
     if (size() == 0) {
       tend_();
+      leave_the_core_alone();
     } else if (std::unique_lock lock(working_, std::try_to_lock); lock) {
       try {
         awaited = do_what_is_ready(added_);

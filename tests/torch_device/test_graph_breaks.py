@@ -63,7 +63,7 @@ def trains(x):
     weight = nn.Parameter(x.clone())
     heads = weight.expand(2, 2, 3)
     nn.functional.scaled_dot_product_attention(heads, heads, heads).sum().backward()
-    torch.optim.RAdam([weight]).step()
+    torch.optim.AdamW([weight]).step()
 
 
 @pytest.mark.parametrize("function", [reads_values, asks_the_device, trains])

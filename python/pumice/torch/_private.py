@@ -17,7 +17,7 @@ import torch._subclasses.functional_tensor
 
 from .. import _core
 from .._fused import is_transformed
-from .._untraced import constant, untraced
+from .._untraced import untraced
 
 NAME = "vulkan"
 KEY = "PrivateUse1"
@@ -187,11 +187,10 @@ def bare_tensor(dtype: Any) -> Any:
 def prefer_loops() -> None:
     """For those whose `foreach` form rounds otherwise in 16 bits than the CPU's steps do."""
     others = [name for name in _foreach_devices() if name != NAME]
-    vars(sys.modules["torch.optim.swa_utils"])[_foreach_devices.__name__] = others.copy
+    vars(sys.modules["torch.optim.swa_utils"])[_foreach_devices.__name__] = lambda: others
     radam = vars(sys.modules["torch.optim.radam"])
     usual = radam["_default_to_fused_or_foreach"]
 
-    @constant
     def unless_narrow(parameters: Any, *args: Any, **kwargs: Any) -> Any:
         is_narrow = any(x.itemsize == 2 and x.device.type == NAME for x in parameters)
         return (False, False) if is_narrow else usual(parameters, *args, **kwargs)
