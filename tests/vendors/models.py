@@ -118,6 +118,20 @@ def _attention(head, dtype, path, queries=1024, query_heads=8, causal=False):
     )
 
 
+def _attention_gradients(head, dtype, path):
+    import torch
+
+    import pumice._fused  # noqa: F401
+
+    def both_passes(gradient, *inputs):
+        how = *inputs[:3], None, inputs[3], 0.1, True, None, False
+        saved = torch.ops.pumice.attention(*how, False)
+        return torch.ops.pumice.attention_backward(gradient, *how, *saved, [True] * 3)
+
+    inputs = [torch.randn(1, 8, 1024, head).to(getattr(torch, dtype)) for _ in range(4)]
+    _export(both_passes, path, *inputs, torch.ones(2, dtype=torch.int32))
+
+
 def _rows(path):
     import torch
 
@@ -146,6 +160,9 @@ MODELS = {
     **_single("matmul_bf16", _matmul, "bfloat16"),
     **_single("matmul_fp32", _matmul, "float32"),
     **_single("matmul_int8", _int8_matmul),
+    **_single("gradients64", _attention_gradients, 64, "float16"),
+    **_single("gradients128", _attention_gradients, 128, "bfloat16"),
+    **_single("gradients_fp32", _attention_gradients, 64, "float32"),
     **_single("attention64", _attention, 64, "float16"),
     **_single("attention128", _attention, 128, "float16"),
     **_single("attention256", _attention, 256, "float16"),
