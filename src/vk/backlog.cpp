@@ -15,6 +15,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kBetweenChecks{50};
+constexpr std::int64_t kManyWaiting = 12;
 
 /// A polling thread may share its core with the caller's.
 void leave_the_core_alone() {
@@ -54,7 +55,18 @@ void Backlog::add(std::shared_future<void> ready, std::function<void()> work) {
   ++added_;
   fresh_.push(std::move(entry));
   if (asleep_) wake();
+  if (size() >= kManyWaiting) lend_a_hand();
   used_.clear();
+}
+
+void Backlog::lend_a_hand() {
+  const std::unique_lock lock(working_, std::try_to_lock);
+  if (!lock) return;
+  try {
+    do_what_is_ready(added_);
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch)
+    // It comes again in catch_up().
+  }
 }
 
 void Backlog::wake() {

@@ -55,6 +55,8 @@ class Backlog {
 
   /// Needs `working_`. Returns what the next entry waits for, if one is left before `end`.
   std::shared_future<void> do_what_is_ready(std::int64_t end);
+  /// A thread that has slept may wait milliseconds for a core, and the GPU with it.
+  void lend_a_hand();
   void serve();
   void wake();
 

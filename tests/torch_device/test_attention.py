@@ -8,6 +8,8 @@ from beside_cpu import WAYS, check_gradients, compiled
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attention
 
+from pumice._fused import _attention
+
 
 def operands(queries, keys, heads=(2, 2), head=16, width=16, dtype=torch.float32):
     sizes = (queries, heads[0], head), (keys, heads[1], head), (keys, heads[1], width)
@@ -24,7 +26,8 @@ def operands(queries, keys, heads=(2, 2), head=16, width=16, dtype=torch.float32
         ((1, 90, (4, 2)), False),
     ],
 )
-def test_gradients(sizes, causal, dtype):
+def test_gradients(sizes, causal, dtype, monkeypatch):
+    monkeypatch.setattr(_attention, "_LITTLE_WORK", 0)
     function = partial(attention, is_causal=causal, enable_gqa=True, scale=0.3)
     check_gradients(function, *operands(*sizes, dtype=dtype))
 
@@ -43,6 +46,14 @@ def test_masks_that_hide_whole_rows(sizes, additive):
         )
 
     check_gradients(function, *operands(33, 45))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("batch", [(400,), (2, 4)])
+def test_sharp_attention(dtype, batch):
+    check_gradients(
+        attention, *(torch.empty(*batch, n, 8).uniform_(-9, 9).to(dtype) for n in (7, 6, 6))
+    )
 
 
 def test_a_mask_with_a_gradient():

@@ -11,6 +11,7 @@ from .._untraced import untraced
 from ._operators import FLOATS, define, gradients, takes_plain_steps
 
 _LARGEST_HEAD = 512
+_LITTLE_WORK = 1 << 17  # multiplications
 _CHANCES = 1 << 24
 _WORD = (1 << 32) - 1
 
@@ -147,4 +148,9 @@ def attention(
         seed = torch.randint(2**31 - 1, (2,), dtype=torch.int32, device=query.device)
     like_query = follows_query(query, key, value, attn_mask, dropout_p, enable_gqa=enable_gqa)
     how = float(dropout_p), is_causal, scale, enable_gqa, like_query
-    return _Attention.apply(query, key, value, attn_mask, seed, *how)
+    # A result in 16 bits costs the gradients of sharp attention some digits. That is worth it for
+    # speed alone, and PyTorch's flash kernels too pay it only with four axes.
+    work = query.numel() * key.shape[-2]
+    is_wide = query.dim() != 4 or (isinstance(work, int) and work <= _LITTLE_WORK)
+    parts = (x.float() if is_wide else x for x in (query, key, value))
+    return _Attention.apply(*parts, attn_mask, seed, *how).to(query.dtype)
