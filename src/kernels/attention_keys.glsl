@@ -21,12 +21,7 @@
 #define STRIDE (SPLITS * TILE_N)
 #define WORD_KEYS (BLOCK_KEYS * WORD_BLOCKS)
 
-#define FOR(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
-#define LOADS(height, packs) ceil_div((height) * (packs), THREADS)
-#define FOR_LOADS(height, packs) \
-  FOR(i, LOADS(height, packs)) if ((i + 1) * THREADS <= (height) * (packs) || THREAD + i * THREADS < (height) * (packs))
-#define LINE(packs) udiv(THREAD + i * THREADS, packs)
-#define PACK(packs) umod(THREAD + i * THREADS, packs)
+#include "tile_loads.glsl"
 
 int batch;
 int first_row;

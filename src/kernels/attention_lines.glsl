@@ -12,12 +12,7 @@
 //   int line_limit(int batch, int row)
 //   void store(int batch, int row, int quad, vec4 results)
 
-#define FOR(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
-#define LOADS(height, packs) ceil_div((height) * (packs), THREADS)
-#define FOR_LOADS(height, packs) \
-  FOR(i, LOADS(height, packs)) if ((i + 1) * THREADS <= (height) * (packs) || THREAD + i * THREADS < (height) * (packs))
-#define LINE(packs) udiv(THREAD + i * THREADS, packs)
-#define PACK(packs) umod(THREAD + i * THREADS, packs)
+#include "tile_loads.glsl"
 
 int batch;
 int first_row;

@@ -56,6 +56,11 @@ def test_sharp_attention(dtype, batch):
     )
 
 
+def test_a_result_may_change_where_it_may_on_the_cpu():
+    check_gradients(lambda *x: attention(*x).mul_(2), *torch.randn(3, 2, 5, 8))
+    check_gradients(lambda *x: attention(*x).mul_(2), *operands(5, 5, width=8))
+
+
 def test_a_mask_with_a_gradient():
     check_gradients(attention, *operands(9, 12), torch.randn(2, 9, 12))
 

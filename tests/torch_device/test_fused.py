@@ -46,12 +46,14 @@ def test_cross_entropy_of_bad_or_no_targets():
         functional.cross_entropy(scores, torch.tensor([1, 4]).vulkan()).item()
 
 
-def test_cross_entropy_keeps_nothing_as_large_as_its_scores():
-    scores = torch.randn(64, 1024, device="vulkan", requires_grad=True)
-    before = torch.vulkan.memory_allocated()
-    loss = functional.cross_entropy(scores, torch.arange(64, device="vulkan"))
-    assert loss.requires_grad
-    assert torch.vulkan.memory_allocated() - before < scores.nbytes / 16
+def test_scores_may_change_before_the_backward_pass():
+    def loss(x):
+        scores = x * 2
+        found = functional.cross_entropy(scores, torch.arange(3, device=x.device))
+        scores.detach().zero_()
+        return found
+
+    check_gradients(loss, torch.randn(3, 4))
 
 
 @pytest.mark.parametrize("sizes", [(6, 8), (2, 3, 5, 8)])

@@ -153,4 +153,5 @@ def attention(
     work = query.numel() * key.shape[-2]
     is_wide = query.dim() != 4 or (isinstance(work, int) and work <= _LITTLE_WORK)
     parts = (x.float() if is_wide else x for x in (query, key, value))
-    return _Attention.apply(*parts, attn_mask, seed, *how).to(query.dtype)
+    # The backward pass needs the result. Outside the CPU's flash kernel, a caller may write to it.
+    return _Attention.apply(*parts, attn_mask, seed, *how).to(query.dtype, copy=not like_query)

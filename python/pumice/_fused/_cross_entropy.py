@@ -1,4 +1,4 @@
-"""Cross-entropy that keeps no tensor as large as its scores."""
+"""Cross-entropy, whose gradient is one pass over the scores."""
 
 from typing import Any
 
@@ -99,6 +99,9 @@ def cross_entropy(
         )
     if not suits:
         return NotImplemented
+    # The backward pass needs the scores, and PyTorch lets a caller write to them before it.
+    if scores.requires_grad and torch.is_grad_enabled():
+        scores = scores.clone()
     loss = _CrossEntropy.apply(
         scores, target, weight, reduction, int(ignore_index), label_smoothing
     )
