@@ -29,6 +29,8 @@ std::optional<Argument> plain_argument(nb::handle object) {
   if (nb::isinstance<nb::int_>(object))
     return nb::try_cast(object, integer) ? std::optional<Argument>(integer) : std::nullopt;
   if (nb::isinstance<nb::float_>(object)) return nb::cast<double>(object);
+  if (PyComplex_Check(object.ptr()))
+    return std::complex(PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr()));
   if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
   // PyTorch is not linked, so its enumerations go by their names. They last as long as the process.
   static auto* const known = new std::map<PyObject*, Argument>;  // The GIL guards it.

@@ -16,8 +16,12 @@
 namespace pumice::python {
 namespace {
 
-/// A NumPy array and the name of its dtype, which may be bfloat16 held as uint16.
+/// A NumPy array and the name of its dtype, which may be one that NumPy lacks, held as integers.
 using HostInput = std::pair<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>, std::string>;
+
+bool numpy_lacks(DType dtype) {
+  return dtype == DType::BFloat16 || is_float8(dtype) || dtype == DType::Complex32;
+}
 
 Array borrow(const HostInput& input) {
   const auto& [array, name] = input;
@@ -32,15 +36,6 @@ std::vector<Array> borrow_all(const std::vector<HostInput>& inputs) {
   std::vector<Array> arrays;
   for (const HostInput& input : inputs) arrays.push_back(borrow(input));
   return arrays;
-}
-
-/// For each input, its strides and its storage offset at the caller's.
-using GivenStrides = std::vector<std::pair<Sizes, std::int64_t>>;
-
-std::vector<HostStrides> host_strides(const GivenStrides& given) {
-  std::vector<HostStrides> all;
-  for (const auto& [strides, offset] : given) all.push_back({strides, offset});
-  return all;
 }
 
 void bind_records(nb::module_& m) {
@@ -94,14 +89,19 @@ void bind_tensor(nb::module_& m) {
       .def(
           "numpy",
           [](const Tensor& t) {
-            const Array array = interruptibly([&] { return t.read(); });
-            if (t.dtype() != DType::BFloat16) return to_numpy(array);
-            Array wide(DType::Float32, array.sizes());
-            std::ranges::transform(array.as<std::uint16_t>(), wide.as<std::uint32_t>().begin(),
-                                   [](std::uint32_t bits) { return bits << 16U; });
-            return to_numpy(wide);
+            const DType wide = is_complex(t.dtype()) ? DType::Complex64 : DType::Float32;
+            return to_numpy(
+                interruptibly([&] { return (numpy_lacks(t.dtype()) ? t.to(wide) : t).read(); }));
           },
-          "Waits for the tensor and copies it to the host. bfloat16 comes back as float32.")
+          "Waits for the tensor and copies it to the host. A type that NumPy lacks comes back as "
+          "float32 or complex64.")
+      .def(
+          "torch",
+          [](const Tensor& t) {
+            nb::module_::import_("pumice.torch");
+            return to_torch(call("clone", {t})[0], {});
+          },
+          "A copy on PyTorch's device \"vulkan\", which does not pass through the host.")
       .def("__repr__", [](const Tensor& t) {
         return nb::str("<pumice.Tensor {} {} on {}>")
             .format(dtype_name(t.dtype()), t.sizes(), t.device().info().name);
@@ -140,15 +140,6 @@ void bind_program(nb::module_& m) {
           [](const std::filesystem::path& path, const std::vector<std::string>& names,
              const Settings& settings) {
             return Program::load_methods(path, names, options_from(settings));
-          },
-          Interruptibly())
-      .def("run", nb::overload_cast<const std::vector<Tensor>&>(&Program::run, nb::const_),
-           Interruptibly())
-      .def(
-          "run_strided",
-          [](const Program& program, const std::vector<Tensor>& inputs,
-             const GivenStrides& strides) {
-            return api::run(program, inputs, host_strides(strides));
           },
           Interruptibly())
       .def("run_on_host",
@@ -194,6 +185,12 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
+std::vector<HostStrides> host_strides(const GivenStrides& given) {
+  std::vector<HostStrides> all;
+  for (const auto& [strides, offset] : given) all.push_back({strides, offset});
+  return all;
+}
+
 void check_signals() {
   const nb::gil_scoped_acquire held;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -201,10 +198,14 @@ void check_signals() {
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
   using Code = nb::dlpack::dtype_code;
-  Code code = dtype >= DType::Float16 ? Code::Float : Code::Int;
+  // DLPack's numbers for them.
+  constexpr auto kE4M3FN = static_cast<Code>(10);
+  constexpr auto kE5M2 = static_cast<Code>(12);
+  Code code = is_float(dtype) ? Code::Float : (is_unsigned(dtype) ? Code::UInt : Code::Int);
   if (dtype == DType::Bool) code = Code::Bool;
-  if (dtype == DType::UInt8) code = Code::UInt;
   if (dtype == DType::BFloat16) code = Code::Bfloat;
+  if (is_float8(dtype)) code = dtype == DType::Float8E5M2 ? kE5M2 : kE4M3FN;
+  if (is_complex(dtype)) code = Code::Complex;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(item_size(dtype) * 8), 1};
 }
 
@@ -224,9 +225,10 @@ HostOutput to_numpy(Array array) {
   const nb::capsule owner(owned.release(),
                           [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
   const std::vector<std::size_t> sizes(held.sizes().begin(), held.sizes().end());
-  const auto dtype =
-      held.dtype() == DType::BFloat16 ? nb::dtype<std::uint16_t>() : dlpack_type(held.dtype());
-  return {held.bytes().data(), sizes.size(), sizes.data(), owner, nullptr, dtype};
+  DType dtype = held.dtype();
+  if (numpy_lacks(dtype))
+    dtype = is_float8(dtype) ? DType::UInt8 : (is_float(dtype) ? DType::UInt16 : DType::UInt32);
+  return {held.bytes().data(), sizes.size(), sizes.data(), owner, nullptr, dlpack_type(dtype)};
 }
 
 Options options_from(const Settings& settings) {
@@ -251,6 +253,7 @@ NB_MODULE(_core, m) {
   bind_program(m);
   bind_language_model(m);
   bind_graphs(m);
+  bind_torch_devices(m);
   bind_storages(m);
   bind_transfers(m);
   bind_kernels(m);

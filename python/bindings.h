@@ -8,7 +8,9 @@
 #include <map>
 #include <string>
 
+#include "base/dtype.h"
 #include "base/interrupt.h"
+#include "base/strides.h"
 
 namespace pumice::python {
 
@@ -39,7 +41,11 @@ auto interruptibly(const Work& work) {
   return without_gil(work);
 }
 
-/// bfloat16 is held as uint16.
+/// For each input, its strides and its storage offset at the caller's.
+using GivenStrides = std::vector<std::pair<Sizes, std::int64_t>>;
+std::vector<HostStrides> host_strides(const GivenStrides& given);
+
+/// A type that NumPy lacks is held as unsigned integers.
 HostOutput to_numpy(Array array);
 Options options_from(const Settings& settings);
 

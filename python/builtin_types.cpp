@@ -15,22 +15,23 @@ void set_method(const nb::type_object& type, const nb::str& name, nb::handle met
   PyType_Modified(as_type(type));
 }
 
-/// It is never destroyed, and there is one in a process.
 struct Interception {
-  nb::object type;
-  nb::object factory;
+  PyObject* type = nullptr;
+  PyObject* factory = nullptr;
   newfunc original = nullptr;
 };
+constexpr std::size_t kMostInterceptions = 4;
 
-Interception& interception() {
-  static auto* const one = new Interception;
-  return *one;
+std::vector<Interception>& interceptions() {
+  static auto* const all = new std::vector<Interception>;
+  return *all;
 }
 
+template <std::size_t kIndex>
 PyObject* intercepted_new(PyTypeObject* type, PyObject* args, PyObject* kwargs) {
-  const Interception& own = interception();
+  const Interception own = interceptions()[kIndex];
   if (type == as_type(own.type)) {
-    PyObject* made = PyObject_Call(own.factory.ptr(), args, kwargs);
+    PyObject* made = PyObject_Call(own.factory, args, kwargs);
     if (made != Py_None) return made;
     Py_DECREF(made);
   }
@@ -39,15 +40,18 @@ PyObject* intercepted_new(PyTypeObject* type, PyObject* args, PyObject* kwargs) 
 
 /// From now on `factory` makes the instances of `type`, unless it returns None.
 void intercept_constructor(const nb::type_object& type, const nb::object& factory) {
-  if (interception().original != nullptr) throw Error("a constructor is intercepted already");
+  static constexpr auto kEntries = []<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::array{intercepted_new<kIndex>...};
+  }(std::make_index_sequence<kMostInterceptions>());
   // The stable ABI reads a slot, but does not say where it lies.
   void* const original = PyType_GetSlot(as_type(type), Py_tp_new);
   const auto bytes = nb::cast<std::size_t>(type.type().attr("__sizeof__")(type));
   const std::span words(reinterpret_cast<void**>(type.ptr()), bytes / sizeof(void*));
   const auto slot = std::ranges::find(words, original);
   if (original == nullptr || slot == words.end()) throw Error("the class has no constructor");
-  interception() = {type, factory, reinterpret_cast<newfunc>(original)};
-  *slot = reinterpret_cast<void*>(&intercepted_new);
+  *slot = reinterpret_cast<void*>(kEntries.at(interceptions().size()));
+  interceptions().push_back(
+      {type.inc_ref().ptr(), factory.inc_ref().ptr(), reinterpret_cast<newfunc>(original)});
 }
 
 /// A built-in function whose calls go elsewhere if they have a certain keyword.

@@ -48,6 +48,7 @@ void refuse_overlap(const Geometry& written, const Geometry& read, Overlap least
 /// What an operator does with the layout of its operands.
 enum class Manner : std::uint8_t {
   Plain,
+  Reorders,     ///< its results may not be row-major even if its operands are
   KeepsImages,  ///< its results are packed if an operand is
   Pointwise,    ///< the same, and the shape is nothing to it
   Convolves,    ///< it packs its results, and its weight, which is the last tensor of their rank
@@ -80,7 +81,7 @@ class TorchKernel {
         TorchCall call(args, kwargs);
         if (!prepare(call)) break;
         if (Packings::changes() != changes) continue;
-        const Device& device = torch_device();  // The GIL guards its opening.
+        const Device& device = torch_device(call.device());
         Packings::without_gil([&] { call.run(target_, device, nullptr); });
         return results_of(call);
       }
@@ -99,7 +100,8 @@ class TorchKernel {
       changes = Packings::changes();
       calls = prepare_each(args, kwargs);
     } while (Packings::changes() != changes);
-    const Device& device = torch_device();
+    if (calls.empty()) return {};
+    const Device& device = torch_device(calls[0].device());
     std::size_t done = 0;
     Packings::without_gil([&] {
       api::call_together(device, [&](api::Gathering* gathering) {
@@ -127,7 +129,7 @@ class TorchKernel {
         suits = prepare(call);
       } catch (const std::exception&) {  // NOLINT(*-empty-catch): as in each().
       }
-      if (!suits) {
+      if (!suits || call.device() != calls[0].device()) {
         calls.pop_back();
         break;
       }
@@ -146,7 +148,7 @@ class TorchKernel {
     if (!call.convert()) return false;
     if (!check_.is_none()) check_dtypes(call);
     if (refused_overlap_) check_overlap(call, *refused_overlap_);
-    if (!row_major && !strides_.is_none()) {
+    if ((!row_major || manner_ == Manner::Reorders) && !strides_.is_none()) {
       const auto known = [&](nb::handle x) { return &call.operand(x).geometry; };
       call.set_arrangement(nb::isinstance<Strides>(strides_)
                                ? nb::cast<const Strides&>(strides_).apply(call.args(), known)
@@ -157,7 +159,7 @@ class TorchKernel {
       for (const TorchCall::Entry& entry : call.entries())
         if (entry.operand.geometry.sizes.size() > 2) image = &entry.operand;
       if (image != nullptr) pack(*image);
-    } else if (manner_ != Manner::Plain && returns_ != "self") {
+    } else if (manner_ >= Manner::KeepsImages && returns_ != "self") {
       image = call.packed_image();
     }
     if (image != nullptr) call.pack_results(static_cast<int>(image->geometry.sizes.size()));
@@ -201,6 +203,7 @@ class TorchKernel {
       if (!exactly) continue;
       signature += argument.name();
       if (const auto* real = std::get_if<double>(&held)) note(*real);
+      if (const auto* z = std::get_if<std::complex<double>>(&held)) note(std::abs(*z));
       if (const auto* integer = std::get_if<Size>(&held)) note(integer->fixed().value());
     }
   }
@@ -276,6 +279,7 @@ void bind_kernels(nb::module_& m) {
   });
   nb::enum_<Manner>(m, "Manner")
       .value("PLAIN", Manner::Plain)
+      .value("REORDERS", Manner::Reorders)
       .value("KEEPS_IMAGES", Manner::KeepsImages)
       .value("POINTWISE", Manner::Pointwise)
       .value("CONVOLVES", Manner::Convolves);

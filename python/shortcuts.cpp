@@ -17,6 +17,11 @@ nb::object call_with(nb::handle function, const nb::tuple& args, const nb::dict&
   return nb::steal(result);
 }
 
+std::optional<int> device_named(nb::handle device) {
+  const std::optional<int> index = device.is_none() ? -1 : index_of(device);
+  return index == -1 ? current_index() : index;
+}
+
 /// _to_copy and clone. `alike` keeps the strides and `row_major` does not. `otherwise` gets the
 /// calls that leave the device, or ask for more.
 struct Copier {
@@ -28,7 +33,8 @@ struct Copier {
   nb::object operator()(const nb::tuple& args, const nb::dict& kwargs) const {
     const nb::dict options;
     const nb::object* kernel = &alike;
-    bool suits = describe(args[0]) && !nb::cast<bool>(args[0].attr(is_neg)());
+    const auto source = describe(args[0]);
+    bool suits = source && !nb::cast<bool>(args[0].attr(is_neg)());
     for (const auto& [key, value] : kwargs) {
       const std::string_view name = nb::borrow<nb::str>(key).c_str();
       if (value.is_none() || name == "non_blocking") continue;
@@ -36,7 +42,7 @@ struct Copier {
         options[key] = value;
         suits = suits && dtype_of(value);
       } else if (name == "device") {
-        suits = suits && means_this_device(value);
+        suits = suits && device_named(value) == source->device;
       } else if (name == "pin_memory") {
         suits = suits && !nb::cast<bool>(value);
       } else {
@@ -63,17 +69,18 @@ struct Allocator {
     double elements = 1;
     for (const std::int64_t size : wanted.sizes)
       elements *= std::max(static_cast<double>(size), 1.0);
+    const std::optional<int> device =
+        kwargs.contains("device") ? device_named(kwargs["device"]) : current_index();
     const bool is_usual =
-        dtype && elements < kMostElements && !kwargs.contains("memory_format") &&
-        (!kwargs.contains("device") || means_this_device(kwargs["device"])) &&
+        dtype && device && elements < kMostElements && !kwargs.contains("memory_format") &&
         std::ranges::all_of(wanted.sizes, [](std::int64_t size) { return size >= 0; });
     if (!is_usual) return call_with(otherwise, args, kwargs);
     wanted.strides = Arrangement().strides_for(wanted.sizes);
     if (args.size() > 1 && nb::cast<Sizes>(args[1]) != wanted.strides)
       return call_with(otherwise, args, kwargs);
     try {
-      const Tensor memory =
-          allocate(wanted.elements() * static_cast<std::int64_t>(item_size(*dtype)));
+      const Tensor memory = allocate(
+          torch_device(*device), wanted.elements() * static_cast<std::int64_t>(item_size(*dtype)));
       return to_torch(memory, *dtype, std::move(wanted.sizes), std::move(wanted.strides), false);
     } catch (const Error&) {
       return call_with(otherwise, args, kwargs);

@@ -1,11 +1,11 @@
 #include "storages.h"
 
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/string.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include <mutex>
 
+#include "api/calls.h"
 #include "api/strided.h"
 
 namespace pumice::python {
@@ -29,7 +29,6 @@ struct State {
   std::vector<Slot> slots{1};
   std::vector<std::size_t> free_slots;
 
-  std::optional<Device> device;
   std::shared_mutex packings;
   std::uint64_t changes = 0;  ///< The GIL guards it.
 };
@@ -86,7 +85,7 @@ void repack(std::uint64_t address, const Images& images) {
   const Tensor transposed =
       api::strided(old.memory.value(), 0, images.dtype, {images.count, columns, rows},
                    {rows * columns, 1, columns});
-  const Tensor moved = api::call("aten.clone.default", {transposed}, torch_device(), {})[0];
+  const Tensor moved = api::call("aten.clone.default", {transposed}, transposed.device(), {})[0];
   with_slot(address, [&](Slot& slot) {
     slot.memory = moved;
     slot.packed = old.packed ? std::nullopt : std::optional(images);
@@ -100,18 +99,20 @@ nb::object grow(std::uint64_t address, std::int64_t bytes) {
   const auto [old, offset] = locate(address);
   if (offset != 0) throw Error("a part of a storage cannot grow");
   const std::int64_t held = api::capacity_of(old);
-  const Tensor memory = bytes > held ? allocate(bytes) : old;
+  const Tensor memory = bytes > held ? allocate(old.device(), bytes) : old;
   if (bytes > held) api::copy_bytes(old, 0, memory, 0, held);
   with_slot(address, [&](Slot& slot) {
     slot.memory = memory;
     slot.bytes = std::max(slot.bytes, bytes);
     ++slot.storages;
   });
-  return wrap({DType::UInt8, {{bytes}, {1}, address}}, Side::Device, release);
+  return wrap({DType::UInt8, {{bytes}, {1}, address}, torch_index_of(old.device())}, Side::Device,
+              release);
 }
 
 /// Each input is a Tensor, or a torch.Tensor on "vulkan", whose own memory serves wherever it can.
-std::vector<Tensor> run_in_place(const Program& program, const nb::list& inputs) {
+std::vector<Tensor> run_in_place(const Program& program, const nb::list& inputs,
+                                 const GivenStrides& strides) {
   for (const nb::handle input : inputs) {
     const auto seen = is_torch_tensor(input) ? describe(input) : std::nullopt;
     if (!seen || seen->geometry.elements() == 0) continue;
@@ -127,29 +128,21 @@ std::vector<Tensor> run_in_place(const Program& program, const nb::list& inputs)
     if (!api::is_row_major(own) && program.inputs().at(lent.size() - 1).mutated)
       copies_back.push_back({own, lent.back()});
   }
-  std::vector<Tensor> outputs = interruptibly([&] { return program.run(lent); });
+  std::vector<Tensor> outputs =
+      interruptibly([&] { return api::run(program, lent, host_strides(strides)); });
   for (const Arguments& pair : copies_back) call("copy_", pair);
   return outputs;
 }
 
 }  // namespace
 
-const Device& torch_device() {
-  std::optional<Device>& device = state().device;
-  if (!device) {
-    device = Device::open();
-    api::keep_memory_for_repeats(*device);
-  }
-  return *device;
-}
-
-Tensor allocate(std::int64_t bytes) {
+Tensor allocate(const Device& device, std::int64_t bytes) {
   if (bytes >> kOffsetBits != 0) {
     Error error("cannot allocate " + std::to_string(bytes) + " bytes");
     error.out_of_memory = true;
     throw Error(error);
   }
-  return api::allocate_bytes(torch_device(), bytes);
+  return api::allocate_bytes(device, bytes);
 }
 
 std::pair<Tensor, std::int64_t> locate(std::uint64_t address) {
@@ -166,7 +159,7 @@ bool Operand::is_packed_image() const {
 }
 
 Tensor Operand::tensor() const {
-  if (!memory) return Tensor::empty(dtype, geometry.sizes, {}, torch_device());
+  if (!memory) return Tensor::empty(dtype, geometry.sizes, {}, torch_device(device));
   return api::strided(*memory, offset, dtype, geometry.sizes, stored_strides());
 }
 
@@ -211,7 +204,7 @@ nb::object to_torch(const Tensor& buffer, DType dtype, Sizes sizes, Sizes stride
   geometry.address =
       new_address({buffer, geometry.span() * static_cast<std::int64_t>(item_size(dtype)),
                    is_packed ? Images::of(geometry.sizes, dtype) : std::nullopt});
-  return wrap({dtype, std::move(geometry)}, Side::Device, release);
+  return wrap({dtype, std::move(geometry), torch_index_of(buffer.device())}, Side::Device, release);
 }
 
 nb::object to_torch(const Tensor& tensor, const Arrangement& arrangement) {
@@ -222,26 +215,17 @@ nb::object to_torch(const Tensor& tensor, const Arrangement& arrangement) {
 
 void bind_storages(nb::module_& m) {
   m.def("connect", connect);
-  m.def("torch_device_info", [] { return torch_device().info(); });
-  m.def("allocate",
-        [](nb::handle dtype, const Sizes& sizes, const Sizes& strides, std::int64_t bytes) {
-          return to_torch(allocate(bytes), dtype_of(dtype).value(), sizes, strides, false);
-        });
+  m.def("allocate", [](int device, nb::handle dtype, const Sizes& sizes, const Sizes& strides,
+                       std::int64_t bytes) {
+    return to_torch(allocate(torch_device(device), bytes), dtype_of(dtype).value(), sizes, strides,
+                    false);
+  });
   m.def("grow", grow);
   m.def("to_torch", nb::overload_cast<const Tensor&, const Arrangement&>(to_torch));
   m.def("run_in_place", run_in_place);
-  m.def("torch_memory", [](bool resets_peak) {
-    const auto& device = state().device;
-    if (!device) return Sizes(3);
-    const auto [now, peak] = api::bytes_in_use(*device, resets_peak);
-    return Sizes{now, peak, device->memory().reserved};
-  });
-  m.def("counters", [] { return api::counters_of(torch_device()); });
-  m.def("trim", [] {
-    if (const auto device = state().device) {
-      without_gil([&] { device->synchronize(); });
-      device->trim();
-    }
+  m.def("copy_of", [](nb::handle tensor) {
+    return call("clone", {is_torch_tensor(tensor) ? operand_of(tensor).value().tensor()
+                                                  : nb::cast<Tensor>(tensor)})[0];
   });
 }
 

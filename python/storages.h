@@ -8,12 +8,10 @@
 
 #include <shared_mutex>
 
+#include "torch_devices.h"
 #include "torch_tensors.h"
 
 namespace pumice::python {
-
-/// Opens the device if it is not open yet.
-const Device& torch_device();
 
 /// Where a torch.Tensor lies in its buffer.
 struct Operand : TorchTensor {
@@ -59,7 +57,7 @@ nb::object to_torch(const Tensor& buffer, DType dtype, Sizes sizes, Sizes stride
 /// rank.
 nb::object to_torch(const Tensor& tensor, const Arrangement& arrangement);
 
-Tensor allocate(std::int64_t bytes);
+Tensor allocate(const Device& device, std::int64_t bytes);
 /// The buffer at an address, unpacked, and the offset into it.
 std::pair<Tensor, std::int64_t> locate(std::uint64_t address);
 

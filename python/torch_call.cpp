@@ -34,7 +34,7 @@ bool TorchCall::add_operands(nb::handle object) {
   }
   if (!is_torch_tensor(object) || place_of(object) < entries_.size()) return true;
   auto found = operand_of(object);
-  if (!found) return false;
+  if (!found || (!entries_.empty() && found->device != device())) return false;
   entries_.push_back({object, *std::move(found)});
   return true;
 }
@@ -114,8 +114,8 @@ bool TorchCall::convert() {
     if (!argument) return false;
     arguments_.push_back(named(nb::cast<std::string>(name), *std::move(argument)));
   }
-  const auto is_float = [](const Entry& one) { return one.operand.dtype >= DType::Float16; };
-  if (std::ranges::none_of(entries_, is_float)) default_float_ = default_float();
+  const auto has_floats = [](const Entry& one) { return is_float(one.operand.dtype); };
+  if (std::ranges::none_of(entries_, has_floats)) default_float_ = default_float();
   return true;
 }
 

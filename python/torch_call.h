@@ -46,6 +46,7 @@ class TorchCall {
 
   std::span<const Entry> entries() const { return entries_; }
   const Operand& operand(nb::handle object) const;
+  int device() const { return entries_.empty() ? current_index() : entries_[0].operand.device; }
   bool is_row_major() const;
   /// Null if no operand is one.
   const Operand* packed_image() const;

@@ -5,7 +5,7 @@
 namespace pumice::python {
 namespace {
 
-constexpr int kDTypes = static_cast<int>(DType::Float64) + 1;
+constexpr int kDTypes = static_cast<int>(kLastDType) + 1;
 constexpr int kCpu = 1;
 constexpr int kExtensionDevice = 12;  // PyTorch takes it for PrivateUse1.
 
@@ -89,8 +89,11 @@ std::optional<DType> dtype_of(nb::handle dtype) {
 
 DType default_float() { return dtype_of(torch().default_dtype()).value_or(DType::Float32); }
 
-bool means_this_device(nb::handle device) {
-  return device.is_none() || device.equal(torch().devices[0]) || device.equal(torch().devices[1]);
+std::optional<int> index_of(nb::handle device) {
+  if (device.equal(torch().devices[0])) return 0;
+  if (device.equal(torch().devices[1])) return -1;
+  if (!device.attr("type").equal(torch().devices[0].attr("type"))) return {};
+  return nb::cast<int>(device.attr("index"));
 }
 
 Geometry shape_of(nb::handle tensor) {
@@ -105,11 +108,15 @@ std::optional<TorchTensor> describe(nb::handle tensor) {
   }
   const auto dtype = from_dlpack(seen.dtype);
   if (!dtype || seen.device.device_type != kExtensionDevice) return {};
+  if (is_complex(*dtype) &&
+      (nb::cast<bool>(tensor.attr("is_conj")()) || nb::cast<bool>(tensor.attr("is_neg")())))
+    return {};
   return TorchTensor{*dtype,
                      {{seen.shape, seen.shape + seen.ndim},
                       {seen.strides, seen.strides + seen.ndim},
                       std::bit_cast<std::uint64_t>(seen.data) + seen.byte_offset,
-                      static_cast<std::int64_t>(item_size(*dtype))}};
+                      static_cast<std::int64_t>(item_size(*dtype))},
+                     seen.device.device_id};
 }
 
 nb::object wrap(TorchTensor tensor, Side side, void (*release)(std::uint64_t)) {
@@ -121,7 +128,7 @@ nb::object wrap(TorchTensor tensor, Side side, void (*release)(std::uint64_t)) {
   };
   Geometry& geometry = managed->geometry = std::move(tensor.geometry);
   managed->tensor = {.data = std::bit_cast<void*>(geometry.address),
-                     .device = {side == Side::Host ? kCpu : kExtensionDevice, 0},
+                     .device = {side == Side::Host ? kCpu : kExtensionDevice, tensor.device},
                      .ndim = static_cast<std::int32_t>(geometry.sizes.size()),
                      .dtype = dlpack_type(tensor.dtype),
                      .shape = geometry.sizes.data(),

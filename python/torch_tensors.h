@@ -13,8 +13,8 @@ bool is_torch_tensor(nb::handle object);
 std::optional<DType> dtype_of(nb::handle dtype);
 /// torch.get_default_dtype()
 DType default_float();
-/// For None, "vulkan" and "vulkan:0".
-bool means_this_device(nb::handle device);
+/// Of a torch.device, which is -1 if it has none. Nothing for another type than "vulkan".
+std::optional<int> index_of(nb::handle device);
 
 /// Of a torch.Tensor on any device, without its address.
 Geometry shape_of(nb::handle tensor);
@@ -22,8 +22,10 @@ Geometry shape_of(nb::handle tensor);
 struct TorchTensor {
   DType dtype;
   Geometry geometry;
+  int device = 0;
 };
-/// For a torch.Tensor on "vulkan". Nothing if it is elsewhere, or of another dtype.
+/// For a torch.Tensor on "vulkan". Nothing if it is elsewhere, of another dtype, or a conjugated
+/// view.
 std::optional<TorchTensor> describe(nb::handle tensor);
 
 enum class Side : std::uint8_t { Host, Device };

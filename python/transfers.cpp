@@ -25,7 +25,7 @@ void release(std::uint64_t address) {
 }
 
 nb::object allocate_pinned(std::int64_t bytes) {
-  const Tensor memory = api::allocate_pinned(torch_device(), bytes);
+  const Tensor memory = api::allocate_pinned(torch_device(current_index()), bytes);
   const auto address = std::bit_cast<std::uint64_t>(api::host_address(memory));
   {
     const std::scoped_lock lock(pinned().mutex);
@@ -44,9 +44,18 @@ std::optional<std::pair<Tensor, std::int64_t>> find_pinned(std::uint64_t address
   return std::pair(found->second, offset);
 }
 
+/// The same if the GPU of `memory` can reach it. Otherwise its own GPU is done with it on return.
+std::optional<std::pair<Tensor, std::int64_t>> find_pinned(std::uint64_t address,
+                                                           const Tensor& memory) {
+  auto found = find_pinned(address);
+  if (!found || found->first.device().info().index == memory.device().info().index) return found;
+  found->first.device().synchronize();
+  return {};
+}
+
 void write_bytes(std::uint64_t address, std::uint64_t host, std::int64_t bytes, bool non_blocking) {
   const auto [memory, offset] = locate(address);
-  const auto source = find_pinned(host);
+  const auto source = find_pinned(host, memory);
   Packings::without_gil([&] {
     if (!source)
       return api::write_bytes(
@@ -58,7 +67,7 @@ void write_bytes(std::uint64_t address, std::uint64_t host, std::int64_t bytes, 
 
 void read_bytes(std::uint64_t address, std::uint64_t host, std::int64_t bytes, bool non_blocking) {
   const auto [memory, offset] = locate(address);
-  const auto target = find_pinned(host);
+  const auto target = find_pinned(host, memory);
   const nb::gil_scoped_release released;
   if (!target)
     return api::read_bytes(memory, offset,

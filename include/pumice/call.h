@@ -6,6 +6,7 @@
 #include <pumice/tensor.h>
 #include <pumice/value.h>
 
+#include <complex>
 #include <concepts>
 #include <initializer_list>
 #include <optional>
@@ -23,7 +24,7 @@ using Arguments = std::vector<Argument>;
 class PUMICE_API Argument {
  public:
   using Variant = std::variant<std::monostate, bool, Size, double, std::string, DType, Tensor,
-                               Value, Arguments>;
+                               Value, Arguments, std::complex<double>>;
 
   // NOLINTBEGIN(*-explicit-*)
   Argument() = default;
@@ -32,6 +33,7 @@ class PUMICE_API Argument {
   Argument(T integer) : held_(Size(integer)) {}
   Argument(Size size) : held_(std::move(size)) {}
   Argument(double real) : held_(real) {}
+  Argument(std::complex<double> number) : held_(number) {}
   Argument(const char* text);
   Argument(std::string text) : held_(std::move(text)) {}
   Argument(DType dtype);

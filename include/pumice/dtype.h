@@ -19,6 +19,13 @@ enum class DType : std::uint8_t {
   BFloat16,
   Float32,
   Float64,
+  UInt16,
+  UInt32,
+  Float8E4M3FN,
+  Float8E5M2,
+  Complex32,  ///< a pair of Float16, the real part first
+  Complex64,
+  Complex128,
 };
 
 /// Bytes in one element. Like all functions, it throws Error for a number that is no DType.

@@ -26,7 +26,7 @@ def _on_vulkan(tensor: Any) -> bool:
 
 def _upload(tensor: Any, settings: dict[str, str]) -> Any:
     return (
-        tensor.resolve_neg()
+        tensor.resolve_conj().resolve_neg()
         if _on_vulkan(tensor)
         else _host.asarray(tensor, settings.get("device"))
     )
@@ -114,8 +114,8 @@ class _Compiled:
     def __init__(self, module: Any, settings: dict[str, str]) -> None:
         self._boxed_call = True  # It takes one list.
         self._module = module
-        self._settings = settings
         nodes = list(module.graph.nodes)
+        self._settings = settings | _host.device_option(node.meta.get("val") for node in nodes)
         self._inputs = [node for node in nodes if node.op in ("placeholder", "get_attr")]
         self._constants = [
             operator.attrgetter(n.target)(module) for n in nodes if n.op == "get_attr"
@@ -229,12 +229,13 @@ class _Compiled:
             torch.empty(args[i], 0, dtype=torch.uint8, device="cpu") for i in translation.lengths
         ]
         if translation.draws:
-            generator = torch.vulkan.default_generator if any(map(_on_vulkan, tensors)) else None
+            here = next(filter(_on_vulkan, tensors), None)
+            generator = None if here is None else torch.vulkan.default_generators[here.get_device()]
             tensors.append(
                 torch.randint(2**31 - 1, (2,), generator=generator, dtype=torch.int32, device="cpu")
             )
         outputs = _core.run_in_place(
-            program, [_upload(tensor, self._settings) for tensor in tensors]
+            program, [_upload(tensor, self._settings) for tensor in tensors], []
         )
         results = [
             _fetch(output, node.meta["val"], arrangement)

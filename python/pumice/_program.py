@@ -15,6 +15,7 @@ from ._untraced import untraced
 from ._writes import Writes
 
 _CONSTANTS = ("constant", "float")
+_ROW_MAJOR = _core.Arrangement([])
 
 
 def _constant(leaf: dict[str, Any]) -> Any:
@@ -27,7 +28,7 @@ def _is_same_constant(value: Any, fixed: Any) -> bool:
 
 
 class Program:
-    """A model on the GPU. It answers in kind: torch, NumPy or `pumice.Tensor`.
+    """A model on the GPU. It answers in kind: torch on its device, NumPy or `pumice.Tensor`.
 
     It pickles as its source and options: the path and a hash for `load`, and the whole file for
     `compile`. A deep copy shares the weights, and has its own copy of the buffers as they are now.
@@ -98,11 +99,8 @@ class Program:
         inputs = list(args) if plain else self._flatten(args, kwargs)
         strides = [_host.strides_of(value) for value in inputs] if self._reads_strides else []
         outputs: list[Any]
-        if any(type(value) is Tensor for value in inputs):
-            tensors = [self._on_device(*entry) for entry in enumerate(inputs)]
-            outputs = (
-                self._core.run_strided(tensors, strides) if strides else self._core.run(tensors)
-            )
+        if any(type(value) is Tensor or _host.on_vulkan(value) for value in inputs):
+            outputs = self._run_on_device(inputs, strides)
         else:
             outputs = self._run_on_host(inputs, strides)
         return self._result.unflatten(iter(outputs) if self._only_tensors else self._mix(outputs))
@@ -129,12 +127,29 @@ class Program:
                 )
         return inputs
 
-    def _on_device(self, position: int, value: Any) -> Tensor:
+    def _on_device(self, position: int, value: Any) -> Any:
         if type(value) is Tensor:
             return value
+        if _host.on_vulkan(value):
+            if position in self._writes.positions and (value.is_conj() or value.is_neg()):
+                raise Error("an input that the model writes to must not be a conjugated view")
+            return value.resolve_conj().resolve_neg()
         if position in self._writes.positions:
-            raise Error("an input that the model writes to must be a pumice.Tensor like the rest")
+            raise Error(
+                "an input that the model writes to must be on the GPU like the rest"
+            )
         return self._core.upload(_host.to_host(value))
+
+    def _run_on_device(self, inputs: list[Any], strides: list[Any]) -> list[Any]:
+        tensors = [self._on_device(*entry) for entry in enumerate(inputs)]
+        if self._writes.positions:
+            self._writes.check(tensors)
+        outputs = _core.run_in_place(self._core, tensors, strides)
+        if self._writes.positions:
+            self._writes.note(tensors)
+        if any(type(value) is Tensor for value in inputs):
+            return outputs
+        return [_core.to_torch(output, _ROW_MAJOR) for output in outputs]
 
     def _run_on_host(self, inputs: list[Any], strides: list[Any]) -> list[Any]:
         arrays = [_host.to_host(value) for value in inputs]

@@ -50,18 +50,28 @@ class Writes:
 
     def finish(self, inputs: Sequence[Any], arrays: Sequence[_host.HostInput]) -> None:
         """The core wrote to `arrays`, which may be copies."""
+        for i in self._tracked:
+            if _host.is_torch(inputs[i]):
+                inputs[i].detach().copy_(_host.to_torch(*arrays[i]))
+            else:
+                inputs[i][...] = arrays[i][0]
+        self.note(inputs)
+
+    def note(self, inputs: Sequence[Any]) -> None:
+        """Tells autograd of the writes."""
         for i, tracked in self._tracked.items():
             if not _host.is_torch(inputs[i]):
-                inputs[i][...] = arrays[i][0]
                 continue
             torch = sys.modules["torch"]
-            # Unlike `data`, a detached tensor shares the version counter.
-            inputs[i].detach().copy_(_host.to_torch(*arrays[i]))
+            if not inputs[i].is_cpu:
+                torch.autograd.graph.increment_version(inputs[i])
             if tracked and inputs[i].requires_grad and torch.is_grad_enabled():
                 _without_gradient().apply(inputs[i])
 
 
 def _why_not_writable(value: Any, tracked: bool) -> str | None:
+    if type(value) is _core.Tensor:
+        return None
     if _host.is_torch(value):
         torch = sys.modules["torch"]
         if value.is_inference() and not torch.is_inference_mode_enabled():

@@ -18,17 +18,20 @@ class EagerCall {
  public:
   /// `conventions` are null for the public interface.
   EagerCall(std::string_view name, const Arguments& arguments, const Placement& placement,
-            const api::Conventions* conventions, Floats floats)
+            const api::Conventions* conventions, Floats floats, Sizes answers = {})
       : name_(name),
         arguments_(arguments),
         placement_(placement),
         for_torch_(conventions),
         conventions_(conventions != nullptr ? *conventions : api::Conventions{}),
-        floats_(floats) {}
+        floats_(floats),
+        answers_(std::move(answers)) {}
 
   std::vector<Tensor> run() {
     operands_.note_text(name_);
     note(arguments_);
+    for (const std::int64_t answer : answers_) operands_.note(answer);
+    operands_.note(count(answers_));
     const auto& tensors = operands_.tensors();
     const Device device = tensors.empty()
                               ? (placement_.device ? *placement_.device : Device::open())
@@ -50,8 +53,8 @@ class EagerCall {
     const auto compiled =
         owner.compiled.get(operands_.key(), [&] { return compile(owner, quantized); });
     if (compiled->need == Compiled::Need::FixedNumbers)
-      return EagerCall(name_, arguments_, placement_, for_torch_, Floats::Fixed).run();
-    if (compiled->need == Compiled::Need::PlainTensors) return run_on_plain_copies(device);
+      return EagerCall(name_, arguments_, placement_, for_torch_, Floats::Fixed, answers_).run();
+    if (compiled->asks) return run_with_answer(device, *compiled);
     return api::run(device, *compiled, operands_, quantized, conventions_.gathering);
   }
 
@@ -82,6 +85,8 @@ class EagerCall {
       if (!argument.name().empty()) operands_.note_text(argument.name());
       if (word)
         api::add_words(*real, floats_, operands_);
+      else if (const auto* z = std::get_if<std::complex<double>>(&held))
+        note({z->real(), z->imag()});
       else
         std::visit([&](const auto& value) { note_value(value); }, held);
     }
@@ -126,6 +131,9 @@ class EagerCall {
     } else if (const auto* real = std::get_if<double>(&held)) {
       found.key += static_cast<char>(varies(*real));
       if (!varies(*real)) found.numbers.push_back({position, 0, *real});
+    } else if (const auto* z = std::get_if<std::complex<double>>(&held)) {
+      for (const double part : {z->real(), z->imag()})
+        api::append_bytes(found.key, varies(part) ? 0.25 : part);
     } else if (const auto* size = std::get_if<Size>(&held)) {
       found.numbers.push_back({position, *size->fixed()});
     } else if (const auto* text = std::get_if<std::string>(&held)) {
@@ -144,29 +152,35 @@ class EagerCall {
     int symbol = Operands::kFirstSymbol;
     auto next_number = numbers.begin();
     bool has_floats = false;
+    const auto from_words = [&](double real) {
+      const int words = api::words_of(real, floats_);
+      has_floats |= words > 0;
+      return words > 0 ? api::from_words(std::exchange(symbol, symbol + words), words)
+                       : ir::constant(real, DType::Float64);
+    };
     const ops::Given given =
         api::to_given(arguments_, [&](const Argument& argument) -> std::optional<ops::Item> {
           if (const auto* tensor = std::get_if<Tensor>(&argument.held()))
             return tensors[operands_.index_of(*tensor)];
+          if (const auto* z = std::get_if<std::complex<double>>(&argument.held()))
+            return ops::Tensor(builder, ops::Complex{from_words(z->real()), from_words(z->imag())});
           const auto* size = std::get_if<Size>(&argument.held());
           const auto* real = std::get_if<double>(&argument.held());
           if (size == nullptr && real == nullptr) return {};
-          if (real != nullptr && varies(*real)) {
-            const int words = api::words_of(*real, floats_);
-            has_floats = true;
-            return ops::Tensor(builder,
-                               api::from_words(std::exchange(symbol, symbol + words), words));
-          }
+          if (real != nullptr && varies(*real)) return ops::Tensor(builder, from_words(*real));
           const ir::Index number = numbers.empty() ? 0 : *next_number++;
           if (size != nullptr) return number.is_constant() ? *size->fixed() : number;
           if (number.is_constant()) return {};
           has_floats = true;
           return ops::Tensor(builder, ir::call(ir::fn::from_bits, {ir::from_index(number)}));
         });
+    for (const std::int64_t answer : answers_)
+      builder.answers.push_back(numbers.empty() || next_number++->is_constant() ? answer
+                                                                                : next_number[-1]);
     std::vector<ops::Tensor> results = lower::apply_by_name(builder, name_, given).results;
     // A word holds a float32, which is too coarse for these.
     const auto is_wide = [&](const ops::Tensor& x) {
-      return x.dtype() == DType::Float64 && floats_ != Floats::Wide;
+      return real_of(x.dtype()) == DType::Float64 && floats_ != Floats::Wide;
     };
     const auto is_exact = [](const ops::Tensor& x) { return is_integer(x.dtype()); };
     if (has_floats &&
@@ -202,7 +216,12 @@ class EagerCall {
           }));
     });
     if (!*names) return {Compiled::Need::FixedSizes};
-    const api::Slots slots(operands_, found.numbers, **names, found.owners);
+    std::vector<std::string> with_answers = **names;
+    for (const std::int64_t answer : answers_) {
+      found.numbers.push_back({count(with_answers), answer});
+      with_answers.emplace_back("length");
+    }
+    const api::Slots slots(operands_, found.numbers, with_answers, found.owners);
     return api::compile_by_class(device, request, std::move(found.key), slots,
                                  [&](std::vector<ir::Index> numbers) -> api::Body {
                                    return std::bind_front(&EagerCall::build, this,
@@ -234,36 +253,15 @@ class EagerCall {
     }
   }
 
-  std::vector<Tensor> run_on_plain_copies(const Device& device) const {
-    const auto& tensors = operands_.tensors();
-    std::vector<Tensor> copies;
-    for (const Tensor* tensor : tensors)
-      copies.push_back(call("clone", {*tensor}, {.layout = Layout{}})[0]);
-    std::vector<Tensor> results = call(name_, replaced(arguments_, copies), {.device = device});
-    Placement placement = placement_;
-    for (Tensor& result : results) {
-      const auto copy = std::ranges::find(copies, Access::pointer(result),
-                                          [](const Tensor& one) { return Access::pointer(one); });
-      if (copy != copies.end())
-        result = call("copy_", {*tensors[copy - copies.begin()], result})[0];
-      else if (placement.layout || placement.quantization)
-        result = call("clone", {result}, placement)[0];
-      placement.quantization.reset();
-    }
-    return results;
-  }
-
-  Arguments replaced(const Arguments& arguments, const std::vector<Tensor>& copies) const {
-    Arguments changed;
-    for (const Argument& argument : arguments) {
-      const auto* tensor = std::get_if<Tensor>(&argument.held());
-      const auto* list = std::get_if<Arguments>(&argument.held());
-      Argument value = argument;
-      if (tensor != nullptr) value = copies[operands_.index_of(*tensor)];
-      if (list != nullptr) value = replaced(*list, copies);
-      changed.push_back(named(argument.name(), value));
-    }
-    return changed;
+  /// What comes before the question is computed twice, and so with the same random numbers.
+  std::vector<Tensor> run_with_answer(const Device& device, const Compiled& question) {
+    const api::SameDraw same(Access::impl(device));
+    Sizes answers = answers_;
+    answers.push_back(api::run(device, question, operands_, {}, conventions_.gathering)
+                          .at(0)
+                          .read()
+                          .as<std::int64_t>()[0]);
+    return EagerCall(name_, arguments_, placement_, for_torch_, floats_, std::move(answers)).run();
   }
 
   std::string_view name_;
@@ -272,6 +270,7 @@ class EagerCall {
   const api::Conventions* for_torch_;
   api::Conventions conventions_;
   Floats floats_;
+  Sizes answers_;  ///< the sizes from data that are known so far
   bool tabled_ = false;
   Operands operands_;
 };

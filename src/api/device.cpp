@@ -7,6 +7,7 @@
 
 #include "api/calls.h"
 #include "api/impl.h"
+#include "api/strided.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/platform.h"
@@ -62,16 +63,13 @@ std::string lower_case(std::string text) {
   return text;
 }
 
+auto merit_of(const DeviceInfo& info) {
+  return std::tuple(info.kind == "discrete", info.kind != "software", info.memory_bytes);
+}
+
 int choose(const std::vector<DeviceInfo>& all, const std::string& selector) {
   if (all.empty()) fail("no device offers Vulkan 1.1; install or update your GPU's driver");
-  if (selector.empty()) {
-    const DeviceInfo best = std::ranges::max(all, {}, [](const DeviceInfo& info) {
-      return std::tuple(info.kind == "discrete", info.kind != "software", info.memory_bytes);
-    });
-    if (best.kind == "software")
-      log_line(fmt::format("warning: no GPU found; {} runs on the CPU and is slow", best.name));
-    return best.index;
-  }
+  if (selector.empty()) return std::ranges::max(all, {}, merit_of).index;
   auto found = std::ranges::find(all, selector,
                                  [](const DeviceInfo& info) { return fmt::to_string(info.index); });
   // Three digits or more are a model number, as in "4090".
@@ -92,6 +90,19 @@ int choose(const std::vector<DeviceInfo>& all, const std::string& selector) {
 
 std::vector<DeviceInfo> devices() { return gpu::list_devices(); }
 
+std::vector<DeviceInfo> api::devices_by_preference() {
+  std::vector<DeviceInfo> all = devices();
+  const int first = choose(all, environment("PUMICE_DEVICE"));
+  const bool has_gpu = std::ranges::max(all, {}, merit_of).kind != "software";
+  std::erase_if(all, [&](const DeviceInfo& one) {
+    return has_gpu && one.kind == "software" && one.index != first;
+  });
+  std::ranges::stable_sort(all, std::greater{}, [&](const DeviceInfo& one) {
+    return std::pair(one.index == first, merit_of(one));
+  });
+  return all;
+}
+
 bool api::is_in_bad_fork() { return gpu::is_in_bad_fork(); }
 
 Device Device::open(std::string_view selector) {
@@ -103,7 +114,10 @@ Device Device::open(std::string_view selector) {
   const std::scoped_lock lock(open.mutex);
   if (const auto found = open.by_selector.find({mask, wanted}); found != open.by_selector.end())
     return found->second;
-  const int index = choose(devices(), wanted);
+  const std::vector<DeviceInfo> all = devices();
+  const int index = choose(all, wanted);
+  if (wanted.empty() && all[index].kind == "software")
+    log_line(fmt::format("warning: no GPU found; {} runs on the CPU and is slow", all[index].name));
   if (!open.by_index.contains({mask, index})) {
     const Device device(std::make_shared<Impl>(index));
     open.by_index.emplace(std::pair(mask, index), device);

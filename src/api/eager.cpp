@@ -19,28 +19,21 @@ void add_quantization(const Quantized& quantized, std::vector<gpu::Slice>& regio
     symbols.push_back(std::bit_cast<std::int32_t>(number));
 }
 
-std::vector<Tensor> run_stages(const Device& device, const Compiled& compiled,
-                               const Operands& operands) {
-  std::vector<runtime::CallInput> arguments;
-  for (const Tensor* tensor : operands.tensors())
-    arguments.push_back({{tensor->dtype(), tensor->sizes()}, Access::impl(*tensor).dense()});
-  runtime::QueuedCall call = compiled.runner->call(arguments, gpu::Heap::Device);
-  std::vector<Tensor> results;
-  int next = 0;
-  for (const Compiled::Result& result : compiled.results) {
-    if (result.operand >= 0) {
-      results.push_back(*operands.tensors()[result.operand]);
-      continue;
-    }
-    const DType dtype = compiled.runner->model().outputs[next].dtype;
-    results.push_back(make_tensor(device, {dtype, call.sizes[next], {}, gpu_of(device).caps()},
-                                  call.outputs[next].resource));
-    ++next;
-  }
-  return results;
+Draw next_draw(Device::Impl& device) {
+  return current_draw().value_or(
+      Draw{std::bit_cast<std::int32_t>(device.seed),
+           std::bit_cast<std::int32_t>(device.draws.fetch_add(1, std::memory_order_relaxed))});
 }
 
 }  // namespace
+
+SameDraw::SameDraw(Device::Impl& device) : is_outermost_(!current_draw()) {
+  draw_from(next_draw(device));
+}
+
+SameDraw::~SameDraw() {
+  if (is_outermost_) draw_from(std::nullopt);
+}
 
 Operands::Operands() {
   constexpr std::size_t kUsualKey = 256;
@@ -104,44 +97,37 @@ std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands
     runtime::inherit(statuses, Access::impl(*tensor).statuses);
   std::vector<Tensor> results;
   if (gathering != nullptr) gathering->order_before(compiled, operands);
-  if (compiled.runner) {
-    results = run_stages(device, compiled, operands);
+  compile::Symbols& symbols = operands.symbols_;
+  std::ranges::copy(next_draw(owner), symbols.begin());
+  symbols.insert(symbols.end(), compiled.sizes.begin(), compiled.sizes.end());
+  std::vector<gpu::Slice> regions;
+  regions.reserve(compiled.launcher->regions());
+  for (const gpu::ResourcePtr& weights : compiled.weights) regions.push_back({weights});
+  for (const Tensor* tensor : operands.tensors_) regions.push_back(Access::impl(*tensor).memory);
+  for (const Tensor* tensor : operands.tensors_) {
+    const QuantizedPtr& own = Access::impl(*tensor).quantized;
+    if (own && !compiled.raw) add_quantization(*own, regions, symbols);
+  }
+  if (quantized) add_quantization(*quantized, regions, symbols);
+  for (const auto& [operand, type, sizes] : compiled.results) {
+    results.push_back(type ? make_tensor(device, *type, owner.gpu.memory().pooled(type->region))
+                           : *operands.tensors_[operand]);
+    if (type) regions.push_back(Access::impl(results.back()).memory);
+  }
+  if (quantized) {
+    quantized->check_fits(results[0].dtype(), results[0].sizes());
+    Access::impl(results[0]).quantized = quantized;
+  }
+  runtime::StatusPtr status;
+  if (compiled.launcher->needs_status())
+    statuses.push_back(status = std::make_shared<runtime::CallStatus>(owner.gpu, compiled.errors));
+  regions.push_back({status ? status->word : nullptr});
+  runtime::Job job{compiled.launcher, std::move(regions), std::move(symbols), status};
+  if (gathering != nullptr && compiled.tabled) {
+    gathering->add(std::move(job));
   } else {
-    compile::Symbols& symbols = operands.symbols_;
-    symbols[0] = std::bit_cast<std::int32_t>(owner.seed);
-    symbols[1] = std::bit_cast<std::int32_t>(owner.draws.fetch_add(1, std::memory_order_relaxed));
-    if (const auto& draw = current_draw()) std::ranges::copy(*draw, symbols.begin());
-    symbols.insert(symbols.end(), compiled.sizes.begin(), compiled.sizes.end());
-    std::vector<gpu::Slice> regions;
-    regions.reserve(compiled.launcher->regions());
-    for (const gpu::ResourcePtr& weights : compiled.weights) regions.push_back({weights});
-    for (const Tensor* tensor : operands.tensors_) regions.push_back(Access::impl(*tensor).memory);
-    for (const Tensor* tensor : operands.tensors_) {
-      const QuantizedPtr& own = Access::impl(*tensor).quantized;
-      if (own && !compiled.raw) add_quantization(*own, regions, symbols);
-    }
-    if (quantized) add_quantization(*quantized, regions, symbols);
-    for (const auto& [operand, type, sizes] : compiled.results) {
-      results.push_back(type ? make_tensor(device, *type, owner.gpu.memory().pooled(type->region))
-                             : *operands.tensors_[operand]);
-      if (type) regions.push_back(Access::impl(results.back()).memory);
-    }
-    if (quantized) {
-      quantized->check_fits(results[0].dtype(), results[0].sizes());
-      Access::impl(results[0]).quantized = quantized;
-    }
-    runtime::StatusPtr status;
-    if (compiled.launcher->needs_status())
-      statuses.push_back(status =
-                             std::make_shared<runtime::CallStatus>(owner.gpu, compiled.errors));
-    regions.push_back({status ? status->word : nullptr});
-    runtime::Job job{compiled.launcher, std::move(regions), std::move(symbols), status};
-    if (gathering != nullptr && compiled.tabled) {
-      gathering->add(std::move(job));
-    } else {
-      runtime::enqueue(std::move(job));
-      if (status) owner.watcher.watch(status);
-    }
+    runtime::enqueue(std::move(job));
+    if (status) owner.watcher.watch(status);
   }
   if (statuses.empty()) return results;
   for (const Tensor& result : results) Access::impl(result).statuses = statuses;

@@ -58,7 +58,7 @@ class Operands {
 
 struct Compiled {
   /// What a caller must change about its call before it asks again.
-  enum class Need : std::uint8_t { Nothing, FixedNumbers, PlainTensors, FixedSizes };
+  enum class Need : std::uint8_t { Nothing, FixedNumbers, FixedSizes };
   struct Result {
     int operand = -1;  ///< if the result is that operand itself
     std::optional<TensorType> type;
@@ -75,8 +75,8 @@ struct Compiled {
   std::shared_ptr<const runtime::Launcher> launcher;
   runtime::Messages errors;
   bool tabled = false;
-  /// In place of `launcher`, where the host is needed in mid-call.
-  std::shared_ptr<runtime::Runner> runner;
+  /// Its one result is a size that depends on data. The call must be made again with that answer.
+  bool asks = false;
 
   /// The symbols that follow the operands' own, for one set of shapes within a size class.
   compile::Symbols sizes;
@@ -127,7 +127,7 @@ struct Draft {
   std::vector<ir::Shape> results;
   ir::Shape depths;         ///< the K of each matmul
   bool multiplies = false;  ///< it has a matmul or attention
-  bool failed = false;      ///< or needs the host
+  bool failed = false;
 };
 Draft draft_call(Device::Impl& device, const Request& request);
 
@@ -146,6 +146,18 @@ ir::Index word_symbol(int id);
 
 std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands& operands,
                         const QuantizedPtr& quantized = {}, Gathering* gathering = nullptr);
+
+/// While it lives, this thread's calls all draw the same random numbers.
+class SameDraw {
+ public:
+  explicit SameDraw(Device::Impl& device);
+  SameDraw(const SameDraw&) = delete;
+  SameDraw& operator=(const SameDraw&) = delete;
+  ~SameDraw();
+
+ private:
+  bool is_outermost_;
+};
 
 /// Copies the stored elements between two tensors of one dtype and shape.
 void copy_elements(const Tensor& from, const Tensor& to);

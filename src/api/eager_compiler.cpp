@@ -4,6 +4,7 @@
 
 #include "api/eager.h"
 #include "base/log.h"
+#include "builder/common.h"
 #include "builder/stored.h"
 #include "lower/by_name.h"
 #include "ops/quantization.h"
@@ -42,11 +43,8 @@ void refuse_repeats(const Tensor::Impl::View& written) {
 
 class Compiler {
  public:
-  /// With `staged`, all operands are plain and nothing is given as a symbol.
-  Compiler(Device::Impl& device, const Request& request, bool staged)
-      : device_(device), request_(request), staged_(staged) {
+  Compiler(Device::Impl& device, const Request& request) : device_(device), request_(request) {
     compiled_.raw = request.raw;
-    if (staged) return;
     builder_.graph().symbols.assign(request.operands.symbols().size(), kAnyWord);
     if (const SizeClass* sizes = request.size_class)
       std::ranges::copy(sizes->symbols, std::back_inserter(builder_.graph().symbols));
@@ -57,9 +55,7 @@ class Compiler {
     Draft found;
     try {
       add_operands();
-      for (const ops::Tensor& result : request_.body(builder_, operands_))
-        found.results.push_back(result.sizes());
-      if (!builder_.host_steps().empty()) unsupported("it needs the host");
+      for (const ops::Tensor& result : build()) found.results.push_back(result.sizes());
     } catch (const Error& error) {
       if (debugging(Debug::Timings)) log_line(fmt::format("a draft fails: {}", error.what()));
       found.failed = true;
@@ -83,9 +79,7 @@ class Compiler {
     for (const ops::Tensor& operand : operands_) before.push_back(operand.storage_value());
     std::optional<ops::Affine> affine;
     if (request_.quantized) affine = add_affine(*request_.quantized);
-    std::vector<ops::Tensor> results = request_.body(builder_, operands_);
-    if (!staged_ && !builder_.host_steps().empty()) return with_stages();
-
+    std::vector<ops::Tensor> results = build();
     for (int i = 0; i < count(operands_); ++i) {
       if (operands_[i].storage_value() == before[i]) continue;
       compiled_.mutated.push_back(i);
@@ -93,7 +87,7 @@ class Compiler {
       if (const auto& own = affines_[i])
         integers_[i].assign(ops::quantize(operands_[i], *own, integers_[i].dtype()));
     }
-    if (affine) {
+    if (affine && !compiled_.asks) {
       if (results.empty() || changed_operand(results[0]))
         fail("the operator makes no new tensor to quantize");
       results[0] = ops::quantize(results[0], spread(*affine, *request_.quantized, results[0]),
@@ -101,27 +95,40 @@ class Compiler {
     }
     for (const ops::Tensor& result : results) add_result(result);
     ir::Lowered model = assembly_.finish();
-    if (staged_) {
-      const compile::Settings settings(device_.gpu.caps());
-      compiled_.runner = std::make_shared<runtime::Runner>(
-          runtime::load_model(device_.gpu, device_.weights, std::move(model), settings), 0);
-      compiled_.runner->prepare();
-    } else {
-      compile::Settings settings = settings_in_place(device_.gpu.caps(), regions_);
-      settings.destinations = destinations_;
-      settings.may_alias = request_.operands.may_alias();
-      settings.tabled = compiled_.tabled = request_.tabled;
-      if (request_.size_class != nullptr) {
-        compiled_.requirements = std::exchange(model.graph.requirements, {});
-        compiled_.sizes_in_errors = builder_.sizes_in_errors;
-      }
-      compile_in_place(device_, std::move(model), settings, request_.in_background, compiled_);
+    compile::Settings settings = settings_in_place(device_.gpu.caps(), regions_);
+    settings.destinations = destinations_;
+    settings.may_alias = request_.operands.may_alias();
+    settings.tabled = compiled_.tabled = request_.tabled && !compiled_.asks;
+    if (request_.size_class != nullptr) {
+      compiled_.requirements = std::exchange(model.graph.requirements, {});
+      compiled_.sizes_in_errors = builder_.sizes_in_errors;
     }
+    compile_in_place(device_, std::move(model), settings, request_.in_background, compiled_);
     return std::move(compiled_);
   }
 
  private:
   const Tensor::Impl& operand(int i) const { return Access::impl(*request_.operands.tensors()[i]); }
+
+  /// The results, or else the first size from data that the builder has no answer for.
+  std::vector<ops::Tensor> build() {
+    ir::Graph& graph = builder_.graph();
+    const std::size_t symbols = graph.symbols.size();
+    std::vector<ir::ValueId> contents;
+    for (const ops::Tensor& operand : operands_) contents.push_back(operand.storage_value());
+    std::vector<ops::Tensor> results = request_.body(builder_, operands_);
+    if (builder_.host_steps().empty()) return results;
+    const ir::HostStep step = std::exchange(builder_.host_steps(), {}).at(0);
+    compiled_.asks = true;
+    graph.values.resize(step.end);
+    graph.symbols.resize(symbols);
+    graph.requirements = step.requirements;
+    graph.updates.clear();
+    builder_.sizes_in_errors.clear();
+    for (int i = 0; i < count(operands_); ++i) operands_[i].rewind(contents[i]);
+    return {builder_.map({}, DType::Int64,
+                         [&](const ir::Coords&) { return step.assignments.at(0).value; })};
+  }
 
   void add_operands() {
     const int size = count(request_.operands.tensors());
@@ -192,8 +199,10 @@ class Compiler {
   TensorType type_of(const ops::Tensor& result) const {
     const Sizes sizes = request_.size_class != nullptr ? largest(result.sizes())
                                                        : compile::evaluate(result.sizes(), {});
-    if (request_.layout) return {result.dtype(), sizes, *request_.layout, device_.gpu.caps()};
-    if (request_.size_class != nullptr) return {result.dtype(), sizes, {}, device_.gpu.caps()};
+    if (request_.layout && !compiled_.asks)
+      return {result.dtype(), sizes, *request_.layout, device_.gpu.caps()};
+    if (request_.size_class != nullptr || compiled_.asks || !has_layouts(result.dtype()))
+      return {result.dtype(), sizes, {}, device_.gpu.caps()};
     const Layout first = operands_.empty() ? Layout{} : operand(0).type.layout;
     const ir::Packed packed(first, result.rank(), texel_for(result.dtype()));
     const bool fits = ir::can_hold(packed.layout(), result.dtype(),
@@ -204,33 +213,20 @@ class Compiler {
   void add_result(const ops::Tensor& result) {
     Compiled::Result& entry = compiled_.results.emplace_back(changed_operand(result).value_or(-1));
     if (entry.operand >= 0) return;
-    if (staged_) return assembly_.add_output("result", result);
     entry.type = type_of(result);
     if (request_.size_class != nullptr) entry.sizes = result.sizes();
     const ir::Packed packed = entry.type->packed();
     const ops::Tensor stored = ops::to_stored(result, packed);
     assembly_.add_output("result", stored);
-    destinations_.push_back({stored.sizes(), packed.layout()});
+    destinations_.push_back(is_complex(result.dtype())
+                                ? passes::Destination{ops::joined(stored.sizes(), {2}),
+                                                      ir::Layout::row_major(stored.rank() + 1)}
+                                : passes::Destination{stored.sizes(), packed.layout()});
     regions_.push_back(entry.type->region);
-  }
-
-  Compiled with_stages() const {
-    if (request_.size_class != nullptr) return {Compiled::Need::FixedSizes};
-    if (count(request_.operands.symbols()) > Operands::kFirstSymbol)
-      return {Compiled::Need::FixedNumbers};
-    const auto plain = [](const Tensor* tensor) {
-      return Access::impl(*tensor).is_plain() && tensor->quantization() == nullptr;
-    };
-    if (request_.quantized || request_.layout ||
-        !std::ranges::all_of(request_.operands.tensors(), plain)) {
-      return {Compiled::Need::PlainTensors};
-    }
-    return Compiler(device_, request_, true).run();
   }
 
   Device::Impl& device_;
   const Request& request_;
-  bool staged_;
   lower::Assembly assembly_;
   ops::Builder& builder_ = assembly_.builder();
   std::vector<ops::Tensor> integers_;  ///< the operands as they are stored
@@ -248,7 +244,7 @@ ir::Index word_symbol(int id) { return ir::Index::symbol(id, kAnyWord); }
 ops::Tensor add_port(lower::Assembly& assembly, const TensorType& type, DType dtype) {
   const ir::Packed packed = type.packed();
   ops::Tensor stored = assembly.add_input({"tensor", dtype, packed.stored_sizes(type.shape())});
-  assembly.model().graph[stored.storage_value()].layout = packed.layout();
+  if (!is_complex(dtype)) assembly.model().graph[stored.storage_value()].layout = packed.layout();
   return stored;
 }
 
@@ -274,11 +270,11 @@ void compile_in_place(Device::Impl& device, ir::Lowered model, const compile::Se
 }
 
 Draft draft_call(Device::Impl& device, const Request& request) {
-  return Compiler(device, request, false).draft();
+  return Compiler(device, request).draft();
 }
 
 Compiled compile_call(Device::Impl& device, const Request& request) {
-  return Compiler(device, request, false).run();
+  return Compiler(device, request).run();
 }
 
 }  // namespace pumice::api

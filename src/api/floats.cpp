@@ -17,12 +17,14 @@ bool is_round(double number) {
 bool is_wide(const Argument& argument) {
   const auto* tensor = std::get_if<Tensor>(&argument.held());
   const auto* dtype = std::get_if<DType>(&argument.held());
-  return tensor != nullptr ? tensor->dtype() == DType::Float64
-                           : dtype != nullptr && *dtype == DType::Float64;
+  if (tensor != nullptr) return real_of(tensor->dtype()) == DType::Float64;
+  return dtype != nullptr && real_of(*dtype) == DType::Float64;
 }
 
 /// Whether each of its three parts is a normal float32.
 bool can_split(const Argument& argument) {
+  if (const auto* z = std::get_if<std::complex<double>>(&argument.held()))
+    return can_split(z->real()) && can_split(z->imag());
   const auto* real = std::get_if<double>(&argument.held());
   return real == nullptr || is_round(*real) ||
          (std::abs(*real) >= 0x1p-70 && std::abs(*real) <= 0x1p127);

@@ -15,7 +15,7 @@ void Gathering::order_before(const Compiled& compiled, const Operands& operands)
                   std::ranges::count(compiled.mutated, i) != 0});
     }
   };
-  bool conflict = compiled.runner != nullptr;
+  bool conflict = compiled.asks;
   for_each_touch([&](const std::vector<Touch>& earlier, const Touch& next) {
     conflict = conflict || std::ranges::any_of(earlier, [&](const Touch& one) {
                  return (one.writes || next.writes) && one.begin < next.end && next.begin < one.end;

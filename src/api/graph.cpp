@@ -66,7 +66,7 @@ Size Graph::dimension(std::int64_t lowest, std::int64_t highest) const {
 Value Graph::input(std::string name, DType dtype, const std::vector<Size>& sizes) const {
   if (count(sizes) > ir::kMaxRank)
     unsupported("a tensor has {} dimensions, and the limit is {}", sizes.size(), ir::kMaxRank);
-  api::check_enum(dtype, DType::Float64, "DType");
+  api::check_enum(dtype, kLastDType, "DType");
   ir::Port port{std::move(name), dtype};
   for (const Size& size : sizes) {
     port.sizes.push_back(api::index_in(*this, size));

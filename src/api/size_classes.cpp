@@ -324,6 +324,7 @@ Compiled for_one_call(const Compiled& general, const compile::Symbols& symbols, 
       .launcher = general.launcher,
       .errors = general.sizes_in_errors.empty() ? general.errors : with_sizes(general, symbols),
       .tabled = general.tabled,
+      .asks = general.asks,
       .sizes = {symbols.begin() + words, symbols.end()}};
   for (const auto& [operand, type, sizes] : general.results) {
     own.results.push_back({operand});

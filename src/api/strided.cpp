@@ -7,6 +7,7 @@
 #include "api/impl.h"
 #include "formats/size_expression.h"
 #include "runtime/transfer.h"
+#include "vk/budget.h"
 
 namespace pumice::api {
 namespace {
@@ -59,9 +60,18 @@ void copy_bytes(const Tensor& from, std::int64_t from_offset, const Tensor& to,
 
 void keep_memory_for_repeats(const Device& device) { gpu_of(device).memory().keep_for_repeats(); }
 
-std::pair<std::int64_t, std::int64_t> bytes_in_use(const Device& device, bool resets_peak) {
-  const auto [now, peak] = gpu_of(device).memory().lent(resets_peak);
-  return {now, peak};
+std::map<std::string, std::int64_t> memory_of(const Device& device, bool resets_peaks) {
+  gpu::Memory& memory = gpu_of(device).memory();
+  const auto [now, peak] = memory.lent(resets_peaks);
+  return {{"allocated", now},
+          {"allocated_peak", peak},
+          {"reserved", memory.budget().taken()},
+          {"reserved_peak", memory.budget().peak(resets_peaks)},
+          {"free", std::max<std::int64_t>(memory.budget().room(), 0)}};
+}
+
+void limit_memory(const Device& device, double share) {
+  gpu_of(device).memory().budget().limit_to(share);
 }
 
 std::map<std::string, std::int64_t> counters_of(const Device& device) {

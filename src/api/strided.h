@@ -56,9 +56,12 @@ PUMICE_API void copy_bytes(const Tensor& from, std::int64_t from_offset, const T
 
 /// Has the device keep memory for steps that repeat.
 PUMICE_API void keep_memory_for_repeats(const Device& device);
-/// The bytes of all tensors and temporaries: now, and at their peak.
-PUMICE_API std::pair<std::int64_t, std::int64_t> bytes_in_use(const Device& device,
-                                                              bool resets_peak);
+/// In bytes of the GPU's memory: what tensors and temporaries take, what Pumice holds in all, the
+/// peaks of both, and what is free.
+PUMICE_API std::map<std::string, std::int64_t> memory_of(const Device& device, bool resets_peaks);
+PUMICE_API void limit_memory(const Device& device, double share);
+/// The one that Device::open() takes, and then the other GPUs.
+PUMICE_API std::vector<DeviceInfo> devices_by_preference();
 /// What the device has done so far, by name. It waits for all work.
 PUMICE_API std::map<std::string, std::int64_t> counters_of(const Device& device);
 

@@ -42,6 +42,8 @@ TensorType::TensorType(DType element, Sizes shape, Layout storage, const Capabil
     return;
   }
   check_enums(layout);
+  if (layout != Layout{} && !has_layouts(dtype))
+    unsupported("a tensor of {} must be a row-major buffer", dtype);
   region.texel = texel_for(dtype);
   const ir::Packed stored = packed();
   region = ir::region_for(stored.layout(), dtype, stored.stored_sizes(this->shape()), {}, caps);

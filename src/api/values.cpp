@@ -72,7 +72,7 @@ Argument::Argument(const char* text) {
   held_.emplace<std::string>(text);
 }
 
-Argument::Argument(DType dtype) : held_(dtype) { api::check_enum(dtype, DType::Float64, "DType"); }
+Argument::Argument(DType dtype) : held_(dtype) { api::check_enum(dtype, kLastDType, "DType"); }
 
 bool Argument::flag() const { return held_as<bool>(*this, "a bool"); }
 

@@ -12,18 +12,16 @@ namespace {
 struct Row {
   std::string_view name;
   std::size_t size;
+  int rank;  ///< in promotion
 };
 
-constexpr std::array<Row, 10> kRows = {{{"bool", 1},
-                                        {"uint8", 1},
-                                        {"int8", 1},
-                                        {"int16", 2},
-                                        {"int32", 4},
-                                        {"int64", 8},
-                                        {"float16", 2},
-                                        {"bfloat16", 2},
-                                        {"float32", 4},
-                                        {"float64", 8}}};
+// clang-format off
+constexpr std::array<Row, 17> kRows = {{
+    {"bool", 1, 0}, {"uint8", 1, 1}, {"int8", 1, 2}, {"int16", 2, 4}, {"int32", 4, 6},
+    {"int64", 8, 7}, {"float16", 2, 10}, {"bfloat16", 2, 11}, {"float32", 4, 12},
+    {"float64", 8, 13}, {"uint16", 2, 3}, {"uint32", 4, 5}, {"float8_e4m3fn", 1, 8},
+    {"float8_e5m2", 1, 9}, {"complex32", 4, 14}, {"complex64", 8, 15}, {"complex128", 16, 16}}};
+// clang-format on
 
 const Row& row_of(DType dtype) {
   const auto number = static_cast<std::size_t>(dtype);
@@ -44,10 +42,15 @@ DType dtype_from_name(std::string_view name) {
 }
 
 DType promote(DType a, DType b) {
-  if (a > b) std::swap(a, b);
-  if (a == DType::UInt8 && b == DType::Int8) return DType::Int16;
-  if (a == DType::Float16 && b == DType::BFloat16) return DType::Float32;
-  return b;
+  if (row_of(a).rank > row_of(b).rank) std::swap(a, b);
+  if (is_complex(b)) return complex_of(promote(real_of(a), real_of(b)));
+  // Neither of two types of one size and category holds the other.
+  if (a == b || item_size(a) < item_size(b) || category_of(a) != category_of(b)) {
+    const bool needs_sign = is_unsigned(b) && is_integer(a) && !is_unsigned(a);
+    if (!needs_sign) return b;
+  }
+  if (is_float(b)) return is_float8(b) ? DType::Float16 : DType::Float32;
+  return item_size(b) == 1 ? DType::Int16 : (item_size(b) == 2 ? DType::Int32 : DType::Int64);
 }
 
 std::int64_t dense_bytes(DType dtype, std::span<const std::int64_t> sizes) {

@@ -42,11 +42,15 @@ constexpr TexelRow row_of(Texel texel) {
   return kRows.at(static_cast<std::size_t>(texel));
 }
 
+/// Whether a user's tensor of this type may be other than a row-major buffer.
+constexpr bool has_layouts(DType dtype) { return dtype <= DType::Float64; }
+
 constexpr Texel texel_for(DType dtype) {
   using enum Texel;
   // In the order of DType.
-  constexpr std::array kTexels = {UInt8, UInt8,   Int8,   Int16,   Int32,
-                                  Pairs, Float16, UInt16, Float32, Pairs};
+  constexpr std::array kTexels = {UInt8,   UInt8,  Int8,    Int16, Int32,  Pairs,
+                                  Float16, UInt16, Float32, Pairs, UInt16, Int32,
+                                  UInt8,   UInt8,  Int32,   Pairs, Pairs};
   return kTexels.at(static_cast<std::size_t>(dtype));
 }
 

@@ -8,6 +8,7 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <complex>
 #include <filesystem>
 #include <functional>
 #include <map>

@@ -13,6 +13,9 @@ using ir::Value;
 
 namespace {
 
+/// Shaders take a symbol as one word.
+constexpr int64_t kMostInWord = std::numeric_limits<std::int32_t>::max();
+
 Expr identity_of(const ir::Function& function, DType dtype) {
   if (&function == &fn::min) return ir::highest(dtype);
   if (&function == &fn::max) return ir::lowest(dtype);
@@ -21,79 +24,14 @@ Expr identity_of(const ir::Function& function, DType dtype) {
 
 }  // namespace
 
-Tensor::Tensor(Builder& builder, ir::ValueId value)
-    : builder_(&builder),
-      storage_(std::make_shared<Buffer>(Buffer{value})),
-      dtype_(builder.graph()[value].dtype),
-      sizes_(builder.graph()[value].sizes),
-      source_(axes_of(sizes_)) {}
-
-Tensor::Tensor(Builder& builder, Expr number)
-    : builder_(&builder), number_(std::move(number)), dtype_(number_->dtype) {}
-
-const Index& Tensor::size(int64_t axis) const {
-  if (rank() == 0) fail("a tensor of rank 0 has no dimension {}", axis);
-  return sizes_[wrap_axis(axis, rank())];
-}
-
-Expr Tensor::at(const Coords& coords) const {
-  if (count(coords) != rank()) fail("expected a tensor of rank {}, not {}", coords.size(), rank());
-  return number_ ? number_ : ir::load(storage_value(), dtype_, ir::at(source_, coords));
-}
-
-Expr Tensor::broadcast_at(const Coords& coords) const {
-  if (count(coords) < rank())
-    fail("a tensor of rank {} cannot broadcast to rank {}", rank(), coords.size());
-  Coords own(coords.end() - rank(), coords.end());
-  for (int axis = 0; axis < rank(); ++axis)
-    if (sizes_[axis].is(1)) own[axis] = 0;
-  return at(own);
-}
-
-Tensor Tensor::view(Shape sizes, const std::function<Coords(const Coords&)>& source) const {
-  if (number_) return clone(*this).view(std::move(sizes), source);
-  Tensor alias = *this;
-  alias.source_ = ir::at(source_, source(axes_of(sizes)));
-  alias.sizes_ = std::move(sizes);
-  alias.strided_.reset();
-  return alias;
-}
-
-void Tensor::declare(Strided strided) {
-  strided_ = std::move(strided);
-  if (!storage_ || storage_->base) return;
-  Tensor base = *this;
-  base.storage_.reset();
-  storage_->base = std::make_shared<const Tensor>(std::move(base));
-}
-
-Tensor Tensor::base() const {
-  if (!storage_ || !storage_->base) return *this;
-  Tensor base = *storage_->base;
-  base.storage_ = storage_;
-  return base;
-}
-
-void Tensor::assign(const Tensor& values) const {
-  if (number_) fail("a number cannot be written to");
-  const Tensor fitted = expand(values, sizes_);
-  const Shape whole = builder_->graph()[storage_value()].sizes;
-  const auto element = [&](const Coords& coords) { return cast(fitted.at(coords), dtype_); };
-  Tensor written;
-  if (const auto inverse = ir::invert(source_, sizes_, whole)) {
-    written = builder_->map(
-        whole, dtype_, [&](const Coords& coords) { return element(ir::at(*inverse, coords)); });
-  } else {
-    written = builder_->scatter(
-        Tensor(*builder_, storage_value()), sizes_,
-        [&](const Coords& coords) { return Write{ir::at(source_, coords), element(coords)}; });
-  }
-  storage_->value = written.storage_value();
-  if (!storage_->first_write) storage_->first_write = storage_->value;
-}
-
 Tensor Builder::add(Value value) {
   for (const Index& size : value.sizes) require_le(0, size, fmt::format("a size is {}", size));
+  if (is_complex(value.dtype)) {
+    if (!value.is<ir::Input>() && !value.is<ir::Stored>()) ir::refuse_complex();
+    value.dtype = real_of(value.dtype);
+    value.sizes.emplace_back(2);
+    return add(std::move(value)).paired();
+  }
   value.origin = origin_;
   return {*this, graph_.add(std::move(value))};
 }
@@ -105,8 +43,21 @@ Tensor Builder::mark(Tensor x, ir::Layer layer) {
 
 Tensor Builder::map(Shape sizes, DType dtype, const ElementAt& element) {
   // As in Inductor, 16-bit floats are not rounded between operators unless a model asks for it.
-  Expr body = cast(element(axes_of(sizes)), is_float(dtype) ? compute_type(dtype) : dtype);
+  const bool stays_wide = is_float(dtype) && !is_float8(dtype);
+  Expr body = cast(element(axes_of(sizes)), stays_wide ? compute_type(dtype) : dtype);
   return add({.primitive = ir::Map{std::move(body)}, .dtype = dtype, .sizes = std::move(sizes)});
+}
+
+Tensor Builder::complex_map(const Shape& sizes, DType dtype,
+                            const std::function<Complex(const Coords&)>& element) {
+  const DType real = real_of(dtype);
+  return map(joined(sizes, {2}), real,
+             [&](const Coords& at) {
+               const Complex z = element(first(at, count(sizes)));
+               return guard(ir::less(at.back(), 1), cast(z.real, compute_type(real)),
+                            cast(z.imaginary, compute_type(real)));
+             })
+      .paired();
 }
 
 Expr Builder::reduce(const ir::Function& function, const Shape& extents, const Expr& initial,
@@ -262,6 +213,15 @@ void Builder::require_equal(const Index& a, const Index& b, std::string_view wha
 
 Index Builder::ask_host(const Expr& value, ir::Range range) {
   if (range.lo == range.hi) return range.lo;
+  if (!answers.empty()) {
+    Index answer = std::move(answers.front());
+    answers.pop_front();
+    const std::string message =
+        fmt::format("a size from data is {}, which is out of range", answer);
+    require_le(std::max(range.lo, -kMostInWord), answer, message);
+    require_le(answer, std::min(range.hi, kMostInWord), message);
+    return answer;
+  }
   Index symbol = new_symbol(range);
   host_steps_[add_host_step()].assignments = {{symbol.as_atom()->id, value, origin_}};
   return symbol;
@@ -274,9 +234,8 @@ int Builder::add_host_step() {
 }
 
 Index Builder::new_symbol(ir::Range range) {
-  // Shaders take a symbol as one word.
-  constexpr int64_t kMost = std::numeric_limits<std::int32_t>::max();
-  range = {std::clamp(range.lo, -kMost, kMost), std::clamp(range.hi, -kMost, kMost)};
+  range = {std::clamp(range.lo, -kMostInWord, kMostInWord),
+           std::clamp(range.hi, -kMostInWord, kMostInWord)};
   graph_.symbols.push_back(range);
   return Index::symbol(count(graph_.symbols) - 1, range);
 }

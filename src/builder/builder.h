@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -27,8 +28,15 @@ namespace fn = ir::fn;
 
 class Builder;
 
+struct Complex {
+  Expr real;
+  Expr imaginary = {};
+};
+
 /// A view of a storage whose contents are a value of the graph. Writing to any view of a storage
 /// gives the storage a new value, which all its views then read.
+///
+/// A complex tensor is a view of reals with a further axis of 2, which only pairs() shows.
 class Tensor {
  public:
   Tensor() = default;
@@ -36,6 +44,7 @@ class Tensor {
   Tensor(Builder& builder, ir::ValueId value);
   /// A Python number. It has rank 0 and gives way to tensors in type promotion.
   Tensor(Builder& builder, Expr number);
+  Tensor(Builder& builder, Complex number);
 
   Builder& builder() const { return *builder_; }
   DType dtype() const { return dtype_; }
@@ -51,6 +60,24 @@ class Tensor {
   /// The same for the coordinates of a tensor that this one broadcasts to.
   Expr broadcast_at(const Coords& coords) const;
 
+  /// As broadcast_at(), for a tensor of any type, with the parts in compute_type(real).
+  Complex complex_at(const Coords& coords, DType real) const;
+
+  // These are aliases.
+  /// torch.view_as_real, for a tensor that is not conjugated.
+  Tensor pairs() const;
+  /// torch.view_as_complex.
+  Tensor paired() const;
+  /// The real (0) or the imaginary part (1) of a complex tensor.
+  Tensor part(int which) const;
+  Tensor conjugated() const;
+  Tensor negated() const;
+  /// Whether it is conjugated or negated, without its storage being so.
+  bool is_lazy() const { return negates_[0] || negates_[1]; }
+
+  /// Refuses writes to the storage from now on.
+  void freeze(const char* reason) const { storage_->frozen = reason; }
+
   /// An alias with other sizes. `source` maps its coordinates to those of this tensor.
   Tensor view(Shape sizes, const std::function<Coords(const Coords&)>& source) const;
 
@@ -60,6 +87,8 @@ class Tensor {
   bool aliases(const Tensor& other) const { return storage_ && storage_ == other.storage_; }
   /// The value that the whole storage holds now.
   ir::ValueId storage_value() const { return storage_->value; }
+  /// Undoes the writes since it held `value`.
+  void rewind(ir::ValueId value) const { storage_->value = value; }
   /// The value that the first write gave the storage, if there was one.
   std::optional<ir::ValueId> first_write() const { return storage_->first_write; }
 
@@ -81,11 +110,17 @@ class Tensor {
     ir::ValueId value;
     std::shared_ptr<const Tensor> base = {};  ///< without its storage, which would be a cycle
     std::optional<ir::ValueId> first_write = {};
+    const char* frozen = nullptr;
   };
+
+  /// pairs(), whatever is negated.
+  Tensor stored_pairs() const;
 
   Builder* builder_ = nullptr;
   std::shared_ptr<Buffer> storage_;
   Expr number_;
+  Expr imaginary_;                 ///< of a complex number
+  std::array<bool, 2> negates_{};  ///< by part
   DType dtype_ = DType::Float32;
   Shape sizes_;
   Coords source_;  ///< in the storage's value, as a function of axes_of(sizes_)
@@ -121,12 +156,16 @@ class Builder {
   /// What the values added from now on are credited to.
   void set_origin(std::string origin) { origin_ = std::move(origin); }
 
+  /// Only an Input and a Stored value may be complex.
   Tensor add(ir::Value value);
   /// Notes that the value just added for `x` is part of such a layer.
   Tensor mark(Tensor x, ir::Layer layer);
 
   /// A tensor given element by element. Elements are converted to `dtype`.
   Tensor map(Shape sizes, DType dtype, const ElementAt& element);
+
+  Tensor complex_map(const Shape& sizes, DType dtype,
+                     const std::function<Complex(const Coords&)>& element);
 
   /// `function` over `element` at all coordinates within `extents`, starting from `initial`, which
   /// must be the function's identity.
@@ -184,6 +223,8 @@ class Builder {
   /// The seed and the number of draws so far, where each call is told these. Otherwise random
   /// operators keep them as state.
   std::optional<std::array<Index, 2>> generator;
+  /// What the first uses of ask_host() give, where an earlier call has found that out.
+  std::deque<Index> answers;
   /// torch.get_default_dtype(): what integers are promoted to.
   DType default_float = DType::Float32;
   std::vector<std::pair<Index, int64_t>> better_fixed;

@@ -52,6 +52,9 @@ std::optional<Tensor> as_tensor(Builder& builder, const Item& item) {
   }
   if (const auto* real = std::get_if<double>(&item))
     return Tensor(builder, constant(*real, DType::Float64));
+  if (const auto* z = std::get_if<std::complex<double>>(&item))
+    return Tensor(
+        builder, Complex{constant(z->real(), DType::Float64), constant(z->imag(), DType::Float64)});
   return {};
 }
 
@@ -108,6 +111,16 @@ const Item& Call::item(std::string_view name) const {
 const List& Call::all() const {
   read_.assign(read_.size(), true);
   return arguments_;
+}
+
+Item Call::again(const Build& build,
+                 const std::function<Item(std::string_view, const Item&)>& change) const {
+  Call other = *this;
+  for (int slot = 0; slot < count(parameters_); ++slot)
+    other.arguments_[slot] = change(parameters_[slot].name, arguments_[slot]);
+  Item result = build(other);
+  read_ = other.read_;
+  return result;
 }
 
 Tensor Call::tensor(std::string_view name) const {

@@ -18,7 +18,7 @@ using List = std::vector<Item>;
 
 /// An argument or a result of an operator.
 struct Item : std::variant<std::monostate, bool, Index, double, std::string, DType, Tensor, List,
-                           std::shared_ptr<const ir::Block>, ir::Opaque> {
+                           std::shared_ptr<const ir::Block>, ir::Opaque, std::complex<double>> {
   using variant::variant;
   bool is_none() const { return index() == 0; }
 };
@@ -81,6 +81,10 @@ class Call {
 
   /// All arguments in the order of the schema, which counts as reading them.
   const List& all() const;
+
+  /// What `build` gives where `change` has had its way with each argument.
+  Item again(const std::function<Item(const Call&)>& build,
+             const std::function<Item(std::string_view name, const Item&)>& change) const;
 
  private:
   int find(std::string_view name) const;

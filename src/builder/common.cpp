@@ -5,11 +5,6 @@
 #include <numeric>
 
 namespace pumice::ops {
-namespace {
-
-int category(DType dtype) { return is_float(dtype) ? 2 : (is_integer(dtype) ? 1 : 0); }
-
-}  // namespace
 
 int wrap_axis(int64_t axis, int rank) {
   const int span = std::max(rank, 1);
@@ -88,18 +83,21 @@ DType result_type(const std::vector<Tensor>& operands) {
   std::array<std::optional<DType>, 3> groups;
   for (const Tensor& x : operands) {
     auto& group = groups.at(x.is_number() ? 2 : (x.rank() == 0 ? 1 : 0));
-    const DType dtype =
-        x.is_number() && is_float(x.dtype()) ? x.builder().default_float : x.dtype();
+    DType dtype = x.dtype();
+    if (x.is_number() && is_float(dtype)) dtype = x.builder().default_float;
+    if (x.is_number() && is_complex(dtype)) dtype = complex_of(x.builder().default_float);
     group = promote(group.value_or(dtype), dtype);
   }
   std::optional<DType> result;
-  for (const auto& group : groups)
-    if (group && (!result || category(*group) > category(*result))) result = group;
+  for (const auto& group : groups) {
+    if (!group || (result && category_of(*group) <= category_of(*result))) continue;
+    result = result && is_float(*result) ? complex_of(*result) : group;
+  }
   return result.value_or(DType::Float32);
 }
 
 DType to_float(const Builder& builder, DType dtype) {
-  return is_float(dtype) ? dtype : builder.default_float;
+  return is_float(dtype) || is_complex(dtype) ? dtype : builder.default_float;
 }
 
 Tensor elementwise(const std::vector<Tensor>& operands, DType computed_as, DType result,
@@ -120,18 +118,40 @@ Tensor elementwise(const std::vector<Tensor>& operands, DType computed_as, DType
 
 Tensor full(Builder& builder, Shape sizes, DType dtype, const Tensor& value) {
   require_rank(value, 0, 0, "the fill value");
+  if (is_complex(dtype) || is_complex(value.dtype())) return convert(expand(value, sizes), dtype);
   return builder.map(std::move(sizes), dtype,
                      [&](const Coords&) { return cast(value.at({}), dtype); });
 }
 
 Tensor clone(const Tensor& x) {
   Builder& builder = x.builder();
+  if (is_complex(x.dtype())) {
+    if (!x.is_number() && !x.is_lazy()) return clone(x.pairs()).paired();
+    return builder.complex_map(x.sizes(), x.dtype(), [&](const Coords& at) {
+      return x.complex_at(at, real_of(x.dtype()));
+    });
+  }
   return builder.add(
       {.primitive = ir::Map{x.at(axes_of(x.sizes()))}, .dtype = x.dtype(), .sizes = x.sizes()});
 }
 
 Tensor convert(const Tensor& x, DType dtype) {
   if (dtype == x.dtype()) return clone(x);
+  if (is_complex(dtype)) {
+    return x.builder().complex_map(x.sizes(), dtype, [&](const Coords& at) {
+      const DType real = real_of(dtype);
+      const Complex z = x.complex_at(at, real);
+      return Complex{cast(z.real, real), cast(z.imaginary, real)};
+    });
+  }
+  if (is_complex(x.dtype())) {
+    if (dtype != DType::Bool) return convert(x.part(0), dtype);
+    return elementwise({x.part(0), x.part(1)}, dtype, dtype,
+                       [](const Exprs& v) { return v[0] | v[1]; });
+  }
+  // Without a rounding this is a plain load, which its readers make themselves.
+  if (is_float8(x.dtype()) && is_float(dtype) && !is_float8(dtype))
+    return x.builder().map(x.sizes(), dtype, [&](const Coords& at) { return x.at(at); });
   return x.builder().map(x.sizes(), dtype, [&](const Coords& at) { return cast(x.at(at), dtype); });
 }
 
@@ -140,7 +160,7 @@ Tensor expand(const Tensor& x, const Shape& sizes) {
   const int added = count(sizes) - x.rank();
   if (added < 0)
     fail("{} cannot be expanded to {}", ir::to_string(x.sizes()), ir::to_string(sizes));
-  if (x.is_number())
+  if (x.is_number() && !is_complex(x.dtype()))
     return x.builder().map(sizes, x.dtype(), [&](const Coords&) { return x.at({}); });
   return x.view(sizes, [&](const Coords& at) {
     Coords source(x.rank());

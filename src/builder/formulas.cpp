@@ -1,28 +1,6 @@
 #include "builder/formulas.h"
 
-#include <array>
-
 namespace pumice::ops {
-namespace {
-
-using enum ir::Function::Class;
-
-/// Functions of float32, each with its twin in kernels/libm64.glsl.
-constexpr std::array<std::pair<const ir::Function*, ir::Function>, 5> kInFloat64{{
-    {&libm::exp, {"exp64", Costly, "libm64_exp({0})"}},
-    {&libm::log, {"log64", Costly, "libm64_log({0})"}},
-    {&libm::pow, {"pow64", Costly, "libm64_pow({0}, {1})"}},
-    {&libm::sin, {"sin64", Costly, "libm64_sincos({0}).x"}},
-    {&libm::cos, {"cos64", Costly, "libm64_sincos({0}).y"}},
-}};
-
-}  // namespace
-
-Expr elementary(const ir::Function& function, const Exprs& args) {
-  for (const auto& [narrow, wide] : kInFloat64)
-    if (narrow == &function && args[0]->dtype == DType::Float64) return call(wide, args);
-  return call(function, args);
-}
 
 Expr is_nan(const Expr& x) {
   return is_float(x->dtype) ? call(fn::is_nan, {x}) : ir::boolean(false);
@@ -34,6 +12,14 @@ Expr is_infinite(const Expr& x) {
 
 Expr copy_sign(const Expr& x, const Expr& sign) {
   return where(call(libm::signbit, {x}) ^ call(libm::signbit, {sign}), -x, x);
+}
+
+Expr hypot(const Expr& a, const Expr& b) {
+  // The squares themselves may overflow or vanish.
+  const Expr larger = maximum(magnitude(a), magnitude(b));
+  const Expr ratio = minimum(magnitude(a), magnitude(b)) / larger;
+  const Expr length = where(equal(larger, 0), larger, larger * call(fn::sqrt, {1 + ratio * ratio}));
+  return where(is_infinite(a) | is_infinite(b), ir::highest(a->dtype), length);
 }
 
 Expr power(const Expr& base, const Expr& exponent) {
@@ -48,7 +34,7 @@ Expr power(const Expr& base, const Expr& exponent) {
     if (exponent.is(-1)) return 1 / base;
     if (exponent.is(-2)) return 1 / (base * base);
   }
-  return elementary(libm::pow, {base, exponent});
+  return call(libm::pow, {base, exponent});
 }
 
 Expr scalar(const Call& c, std::string_view name, DType dtype) {

@@ -221,10 +221,7 @@ std::string Hook::emit_call(const ir::Function& function, DType dtype,
     return let(type, fmt::format("i64_{}({})", function.name, fmt::join(args, ", ")));
   fmt::dynamic_format_arg_store<fmt::format_context> store;
   for (const std::string& arg : args) store.push_back(arg);
-  const std::string_view form =
-      is_float(dtype) ? function.for_float
-                      : (is_integer(dtype) ? function.for_integer : function.for_bool);
-  return let(type, fmt::vformat(form, store));
+  return let(type, fmt::vformat(function.form_for(dtype), store));
 }
 
 std::string Hook::settle(const Expr& expr, const std::string& text) {
@@ -246,8 +243,8 @@ std::string Hook::emit_cast(const std::string& x, DType from, DType to) {
   std::string converted = x;
   if (from != compute_type(to)) {
     const char* prefix = from == DType::Int64 ? "i64_to_" : "";
-    converted = to == DType::Int64 ? fmt::format("to_i64({})", x)
-                                   : fmt::format("{}{}({})", prefix, type, x);
+    converted = compute_type(to) == DType::Int64 ? fmt::format("to_i64({})", x)
+                                                 : fmt::format("{}{}({})", prefix, type, x);
     if (to == DType::Bool && is_float(from))
       converted = fmt::format("{0} != 0.0 || is_nan({0})", x);
   }

@@ -19,6 +19,8 @@ constexpr std::string_view kComponents = "xyzw";
 
 int64_t width_of(DType dtype) { return static_cast<int64_t>(item_size(dtype)); }
 
+int fraction_bits_of(DType float8) { return float8 == DType::Float8E4M3FN ? 3 : 2; }
+
 Access access_for(int64_t bytes) {
   return bytes == kVectorBytes ? Access::Words4 : (bytes == 8 ? Access::Words2 : Access::Words1);
 }
@@ -44,7 +46,9 @@ std::string Hook::decode(DType stored, const std::string& word, const Index& ite
                          const std::string& guard) {
   if (stored == DType::Float32) return let("float", fmt::format("uintBitsToFloat({})", word));
   if (stored == DType::Int32) return let("int", fmt::format("int({})", word));
-  if (is_float(stored) && item.is_constant()) {
+  if (stored == DType::UInt32)
+    return let(shader_.type(stored), fmt::format("i64_from_words({}, 0u)", word));
+  if (is_float(stored) && width_of(stored) == 2 && item.is_constant()) {
     const char* unpack = stored == DType::Float16 ? "unpackHalf2x16" : "unpack_bfloats";
     std::string half = fmt::format("{}.{}", let("vec2", fmt::format("{}({})", unpack, word)),
                                    kComponents[item.offset()]);
@@ -62,8 +66,12 @@ std::string Hook::decode(DType stored, const std::string& word, const Index& ite
   if (stored == DType::Float16) return let("float", fmt::format("unpackHalf2x16({}).x", field));
   if (stored == DType::BFloat16)
     return let("float", fmt::format("uintBitsToFloat({} << 16)", field));
-  std::string name = let(shader_.type(stored), fmt::format("{}({})", shader_.type(stored), field));
-  if (stored == DType::Int8 && item.is_constant()) unpacked_[name] = {word, stored, item.offset()};
+  std::string name =
+      let(shader_.type(stored),
+          is_float8(stored) ? fmt::format("float8_decode({}, {})", field, fraction_bits_of(stored))
+                            : fmt::format("{}({})", shader_.type(stored), field));
+  if ((stored == DType::Int8 || is_float8(stored)) && item.is_constant())
+    unpacked_[name] = {word, stored, item.offset()};
   return name;
 }
 
@@ -119,7 +127,13 @@ std::string Hook::encode(DType stored, const std::string& value) {
     case DType::Int8:
     case DType::UInt8:
       return fmt::format("(uint({}) & 0xffu)", value);
+    case DType::Float8E4M3FN:
+    case DType::Float8E5M2:
+      return fmt::format("float8_encode({}, {})", value, fraction_bits_of(stored));
+    case DType::UInt32:
+      return fmt::format("i64_words({}).x", value);
     case DType::Int16:
+    case DType::UInt16:
       return fmt::format("(uint({}) & 0xffffu)", value);
     default:
       return fmt::format("uint({})", value);

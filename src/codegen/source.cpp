@@ -126,14 +126,21 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
                     .may_overflow = uses_overflow_};
   std::string& glsl = dispatch.shader.glsl;
   glsl += declarations(dispatch) + glsl_file("math.glsl");
+  const std::string body = glsl_file(fmt::format("{}.glsl", kernel));
   // These files are parsed only by shaders that call a function with the file's name as a prefix.
-  for (const char* library : {"libm", "libm64", "philox", "nibbles"}) {
-    if (hooks_.find(fmt::format("{}_", library)) == std::string::npos) continue;
-    glsl += glsl_file(fmt::format("{}.glsl", library));
+  // Each may use those after it.
+  std::string libraries;
+  for (const char* library :
+       {"draws", "bessel", "special", "libm64", "libm", "philox", "nibbles", "float8", "turns"}) {
+    const auto calls = [prefix = fmt::format("{}_", library)](const std::string& text) {
+      return text.find(prefix) != std::string::npos;
+    };
+    if (calls(hooks_) || calls(libraries) || calls(body))
+      libraries.insert(0, glsl_file(fmt::format("{}.glsl", library)));
   }
+  glsl += libraries;
   if (uses_int64_) glsl += glsl_file("int64.glsl");
   if (uses_overflow_) glsl += glsl_file("overflow.glsl");
-  const std::string body = glsl_file(fmt::format("{}.glsl", kernel));
   // A kernel says with this line where the generated functions go.
   constexpr std::string_view kMarker = "#pragma hooks\n";
   const std::size_t marker = body.find(kMarker);

@@ -6,15 +6,16 @@
 #include <array>
 #include <charconv>
 
+#include "base/dtype.h"
 #include "base/math.h"
 
 namespace pumice::formats {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-/// By DType. NumPy has no bfloat16.
-constexpr std::array<std::string_view, 10> kCodes = {"b1", "u1", "i1", "i2", "i4",
-                                                     "i8", "f2", "",   "f4", "f8"};
+/// By DType, where NumPy has it.
+constexpr std::array<std::string_view, 17> kCodes = {
+    "b1", "u1", "i1", "i2", "i4", "i8", "f2", "", "f4", "f8", "u2", "u4", "", "", "", "c8", "c16"};
 
 /// The text after `key` in the header's dictionary, between `open` and one of `close`.
 std::string_view field(std::string_view header, std::string_view key, char open,
@@ -81,7 +82,9 @@ void Npy::copy_to(std::span<std::byte> target) const {
     }
     const auto item = target.subspan(to * width, width);
     std::ranges::copy(data.subspan(from * width, width), item.begin());
-    if (big_endian) std::ranges::reverse(item);
+    const std::size_t part = item_size(real_of(dtype));
+    for (std::size_t first = 0; big_endian && first < item.size(); first += part)
+      std::ranges::reverse(item.subspan(first, part));
   }
 }
 

@@ -19,8 +19,11 @@ DType scalar_type(int code) {
   constexpr std::array kNames = {"unknown",   "uint8",      "int8",    "int16",   "int32",
                                  "int64",     "float16",    "float32", "float64", "complex32",
                                  "complex64", "complex128", "bool",    "bfloat16"};
-  if (code < 0 || code >= count(kNames))
-    unsupported("float8 and wide unsigned dtypes are not supported (dtype number {})", code);
+  static const std::map<int, std::string_view> later{
+      {28, "uint16"},          {29, "float8_e4m3fn"},  {30, "float8_e5m2"}, {31, "float8_e4m3fnuz"},
+      {32, "float8_e5m2fnuz"}, {33, "float8_e8m0fnu"}, {34, "uint32"},      {35, "uint64"}};
+  if (later.contains(code)) return dtype_from_name(later.at(code));
+  if (code < 0 || code >= count(kNames)) unsupported("the dtype number {} is not supported", code);
   return dtype_from_name(kNames.at(code));
 }
 
@@ -138,6 +141,8 @@ NodeArgument GraphReader::argument(const Json& json, int nesting) {
   if (tag == "as_bool") return value.get<bool>();
   if (tag == "as_int") return Index(value.get<int64_t>());
   if (tag == "as_float") return real_number(value);
+  if (tag == "as_complex")
+    return std::complex(real_number(value.at("real")), real_number(value.at("imag")));
   if (tag == "as_string") return value.get<std::string>();
   if (tag == "as_scalar_type") return scalar_type(value.get<int>());
   if (tag == "as_memory_format") return memory_format(value.get<int>());

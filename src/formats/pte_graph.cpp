@@ -107,13 +107,13 @@ std::set<std::string> outer_names(const ir::Block& block) {
 
 DType scalar_type(int64_t code) {
   static const std::map<int64_t, DType> dtypes{
-      {0, DType::UInt8}, {1, DType::Int8},     {2, DType::Int16},   {3, DType::Int32},
-      {4, DType::Int64}, {5, DType::Float16},  {6, DType::Float32}, {7, DType::Float64},
-      {11, DType::Bool}, {15, DType::BFloat16}};
-  if (!dtypes.contains(code)) {
-    unsupported(
-        "complex, float8, qint and wide unsigned dtypes are not supported (dtype number {})", code);
-  }
+      {0, DType::UInt8},     {1, DType::Int8},        {2, DType::Int16},
+      {3, DType::Int32},     {4, DType::Int64},       {5, DType::Float16},
+      {6, DType::Float32},   {7, DType::Float64},     {8, DType::Complex32},
+      {9, DType::Complex64}, {10, DType::Complex128}, {11, DType::Bool},
+      {15, DType::BFloat16}, {23, DType::Float8E5M2}, {24, DType::Float8E4M3FN},
+      {27, DType::UInt16},   {28, DType::UInt32}};
+  if (!dtypes.contains(code)) unsupported("the dtype number {} is not supported", code);
   return dtypes.at(code);
 }
 

@@ -181,6 +181,11 @@ bool is_integer_matmul(const Graph& graph, const Value& value) {
   return value.is<Matmul>() && std::ranges::all_of(value.multiplicands(), is_int8);
 }
 
+std::optional<Expr> float8_load(const Graph& graph, const Expr& operand) {
+  const auto load = dominant_load(graph, operand);
+  return load && is_float8(graph[(*load)->value].dtype) ? load : std::nullopt;
+}
+
 bool is_matrix(const Value& value) {
   return std::ranges::count_if(value.sizes, [](const Index& size) { return !size.is(1); }) > 1;
 }

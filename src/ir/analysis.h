@@ -57,6 +57,9 @@ bool holds_int8(const Graph& graph, const Expr& operand);
 /// Whether it is a matmul of two such operands.
 bool is_integer_matmul(const Graph& graph, const Value& value);
 
+/// The load of float8 that an operand converts or scales, if there is one.
+std::optional<Expr> float8_load(const Graph& graph, const Expr& operand);
+
 /// Whether it has more than one axis that is longer than 1.
 bool is_matrix(const Value& value);
 

@@ -22,8 +22,12 @@ int64_t wrap(int64_t value, DType dtype) {
       return static_cast<std::int8_t>(value);
     case DType::Int16:
       return static_cast<std::int16_t>(value);
+    case DType::UInt16:
+      return static_cast<std::uint16_t>(value);
     case DType::Int32:
       return static_cast<std::int32_t>(value);
+    case DType::UInt32:
+      return static_cast<std::uint32_t>(value);
     default:
       return value;
   }
@@ -126,6 +130,8 @@ bool Expr::is(double value) const {
 
 bool Expr::same(const Expr& other) const { return node_->hash == other->hash; }
 
+void refuse_complex() { unsupported("it does not take complex numbers"); }
+
 Expr constant(double value, DType dtype) {
   if (is_float(dtype)) {
     const double real = dtype == DType::Float64 ? value : static_cast<float>(value);
@@ -137,20 +143,21 @@ Expr constant(double value, DType dtype) {
 }
 
 Expr integer_constant(int64_t value, DType dtype) {
+  if (is_complex(dtype)) refuse_complex();
   if (is_float(dtype)) return constant(static_cast<double>(value), dtype);
   return Expr(ExprNode{.dtype = compute_type(dtype), .integer = wrap(value, dtype)});
 }
 
 Expr highest(DType dtype) {
   if (is_float(dtype)) return constant(std::numeric_limits<double>::infinity(), dtype);
-  if (dtype == DType::Bool || dtype == DType::UInt8) return integer_constant(255, dtype);
+  if (dtype == DType::Bool || is_unsigned(dtype)) return integer_constant(-1, dtype);
   const std::uint64_t sign = 1ULL << (item_size(dtype) * 8 - 1);
   return integer_constant(static_cast<int64_t>(sign - 1), dtype);
 }
 
 Expr lowest(DType dtype) {
   if (is_float(dtype)) return constant(-std::numeric_limits<double>::infinity(), dtype);
-  if (dtype == DType::Bool || dtype == DType::UInt8) return integer_constant(0, dtype);
+  if (dtype == DType::Bool || is_unsigned(dtype)) return integer_constant(0, dtype);
   return integer_constant(-highest(dtype)->integer - 1, dtype);
 }
 
@@ -193,12 +200,10 @@ Expr call(const Function& function, std::vector<Expr> args) {
   const DType dtype = args.at(0)->dtype;
   for (const Expr& arg : args)
     if (arg->dtype != dtype) fail("internal: {} of {} and {}", function.name, dtype, arg->dtype);
-  const std::string_view glsl = is_float(dtype)     ? function.for_float
-                                : is_integer(dtype) ? function.for_integer
-                                                    : function.for_bool;
-  if (glsl.empty()) fail("{} is not defined for {}", function.name, dtype);
-  if (dtype == DType::Float64 && function.kind == Function::Class::Transcendental)
-    unsupported("Vulkan has no {} in float64", function.name);
+  if (function.form_for(dtype).empty()) fail("{} is not defined for {}", function.name, dtype);
+  if (dtype == DType::Float64 && function.kind == Function::Class::Transcendental &&
+      function.for_double.empty())
+    unsupported("there is no {} in float64", function.name);
   if (auto simple = simplify_call(function, args)) return *std::move(simple);
   return Expr(ExprNode{.op = Op::Call,
                        .dtype = function.result_for(dtype),
@@ -208,6 +213,9 @@ Expr call(const Function& function, std::vector<Expr> args) {
 
 Expr cast(const Expr& x, DType dtype) {
   if (x->dtype == dtype || (x->op == Op::Cast && x->target == dtype)) return x;
+  if (is_complex(dtype)) refuse_complex();
+  if (is_float8(dtype))
+    return Expr(ExprNode{.op = Op::Cast, .args = {cast(x, DType::Float32)}, .target = dtype});
   if (x->op == Op::Constant && !is_float(x->dtype) && !is_float(dtype))
     return integer_constant(x->integer, dtype);
   if (x->op == Op::Constant && is_float(dtype)) {

@@ -67,6 +67,9 @@ struct ExprNode {
   bool has_reduction = false;
 };
 
+/// Expressions are real. Builders take complex numbers apart.
+[[noreturn]] void refuse_complex();
+
 Expr constant(double value, DType dtype);
 Expr integer_constant(int64_t value, DType dtype);
 inline Expr real(double value) { return constant(value, DType::Float32); }

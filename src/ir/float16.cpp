@@ -31,11 +31,12 @@ bool all_choices(const Expr& root, const std::function<bool(const Expr&)>& holds
 }
 
 bool is_exact(const Graph& graph, const Expr& node, DType dtype) {
-  if (node->op == Op::Load) return graph[node->value].stored == dtype;
+  if (node->op == Op::Load)
+    return graph[node->value].stored == dtype || is_float8(graph[node->value].stored);
   if (node->op == Op::Constant) return cast(node, dtype).same(node);
   if (node->op != Op::Cast) return false;
   const Expr& source = node->args[0];
-  return node->target == dtype ||
+  return node->target == dtype || is_float8(node->target) ||
          (source->op == Op::Load && item_size(graph[source->value].dtype) == 1);
 }
 

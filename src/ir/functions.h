@@ -3,10 +3,10 @@
 // some driver, is in kernels/math.glsl. Devices without int64 call i64_<name> in int64.glsl.
 #pragma once
 
-#include <pumice/dtype.h>
-
 #include <cstdint>
 #include <string_view>
+
+#include "base/dtype.h"
 
 namespace pumice::ir {
 
@@ -23,7 +23,12 @@ struct Function {
   std::string_view for_float;
   std::string_view for_integer = {};
   std::string_view for_bool = {};
+  std::string_view for_double = {};  ///< of a transcendental function
 
+  constexpr std::string_view form_for(DType operands) const {
+    if (operands == DType::Float64 && !for_double.empty()) return for_double;
+    return is_float(operands) ? for_float : (is_integer(operands) ? for_integer : for_bool);
+  }
   constexpr DType result_for(DType operands) const {
     if (kind == Class::Bits) return is_float(operands) ? DType::Int32 : DType::Float32;
     return kind == Class::Predicate ? DType::Bool : operands;
@@ -62,12 +67,15 @@ inline constexpr Function trunc{"trunc", Cheap, "trunc({0})"};
 inline constexpr Function round{"round", Cheap, "roundEven({0})"};
 inline constexpr Function sqrt{"sqrt", Costly, "sqrt({0})"};
 inline constexpr Function rsqrt{"rsqrt", Costly, "inversesqrt({0})"};
-inline constexpr Function exp{"exp", Transcendental, "safe_exp({0})"};
-inline constexpr Function log{"log", Transcendental, "log({0})"};
-inline constexpr Function tanh{"tanh", Transcendental, "safe_tanh({0})"};
+inline constexpr Function exp{"exp", Transcendental, "safe_exp({0})", "", "", "libm64_exp({0})"};
+inline constexpr Function log{"log", Transcendental, "log({0})", "", "", "libm64_log({0})"};
+inline constexpr Function tanh{"tanh", Transcendental, "safe_tanh({0})", "", "", "libm64_tanh({0})"};
+// The cosine and the sine of so many whole turns.
+inline constexpr Function turn_cos{"turn_cos", Transcendental, "turns_point({0}).x", "", "", "turns_point({0}).x"};
+inline constexpr Function turn_sin{"turn_sin", Transcendental, "turns_point({0}).y", "", "", "turns_point({0}).y"};
 inline constexpr Function erf{"erf", Transcendental, "erf({0})"};
 inline constexpr Function normal_cdf{"normal_cdf", Transcendental, "normal_cdf({0})"};
-inline constexpr Function sigmoid{"sigmoid", Transcendental, "sigmoid({0})"};
+inline constexpr Function sigmoid{"sigmoid", Transcendental, "sigmoid({0})", "", "", "libm64_sigmoid({0})"};
 // clang-format on
 
 }  // namespace fn

@@ -1,6 +1,7 @@
 // A graph of ATen operators: what every front end produces, and lowering consumes.
 #pragma once
 
+#include <complex>
 #include <map>
 #include <memory>
 #include <optional>
@@ -28,9 +29,9 @@ struct Opaque {
 };
 
 /// Memory formats, layouts and devices arrive as strings, under their names in Python.
-struct NodeArgument
-    : std::variant<std::monostate, bool, Index, double, std::string, DType, Name,
-                   std::vector<NodeArgument>, std::shared_ptr<const Block>, Opaque> {
+struct NodeArgument : std::variant<std::monostate, bool, Index, double, std::string, DType, Name,
+                                   std::vector<NodeArgument>, std::shared_ptr<const Block>, Opaque,
+                                   std::complex<double>> {
   using variant::variant;
 };
 

@@ -185,6 +185,33 @@ struct Sort {
   PUMICE_PRIMITIVE("sort", key, axis, descending, earlier, run)
 };
 
+/// The largest prime factor that the length of a Fourier may have.
+inline constexpr int64_t kLargestRadix = 13;
+
+/// A discrete Fourier transform along an axis, forward and not scaled. The last axis has the real
+/// and the imaginary part of a result, or only the real one. The axis may end before the last
+/// frequency.
+struct Fourier {
+  Expr real;
+  Expr imaginary;
+  Expr epilogue;
+  Index point;  ///< runs over the input, whose length is fixed
+  int axis = 0;
+  /// So many transforms take turns along the axis. The input may depend on the remainder of that
+  /// coordinate, and the quotient is the frequency.
+  int64_t stride = 1;
+  PUMICE_PRIMITIVE("fourier", real, imaginary, epilogue, point, axis, stride)
+};
+
+/// Non-maximum suppression over a vector: 1 for each entry that conflicts with no earlier entry
+/// that has a 1, and else 0.
+struct Suppression {
+  Expr conflicts;  ///< a bit for each of the 32 entries of `word`, and none for its own or a later
+                   ///< one
+  Index word;
+  PUMICE_PRIMITIVE("suppression", conflicts, word)
+};
+
 /// Parts laid end to end along an axis. It has no kernel, since each part is computed in its place.
 struct Concat {
   std::vector<Expr> parts;  ///< each in terms of axes of its own sizes
@@ -228,9 +255,9 @@ struct SideOutput {
 
 #undef PUMICE_PRIMITIVE
 
-using Primitive =
-    std::variant<Uninitialized, Input, Stored, Resident, Map, Matmul, Attention, AttentionGradient,
-                 Scan, Scatter, Sort, Concat, Carried, Recurrence, Custom, SideOutput>;
+using Primitive = std::variant<Uninitialized, Input, Stored, Resident, Map, Matmul, Attention,
+                               AttentionGradient, Scan, Scatter, Sort, Fourier, Suppression, Concat,
+                               Carried, Recurrence, Custom, SideOutput>;
 
 /// Calls `visit` on each field that a primitive lists.
 template <typename AnyPrimitive, typename Visit>

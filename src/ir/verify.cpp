@@ -110,6 +110,18 @@ struct Rules {
             "a sort has a key and an axis, and gives integers");
     require(!sort.earlier == (sort.run == 0), "a sort that merges knows the length of the runs");
   }
+  void operator()(const Fourier& op) const {
+    const int parts = value.rank() - 1;
+    require(op.real && op.imaginary && op.epilogue && is_var(op.point) && is_axis(op.axis) &&
+                op.axis < parts && extent_of(op.point).is_constant(),
+            "a transform has an input of a fixed length, and an axis before that of the parts");
+    require(!uses_var(op.real, parts) && !uses_var(op.imaginary, parts),
+            "the input of a transform is the same for both parts");
+  }
+  void operator()(const Suppression& op) const {
+    require(op.conflicts && value.rank() == 1 && op.conflicts->dtype == DType::Int32,
+            "suppression goes over a vector, with words of conflicts");
+  }
   void operator()(const Concat& concat) const {
     require(is_axis(concat.axis) && concat.parts.size() == concat.lengths.size() &&
                 std::accumulate(concat.lengths.begin(), concat.lengths.end(), Index()) ==

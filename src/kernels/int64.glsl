@@ -113,3 +113,5 @@ FLOAT_CONVERSIONS(double, i64_to_double)
 
 #endif
 
+
+i64 to_uint32(i64 x) { return i64_from_words(i64_words(x).x, 0u); }

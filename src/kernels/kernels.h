@@ -26,6 +26,8 @@ Dispatch matvec(Shader shader, const Tiling& tiling);
 Dispatch attention(Shader shader, const ChooseAttentionTile& choose);
 Dispatch attention_gradient(Shader shader);
 Dispatch sort(Shader shader);
+Dispatch fourier(Shader shader);
+Dispatch suppression(Shader shader);
 Dispatch custom(Shader shader);
 
 /// Rows too long for shared memory are sorted in runs, which further dispatches merge. Adds the

@@ -1,4 +1,4 @@
-// The elementary functions that models use in float64, mostly for tables of positions. GLSL has
+// Elementary functions in float64, for tables of positions and the samplers of distributions. GLSL has
 // none. The error of a power grows with its logarithm, as the ulp of that does.
 
 #define LIBM64_INFINITY packDouble2x32(uvec2(0, 0x7ff00000))
@@ -40,6 +40,48 @@ double libm64_log(double x) {
   return sum;
 }
 
+double libm64_exp2(double x) {
+  double whole = is_nan(x) ? 0.0lf : roundEven(clamp(x, -1100.0lf, 1100.0lf));
+  precise double scaled = libm64_exp((x - whole) * 0.6931471805599453lf) * libm64_two_to(int(whole) >> 1) * libm64_two_to(int(whole) - (int(whole) >> 1));
+  return scaled;
+}
+
+double libm64_expm1(double x) {
+  double series = 1.0;
+  [[unroll]] for (int k = 15; k > 1; --k) series = 1.0 + series * x * (1.0lf / double(k));
+  return abs(x) < 0.5 && !is_nan(x) ? x * series : libm64_exp(x) - 1.0;
+}
+
+double libm64_log1p(double x) {
+  precise double sum = 1.0 + x;
+  precise double lost = x - (sum - 1.0);
+  return libm64_log(sum) + (sum > 0.0 && sum < 1e17lf ? lost / sum : 0.0lf);
+}
+
+double libm64_logaddexp(double a, double b) {
+  double larger = nan_max(a, b);
+  return libm64_finite(larger) ? larger + libm64_log1p(libm64_exp(-abs(a - b))) : larger;
+}
+
+double libm64_sigmoid(double x) { return 1.0 / (1.0 + libm64_exp(-x)); }
+
+double libm64_cosh(double x) {
+  double root = libm64_exp(0.5 * abs(x));
+  precise double sum = 0.5 * root * root + 0.5 / (root * root);
+  return sum;
+}
+
+double libm64_sinh(double x) {
+  double grown = libm64_expm1(abs(x));
+  double size = abs(x) < 20.0 ? 0.5 * (grown + grown / (grown + 1.0)) : libm64_cosh(x);
+  return libm64_negative(x) ? -size : size;
+}
+
+double libm64_tanh(double x) {
+  double shrunk = libm64_expm1(-2.0 * abs(x));
+  return (libm64_negative(x) ? shrunk : -shrunk) / (2.0 + shrunk);
+}
+
 double libm64_pow(double x, double y) {
   if (is_nan(x) || is_nan(y)) return (!is_nan(x) && x == 1.0) || (!is_nan(y) && y == 0.0) ? 1.0lf : LIBM64_NAN;
   bool whole = !libm64_finite(y) || y == floor(y);
@@ -56,7 +98,7 @@ double libm64_pow(double x, double y) {
   return libm64_negative(x) && odd ? -power : power;
 }
 
-// As libm_reduce_angle, for an x of 2^19 or more, with 192 bits of 1 / 2 pi.
+// For an x of 2^19 or more, with 192 bits of 1 / 2 pi (Payne and Hanek).
 double libm64_reduce_large_angle(double x, out int quadrant) {
   const uint turns[39] = {
       0u, 0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u,
@@ -107,4 +149,30 @@ dvec2 libm64_sincos(double x) {
   dvec2 turned = (quadrant & 1) != 0 ? dvec2(series.y, -r * series.x) : dvec2(r * series.x, series.y);
   if ((quadrant & 2) != 0) turned = -turned;
   return dvec2(libm64_negative(x) ? -turned.x : turned.x, turned.y);
+}
+
+double libm64_tan(double x) {
+  dvec2 both = libm64_sincos(x);
+  return both.x / both.y;
+}
+
+double libm64_atan2(double y, double x) {
+  const double pi = 3.14159265358979323846lf;
+  if (is_nan(x) || is_nan(y)) return LIBM64_NAN;
+  double larger = max(abs(x), abs(y));
+  double smaller = min(abs(x), abs(y));
+  double t = larger == 0.0 ? 0.0lf : (smaller == larger ? 1.0lf : smaller / larger);
+  bool upper = t > 0.41421356;
+  if (upper) t = (t - 1.0) / (t + 1.0);
+  double series = 0.0;
+  [[unroll]] for (int k = 41; k > 0; k -= 2) series = 1.0lf / double(k) - t * t * series;
+  double angle = t * series + (upper ? 0.25 * pi : 0.0lf);
+  if (abs(y) > abs(x)) angle = 0.5 * pi - angle;
+  if (libm64_negative(x)) angle = pi - angle;
+  return libm64_negative(y) ? -angle : angle;
+}
+
+double libm64_leg(double x) {
+  precise double square = (1.0 - x) * (1.0 + x);
+  return square < 0.0 ? LIBM64_NAN : sqrt(square);
 }

@@ -61,6 +61,7 @@ uvec2 address_at(uvec2 base, int index, uint bytes) {
 bool is_nan(float x) { return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u; }
 
 int to_uint8(int x) { return x & 0xff; }
+int to_uint16(int x) { return x & 0xffff; }
 // For an offset that varies, where NVIDIA's bitfieldExtract can err.
 uint field_of(uint word, int offset, int bits) { return (word >> offset) & (~0u >> (32 - bits)); }
 int field_of(int word, int offset, int bits) { return (word << (32 - bits - offset)) >> (32 - bits); }

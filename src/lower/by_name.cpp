@@ -48,8 +48,9 @@ constexpr int kOtherKind = 3;
 std::optional<int> distance(const Parameter& parameter, const Item& item) {
   using Kind = Parameter::Kind;
   // By the alternatives of Item.
-  constexpr std::array kKinds = {Kind::None,  Kind::Bool,   Kind::Int,  Kind::Any, Kind::Text,
-                                 Kind::DType, Kind::Tensor, Kind::List, Kind::Any, Kind::Any};
+  constexpr std::array kKinds = {Kind::None, Kind::Bool,  Kind::Int,    Kind::Any,
+                                 Kind::Text, Kind::DType, Kind::Tensor, Kind::List,
+                                 Kind::Any,  Kind::Any,   Kind::Any};
   const Kind kind = kKinds.at(item.index());
   if (kind == Kind::None) return parameter.fallback && parameter.fallback->is_none() ? 0 : kNone;
   const bool is_special = kind == Kind::Bool || kind == Kind::Text || kind == Kind::DType;

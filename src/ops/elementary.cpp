@@ -7,16 +7,8 @@
 namespace pumice::ops {
 namespace {
 
-Expr hypot(const Expr& a, const Expr& b) {
-  // The squares themselves may overflow or vanish.
-  const Expr larger = maximum(magnitude(a), magnitude(b));
-  const Expr ratio = minimum(magnitude(a), magnitude(b)) / larger;
-  const Expr length = where(equal(larger, 0), larger, larger * call(fn::sqrt, {1 + ratio * ratio}));
-  return where(is_infinite(a) | is_infinite(b), ir::highest(a->dtype), length);
-}
-
 Expr xlogy(const Expr& x, const Expr& y) {
-  return where(equal(x, 0) & ~is_nan(y), number_like(0, x), x * elementary(libm::log, {y}));
+  return where(equal(x, 0) & ~is_nan(y), number_like(0, x), x * call(libm::log, {y}));
 }
 
 Item logit(const Call& c) {
@@ -24,7 +16,7 @@ Item logit(const Call& c) {
   return floating([&](const Expr& x) {
     const Expr low = number_like(margin, x);
     const Expr p = margin < 0 ? x : where(x < low, low, minimum(x, 1 - low));
-    return elementary(libm::log, {p / (1 - p)});
+    return call(libm::log, {p / (1 - p)});
   })(c);
 }
 
@@ -33,7 +25,7 @@ Item logit(const Call& c) {
 void define_elementary(Registry& r) {
   const auto def = [&](std::string_view name, const ir::Function& function) {
     r.def(fmt::format("{}(self)", name),
-          floating([&function](const Expr& x) { return elementary(function, {x}); }));
+          floating([&function](const Expr& x) { return call(function, {x}); }));
   };
   for (const ir::Function* function :
        {&fn::sqrt,    &fn::rsqrt,   &fn::tanh,    &fn::erf,     &fn::sigmoid, &libm::exp2,

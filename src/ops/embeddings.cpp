@@ -69,6 +69,11 @@ Tensor embedding_renorm(const Call& c) {
   });
 }
 
+// The modes of a bag.
+constexpr int64_t kSum = 0;
+constexpr int64_t kMean = 1;
+constexpr int64_t kMax = 2;
+
 /// Rows of a table, merged by the bag that each index falls into.
 class Bags {
  public:
@@ -114,10 +119,6 @@ class Bags {
   }
 
  private:
-  static constexpr int64_t kSum = 0;
-  static constexpr int64_t kMean = 1;
-  static constexpr int64_t kMax = 2;
-
   struct Member {
     Index entry;  ///< in the indices
     Index bag;
@@ -205,6 +206,73 @@ List embedding_bag(const Call& c) {
   return results;
 }
 
+/// For the gradients of bags: the bag and the row of an entry of the indices.
+class Members {
+ public:
+  Members(const Call& c, Index rows)
+      : indices(positions_argument(c, "indices")),
+        rows_(std::move(rows)),
+        bags_(c.self().size(0)),
+        padding_(c.size("padding_idx")),
+        started_(count_started(positions_argument(c, "offsets"), indices.numel())) {
+    require_rank(c.self(), 2, 2, "the gradient");
+  }
+
+  /// The bag and the row, and whether the entry counts.
+  std::tuple<Index, Index, Expr> at(const Index& entry) const {
+    const auto [row, valid] = indices.builder().checked_index(indices.at({entry}), rows_, false);
+    const Expr owner = started_.at({entry}) - 1;
+    return {ir::to_index(owner, bags_), row,
+            valid & ~ir::in_range(row - padding_, 1) & (owner >= 0) & (owner < from_index(bags_))};
+  }
+
+  Tensor indices;
+
+ private:
+  Index rows_;
+  Index bags_;
+  Index padding_;
+  Tensor started_;
+};
+
+Tensor embedding_bag_backward(const Call& c) {
+  const Tensor gradient = c.self();
+  const Index rows = c.size("num_weights");
+  const Members members(c, rows);
+  const Tensor sizes = c.tensor("bag_size");
+  const Tensor maxima = c.tensor("maximum_indices");
+  const std::optional<Tensor> scales = c.optional("per_sample_weights");
+  const int64_t mode = c.integer("mode");
+  const DType dtype = compute_type(gradient.dtype());
+  const auto write = [&](const Coords& at) {
+    if (mode == kMax)
+      return Write{
+          {ir::to_index(maxima.at(at), rows), at[1]}, gradient.at(at), sizes.at({at[0]}) > 0};
+    const auto [bag, row, counts] = members.at(at[0]);
+    Expr share = gradient.at({bag, at[1]});
+    if (scales) share = share * cast(scales->at({at[0]}), dtype);
+    return Write{
+        {row, at[1]}, mode == kMean ? share / cast(sizes.at({bag}), dtype) : share, counts};
+  };
+  const Shape writes{mode == kMax ? gradient.size(0) : members.indices.numel(), gradient.size(1)};
+  return convert(c.builder().scatter(zeros(c.builder(), {rows, gradient.size(1)}, dtype), writes,
+                                     write, &fn::add),
+                 gradient.dtype());
+}
+
+Tensor sample_weights_backward(const Call& c) {
+  const Tensor gradient = c.self();
+  const Tensor table = c.tensor("weight");
+  const Members members(c, table.size(0));
+  return c.builder().map(members.indices.sizes(), gradient.dtype(), [&](const Coords& at) {
+    const auto [bag, row, counts] = members.at(at[0]);
+    const Expr dot = c.builder().sum({table.size(1)}, gradient.dtype(), [&](const Coords& k) {
+      return gradient.at({bag, k[0]}) * table.at({row, k[0]});
+    });
+    return where(counts, dot, number_like(0, dot));
+  });
+}
+
 }  // namespace
 
 void define_embeddings(Registry& r) {
@@ -227,6 +295,18 @@ void define_embeddings(Registry& r) {
       "embedding_bag.padding_idx(weight, indices, offsets, ~scale_grad_by_freq, mode, ~sparse, "
       "per_sample_weights, include_last_offset, padding_idx)",
       embedding_bag);
+  r.def(
+      "_embedding_bag_backward(grad, indices, offsets, ~offset2bag, bag_size, maximum_indices, "
+      "num_weights, scale_grad_by_freq, mode, sparse, per_sample_weights, padding_idx=-1)",
+      [](const Call& c) {
+        if (c.flag("scale_grad_by_freq") || c.flag("sparse"))
+          unsupported("scale_grad_by_freq and sparse are not supported");
+        return embedding_bag_backward(c);
+      });
+  r.def(
+      "_embedding_bag_per_sample_weights_backward(grad, weight, indices, offsets, ~offset2bag, "
+      "~mode, padding_idx=-1)",
+      sample_weights_backward);
 }
 
 }  // namespace pumice::ops

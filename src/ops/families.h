@@ -8,11 +8,13 @@ namespace pumice::ops {
 
 // clang-format off
 #define PUMICE_FAMILIES(X) \
-  X(activation_gradients) X(activations) X(arithmetic) X(attention) X(attention_gradients) X(convolutions) X(copies) X(einsum) X(elementary) \
-  X(embeddings) X(executorch) X(factories) X(grids) X(indexing) X(logic) X(losses) X(masks) \
+  X(activation_gradients) X(activations) X(arithmetic) X(attention) X(attention_gradients) X(bits) X(boxes) \
+  X(convolutions) X(copies) X(ctc) X(deformable) X(distributions) X(einsum) X(elementary) X(embeddings) \
+  X(executorch) X(experts) X(factories) X(fourier) X(grids) X(indexing) X(linalg) X(logic) X(losses) X(masks) \
   X(matmuls) X(norm_gradients) X(normalizations) X(optimizers) X(padding) X(patches) X(pooling) \
   X(quantization) X(random) X(rearrangements) X(recurrent) X(recurrent_training) X(reductions) X(scans) X(scatters) \
-  X(searching) X(sizes) X(slices) X(sorting) X(statistics) X(strides) X(upsampling) X(views)
+  X(searching) X(sizes) X(slices) X(sorting) X(special) X(spectrograms) X(statistics) X(strides) X(upsampling) X(views) \
+  /* These add to the others. */ X(complex_arithmetic) X(complex_rules)
 // clang-format on
 
 #define PUMICE_DECLARE(family) void define_##family(Registry& r);
@@ -25,6 +27,13 @@ PUMICE_FAMILIES(PUMICE_DECLARE)
 Tensor matmul(const Tensor& a, const Tensor& b);
 /// torch.einsum.
 Tensor einsum(std::string equation, const std::vector<Tensor>& operands);
+
+/// Which of a transform's results are wanted.
+enum class Spectrum : std::uint8_t { Whole, FirstHalf, RealParts };
+/// The FFT of `x` along an axis, times `scale`. `x` is cut or padded to `length`. For RealParts it
+/// is the first half of a Hermitian signal.
+Tensor fourier(const Tensor& x, int axis, const Index& length, bool forward, Spectrum spectrum,
+               const Expr& scale);
 
 /// Indices into `x`, with each mask replaced by the coordinates of what it selects.
 std::vector<std::optional<Tensor>> without_masks(const Tensor& x,

@@ -30,8 +30,8 @@ Tensor binary_cross_entropy(const Call& c) {
     const Expr valid = c.builder().checked(
         (p >= 0) & (p <= 1) & (y >= 0) & (y <= 1),
         "all elements of input should be between 0 and 1, and so should those of target");
-    const Expr loss = (y - 1) * maximum(elementary(libm::log1p, {-p}), kLeastLog) -
-                      y * maximum(elementary(libm::log, {p}), kLeastLog);
+    const Expr loss = (y - 1) * maximum(call(libm::log1p, {-p}), kLeastLog) -
+                      y * maximum(call(libm::log, {p}), kLeastLog);
     return where(valid, c.has("weight") ? loss * cast(weight.at(at), loss->dtype) : loss,
                  number_like(0, loss));
   });
@@ -161,7 +161,7 @@ List cross_entropy(const Call& c) {
       targets.by_sample([&](const Coords& at) { return targets.scores_of(at).max(); });
   const Tensor log_total = targets.by_sample([&](const Coords& at) {
     const auto weight = [&](const Expr& x) { return call(fn::exp, {x - top.at(at)}); };
-    return elementary(libm::log, {targets.scores_of(at).sum(targets.dtype(), weight)});
+    return call(libm::log, {targets.scores_of(at).sum(targets.dtype(), weight)});
   });
   const Tensor mean =
       targets.by_sample([&](const Coords& at) { return targets.scores_of(at).mean(); });

@@ -37,6 +37,31 @@ Tensor outer(const Tensor& a, const Tensor& b) {
                      [](const Exprs& x) { return x[0] * x[1]; });
 }
 
+/// The operands are float8, and each has a scale: one, or one for each of its lines.
+Tensor scaled_matmul(const Call& c) {
+  const Tensor a = c.self();
+  const Tensor b = c.tensor("mat2");
+  require_rank(a, 2, 2, "self");
+  require_sizes(b, {a.size(1), b.size(-1)}, "mat2");
+  if (!is_float8(a.dtype()) || !is_float8(b.dtype()))
+    fail("the operands must be float8, not {} and {}", a.dtype(), b.dtype());
+  const Tensor sums = c.builder().matmul(
+      {a.size(0), b.size(1)}, DType::Float32, {a.size(1)}, [&](const Coords& at, const Coords& k) {
+        return std::pair(a.at({at[0], k[0]}), b.at({k[0], at[1]}));
+      });
+  const auto scale = [&](const char* name, const Shape& lines) {
+    const Tensor given = c.tensor(name);
+    if (!given.numel().is(1) && (given.rank() != 2 || !given.size(lines[0].is(1) ? 0 : 1).is(1)))
+      unsupported("scales by block are not supported");
+    return given.numel().is(1) ? reshape(given, {}) : expand(given, lines);
+  };
+  std::vector operands{sums, scale("scale_a", {a.size(0), 1}), scale("scale_b", {1, b.size(1)})};
+  if (c.has("bias")) operands.push_back(c.tensor("bias"));
+  return elementwise(operands, DType::Float32, c.dtype("out_dtype", a.dtype()), [](const Exprs& x) {
+    return x.size() > 3 ? x[0] * x[1] * x[2] + x[3] : x[0] * x[1] * x[2];
+  });
+}
+
 List linear_backward(const Call& c) {
   const Tensor x = c.self();
   const Tensor weight = c.tensor("weight");
@@ -120,6 +145,10 @@ void define_matmuls(Registry& r) {
     require_rank(weight, 1, 2, "the weight");
     return with_bias(c, matmul(c.self(), transpose(weight, 0, -1)));
   });
+  r.def(
+      "_scaled_mm(self, mat2, scale_a, scale_b, bias=None, scale_result=None, out_dtype=None, "
+      "~use_fast_accum=False)",
+      scaled_matmul);
   r.def("linear_backward(self, grad_output, weight, output_mask)", linear_backward);
 }
 

@@ -32,7 +32,7 @@ class Step {
 
   /// 1 - beta^step, which would cancel for a beta near 1.
   Expr bias_correction(std::string_view logarithm) const {
-    return -elementary(libm::expm1, {(*this)["step"] * (*this)[logarithm]});
+    return -call(libm::expm1, {(*this)["step"] * (*this)[logarithm]});
   }
 
  private:

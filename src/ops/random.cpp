@@ -1,100 +1,13 @@
-// Random numbers. Each is a hash of its position, of the operator that draws it, of a seed, and of
-// the number of calls so far. The last two are the program's state, so nothing is folded at load.
-#include <array>
+// Uniform and normal numbers, choices, and dropout.
 #include <cmath>
-#include <numbers>
 
-#include "base/seed.h"
+#include "builder/draws.h"
 #include "builder/formulas.h"
 #include "builder/reduction.h"
 #include "ops/families.h"
 
 namespace pumice::ops {
 namespace {
-
-/// The seed and the number of calls, which all of a program's random operators share.
-Tensor generator_state(Builder& builder) {
-  if (const auto& given = builder.generator) {
-    return builder.map({2}, DType::Int32, [&](const Coords& at) {
-      return where(ir::less(at[0], 1), from_index((*given)[0]), from_index((*given)[1]));
-    });
-  }
-  ir::Graph& graph = builder.graph();
-  const auto found = std::ranges::find(graph.values, ir::Role::RandomState, &ir::Value::role);
-  if (found != graph.values.end())
-    return {builder, static_cast<ir::ValueId>(found - graph.values.begin())};
-  const auto words = std::make_shared<std::array<std::uint32_t, 2>>(std::array{fresh_seed(), 0U});
-  Tensor state =
-      clone(builder.add({.primitive = ir::Stored{{words, std::as_bytes(std::span(*words))}},
-                         .dtype = DType::Int32,
-                         .sizes = {2}}));
-  graph[state.storage_value()].make_state("generator", ir::Role::RandomState);
-  const Tensor next = builder.map(
-      {2}, DType::Int32, [&](const Coords& at) { return state.at(at) + from_index(at[0]); });
-  ir::Value& update = graph[next.storage_value()];
-  update.overwrites = state.storage_value();
-  update.pinned = true;
-  update.origin = "the count of calls, for random numbers";
-  graph.updates.push_back(next.storage_value());
-  return state;
-}
-
-/// The bits of a type's significand, within which every integer is exact.
-int precision_of(DType dtype) {
-  if (dtype == DType::Float16) return 11;
-  if (dtype == DType::BFloat16) return 8;
-  return dtype == DType::Float64 ? 53 : 24;
-}
-
-/// The numbers of one element. Each that is asked for is independent of all others.
-class Draws {
- public:
-  Draws(const Tensor& state, const Coords& at, const Shape& sizes)
-      : state_(state), position_(from_index(ir::flatten(at, sizes))) {}
-
-  /// An integer of up to 63 bits, which is an int32 if it fits.
-  Expr bits(int count) const {
-    if (count < 32) return word() & (std::ldexp(1.0, count) - 1);
-    const Expr high = cast(bits(count - 32), DType::Int64);
-    return high * 0x1p32 + (cast(word(), DType::Int64) & (0x1p32 - 1));
-  }
-
-  /// From 0 to below 1, even after rounding to `dtype`.
-  Expr uniform(DType dtype = DType::Float32) const {
-    const int precision = precision_of(dtype);
-    return cast(bits(precision), compute_type(dtype)) * std::ldexp(1.0, -precision);
-  }
-
-  /// With rate 1. It is never 0 or infinite.
-  Expr exponential() const {
-    return -call(libm::log, {(cast(bits(23), DType::Float32) + 0.5) * 0x1p-23});
-  }
-
-  /// Box and Muller's method.
-  Expr normal() const {
-    const Expr radius = call(fn::sqrt, {2 * exponential()});
-    return radius * call(libm::cos, {uniform() * (2 * std::numbers::pi)});
-  }
-
- private:
-  Expr word() const {
-    // The graph's variables are numbered uniquely, so one can serve as the name of a stream.
-    const int64_t stream = state_.builder().graph().next_var++;
-    const Expr key = state_.at({0}) + ir::integer_constant(stream * 0x632be5ab, DType::Int32);
-    return call(fn::philox, {position_, state_.at({1}), key});
-  }
-
-  Tensor state_;
-  Expr position_;
-};
-
-using Sampler = std::function<Expr(const Draws&, const Coords&)>;
-
-Tensor sampled(Builder& builder, const Shape& sizes, DType dtype, const Sampler& sampler) {
-  const Tensor state = generator_state(builder);
-  return builder.map(sizes, dtype,
-                     [&](const Coords& at) { return sampler(Draws(state, at, sizes), at); });
-}
 
 /// The sizes and the type of a result are given, or else are those of `self`.
 Shape sizes_for(const Call& c) { return c.has("size") ? c.sizes("size") : c.self().sizes(); }

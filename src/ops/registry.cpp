@@ -74,16 +74,43 @@ Item written_to(const Item& target, const Item& result) {
     unsupported("this in-place form is not supported");
   // unsqueeze_ and its kin change the tensor's sizes, not its elements.
   if (values->aliases(*destination)) return result;
-  const auto rank_of = [](DType dtype) {
-    return is_float(dtype) ? 2 : (is_integer(dtype) ? 1 : 0);
-  };
-  if (rank_of(values->dtype()) > rank_of(destination->dtype()))
+  if (category_of(values->dtype()) > category_of(destination->dtype()))
     fail("the result is {}, which cannot be cast to {}", values->dtype(), destination->dtype());
   destination->assign(*values);
   return target;
 }
 
+bool holds_complex(const Item& item) {
+  if (const auto* list = std::get_if<List>(&item)) return std::ranges::any_of(*list, holds_complex);
+  if (const auto* tensor = std::get_if<Tensor>(&item)) return is_complex(tensor->dtype());
+  const auto* dtype = std::get_if<DType>(&item);
+  return dtype != nullptr ? is_complex(*dtype) : std::holds_alternative<std::complex<double>>(item);
+}
+
+Item build_complex(const Operator& op, const Call& call) {
+  if (op.for_complex) return op.for_complex(call, op.build);
+  try {
+    return op.build(call);
+  } catch (const UnsupportedError&) {
+    throw;
+  } catch (const Error& error) {
+    // Most builders take any type but a float for a mistake.
+    unsupported("with complex numbers, {}", error.what());
+  }
+}
+
 }  // namespace
+
+void Registry::def_complex(std::string_view names, const ComplexRule& rule) {
+  for (const std::string& name : split(names, ' ')) {
+    const std::string prefix = fmt::format("aten.{}.", name);
+    auto it = operators_.lower_bound(prefix);
+    if (it == operators_.end() || !it->first.starts_with(prefix))
+      fail("there is no operator {}", name);
+    for (; it != operators_.end() && it->first.starts_with(prefix); ++it)
+      it->second.for_complex = rule;
+  }
+}
 
 void Registry::def(std::string_view schema, const Build& build) {
   const std::size_t open = schema.find('(');
@@ -168,8 +195,11 @@ Given Form::own_arguments(Given given) const {
 }
 
 Item apply(Builder& builder, const Form& form, const Given& given) {
-  const Call call(builder, form.op->parameters, form.own_arguments(given));
-  Item result = form.op->build(call);
+  const Given own = form.own_arguments(given);
+  const Call call(builder, form.op->parameters, own);
+  Item result = std::ranges::any_of(own, holds_complex, &Given::value_type::second)
+                    ? build_complex(*form.op, call)
+                    : form.op->build(call);
   call.require_all_read();
   switch (form.kind) {
     case Form::Kind::InPlace:

@@ -9,9 +9,14 @@
 
 namespace pumice::ops {
 
+/// What an operator does where an argument is complex. It also gets the builder for reals.
+using ComplexRule = std::function<Item(const Call&, const Build&)>;
+
 struct Operator {
   std::vector<Parameter> parameters;
   Build build;
+  /// Without one, `build` is tried, which serves if it only makes views and copies.
+  ComplexRule for_complex = {};
 };
 
 /// An operator together with the way its result is used.
@@ -44,6 +49,9 @@ class Registry {
   /// `tensor` or `list` before a name, or Python's `*`. A default, and the names dtype and
   /// generator, tell a kind too.
   void def(std::string_view schema, const Build& build);
+
+  /// Gives a rule to all overloads of the operators in `names`, which has spaces between them.
+  void def_complex(std::string_view names, const ComplexRule& rule);
 
   /// `arguments` are the names that a call uses, which choose among the forms with out=.
   std::optional<Form> find(const std::string& target,

@@ -122,6 +122,7 @@ void define_scans(Registry& r) {
   r.def("cummax(self, dim)", [](const Call& c) { return running_extreme(c, fn::max); });
   r.def("cummin(self, dim)", [](const Call& c) { return running_extreme(c, fn::min); });
   r.def("logcumsumexp(self, dim)", logcumsumexp);
+  r.def("_logcumsumexp(self, dim)", logcumsumexp);
   r.def("diff(self, n=1, dim=-1, prepend=None, append=None)", diff);
 }
 

@@ -170,7 +170,7 @@ Index read_integer(const Tensor& x, ir::Range range) {
 
 Item for_shaders(Item item, bool in_float64) {
   auto* number = std::get_if<Tensor>(&item);
-  if (number == nullptr || !number->is_number()) return item;
+  if (number == nullptr || !number->is_number() || is_complex(number->dtype())) return item;
   return Tensor(number->builder(),
                 computed_in(number->at({}), in_float64 ? DType::Float64 : DType::Float32));
 }
@@ -178,7 +178,7 @@ Item for_shaders(Item item, bool in_float64) {
 bool reads_float64(const Item& item) {
   const auto* x = std::get_if<Tensor>(&item);
   if (x == nullptr) return false;
-  if (!x->is_number()) return x->dtype() == DType::Float64;
+  if (!x->is_number() || is_complex(x->dtype())) return real_of(x->dtype()) == DType::Float64;
   bool found = false;
   ir::for_each_node(x->at({}), [&](E node) {
     found = found || (node->op == ir::Op::Load && node->dtype == DType::Float64);

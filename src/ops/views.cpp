@@ -145,7 +145,7 @@ Tensor diagonal(const Tensor& x, const Index& offset, int64_t dim1, int64_t dim2
 }
 
 void define_views(Registry& r) {
-  for (const char* name : {"alias", "detach", "lift_fresh", "resolve_conj", "resolve_neg", "conj"})
+  for (const char* name : {"alias", "detach", "lift_fresh"})
     r.def(fmt::format("{}(self)", name), [](const Call& c) { return c.self(); });
   for (const char* name : {"view", "_unsafe_view"}) {
     r.def(fmt::format("{}(self, size)", name), [](const Call& c) {
@@ -214,9 +214,11 @@ void define_views(Registry& r) {
         [](const Call& c) { return transpose(c.self(), c.integer("dim0"), c.integer("dim1")); });
   r.def("swapaxes(self, axis0, axis1)",
         [](const Call& c) { return transpose(c.self(), c.integer("axis0"), c.integer("axis1")); });
-  for (const char* name : {"mT", "mH", "matrix_H", "adjoint"}) {
-    r.def(fmt::format("{}(self)", name),
-          [](const Call& c) { return transpose(c.self(), c.self().rank() == 0 ? 0 : -2, -1); });
+  for (const std::string_view name : {"mT", "mH", "matrix_H", "adjoint"}) {
+    r.def(fmt::format("{}(self)", name), [=](const Call& c) {
+      const Tensor turned = transpose(c.self(), c.self().rank() == 0 ? 0 : -2, -1);
+      return name == "mT" ? turned : turned.conjugated();
+    });
   }
   r.def("numpy_T(self)", [](const Call& c) {
     std::vector<int> order = axis_range(0, c.self().rank());

@@ -88,7 +88,8 @@ Known binary(const Function* function, const Bounds& a, const Bounds& b) {
 Known converted(const Graph& graph, const Expr& cast, const Known& source) {
   const Expr& x = cast->args[0];
   const DType dtype = x->op == Op::Load ? graph[x->value].dtype : x->dtype;
-  if (item_size(dtype) == 1) {
+  if (is_float8(cast->target)) return {};
+  if (item_size(dtype) == 1 && !is_float(dtype)) {
     return spanning(
         {static_cast<double>(lowest(dtype)->integer), static_cast<double>(highest(dtype)->integer)},
         true);

@@ -91,6 +91,7 @@ std::optional<QuantizedMatrix> quantized_rows(const Graph& graph, const Expr& op
 /// 16-bit weights stay as they are, unless arithmetic is done on them that the model does not round
 /// to 16 bits itself.
 DType packed_dtype(const Graph& graph, const Expr& body, DType operand_dtype) {
+  if (float8_load(graph, body)) return graph[(*float8_load(graph, body))->value].dtype;
   if (item_size(operand_dtype) == 2) return operand_dtype;
   const std::vector<ValueId> sources = sources_of(body);
   const DType first = graph[sources.at(0)].dtype;
@@ -225,6 +226,11 @@ void pack_weights(Graph& graph, const Settings& settings) {
       Expr& operand = matmul.operand(side);
       if (!is_fixed(graph, operand)) continue;
       if (operand->op == Op::Load && graph[operand->value].quantized) continue;
+      if (const auto bytes = float8_load(graph, operand)) {
+        if (!is_packed(graph, *bytes, matmul.k))
+          operand = replace(operand, *bytes, packer.pack(value, *bytes));
+        continue;
+      }
       const bool quantized = quantized_rows(graph, operand, matmul.k) || holds_int8(graph, operand);
       const bool in_blocks = side == 1 && !quantized && is_tiled(value) &&
                              std::ranges::all_of(sources_of(operand), [&](ValueId source) {

@@ -84,6 +84,8 @@ Magnitude Magnitudes::of_value(ValueId id) {
   for (const Expr& operand : value.operands()) of_expr(id, operand, {});
   Magnitude result;
   if (const auto* scan = value.as<Scan>()) result = of(id, scan->element);
+  if (const auto* fourier = value.as<Fourier>())
+    result.depth = std::max(of(id, fourier->real).depth, of(id, fourier->imaginary).depth);
   if (const auto* sort = value.as<Sort>()) result = of(id, sort->key);
   if (const auto* scatter = value.as<Scatter>())
     result = either(of(id, scatter->element), values_[*value.overwrites]);

@@ -25,6 +25,7 @@ std::optional<std::uint64_t> merge_key(const Graph& graph, const Value& value) {
   const Index& n = value.sizes[column];
   const Index k = extent_of(matmul->k);
   if (!n.is_constant() || !n.multiple_of(kAlignment) || !k.is_constant()) return {};
+  if (float8_load(graph, matmul->b)) return {};
   // With nothing but constants besides the shared input, no part can depend on another.
   if (!graph.reads_only_constants(matmul->b) || !graph.reads_only_constants(matmul->epilogue))
     return {};

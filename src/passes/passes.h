@@ -82,6 +82,9 @@ void quantize_weights(ir::Graph& graph, const Settings& settings);
 /// the scales in its epilogue. Other dequantized matrices get a quantization format, without loss.
 void fold_quantization(ir::Graph& graph);
 
+/// Moves the conversion and the scaling of float8 weights from load time into a matmul's loads.
+void keep_float8(ir::Graph& graph);
+
 /// Joins chains of elementwise work.
 void fuse_elementwise(ir::Graph& graph);
 
@@ -105,6 +108,9 @@ void merge_matmuls(ir::Graph& graph, const Settings& settings);
 
 /// Moves what is left into its one reader, where that repeats little work.
 void fuse_producers(ir::Graph& graph);
+
+/// Makes two shorter transforms of one that a workgroup cannot hold (Cooley and Tukey's rule).
+void split_transforms(ir::Graph& graph, const Settings& settings);
 
 /// Orders the axes of each tensor in memory.
 void choose_layouts(ir::Graph& graph);

@@ -33,7 +33,10 @@ Need need_of(const Function& function) {
       {"logaddexp", Need::Wide},     {"asin", Need::Wide},         {"acos", Need::Wide},
       {"acosh", Need::Wide},         {"atanh", Need::Wide},        {"log", Need::Small},
       {"accurate_log", Need::Small}, {"log2", Need::Small},        {"log10", Need::Small},
-      {"rsqrt", Need::Small},        {"sort_key", Need::Wide}};
+      {"rsqrt", Need::Small},        {"sort_key", Need::Wide},     {"turn_cos", Need::Exact},
+      {"turn_sin", Need::Exact}};
+  if (function.for_float.starts_with("special_") || function.for_float.starts_with("bessel_"))
+    return Need::Wide;
   const auto found = needs.find(function.name);
   return found == needs.end() ? Need::None : found->second;
 }
@@ -68,7 +71,7 @@ class Needs {
                       magnitudes_.of(id_).depth == Depth::Activation;
     if (value.body()) visit(value.body(), ends ? Need::None : values_[id_]);
     if (value.precision() != nullptr) result_ = need_of_multiplicands(value);
-    if (value.is<Sort>()) result_ = Need::Wide;
+    if (value.is<Sort>() || value.is<Fourier>()) result_ = Need::Wide;
     operands_[id_] = result_;
     for (const Expr& operand : value.operands()) visit(operand, operands_[id_]);
     if (const auto* attention = value.as<Attention>()) visit(attention->score, Need::Wide);
@@ -210,7 +213,8 @@ void store_as_half(Graph& graph, const Settings& settings) {
       continue;
     }
     if (value.pinned && !value.is_constant()) continue;
-    if (value.is<Scan>() || value.is<SideOutput>() || (value.is<Map>() && is_statistic(value)))
+    if (value.is<Scan>() || value.is<Fourier>() || value.is<SideOutput>() ||
+        (value.is<Map>() && is_statistic(value)))
       continue;
     value.stored = settings.half_dtype;
   }
@@ -223,6 +227,8 @@ void note_operand_dtypes(Graph& graph) {
       for (const ValueId id : sources_of(operand))
         if (is_float(graph[id].dtype)) dtypes.insert(graph[id].dtype);
     }
+    // Both types of 16 bits hold every float8.
+    if (std::erase_if(dtypes, is_float8) != 0 && dtypes.empty()) dtypes.insert(DType::Float16);
     if (dtypes.size() == 1) value.precision()->dtype = *dtypes.begin();
   }
 }

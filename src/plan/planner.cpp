@@ -239,6 +239,8 @@ class Planner {
     auto* kernel = by_rows ? kernels::reduce : kernels::map;
     if (value.is<ir::Scan>()) kernel = kernels::scan;
     if (value.is<ir::Sort>()) kernel = kernels::sort;
+    if (value.is<ir::Fourier>()) kernel = kernels::fourier;
+    if (value.is<ir::Suppression>()) kernel = kernels::suppression;
     if (value.is<ir::Scatter>()) kernel = kernels::scatter;
     codegen::Dispatch dispatch = kernel(std::move(shader));
     dispatch.work = work_of(value, by_rows, symbols_);

@@ -46,6 +46,7 @@ double work_of(const ir::Value& value, bool by_rows, std::span<const ir::Range> 
   // For each element, beside its expressions: a sort's comparisons, or an atomic.
   constexpr double kToSort = 2000;
   constexpr double kToScatter = 200;
+  constexpr double kToTransform = 200;
   const auto bound = [&](const ir::Index& size) {
     return static_cast<double>(ir::upper_bound(size, symbols));
   };
@@ -55,6 +56,9 @@ double work_of(const ir::Value& value, bool by_rows, std::span<const ir::Range> 
       by_rows ? bound(ir::product(ir::pick(value.sizes, ir::reduction_axes(value).rows)))
               : elements;
   double work = elements * (value.is<ir::Sort>() ? kToSort : (scatter != nullptr ? kToScatter : 0));
+  if (value.is<ir::Fourier>()) work += elements * kToTransform;
+  if (const auto* suppression = value.as<ir::Suppression>())
+    work += elements * bound(extent_of(suppression->word)) * kToSort;  // One workgroup does it all.
   value.for_each_expr([&](const Expr& expr) {
     work += elements * work_of_one(expr);
     const std::vector<Expr> reductions = ir::reductions_of(expr);

@@ -107,19 +107,18 @@ std::vector<double> Run::time() {
            (work += executable_.work_of(turns[end])) <= gpu_.caps().flops_per_submission)
       ++end;
     gpu::Commands& commands = open();
-    commands.reserve_timestamps(end - first + 1);
-    commands.timestamp();
+    std::vector<gpu::Timestamp> stamps;
+    commands.timestamp(stamps.emplace_back(gpu_.stream().clock().reserve()));
     for (int i = first; i < end; ++i) {
       executable_.add_step(commands, turns[i], ports_, symbols_);
       commands.barrier(Between::Shaders);
-      commands.timestamp();
+      commands.timestamp(stamps.emplace_back(gpu_.stream().clock().reserve()));
     }
     close();
     const std::vector<gpu::CommandsPtr> submitted = std::exchange(closed_, {});
     gpu_.stream().wait(gpu_.stream().submit(submitted));
-    const std::vector<double> stamps = commands.timestamps();
     for (int i = first; i < end; ++i)
-      times[turns[i].step] += stamps[i - first + 1] - stamps[i - first];
+      times[turns[i].step] += stamps[i - first + 1].microseconds_since(stamps[i - first]);
   }
   return times;
 }

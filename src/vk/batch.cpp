@@ -101,6 +101,11 @@ void Batch::launch(const Launch& launch) {
   work_ += launch.work;
 }
 
+void Batch::timestamp(const Timestamp& place) {
+  commands_->timestamp(place);
+  commands_->barrier(Between::Work);
+}
+
 void Batch::copy(const Slice& from, const Slice& to) {
   // Staging memory is held until a copy has run, so copies count for more than their time.
   constexpr double kWorkPerByte = 64;

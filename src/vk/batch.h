@@ -27,6 +27,8 @@ class Batch {
 
   void launch(const Launch& launch);
   void copy(const Slice& from, const Slice& to);
+  /// Earlier work has ended by then, and later work has not begun.
+  void timestamp(const Timestamp& place);
   /// Makes a resource ready for use.
   void take(const ResourcePtr& resource);
   void hand_back();

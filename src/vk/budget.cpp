@@ -9,12 +9,22 @@ namespace pumice::gpu {
 
 using std::int64_t;
 
+int64_t Budget::limit() const {
+  return static_cast<int64_t>(static_cast<double>(core_.survey.memory_bytes) * share_);
+}
+
 bool Budget::take(int64_t bytes) {
   const int64_t taken = taken_ += bytes;
-  if (taken <= static_cast<int64_t>(core_.survey.memory_bytes)) return true;
-  give_back(bytes);
-  return false;
+  if (taken > limit()) {
+    give_back(bytes);
+    return false;
+  }
+  for (int64_t seen = peak_; seen < taken && !peak_.compare_exchange_weak(seen, taken);) {
+  }
+  return true;
 }
+
+int64_t Budget::peak(bool resets) { return resets ? peak_.exchange(taken_) : peak_.load(); }
 
 Budget::Granted Budget::granted() const {
   // The allocator asks the driver anew at the start of what it calls a frame.
@@ -33,7 +43,7 @@ Budget::Granted Budget::granted() const {
 }
 
 int64_t Budget::room() const {
-  const int64_t own = static_cast<int64_t>(core_.survey.memory_bytes) - taken_;
+  const int64_t own = limit() - taken_;
   if (!core_.survey.tells_budget) return own;
   const Granted driver = granted();
   return std::min(own, std::max<int64_t>(driver.unused, 0) + driver.within_blocks);
@@ -43,7 +53,7 @@ std::string Budget::describe_room() const {
   const auto megabytes = [](auto bytes) { return static_cast<double>(bytes) / 1e6; };
   return fmt::format("{} has {:.1f} MB free of {:.1f} MB{}",
                      core_.survey.properties.deviceName.data(), megabytes(room()),
-                     megabytes(core_.survey.memory_bytes),
+                     megabytes(limit()),
                      core_.survey.is_limited ? " under PUMICE_MEMORY_LIMIT" : "");
 }
 

@@ -19,6 +19,10 @@ class Budget {
   bool take(std::int64_t bytes);
   void give_back(std::int64_t bytes) { taken_ -= bytes; }
   std::int64_t taken() const { return taken_; }
+  /// The most that has been taken at once.
+  std::int64_t peak(bool resets);
+  /// Lets only a share of Survey::memory_bytes be taken.
+  void limit_to(double share) { share_ = share; }
 
   /// Asks the driver, and returns the bytes that can still be taken.
   std::int64_t room() const;
@@ -37,9 +41,12 @@ class Budget {
     std::int64_t within_blocks = 0;
   };
   Granted granted() const;
+  std::int64_t limit() const;
 
   const Core& core_;
   std::atomic<std::int64_t> taken_ = 0;
+  std::atomic<std::int64_t> peak_ = 0;
+  std::atomic<double> share_ = 1;
   std::atomic<Clock::time_point> next_look_ = Clock::now() + std::chrono::seconds(1);
 };
 

@@ -36,8 +36,6 @@ struct Commands::State {
   std::size_t pools_used = 0;
   std::uint32_t sets_left = 0;
   std::size_t descriptors_left = 0;
-  vk::raii::QueryPool queries{nullptr};
-  std::uint32_t timestamps = 0;
   const Pipeline* bound = nullptr;
   std::vector<std::shared_ptr<const void>> kept = {};
   // These are members so that a dispatch allocates nothing.
@@ -143,10 +141,9 @@ void Commands::end() {
 }
 
 void Commands::reset() {
-  state_->queries.clear();
   state_->kept.clear();
   state_->bound = nullptr;
-  state_->pools_used = state_->sets_left = state_->timestamps = 0;
+  state_->pools_used = state_->sets_left = 0;
 }
 
 void Commands::hold(const ResourcePtr& resource) { state_->keep(resource); }
@@ -215,36 +212,10 @@ void Commands::barrier(Between between) {
                                  memory, {}, {});
 }
 
-void Commands::reserve_timestamps(int size) {
-  if (state_->core.survey.timestamp_bits == 0) unsupported("this device has no timestamps");
-  const auto queries = static_cast<std::uint32_t>(size);
-  state_->queries = vulkan_call("create a query pool", [&] {
-    return state_->core.device.createQueryPool(
-        {.queryType = vk::QueryType::eTimestamp, .queryCount = queries});
-  });
-  state_->buffer.resetQueryPool(state_->queries, 0, queries);
-}
-
-void Commands::timestamp() {
-  state_->buffer.writeTimestamp(Stage::eBottomOfPipe, state_->queries, state_->timestamps++);
-}
-
-std::vector<double> Commands::timestamps() const {
-  const std::uint32_t size = state_->timestamps;
-  const auto ticks = vulkan_call("read timestamps", [&] {
-    return state_->queries
-        .getResults<std::uint64_t>(0, size, size * sizeof(std::uint64_t), sizeof(std::uint64_t),
-                                   vk::QueryResultFlagBits::e64 | vk::QueryResultFlagBits::eWait)
-        .value;
-  });
-  const Survey& survey = state_->core.survey;
-  const std::uint64_t valid = ~0ULL >> (64 - survey.timestamp_bits);
-  std::vector<double> times;
-  for (const std::uint64_t tick : ticks) {
-    times.push_back(static_cast<double>((tick - ticks[0]) & valid) *
-                    survey.properties.limits.timestampPeriod / 1000);
-  }
-  return times;
+void Commands::timestamp(const Timestamp& place) {
+  state_->kept.push_back(place.pool);
+  state_->buffer.resetQueryPool(place.pool->queries, place.index, 1);
+  state_->buffer.writeTimestamp(Stage::eBottomOfPipe, place.pool->queries, place.index);
 }
 
 }  // namespace pumice::gpu

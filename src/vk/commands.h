@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/capabilities.h"
+#include "vk/clock.h"
 #include "vk/memory.h"
 #include "vk/pipelines.h"
 
@@ -81,11 +82,8 @@ class Commands {
   static std::int64_t dispatches_recorded();
   static std::int64_t bytes_copied();
 
-  /// Makes room for this many timestamps.
-  void reserve_timestamps(int size);
-  void timestamp();
-  /// After a run, in microseconds from the first.
-  std::vector<double> timestamps() const;
+  /// Once all earlier commands have ended. Such commands may run only once.
+  void timestamp(const Timestamp& place);
 
  private:
   friend class Stream;

@@ -122,6 +122,8 @@ MemoryStats Memory::stats() const {
   return stats;
 }
 
+Budget& Memory::budget() const { return core_.budget; }
+
 void Memory::trim() { pool_->clear(); }
 
 void Memory::keep_for_repeats() { pool_->keep_for_repeats(); }

@@ -13,6 +13,7 @@
 namespace pumice::gpu {
 
 struct Core;
+class Budget;
 class Pool;
 
 /// Pinned memory is the host's, cached and coherent, so that its user needs no flush.
@@ -94,6 +95,7 @@ class Memory {
     std::int64_t peak = 0;
   };
   Lent lent(bool resets_peak);
+  Budget& budget() const;
 
  private:
   template <typename Make>

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/shader_source.h"
+#include "vk/clock.h"
 #include "vk/core.h"
 #include "vk/fork.h"
 #include "vk/memory.h"
@@ -85,5 +86,10 @@ inline vk::DescriptorType descriptor_type(Descriptor descriptor) {
 }
 
 inline constexpr vk::ImageSubresourceRange kWholeImage{vk::ImageAspectFlagBits::eColor, 0, 1, 0, 1};
+
+struct Timestamp::Pool {
+  const Core& core;
+  vk::raii::QueryPool queries;
+};
 
 }  // namespace pumice::gpu

@@ -58,6 +58,10 @@ struct Stream::State {
   std::size_t resumes_at =
       0;  ///< the launches that the backlog's first entry has recorded before it failed
   std::chrono::steady_clock::time_point tended = {};
+  std::unique_ptr<Clock> clock = std::make_unique<Clock>(core);
+  std::atomic<bool> timing = false;
+  std::vector<Span> spans = {};
+  std::chrono::system_clock::time_point asked = {};  ///< of the backlog's present entry
   Backlog backlog{[this] { tend(false); }, [this] { tend(true); },
                   spins() ? kBacklogSpin : kBacklogSpin.zero()};
 
@@ -79,6 +83,11 @@ struct Stream::State {
     } catch (const std::exception&) {  // NOLINT(*-empty-catch): the next to submit meets it too.
     }
     tended = std::chrono::steady_clock::now();
+  }
+
+  Span new_span() {
+    return {backlog.is_working() ? asked : std::chrono::system_clock::now(), clock->reserve(),
+            clock->reserve()};
   }
 
   bool has_gathered() const { return batch.is_open() || !unsent.empty(); }
@@ -194,6 +203,8 @@ Stream::~Stream() {
   state_->batch = {};
   state_->unsent.clear();
   state_->in_flight.clear();
+  state_->spans.clear();
+  state_->clock.reset();
 }
 
 CommandsPtr Stream::record() {
@@ -248,8 +259,28 @@ Batch& Stream::open_batch() {
   return state_->batch;
 }
 
+template <typename Add>
+void Stream::add_to_batch(const Add& add) {
+  Batch& batch = open_batch();
+  if (!state_->timing) return add(batch);
+  const Span span = state_->new_span();
+  batch.timestamp(span.begin);
+  add(batch);
+  batch.timestamp(span.end);
+  state_->spans.push_back(span);
+}
+
 Ticket Stream::submit(std::vector<CommandsPtr> commands) {
-  return locked([&] { state_->submit(std::move(commands)); });
+  return locked([&] {
+    if (state_->timing) {
+      const Span& span = state_->spans.emplace_back(state_->new_span());
+      open_batch().timestamp(span.begin);
+      Commands& after = *commands.emplace_back(record());
+      after.timestamp(span.end);
+      after.end();
+    }
+    state_->submit(std::move(commands));
+  });
 }
 
 Ticket Stream::launch(std::span<const Launch> launches) {
@@ -259,7 +290,7 @@ Ticket Stream::launch(std::span<const Launch> launches) {
     std::size_t& next = state_->backlog.is_working() ? state_->resumes_at : own;
     for (; next < launches.size(); ++next) {
       state_->flush_if_full(launches[next].work);
-      open_batch().launch(launches[next]);
+      add_to_batch([&](Batch& batch) { batch.launch(launches[next]); });
     }
     next = 0;
   });
@@ -269,7 +300,7 @@ Ticket Stream::copy(const Slice& from, const Slice& to) {
   // Staging memory would pile up behind the shaders.
   constexpr std::int64_t kMostBytesKept = 1 << 20;
   if (from.bytes > kMostBytesKept || !is_behind())
-    return locked([&] { open_batch().copy(from, to); });
+    return locked([&] { add_to_batch([&](Batch& batch) { batch.copy(from, to); }); });
   later({}, [this, from = held(from), to = held(to)] { copy(from, to); });
   return kUnknownTicket;
 }
@@ -277,6 +308,12 @@ Ticket Stream::copy(const Slice& from, const Slice& to) {
 void Stream::later(std::shared_future<void> ready, std::function<void()> work) {
   refuse_bad_fork();
   if (state_->backlog.size() >= kLongestBacklog) state_->backlog.catch_up();
+  if (state_->timing) {
+    work = [this, asked = std::chrono::system_clock::now(), plain = std::move(work)] {
+      state_->asked = asked;
+      plain();
+    };
+  }
   state_->backlog.add(std::move(ready), std::move(work));
 }
 
@@ -338,6 +375,52 @@ Ticket Stream::wait_idle() {
   const Ticket last = locked([] {});
   wait(last);
   return last;
+}
+
+std::shared_ptr<const Mark> Stream::mark(bool timed) {
+  const auto mark = std::make_shared<Mark>(timed ? std::optional(clock().reserve()) : std::nullopt);
+  later({}, [this, mark] {
+    mark->ticket = locked([&] {
+      if (mark->time) open_batch().timestamp(*mark->time);
+      state_->flush();
+    });
+  });
+  return mark;
+}
+
+bool Stream::has_reached(const Mark& mark) {
+  refuse_bad_fork();
+  const std::scoped_lock lock(state_->mutex);
+  vulkan_call("ask about work on the GPU", [&] { state_->retire_finished(); });
+  return mark.ticket <
+         (state_->in_flight.empty() ? state_->last + 1 : state_->in_flight.front().ticket);
+}
+
+void Stream::wait(const Mark& mark) {
+  if (mark.ticket == kUnknownTicket) state_->backlog.catch_up();
+  wait(mark.ticket);
+}
+
+bool Stream::is_idle() {
+  flush();
+  if (is_behind()) return false;
+  return has_reached({.ticket = locked([] {})});
+}
+
+Clock& Stream::clock() { return *state_->clock; }
+
+void Stream::start_timing() {
+  clock().reserve();
+  locked([&] { state_->timing = true; });
+}
+
+std::vector<Span> Stream::stop_timing() {
+  std::vector<Span> spans;
+  wait(locked([&] {
+    state_->timing = false;
+    spans = std::exchange(state_->spans, {});
+  }));
+  return spans;
 }
 
 }  // namespace pumice::gpu

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <future>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "vk/commands.h"
@@ -22,6 +25,19 @@ class Batch;
 struct Semaphore {
   std::uint64_t handle = 0;
   std::uint64_t value = 0;  ///< 0 for a binary semaphore
+};
+
+/// A point in the queue.
+struct Mark {
+  std::optional<Timestamp> time;
+  std::atomic<Ticket> ticket = kUnknownTicket;
+};
+
+/// When the GPU did some work, and when the host had asked for it.
+struct Span {
+  std::chrono::system_clock::time_point asked;
+  Timestamp begin;
+  Timestamp end;
 };
 
 /// The device's queue. Work runs in the order of the calls, and threads may share it.
@@ -69,11 +85,26 @@ class Stream {
   /// Waits for all work so far, and returns the last ticket.
   Ticket wait_idle();
 
+  /// The point after all work so far.
+  std::shared_ptr<const Mark> mark(bool timed);
+  bool has_reached(const Mark& mark);
+  void wait(const Mark& mark);
+  /// Whether all work has ended. It submits what has gathered, but does not wait.
+  bool is_idle();
+
+  Clock& clock();
+  /// From now on each dispatch, copy and submission runs by itself, and leaves a Span.
+  void start_timing();
+  /// Waits for all work.
+  std::vector<Span> stop_timing();
+
  private:
   struct State;
   template <typename Work>
   Ticket locked(const Work& work);
   Batch& open_batch();
+  template <typename Add>
+  void add_to_batch(const Add& add);
 
   std::shared_ptr<State> state_;
 };

@@ -22,6 +22,15 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
+def is_inexact(x: Any) -> bool:
+    return bool(x.is_floating_point() or x.is_complex())
+
+
+def widened(x: Any) -> Any:
+    """In float64 or complex128, unless it holds integers."""
+    return x.to(torch.promote_types(x.dtype, torch.float64)) if is_inexact(x) else x
+
+
 def _describe(value: Any) -> str:
     if is_tensor(value):
         strided = "" if value.layout == torch.strided and value.is_contiguous() else " strided"
@@ -65,8 +74,10 @@ class Case:
 
     def in_float64(self) -> "Case":
         def widen(leaf: Any) -> Any:
-            if is_tensor(leaf) and leaf.is_floating_point():
-                return leaf.double()
+            if is_tensor(leaf):
+                return widened(leaf)
+            if leaf is torch.complex64:
+                return torch.complex128
             return torch.float64 if getattr(leaf, "is_floating_point", None) is True else leaf
 
         leaves, spec = self._flat()

@@ -19,7 +19,7 @@ from pathlib import Path
 from .pool import run_jobs
 
 SUITES = ("operators", "gradients", "compiled", "errors", "modules", "optimizers")
-DTYPES = ("float32", "float16", "bfloat16")
+DTYPES = ("float32", "float16", "bfloat16", "complex64")
 STATES = ("strict", "fallback", "refused", "wrong", "crash")
 
 
@@ -68,14 +68,17 @@ def load_suites():
     def backward(op, dtype):
         return op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
 
+    def is_real(_, dtype):
+        return not dtype.is_complex
+
     operators = load_entries()
     return {
         "operators": (operators, forward),
         "gradients": (operators, backward),
-        "compiled": (operators, lambda op, dtype: dtype == torch.float32 and forward(op, dtype)),
+        "compiled": (operators, lambda op, dtype: dtype.itemsize > 2 and forward(op, dtype)),
         "errors": (operators, lambda op, dtype: dtype == torch.float32 and op.error_inputs_func),
-        "modules": ({module.name: module for module in module_db}, lambda *_: True),
-        "optimizers": ({optimizer.name: optimizer for optimizer in optim_db}, lambda *_: True),
+        "modules": ({module.name: module for module in module_db}, is_real),
+        "optimizers": ({optimizer.name: optimizer for optimizer in optim_db}, is_real),
     }
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from . import judge
-from .cases import Case, is_tensor
+from .cases import Case, is_tensor, widened
 from .device_trial import (
     LAYOUTS,
     chosen,
@@ -79,8 +79,8 @@ def _into_empty_tensors(op, like):
     def call(*args, **kwargs):
         tensors = [x for x in pytree.tree_leaves((args, kwargs)) if is_tensor(x)]
         device = tensors[0].device if tensors else kwargs.get("device")
-        is_exact = any(x.dtype == torch.float64 for x in tensors)  # as the judge calls it
-        dtypes = [torch.float64 if is_exact and x.is_floating_point() else x.dtype for x in like]
+        is_exact = any(x.dtype.to_real() == torch.float64 for x in tensors)  # as the judge calls it
+        dtypes = [(widened(x) if is_exact else x).dtype for x in like]
         out = [torch.empty(0, dtype=dtype, device=device) for dtype in dtypes]
         return op(*args, **kwargs, out=out[0] if len(out) == 1 else tuple(out))
 
@@ -128,11 +128,18 @@ def compiled(op, dtype, limit):
             yield f"{case} {layout}", functools.partial(_wrong_forward, case, dtype, ours)
 
 
+def _upstream(result, generator):
+    def draw():
+        return torch.randn(result.shape, generator=generator).bfloat16().float()
+
+    return (torch.complex(draw(), draw()) if result.is_complex() else draw()).to(result)
+
+
 def _gradients(case, process, device, dtype=None):
     is_exact = dtype == torch.float64
     leaves = filter(is_tensor, pytree.tree_leaves((case.args, case.kwargs)))
     tensors = [
-        (tensor.double() if is_exact and tensor.is_floating_point() else tensor).requires_grad_(
+        (widened(tensor) if is_exact else tensor).requires_grad_(
             leaf.requires_grad
         )
         for tensor, leaf in zip(case.tensors(), leaves, strict=True)
@@ -145,9 +152,7 @@ def _gradients(case, process, device, dtype=None):
         return []
     # These are exact in every dtype.
     generator = torch.Generator().manual_seed(0)
-    weights = [
-        torch.randn(r.shape, generator=generator).bfloat16().to(r.device, r.dtype) for r in results
-    ]
+    weights = [_upstream(result, generator) for result in results]
     found = on_host(torch.autograd.grad(results, inputs, weights, materialize_grads=True))
     return judge.settled_gradients(case, found)
 

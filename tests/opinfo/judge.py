@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.testing._comparison import default_tolerances
 
-from .cases import Case, is_tensor
+from .cases import Case, is_inexact, is_tensor, widened
 
 DRAWS = 64
 # Two samples of one distribution exceed this Kolmogorov-Smirnov distance once in 10^8 times.
@@ -91,17 +91,15 @@ def wrong_values(
             if got != want:
                 return f"result {index} is {got}, not {want}"
             continue
-        if want.is_complex():
-            got, want = (torch.view_as_real(x.resolve_conj()) for x in (got, want))
-        good = got == want
-        if want.is_floating_point():
+        good = torch.eq(widened(got), widened(want))
+        if is_inexact(want):
             rtol, atol = tolerances(case.op, dtype, want.dtype)
-            got, want = got.double(), want.double()
+            got, want = widened(got), widened(want)
             good = torch.isclose(got, want, rtol, atol, equal_nan=True)
             exact = None if good.all() else _in_float64(case, index)
             if is_tensor(exact) and exact.shape == want.shape:
                 own_error = (want - exact).abs().nan_to_num(0, 0, 0).max().item()
-                good |= torch.isclose(got, exact.double(), rtol, atol + own_error)
+                good |= torch.isclose(got, exact.to(got.dtype), rtol, atol + own_error)
         if not good.all():
             bad = (~good).flatten().nonzero()[:, 0]
             shown = [
@@ -119,12 +117,12 @@ def wrong_inputs(
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
         if want is None or got.shape != want.shape:
             continue
-        rtol, atol = tolerances(case.op, dtype, want.dtype) if want.is_floating_point() else (0, 0)
+        rtol, atol = tolerances(case.op, dtype, want.dtype) if is_inexact(want) else (0, 0)
         good = torch.isclose(got, want, rtol, atol, equal_nan=True)
-        if want.is_floating_point() and not good.all():
+        if is_inexact(want) and not good.all():
             wide = case.in_float64()
             wide(exact := wide.tensors())
-            good |= torch.isclose(got.double(), exact[index], rtol, atol)
+            good |= torch.isclose(widened(got), exact[index], rtol, atol)
         if not good.all():
             return f"input {index} differs after the call"
     return None
@@ -132,7 +130,8 @@ def wrong_inputs(
 
 def _statistics(draws: Sequence[Any]) -> dict[str, Any]:
     """Figures of each draw. Unlike the elements of one draw, they are surely independent."""
-    x = torch.stack([draw.double().flatten() for draw in draws]).nan_to_num(0, 1e30, -1e30)
+    reals = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in draws]
+    x = torch.stack([draw.double().flatten() for draw in reals]).nan_to_num(0, 1e30, -1e30)
     return {
         "mean": x.mean(1),
         "spread": x.std(1, correction=0),

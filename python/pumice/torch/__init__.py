@@ -3,6 +3,7 @@
 from . import (
     _autocast,
     _copies,
+    _distributed,
     _foreach,
     _kernels,
     _memory,
@@ -10,6 +11,7 @@ from . import (
     _patches,
     _pinned,
     _private,
+    _profiler,
     _tracing,
     _wholes,
     vulkan,
@@ -26,3 +28,5 @@ _optimizers.register()
 _autocast.register()
 _patches.register()
 _tracing.register()
+_profiler.register()
+_distributed.register()

@@ -234,6 +234,9 @@ _add("normal normal_functional", _number("std", lambda std: std >= 0, "at least 
 _add("bernoulli", _number("p", lambda p: 0 <= p <= 1, "from 0 to 1"))
 _add("exponential", _number("lambd", lambda rate: rate > 0, "positive"))
 _add("softshrink", _number("lambd", lambda amount: amount >= 0, "at least 0"))
+_add("cauchy", _number("sigma", lambda sigma: sigma > 0, "positive"))
+_add("log_normal", _number("std", lambda std: std > 0, "positive"))
+_add("geometric", _number("p", lambda p: 0 < p < 1, "between 0 and 1"))
 _add("celu", _number("alpha", lambda alpha: alpha != 0, "other than 0"))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .._core import Kernel, UnsupportedError
+from ._devices import device_of
 from ._private import name_of, tree_map
 from ._random import seeded
 
@@ -58,7 +59,8 @@ def _random(tensor: Any, low: int = 0, high: int | None = None, **options: Any) 
             if tensor.dtype == torch.bool
             else min(torch.iinfo(tensor.dtype).max + 1, 2**63 - 1)
         )
-    return tensor.copy_(_draw(low, high, tensor.shape, dtype=torch.int64, **options))
+    with device_of(tensor):
+        return tensor.copy_(_draw(low, high, tensor.shape, dtype=torch.int64, **options))
 
 
 def _shrink_backward(gradient: Any, x: Any, threshold: float) -> Any:
@@ -88,6 +90,26 @@ def _batch_norm(training: bool) -> Callable[..., Any]:
 def _assert(condition: Any, message: str = "an assertion failed") -> None:
     if not condition:
         raise RuntimeError(message)
+
+
+def _running_extreme(op: Any) -> Callable[..., None]:
+    def write(x: Any, values: Any, positions: Any, dim: int) -> None:
+        for target, result in zip((values, positions), op(x, dim), strict=True):
+            target.copy_(result)
+
+    return write
+
+
+def _with_lengths_as_tensors(op: Any, first: int) -> Callable[..., Any]:
+    """In lists they would be fixed in the shaders."""
+
+    def run(*args: Any) -> Any:
+        lengths = [torch.tensor(given, device=args[0].device) for given in args[first : first + 2]]
+        return op(
+            *args[: first - 1], args[first - 1].to(args[0].device), *lengths, *args[first + 2 :]
+        )
+
+    return run
 
 
 def _linear_gradient(name: str) -> Callable[..., Any]:
@@ -139,6 +161,10 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten.random_.default: _random,
     aten.random_.to: lambda tensor, high, **options: _random(tensor, 0, high, **options),
     getattr(aten.random_, "from"): _random,
+    aten._cummax_helper.default: _running_extreme(aten.cummax.default),
+    aten._cummin_helper.default: _running_extreme(aten.cummin.default),
+    aten._ctc_loss.default: _with_lengths_as_tensors(aten._ctc_loss.Tensor, 2),
+    aten._ctc_loss_backward.default: _with_lengths_as_tensors(aten._ctc_loss_backward.Tensor, 3),
     aten._assert_async.default: _assert,
     aten._assert_async.msg: _assert,
 } | {getattr(aten, f"{name}_backward").default: _linear_gradient(name) for name in _RESAMPLINGS}

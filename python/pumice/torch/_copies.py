@@ -60,7 +60,7 @@ def _converts_on_device(on_host: Any, on_device: Any) -> bool:
     return (
         is_pinned(on_host)
         and not _lie_alike(on_host, on_device)
-        and {on_host.dtype, on_device.dtype} <= DTYPES - {torch.float64}
+        and {on_host.dtype, on_device.dtype} <= DTYPES - {torch.float64, torch.complex128}
         and on_host.dim() <= MOST_DIMENSIONS
         and not has_gaps(on_host)
     )
@@ -76,6 +76,8 @@ def _copy_otherwise(error: _core.Error | None, target: Any, source: Any) -> Any:
     if error is not None and not isinstance(error, _core.UnsupportedError):
         check_memory(error)
         raise error
+    if source.dtype == target.dtype and source.is_complex():
+        return copy_plain(torch.view_as_real(target), torch.view_as_real(source))
     if source.dtype == target.dtype != _INTEGERS[source.itemsize]:
         bits = _INTEGERS[source.itemsize]
         return copy_plain(target.view(bits), source.view(bits))
@@ -93,24 +95,21 @@ copy_plain = _core.Kernel(
 
 
 def _as_stored(tensor: Any) -> Any:
-    """The numbers in a tensor's memory, with a last axis for the parts of complex ones."""
+    """The numbers in a tensor's memory, whether or not it is conjugated or negated."""
     stored = aten.alias(tensor)
     _private.set_conj(stored, False)
     _private.set_neg(stored, False)
-    return torch.view_as_real(stored) if stored.is_complex() else stored
+    return stored
 
 
 def _copy_on_device(target: Any, source: Any) -> None:
-    if not (target.is_complex() or source.is_complex() or target.is_neg() or source.is_neg()):
+    if _flags(target) == _flags(source) == (False, False):
         copy_plain(target, source)
-    elif target.is_complex() != source.is_complex():
-        _copy_through_host(target, source, f"from {source.dtype} to {target.dtype}")
-    else:
-        values = _as_stored(source)
-        written = _as_stored(target)
-        copy_plain(written, values.neg() if target.is_neg() != source.is_neg() else values)
-        if target.is_conj() != source.is_conj():
-            written[..., 1].neg_()
+        return
+    values = _as_stored(source)
+    if target.is_conj() != source.is_conj() and values.is_complex():
+        values = aten._conj_physical(values)
+    copy_plain(_as_stored(target), values.neg() if target.is_neg() != source.is_neg() else values)
 
 
 def _copy_from(source: Any, target: Any, non_blocking: bool = False) -> Any:
@@ -118,8 +117,10 @@ def _copy_from(source: Any, target: Any, non_blocking: bool = False) -> Any:
         return _read(target, source, non_blocking)
     if target.numel() == 0:
         source.expand(target.shape)
-    elif source.device.type == NAME:
+    elif source.device == target.device:
         _copy_on_device(target, source)
+    elif source.device.type == NAME:
+        _copy_from(to_host(source), target)
     elif _converts_on_device(source, target):
         moved = source.new_empty_strided(source.shape, source.stride(), device=target.device)
         _write(moved, source, non_blocking)

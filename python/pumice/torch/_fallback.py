@@ -12,18 +12,21 @@ from ._private import NAME, schema_of, tree_map
 from ._random import with_generator
 
 
-class _Twins:
+class Twins:
     """A copy on the CPU of each tensor that is on the device."""
 
     def __init__(self) -> None:
         self._pairs: dict[int, tuple[Any, Any]] = {}
+        self._device: Any = NAME
 
     def down(self, value: Any) -> Any:
         if isinstance(value, torch.device) and value.type == NAME:
+            self._device = value
             return torch.device("cpu")
         if not isinstance(value, torch.Tensor) or value.device.type != NAME:
             return value
         if id(value) not in self._pairs:
+            self._device = value.device
             self._pairs[id(value)] = (value, read(value))
         return self._pairs[id(value)][1]
 
@@ -39,17 +42,17 @@ class _Twins:
         if (original := next(originals, None)) is not None:
             return original
         if result.layout == torch.strided and has_gaps(result):
-            return result.new_empty_strided(result.shape, result.stride(), device=NAME).copy_(
-                result
-            )
-        return result.to(NAME)
+            return result.new_empty_strided(
+                result.shape, result.stride(), device=self._device
+            ).copy_(result)
+        return result.to(self._device)
 
 
 def run_on_cpu(op: Any, args: Any, kwargs: dict[str, Any], reason: object = None) -> Any:
     if op.is_view or torch.Tag.inplace_view in op.tags:
         raise UnsupportedError(f"{op} cannot run on {NAME}, and a copy on the CPU would not alias")
     announce(op, reason)
-    twins = _Twins()
+    twins = Twins()
     host_args, host_kwargs = with_generator(op, *tree_map(twins.down, (args, kwargs)))
     results = op(*host_args, **host_kwargs)
     for position, argument in enumerate(schema_of(op).arguments):
@@ -68,7 +71,7 @@ def explained(error: Exception, op: Any, args: Any, kwargs: dict[str, Any]) -> E
         return error
     if isinstance(error, Error):
         check_memory(error)
-    twins = _Twins()
+    twins = Twins()
 
     def copied(value: Any) -> Any:
         if isinstance(value, torch.Generator):

@@ -49,7 +49,10 @@ def _together(op: Any, single: _core.Kernel) -> Callable[..., Any]:
             is_list = schema.arguments[len(args) - 1].name == "scalars"
             if last.dim() != is_list or (is_list and not last.is_cpu):
                 return one_by_one(*args, **kwargs)
-            given = *args[:-1], last.tolist() if is_list else last.to(_private.NAME)
+            given = (
+                *args[:-1],
+                last.tolist() if is_list else last.to(args[0][0].device if count else last.device),
+            )
         if count == 0 or any(isinstance(x, list) and len(x) != count for x in given):
             return one_by_one(*args, **kwargs)
         results = single.each(*given, **named)

@@ -10,7 +10,7 @@ import torch
 
 from .. import _core
 from .._untraced import untraced
-from . import _cell_tangents, _private
+from . import _cell_tangents, _linalg, _private
 from ._checks import check_conversion, check_for, check_targets, refused_overlap
 from ._composites import COMPOSITES, in_float32
 from ._errors import check_memory
@@ -59,21 +59,23 @@ def _is_defined(op: Any) -> bool:
 def _on_device(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """As on CUDA, scalars and indices may come from the CPU."""
     tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    device = next(x.device for x in tensors if x.device.type == NAME)
     dtype_is_settled = any(x.is_floating_point() and x.dim() > 0 for x in tensors)
 
     def moved(name: str, value: Any) -> Any:
-        if not isinstance(value, torch.Tensor) or value.device.type == NAME:
-            return value
+        if not isinstance(value, torch.Tensor) or value.device == device:
+            return value.resolve_conj().resolve_neg() if torch.is_tensor(value) else value
         written = name == schema_of(op).arguments[0].name and _writes_self(op)
-        if written or not (value.dim() == 0 or (name in _POSITIONS and "index" in name_of(op))):
+        may_move = value.dim() == 0 or (name in _POSITIONS and "index" in name_of(op))
+        if written or not (value.is_cpu and may_move):
             raise _core.Error(
                 f"Expected all tensors to be on the same device, but {op} got {name} on "
-                f"{value.device} and another argument on {NAME}:0"
+                f"{value.device} and another argument on {device}"
             )
         # A GPU may lack float64, and here it counts no more than a number does.
         if value.dtype == torch.float64 and dtype_is_settled and torch.Tag.pointwise in op.tags:
             return value.item()
-        return value.to(NAME)
+        return value.to(device)
 
     names = (argument.name for argument in schema_of(op).arguments)
     return (
@@ -90,9 +92,10 @@ def _core_kernel(op: Any) -> Kernel:
 
     def otherwise(error: _core.Error | None, *args: Any, **kwargs: Any) -> Any:
         if error is None:
-            if any(
-                torch.is_tensor(x) and x.device.type != NAME for x in tree_leaves((args, kwargs))
-            ):
+            tensors = list(filter(torch.is_tensor, tree_leaves((args, kwargs))))
+            if in_place and (args[0].is_conj() or args[0].is_neg()):
+                return args[0].copy_(kernel(args[0].clone(), *args[1:], **kwargs))
+            if any(x.device != tensors[0].device or x.is_conj() or x.is_neg() for x in tensors):
                 args, kwargs = _on_device(op, args, kwargs)
                 return kernel(*args, **kwargs)
         elif name_of(op) in ("fill_", "zero_") and (once := _without_repeats(args[0])) is not None:
@@ -102,9 +105,7 @@ def _core_kernel(op: Any) -> Kernel:
             check_memory(error)
         else:
             raise explained(error, op, args, kwargs)
-        return run_on_cpu(
-            op, args, kwargs, error or "an argument is complex or of another rare type"
-        )
+        return run_on_cpu(op, args, kwargs, error or "an argument is of a rare type")
 
     returns = "".join(_KINDS[str(result.type)] for result in schema.returns)
     names = [argument.name for argument in schema.arguments]
@@ -122,7 +123,11 @@ def _core_kernel(op: Any) -> Kernel:
     )
     if op is aten.nonzero.default:  # Its result is column-major whatever the input is.
         return arranged(op, kernel)
-    return seeded(kernel) if torch.Tag.nondeterministic_seeded in op.tags else kernel
+    if family_of(op) in _linalg.FAMILIES:
+        return _linalg.as_lapack(op, kernel)
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        return seeded(kernel, names.index("generator") if "generator" in names else None)
+    return kernel
 
 
 def _without_repeats(x: Any) -> Any:
@@ -216,10 +221,10 @@ def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
 
 @functools.cache
 def own_kernel(op: Any) -> Kernel | None:
-    if _is_defined(op):
-        return _core_kernel(op)
     if op in COMPOSITES:
         return _in_steps(op, COMPOSITES[op])
+    if _is_defined(op):
+        return _core_kernel(op)
     for plain in _plain_forms(op) if _outs(op) or _writes_self(op) else ():
         if (kernel := own_kernel(plain)) is not None:
             return _writing_form(op, plain, kernel)
@@ -233,6 +238,8 @@ def has_stride_rule(op: Any) -> bool:
     if getattr(op, "namespace", None) != "aten" or _ABOUT_MEMORY.fullmatch(name_of(op)):
         return False
     if any(result.alias_info for result in schema_of(op).returns) or not _takes_tensors(op):
+        return False
+    if family_of(op) in _linalg.FAMILIES:
         return False
     if is_listed(op) or (_is_defined(op) and not _private.is_composite(op)):
         return True
@@ -257,7 +264,11 @@ def register() -> None:
         if namespace != "aten" or (name.removesuffix("_") not in known and name not in known):
             continue
         op = getattr(getattr(aten, name), overload or "default")
-        if _is_defined(op) and _takes_tensors(op) and not _private.is_composite(op):
+        if (
+            _is_defined(op)
+            and _takes_tensors(op)
+            and not (_private.is_composite(op) or op in COMPOSITES)
+        ):
             _private.implement(op, _core_kernel(op))
     # PyTorch's kernels for any device give other strides than the CPU's, or refuse this device.
     for op in (aten.addr.out, aten.mode.values):

@@ -11,16 +11,18 @@ from .. import _core
 from .._fx import span
 from .._untraced import untraced
 from . import _private
+from ._devices import index_of
 from ._errors import check_memory
 from ._private import implement
-from .vulkan import check_device
 
 aten = torch.ops.aten
 
 MOST_DIMENSIONS = 8
 DTYPES = {
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint16, torch.uint32, torch.float8_e4m3fn, torch.float8_e5m2),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.complex32, torch.complex64, torch.complex128),
 }
 _VIEWS = (
     aten.unfold.default,
@@ -36,8 +38,8 @@ def _strides(size: Sequence[int], memory_format: Any = None) -> Sequence[int]:
     return [math.prod(n or 1 for n in size[axis + 1 :]) for axis in range(len(size))]
 
 
-def new_storage(size: int) -> Any:
-    return empty_strided([size], [1], torch.uint8).untyped_storage()
+def new_storage(size: int, device: Any) -> Any:
+    return empty_strided([size], [1], torch.uint8, device=device).untyped_storage()
 
 
 def empty_strided(
@@ -48,16 +50,18 @@ def empty_strided(
     device: Any = None,
     **_: Any,
 ) -> Any:
-    if device is not None and device.index:
-        check_device(device)
     if len(size) != len(stride) or min((*size, *stride), default=0) < 0:
         raise _core.Error(f"there is no tensor with the sizes {size} and the strides {stride}")
     dtype = dtype or torch.get_default_dtype()
     size_in_bytes = span(size, stride) * dtype.itemsize
     if dtype not in DTYPES:
-        return _set(_private.bare_tensor(dtype), new_storage(size_in_bytes), 0, size, stride)
+        if index_of(device) != 0:
+            raise _core.UnsupportedError(f"only vulkan:0 holds tensors of {dtype}")
+        return _set(
+            _private.bare_tensor(dtype), new_storage(size_in_bytes, device), 0, size, stride
+        )
     try:
-        return _core.allocate(dtype, size, stride, min(size_in_bytes, 2**62))
+        return _core.allocate(index_of(device), dtype, size, stride, min(size_in_bytes, 2**62))
     except _core.Error as error:
         check_memory(error)
         raise
@@ -73,7 +77,7 @@ def as_bytes(storage: Any) -> Any:
 
 def _grown(storage: Any, size: int) -> Any:
     if not storage.nbytes():
-        return new_storage(size)
+        return new_storage(size, storage.device)
     try:
         return _core.grow(storage.data_ptr(), min(size, 2**62)).untyped_storage()
     except _core.Error as error:
@@ -144,7 +148,11 @@ def read(tensor: Any) -> Any:
 
 
 def to_host(tensor: Any) -> Any:
-    compacts = has_gaps(tensor) and tensor.dtype in DTYPES and tensor.dim() <= MOST_DIMENSIONS
+    compacts = (
+        has_gaps(tensor)
+        and tensor.dtype in DTYPES
+        and tensor.dim() + tensor.is_complex() <= MOST_DIMENSIONS
+    )
     return read(tensor.clone() if compacts else tensor)
 
 
@@ -156,7 +164,9 @@ def register() -> None:
     implement(aten.empty_strided.default, _core.Allocator(untraced(empty_strided)))
     implement(aten.empty.memory_format, _core.Allocator(untraced(_empty)))
     implement(aten.resize_.default, _resize)
-    implement(aten.set_.default, lambda tensor: _set(tensor, new_storage(0), 0, [0], [1]))
+    implement(
+        aten.set_.default, lambda tensor: _set(tensor, new_storage(0, tensor.device), 0, [0], [1])
+    )
     implement(aten.set_.source_Storage_storage_offset, _set_growing)
     implement(aten._local_scalar_dense.default, _item)
     implement(aten.record_stream.default, lambda tensor, stream: None)

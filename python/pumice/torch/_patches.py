@@ -12,19 +12,19 @@ import torch
 from .. import _core
 from .._untraced import untraced
 from . import _private, vulkan
+from ._devices import index_of
 from ._memory import as_bytes, new_storage
 from ._private import NAME
 from ._random import Generator
-from .vulkan import check_device
 
 _MEMORY = {
-    "empty_cache": vulkan.empty_cache,
-    "empty_host_cache": lambda: None,
-    "max_memory_allocated": vulkan.max_memory_allocated,
-    "memory_allocated": vulkan.memory_allocated,
-    "memory_reserved": vulkan.memory_reserved,
-    "reset_peak_memory_stats": vulkan.reset_peak_memory_stats,
-}
+    name: getattr(vulkan, name)
+    for name in (
+        *("empty_cache", "memory_allocated", "memory_reserved", "memory_stats"),
+        *("max_memory_allocated", "max_memory_reserved"),
+        *("reset_accumulated_memory_stats", "reset_peak_memory_stats"),
+    )
+} | {"empty_host_cache": lambda: None, "get_memory_info": vulkan.mem_get_info}
 
 
 def _is_ours(device: Any) -> bool:
@@ -39,8 +39,21 @@ def _generator(*args: Any, device: Any = None, **_: Any) -> Any:
     device = args[0] if args else device
     if not _is_ours(device):
         return None
-    check_device(device)
+    index_of(device)
     return Generator()
+
+
+@untraced
+def _event(device: Any = None, **options: Any) -> Any:
+    return vulkan.Event(**options) if device is None or _is_ours(device) else None
+
+
+@untraced
+def _stream(*args: Any, **options: Any) -> Any:
+    device = args[0] if args else options.get("device")
+    if "stream_id" in options or len(args) > 2 or not (device is None or _is_ours(device)):
+        return None
+    return vulkan.Stream(*args, **options)
 
 
 @untraced
@@ -48,8 +61,10 @@ def _storage_or_ours(kind: type, *args: Any, **options: Any) -> Any:
     if not _is_ours(options.get("device")):
         return _private.storage_base.__new__(kind, *args, **options)
     if args and not isinstance(args[0], int):
-        return torch.tensor(list(args[0]), dtype=torch.uint8, device=NAME).untyped_storage()
-    return new_storage(args[0] if args else 0)
+        return torch.tensor(
+            list(args[0]), dtype=torch.uint8, device=options["device"]
+        ).untyped_storage()
+    return new_storage(args[0] if args else 0, options["device"])
 
 
 def _byteswap(storage: Any, width: int) -> None:
@@ -68,12 +83,6 @@ def _reading_on_host(write_record: Any) -> Any:
     return method
 
 
-def _finished(_: Any) -> bool:
-    """There is one queue and no way to ask about a part of it, so this waits for all."""
-    vulkan.synchronize()
-    return True
-
-
 def _override(kind: type, name: str, ours: Callable[..., Any]) -> None:
     original = getattr(kind, name)
 
@@ -85,8 +94,19 @@ def _override(kind: type, name: str, ours: Callable[..., Any]) -> None:
 
 
 def _move(thing: Any, device: Any = None, **options: Any) -> Any:
-    check_device(device)
-    return thing.to(NAME, **options)
+    return thing.to(torch.device(NAME, index_of(device)), **options)
+
+
+def _is_on_device(graph: Any, inputs: Any) -> bool:
+    traced = [node.meta.get("example_value") for node in graph.graph.nodes]
+    values = _private.tree_leaves([inputs, traced])
+    return any(torch.is_tensor(x) and x.device.type == NAME for x in values)
+
+
+def _compile(graph: Any, inputs: Any) -> Any:
+    from .._dynamo import backend  # It takes a second to import Dynamo.
+
+    return backend(graph, inputs)
 
 
 def register() -> None:
@@ -96,15 +116,21 @@ def register() -> None:
     _private.prefer_loops()
 
     torch.UntypedStorage.__new__ = staticmethod(_storage_or_ours)
-    _override(torch.UntypedStorage, "new", lambda _: new_storage(0))
+    _override(torch.UntypedStorage, "new", lambda storage: new_storage(0, storage.device))
     _override(torch.UntypedStorage, "_byteswap", _byteswap)
     writer = _private.archive_writer
     writer.write_record = _reading_on_host(writer.write_record)
 
-    for kind in (torch.Stream, torch.Event):
-        _override(kind, "synchronize", lambda _: vulkan.synchronize())
-        _override(kind, "query", _finished)
-    torch.accelerator.synchronize = vulkan.synchronize
-    torch.accelerator.set_device_index = check_device
+    _private.replace_default_compiler(_is_on_device, _compile)
+
+    _core.intercept_constructor(torch.Event, _event)
+    _core.intercept_constructor(torch.Stream, _stream)
+    _private.choose_device_by(vulkan.current_device, vulkan.set_device)
+    vars(torch.accelerator).update(
+        synchronize=vulkan.synchronize,
+        set_device_index=vulkan.set_device,
+        current_stream=vulkan.current_stream,
+        set_stream=vulkan.set_stream,
+    )
     for module in (torch.accelerator, torch.accelerator.memory):
         vars(module).update(_MEMORY)

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
@@ -45,6 +46,8 @@ _modes = _need("_C._len_torch_dispatch_stack")
 _foreach_devices = _need("utils._foreach_utils._get_foreach_kernels_supported_devices")
 _forward_ad = _need("autograd.forward_ad")
 
+DEVICE_TYPE = _need("_C._autograd.DeviceType.PrivateUse1")
+
 operator_names = _need("_C._dispatch_get_all_op_names")
 reinterpret = _need("_C._dynamo.guards._reinterpret_tensor")
 set_conj = _need("_C._set_conj")
@@ -65,13 +68,20 @@ convolution_backend = _need("_C._select_conv_backend")
 convolution_format = _need("_C._conv_determine_backend_memory_format")
 
 # Kernels last as long as their library does.
-_aten = torch.library.Library("aten", "IMPL")
-_pumice = torch.library.Library("pumice", "IMPL")
+_library = functools.cache(lambda namespace: torch.library.Library(namespace, "IMPL"))
+_aten = _library("aten")
 _everything = torch.library.Library("_", "IMPL")
 
 
 def implement(op: Any, kernel: Callable[..., Any], key: str = KEY) -> None:
-    (_aten if op.namespace == "aten" else _pumice).impl(op, untraced(kernel), key)
+    _library(op.namespace).impl(op, untraced(kernel), key)
+
+
+def replace_kernel(op: Any, kernel: Callable[..., Any]) -> None:
+    """Where PyTorch has one of its own for this device."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        implement(op, kernel)
 
 
 def implement_meta(op: Any, kernel: Callable[..., Any]) -> None:
@@ -198,13 +208,55 @@ def prefer_loops() -> None:
     radam[usual.__name__] = unless_narrow
 
 
+def run_backward_on_callers_thread() -> None:
+    """Autograd has a thread for the first device alone."""
+    engine = _need("_C._ImperativeEngine")
+    usual = engine.run_backward
+
+    @untraced
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        with torch.autograd.set_multithreading_enabled(False):
+            return usual(*args, **kwargs)
+
+    _core.set_method(engine, "run_backward", run_backward)
+
+
+def replace_default_compiler(takes: Callable[[Any, Any], bool], ours: Callable[..., Any]) -> None:
+    """For the graphs and example inputs that `takes` is true of."""
+    wrapper = _need("_TorchCompileInductorWrapper")
+    usual = wrapper.__call__
+
+    @functools.wraps(usual)
+    def compile_graph(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+        return (
+            ours(graph, inputs) if takes(graph, inputs) else usual(self, graph, inputs, **options)
+        )
+
+    wrapper.__call__ = compile_graph
+
+
+def choose_device_by(current: Callable[[], int], choose: Callable[[int], None]) -> None:
+    """For `torch.accelerator`, whose C++ knows the first device alone."""
+
+    def exchange(index: int) -> int:
+        before = current()
+        choose(index)
+        return before
+
+    vars(torch._C).update(
+        _accelerator_getDeviceIndex=current,
+        _accelerator_exchangeDevice=exchange,
+        _accelerator_maybeExchangeDevice=exchange,
+    )
+
+
 def register_device(module: ModuleType) -> None:
     if _need("_C._get_privateuse1_backend_name")() != "privateuseone":
         raise _core.Error("PyTorch has room for one more device, and another package has taken it")
     hooks = dict.fromkeys(
         ("has_primary_context", "is_built", "is_available"), property(_core.constant_getter(True))
     )
-    kind = property(_core.constant_getter(_need("_C._autograd.DeviceType.PrivateUse1")))
+    kind = property(_core.constant_getter(DEVICE_TYPE))
     torch.utils.rename_privateuse1_backend(NAME)
     _need("_register_device_module")(NAME, module)
     _accelerators.register_python_privateuseone_hook(

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._untraced import untraced
 from ._private import NAME, schema_of
 
 
@@ -22,15 +23,35 @@ class Generator(torch.Generator):
         return torch.Generator, (self.device,), super().__reduce__()[2]
 
 
-default_generator = Generator()
-default_generator.manual_seed(torch.initial_seed())
+_defaults: dict[int, Any] = {}
+_unused = Generator().manual_seed(torch.initial_seed())  # as any device's is before its first use
+_current: contextvars.ContextVar[Any] = contextvars.ContextVar(NAME, default=None)
 
-_current: contextvars.ContextVar[Any] = contextvars.ContextVar(NAME, default=default_generator)
+
+def generator_of(index: int) -> Any:
+    return _defaults.get(index) or _defaults.setdefault(index, _unused.clone_state())
 
 
-def seeded(kernel: Callable[..., Any]) -> Callable[..., Any]:
+@untraced
+def seed_devices(seed: int) -> None:
+    for generator in (_unused, *_defaults.values()):
+        generator.manual_seed(seed)
+
+
+def _generator_for(args: Any) -> Any:
+    if (given := _current.get()) is not None:
+        return given
+    indices = (x.get_device() for x in args if isinstance(x, torch.Tensor) and not x.is_cpu)
+    return generator_of(next(indices, _core.current_index()))
+
+
+def seeded(kernel: Callable[..., Any], position: int | None = None) -> Callable[..., Any]:
+    """`position` is that of the generator, where it need not be given by name."""
+
     def draw(*args: Any, generator: Any = None, **kwargs: Any) -> Any:
-        key = torch.randint(2**31, (2,), generator=generator or _current.get(), device="cpu")
+        if position is not None and len(args) > position:
+            generator, args = args[position], args[:position]
+        key = torch.randint(2**31, (2,), generator=generator or _generator_for(args), device="cpu")
         _core.draw_from(*key.tolist())
         try:
             return kernel(*args, **kwargs)
@@ -47,7 +68,7 @@ def _split(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, dict[s
         return None, args, kwargs
     position = names.index("generator")
     named = dict(zip(names[position:], args[position:], strict=False)) | kwargs
-    return named.pop("generator", None) or _current.get(), args[:position], named
+    return named.pop("generator", None) or _generator_for(args), args[:position], named
 
 
 def with_generator(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

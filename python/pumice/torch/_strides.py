@@ -24,6 +24,7 @@ from ._private import (
 Rule = Callable[..., Arrangement]
 
 ROW_MAJOR = Arrangement([])
+_HAS_MKL = torch.backends.mkl.is_available()
 
 # The rule, the arguments that it looks at in their order, and the operators.
 _TABLE = (
@@ -33,6 +34,7 @@ _TABLE = (
     (StrideRule.ELEMENTWISE, "self target", "huber_loss"),
     (StrideRule.ELEMENTWISE, "self weight grad_output", "_prelu_kernel _prelu_kernel_backward"),
     (StrideRule.ELEMENTWISE, "self", "addr glu hardswish leaky_relu"),
+    (StrideRule.LIKE, "self", "_conj_physical"),
     (
         StrideRule.ELEMENTWISE,
         "grad_out grad_output self",
@@ -155,7 +157,28 @@ def _convolution(rule: StrideRule, first: int) -> Rule:
     return arrange
 
 
+def _transform(x: Any, dim: Sequence[int], *_: Any, fixed: int = 0) -> Arrangement:
+    """MKL has the transformed axes innermost. The last `fixed` of them keep their order."""
+    if not (dim and _HAS_MKL):
+        return ROW_MAJOR if dim else like_first(x)
+    by_stride = functools.partial(sorted, key=lambda axis: -x.stride(axis))
+    free = len(dim) - fixed
+    return Arrangement(
+        [*by_stride(set(range(x.dim())) - set(dim)), *by_stride(dim[:free]), *dim[free:]]
+    )
+
+
+def _transform_to_reals(x: Any, dim: Sequence[int], *_: Any) -> Arrangement:
+    """The last axis is done by itself, after the others."""
+    if len(dim) > 1:
+        x = stand_in(x.shape, _transform(x, dim[:-1]).strides_for(x.shape))
+    return _transform(x, dim[-1:])
+
+
 _SPECIAL: dict[str, Rule | None] = {
+    "_fft_c2c": _transform,
+    "_fft_r2c": functools.partial(_transform, fixed=1),
+    "_fft_c2r": _transform_to_reals,
     **dict.fromkeys(
         ("convolution", "_convolution", "convolution_overrideable"),
         _convolution(StrideRule.CONVOLUTION, 0),
@@ -165,6 +188,7 @@ _SPECIAL: dict[str, Rule | None] = {
     "index": _index,
     "_unsafe_index": _index,
     "masked_fill": None,
+    "mvlgamma": None,
     "nonzero": lambda _: Arrangement([1, 0]),
     "roll": _roll,
     "stack": _stack,
@@ -195,6 +219,10 @@ def manner_of(op: Any) -> Manner:
     family = family_of(op)
     if "convolution" in family:
         return Manner.CONVOLVES
+    if family.startswith("_fft_"):
+        return Manner.REORDERS
+    if family == "torchvision::roi_align":
+        return Manner.KEEPS_IMAGES
     # A random number depends on where its element is.
     if torch.Tag.nondeterministic_seeded not in op.tags and (
         torch.Tag.pointwise in op.tags or family in ("fill", "zero")
@@ -205,7 +233,7 @@ def manner_of(op: Any) -> Manner:
 
 def as_out(op: Any, result: Any) -> Any:
     """A tensor with the strides that an `out=` argument gets when it is resized for `result`."""
-    if family_of(op) == "mvlgamma":
+    if family_of(op).startswith("_fft_"):
         return stand_in(result.shape, ROW_MAJOR.strides_for(result.shape))
     return result
 

@@ -1,45 +1,125 @@
-"""`torch.vulkan`, which follows `torch.cuda`. There is one device, and PUMICE_DEVICE chooses it."""
+"""`torch.vulkan`, which follows `torch.cuda`."""
 
-import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+import types
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from .. import _core
 from .._untraced import constant, untraced
-from ._random import default_generator
+from ._devices import (
+    current_device,
+    device,
+    device_count,
+    device_of,
+    get_device_name,
+    get_device_properties,
+    index_of,
+    is_bf16_supported,
+    set_device,
+    synchronize,
+)
+from ._private import NAME
+from ._random import generator_of, seed_devices
+from ._statistics import (
+    empty_cache,
+    get_per_process_memory_fraction,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    memory_stats_as_nested_dict,
+    memory_summary,
+    reset_peak_memory_stats,
+    set_per_process_memory_fraction,
+)
+from ._streams import Event, Stream, current_stream, default_stream, set_stream, stream
 
-default_generators = (default_generator,)
+__all__ = [
+    "Event",
+    "Stream",
+    "StreamContext",
+    "amp",
+    "can_device_access_peer",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_count",
+    "device_of",
+    "empty_cache",
+    "get_device_name",
+    "get_device_properties",
+    "get_per_process_memory_fraction",
+    "get_rng_state",
+    "get_rng_state_all",
+    "init",
+    "initial_seed",
+    "ipc_collect",
+    "is_available",
+    "is_bf16_supported",
+    "is_current_stream_capturing",
+    "is_initialized",
+    "is_tf32_supported",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "memory_stats_as_nested_dict",
+    "memory_summary",
+    "reset_accumulated_memory_stats",
+    "reset_max_memory_allocated",
+    "reset_peak_memory_stats",
+    "seed",
+    "seed_all",
+    "set_device",
+    "set_per_process_memory_fraction",
+    "set_rng_state",
+    "set_rng_state_all",
+    "set_stream",
+    "stream",
+    "synchronize",
+]
+
+StreamContext = stream
+reset_max_memory_allocated = reset_peak_memory_stats
+amp = types.SimpleNamespace(
+    autocast=lambda enabled=True, dtype=None, cache_enabled=None: torch.autocast(
+        NAME, dtype, enabled, cache_enabled
+    ),
+    GradScaler=functools.partial(torch.amp.GradScaler, NAME),
+    custom_fwd=functools.partial(torch.amp.custom_fwd, device_type=NAME),
+    custom_bwd=functools.partial(torch.amp.custom_bwd, device_type=NAME),
+)
 
 # Checkpointing restores the generator of a device only if it finds this.
 _initialized = True
+_is_in_bad_fork = _core.is_in_bad_fork
 
 
-@constant
-def check_device(device: Any) -> None:
-    index = device if isinstance(device, int) or device is None else torch.device(device).index
-    if index not in (None, -1, 0):
-        raise _core.Error(f"there is no vulkan:{index}; set PUMICE_DEVICE to choose the one device")
-
-
-@functools.cache
-def _count() -> int:
-    try:
-        return min(len(_core.devices()), 1)
-    except _core.Error:
-        return 0
-
-
-@constant
-def device_count() -> int:
-    return _count()
+def __getattr__(name: str) -> Any:
+    """Counting the devices loads the drivers, which importing this must not."""
+    if name == "default_generators":
+        return tuple(map(generator_of, range(device_count())))
+    raise AttributeError(f"module 'torch.{NAME}' has no attribute {name!r}")
 
 
 @constant
 def is_available() -> bool:
     return device_count() > 0
+
+
+@untraced
+def init() -> None:
+    get_device_properties()
 
 
 @constant
@@ -48,114 +128,27 @@ def is_initialized() -> bool:
 
 
 @constant
-def current_device() -> int:
-    return 0
-
-
-set_device = check_device
-
-
-@contextlib.contextmanager
-def device(device: Any) -> Iterator[None]:
-    check_device(device)
-    yield
-
-
-@untraced
-def get_device_properties(device: Any = None) -> _core.DeviceInfo:
-    check_device(device)
-    return _core.torch_device_info()
+def is_tf32_supported() -> bool:
+    return False
 
 
 @constant
-def get_device_name(device: Any = None) -> str:
-    return get_device_properties(device).name
+def is_current_stream_capturing() -> bool:
+    return False
 
 
-@untraced
-def synchronize(device: Any = None) -> None:
-    """Waits for all queued work, and raises if some of it has failed."""
-    check_device(device)
-    _core.synchronize()
+@constant
+def can_device_access_peer(device: Any, peer_device: Any) -> bool:
+    """Copies between devices pass through the host."""
+    return False
 
 
-def current_stream(device: Any = None) -> Any:
-    """There is one stream."""
-    check_device(device)
-    return torch.accelerator.current_stream()
+def ipc_collect() -> None:
+    """Processes share no tensors, so there is nothing to collect."""
 
 
-default_stream = current_stream
-
-
-@untraced
-def memory_allocated(device: Any = None) -> int:
-    """The bytes that tensors take."""
-    return _core.torch_memory(False)[0]
-
-
-@untraced
-def max_memory_allocated(device: Any = None) -> int:
-    return _core.torch_memory(False)[1]
-
-
-@untraced
-def reset_peak_memory_stats(device: Any = None) -> None:
-    _core.torch_memory(True)
-
-
-@untraced
-def memory_reserved(device: Any = None) -> int:
-    """The bytes taken from the driver: for tensors, the cache, compiled graphs and staging."""
-    return _core.torch_memory(False)[2]
-
-
-@untraced
-def empty_cache() -> None:
-    _core.trim()
-
-
-@untraced
-def manual_seed(seed: int) -> None:
-    default_generator.manual_seed(seed)
-
-
-manual_seed_all = manual_seed
-
-
-@untraced
-def seed() -> None:
-    default_generator.seed()
-
-
-seed_all = seed
-
-
-@untraced
-def initial_seed() -> int:
-    return int(default_generator.initial_seed())
-
-
-@untraced
-def get_rng_state(device: Any = None) -> Any:
-    return default_generator.get_state()
-
-
-@untraced
-def set_rng_state(new_state: Any, device: Any = None) -> None:
-    default_generator.set_state(new_state.cpu())
-
-
-@untraced
-def get_rng_state_all() -> list[Any]:
-    return [get_rng_state()]
-
-
-@untraced
-def set_rng_state_all(new_states: Iterable[Any]) -> None:
-    for index, state in enumerate(new_states):
-        check_device(index)
-        set_rng_state(state)
+def reset_accumulated_memory_stats(device: Any = None) -> None:
+    """None of the statistics accumulates."""
 
 
 @constant
@@ -163,9 +156,45 @@ def get_amp_supported_dtype() -> list[Any]:
     return [torch.float16, torch.bfloat16]
 
 
-@constant
-def is_bf16_supported() -> bool:
-    return True
+@untraced
+def manual_seed(seed: int) -> None:
+    generator_of(current_device()).manual_seed(seed)
 
 
-_is_in_bad_fork = _core.is_in_bad_fork
+manual_seed_all = seed_devices
+
+
+@untraced
+def seed() -> None:
+    generator_of(current_device()).seed()
+
+
+@untraced
+def seed_all() -> None:
+    seed_devices(generator_of(0).seed())
+
+
+@untraced
+def initial_seed() -> int:
+    return int(generator_of(current_device()).initial_seed())
+
+
+@untraced
+def get_rng_state(device: Any = None) -> Any:
+    return generator_of(index_of(device)).get_state()
+
+
+@untraced
+def set_rng_state(new_state: Any, device: Any = None) -> None:
+    generator_of(index_of(device)).set_state(new_state.cpu())
+
+
+@untraced
+def get_rng_state_all() -> list[Any]:
+    return [generator_of(index).get_state() for index in range(device_count())]
+
+
+@untraced
+def set_rng_state_all(new_states: Iterable[Any]) -> None:
+    for index, state in enumerate(new_states):
+        generator_of(index).set_state(state.cpu())
