@@ -1,6 +1,8 @@
 """Ordinary scripts. Each takes "vulkan" or "cuda", and returns a step that gives a tensor."""
 
+import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -141,6 +143,52 @@ def lstm_step_fp32(device: str) -> Step:
     model = torch.nn.LSTM(256, 512, 2, batch_first=True).to(device)
     x = torch.randn(32, 200, 256).to(device)
     return _training(model, lambda: model(x)[0].square().mean(), device)
+
+
+@_script
+def mask_rcnn_fp32(device: str) -> Step:
+    import torchvision
+
+    model = torchvision.models.detection.maskrcnn_resnet50_fpn(weights_backbone=None)
+    model.to(device).eval()
+    return lambda: model([torch.rand(3, 800, 800).to(device)])[0]["scores"]
+
+
+@_script
+def qwen_image_blocks_bf16(device: str) -> Step:
+    """Two blocks, for 4,096 tokens of an image and 128 of text."""
+    import diffusers
+
+    model = diffusers.QwenImageTransformer2DModel(num_layers=2).bfloat16().to(device).eval()
+    inputs = {
+        "hidden_states": torch.randn(1, 4096, 64).bfloat16().to(device),
+        "encoder_hidden_states": torch.randn(1, 128, 3584).bfloat16().to(device),
+        "timestep": torch.tensor([0.5]).bfloat16().to(device),
+    }
+    return lambda: model(**inputs, img_shapes=[[(1, 64, 64)]])[0]
+
+
+def _add_transforms(name: str, *sizes: int) -> None:
+    """Ten of a batch of 2^24 points, complex or real."""
+
+    def build(transform: str, dtype: Any, device: str) -> Step:
+        x = torch.randn(2**24 // math.prod(sizes), *sizes, dtype=dtype).to(device)
+        function = getattr(torch.fft, transform + "2" * (len(sizes) == 2))
+
+        def step() -> Any:
+            for _ in range(9):
+                function(x)
+            return function(x)[0].real
+
+        return step
+
+    SCRIPTS[f"fft_{name}"] = functools.partial(build, "fft", torch.complex64)
+    SCRIPTS[f"rfft_{name}"] = functools.partial(build, "rfft", torch.float32)
+
+
+_add_transforms("400", 400)
+_add_transforms("4096", 4096)
+_add_transforms("1024x1024", 1024, 1024)
 
 
 @_script

@@ -6,7 +6,7 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
-from . import _export
+from . import _export, _host
 from ._progress import if_slow
 
 # By the narrowest float type in use, relative to a tensor's largest element. They allow for the
@@ -60,12 +60,15 @@ def _error(actual: Any, expected: Any) -> float:
     actual, expected = torch.as_tensor(actual), torch.as_tensor(expected)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return math.inf
+    if expected.is_complex():
+        actual, expected = (torch.view_as_real(x.resolve_conj()) for x in (actual, expected))
+    elif expected.is_floating_point():
+        actual, expected = actual.double(), expected.double()
     same = (actual == expected) | (actual.isnan() & expected.isnan())
     if same.all():
         return 0.0
     if not expected.is_floating_point():
         return math.inf
-    actual, expected = actual.double(), expected.double()
     difference = (actual - expected)[~same].abs().max()
     error = float(difference / expected.nan_to_num(0, 0, 0).abs().max())
     return math.inf if math.isnan(error) else error
@@ -115,6 +118,17 @@ def _probe(graph_module: Any) -> tuple[Any, list[Any]]:
     return Probe(), nodes
 
 
+def _on_cpu(model: Any, call: Any) -> tuple[Any, Any]:
+    """Its graph can move whole, with the tensors and devices that the model's code holds."""
+    import torch
+    from torch.export.passes import move_to_device_pass
+
+    with torch.no_grad():
+        exported = torch.export.export(_export.as_module(model), *call)
+    moved = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, call)
+    return move_to_device_pass(exported, "cpu").module(), moved
+
+
 @if_slow("comparing")
 def compare(
     model: Any,
@@ -132,6 +146,9 @@ def compare(
     torch = _export.import_torch()
     leaves_of = torch.utils._pytree.tree_leaves
     call = _export.as_call(args, kwargs)
+    if any(map(_host.on_vulkan, tensors := _export.tensors_of(model, args, kwargs))):
+        options = _host.device_option(tensors) | options
+        model, call = _on_cpu(model, call)
 
     def fresh() -> Any:
         """Models write to their inputs and buffers."""

@@ -9,6 +9,7 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from . import _fx
+from ._determinants import DETERMINANTS, as_factored
 
 aten = torch.ops.aten
 prims = torch.ops.prims
@@ -22,6 +23,11 @@ def _dropout(x: Any, p: float, train: bool | None) -> Any:
         return NotImplemented
     kept = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
     return x * kept * (0 if p == 1 else 1 / (1 - p)), kept
+
+
+def _determinant(op: Any, a: Any) -> Any:
+    factored = as_factored(op, a)
+    return NotImplemented if factored is a or factored.is_contiguous() else op(factored)
 
 
 def _overloads(prefix: str) -> Iterator[Any]:
@@ -101,4 +107,5 @@ def table() -> dict[Any, Steps]:
     lists = {
         op: _one_by_one(op) for op in _overloads("aten::_foreach_") if not op._schema.is_mutable
     }
-    return missing | lists | _primitives() | {aten.native_dropout.default: _dropout}
+    own = {op: functools.partial(_determinant, op) for op in DETERMINANTS}
+    return missing | lists | _primitives() | own | {aten.native_dropout.default: _dropout}

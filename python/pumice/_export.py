@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from . import _core
+from . import _core, _host
 from ._loading import Loaded
 from ._program import Program
 from ._progress import if_slow
@@ -30,6 +30,12 @@ def import_torch() -> Any:
 
 def as_call(args: Any, kwargs: dict[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return tuple(args) if isinstance(args, (tuple, list)) else (args,), kwargs or {}
+
+
+def tensors_of(model: Any, args: Any, kwargs: dict[str, Any] | None) -> list[Any]:
+    module = as_module(model)
+    leaves = import_torch().utils._pytree.tree_leaves((args, kwargs))
+    return [*filter(_host.is_torch, leaves), *module.parameters(), *module.buffers()]
 
 
 def _is_supported(op: Any) -> bool:
@@ -172,4 +178,5 @@ def compile(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.pt2"
         export(model, args, path, kwargs, dynamic_shapes)
-        return Program(Loaded.from_temporary(path, options))
+        here = _host.device_option(tensors_of(model, args, kwargs))
+        return Program(Loaded.from_temporary(path, here | options))

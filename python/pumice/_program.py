@@ -135,9 +135,7 @@ class Program:
                 raise Error("an input that the model writes to must not be a conjugated view")
             return value.resolve_conj().resolve_neg()
         if position in self._writes.positions:
-            raise Error(
-                "an input that the model writes to must be on the GPU like the rest"
-            )
+            raise Error("an input that the model writes to must be on the GPU like the rest")
         return self._core.upload(_host.to_host(value))
 
     def _run_on_device(self, inputs: list[Any], strides: list[Any]) -> list[Any]:

@@ -118,7 +118,8 @@ Tensor elementwise(const std::vector<Tensor>& operands, DType computed_as, DType
 
 Tensor full(Builder& builder, Shape sizes, DType dtype, const Tensor& value) {
   require_rank(value, 0, 0, "the fill value");
-  if (is_complex(dtype) || is_complex(value.dtype())) return convert(expand(value, sizes), dtype);
+  if (is_complex(dtype) || is_complex(value.dtype()))
+    return convert_freely(expand(value, sizes), dtype);
   return builder.map(std::move(sizes), dtype,
                      [&](const Coords&) { return cast(value.at({}), dtype); });
 }
@@ -145,7 +146,7 @@ Tensor convert(const Tensor& x, DType dtype) {
     });
   }
   if (is_complex(x.dtype())) {
-    if (dtype != DType::Bool) return convert(x.part(0), dtype);
+    if (dtype != DType::Bool) ir::refuse_complex();
     return elementwise({x.part(0), x.part(1)}, dtype, dtype,
                        [](const Exprs& v) { return v[0] | v[1]; });
   }
@@ -153,6 +154,11 @@ Tensor convert(const Tensor& x, DType dtype) {
   if (is_float8(x.dtype()) && is_float(dtype) && !is_float8(dtype))
     return x.builder().map(x.sizes(), dtype, [&](const Coords& at) { return x.at(at); });
   return x.builder().map(x.sizes(), dtype, [&](const Coords& at) { return cast(x.at(at), dtype); });
+}
+
+Tensor convert_freely(const Tensor& x, DType dtype) {
+  const bool drops = is_complex(x.dtype()) && !is_complex(dtype) && dtype != DType::Bool;
+  return convert(drops ? x.part(0) : x, dtype);
 }
 
 Tensor expand(const Tensor& x, const Shape& sizes) {

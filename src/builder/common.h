@@ -42,6 +42,8 @@ Tensor full(Builder& builder, Shape sizes, DType dtype, const Tensor& value);
 Tensor clone(const Tensor& x);
 /// A copy with each element rounded or wrapped to `dtype`.
 Tensor convert(const Tensor& x, DType dtype);
+/// The same, but it drops an imaginary part, where convert() refuses to.
+Tensor convert_freely(const Tensor& x, DType dtype);
 
 // Views.
 Tensor expand(const Tensor& x, const Shape& sizes);

@@ -133,7 +133,7 @@ void Tensor::assign(const Tensor& values) const {
     return stored_pairs().assign((is_lazy() ? clone(stored) : stored).pairs());
   }
   const Tensor fitted =
-      expand(is_complex(values.dtype()) ? convert(values, dtype_) : values, sizes_);
+      expand(is_complex(values.dtype()) ? convert_freely(values, dtype_) : values, sizes_);
   const Shape whole = builder_->graph()[storage_value()].sizes;
   const auto element = [&](const Coords& coords) {
     const Expr value = cast(fitted.at(coords), dtype_);

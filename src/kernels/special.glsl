@@ -214,8 +214,23 @@ vec2 special_incomplete_gamma(float a, float x) {
     if (weight > 0.0) total += (score + (score_step)) * weight * s * (1.0 + exp(-t)); \
   }
 
+// Near an end a tail falls too abruptly for that, and the derivative of a power series serves. Each
+// term is the last times x (above + k) / (below + k), where `rises` is 1, or else times x above / (below + k).
+// `score` is that of the first term, and `own` is 1 if `below` moves with the parameter.
+float special_series_gradient(float x, float above, float rises, float below, float own, float score) {
+  float total = 0.0;
+  float term = 1.0;
+  for (float k = 0.0; k < 32.0; ++k) {
+    total += term * score;
+    term *= x * (above + rises * k) / (below + k);
+    score += rises / (above + k) - own / (below + k);
+  }
+  return total;
+}
+
 float special_gamma_gradient(float alpha, float x) {
   if (x <= 0.0) return 0.0;
+  if (x < 1.0) return -x / alpha * special_series_gradient(x, 1.0, 0.0, alpha + 1.0, 1.0, libm_log(x) - special_digamma(alpha + 1.0));
   float score = alpha < 6.0 ? libm_log(x) - special_digamma(alpha) : libm_log1p((x - alpha) / alpha) - special_digamma_tail(alpha);
   SPECIAL_TAIL(score, alpha - x, min(x, alpha * alpha + x * float(score > 0.0)) + float(score > 0.0) * 0.01, s, (alpha - x) * s - x * (libm_expm1(s) - s))
   return 0.25 * x * total;
@@ -226,6 +241,8 @@ float special_beta_gradient(float x, float alpha, float sum) {
   if (x <= 0.0 || x >= 1.0) return 0.0;
   float beta = sum - alpha;
   float score = libm_log(x) - special_digamma(alpha) + special_digamma(sum);
+  if (x * max(sum, 2.0) <= 1.0) return -x / alpha * special_series_gradient(x, sum, 1.0, alpha + 1.0, 1.0, libm_log(x) - special_digamma(alpha + 1.0) + special_digamma(sum));
+  if ((1.0 - x) * max(sum, 2.0) <= 1.0) return x / beta * special_series_gradient(1.0 - x, sum, 1.0, beta + 1.0, 0.0, score);
   SPECIAL_TAIL(score, alpha - sum * x, min(sum * x * (1.0 - x) + 0.01, score > 0.0 ? beta * beta : alpha * alpha), -libm_log1p((1.0 - x) * libm_expm1(-s)),
                s > 0.0 ? -beta * s - sum * libm_log1p((1.0 - x) * libm_expm1(-s)) : alpha * s - sum * libm_log1p(x * libm_expm1(s)))
   return 0.25 * x * total;

@@ -101,6 +101,10 @@ void flatten_into(Builder& builder, const Item& item, std::vector<Tensor>& resul
 }  // namespace
 
 bool is_same_view(const Tensor& a, const Tensor& b) {
+  if (is_complex(a.dtype()) || is_complex(b.dtype())) {
+    return a.dtype() == b.dtype() && is_same_view(a.part(0), b.part(0)) &&
+           is_same_view(a.part(1), b.part(1));
+  }
   const Coords at = axes_of(a.sizes());
   return a.aliases(b) && a.sizes() == b.sizes() && a.at(at).same(b.at(at));
 }

@@ -22,13 +22,13 @@ Tensor nms(const Call& c) {
   require_sizes(given, {n, 4}, "the boxes");
   require_sizes(c.tensor("scores"), {n}, "the scores");
   if (!is_float(given.dtype())) fail("the boxes must hold floats, not {}", given.dtype());
+  double threshold = c.real("iou_threshold");
   if (n.is(0)) return zeros(builder, {0}, DType::Int64);
   const Tensor order = sorted_positions(c.tensor("scores"), 0, true);
   const Tensor boxes =
       take_along(given.view({n, 4}, std::identity{}), 0, expand(unsqueeze(order, 1), {n, 4}));
   builder.graph()[boxes.storage_value()].pinned = true;
   // The CPU compares a float with a double.
-  double threshold = c.real("iou_threshold");
   if (const auto near = static_cast<float>(threshold); given.dtype() != DType::Float64)
     threshold = near > threshold ? std::nextafter(near, -FLT_MAX) : near;
   const auto overlaps = [&](const Index& a, const Index& b) {

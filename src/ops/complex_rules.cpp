@@ -226,12 +226,33 @@ void define_complex_rules(Registry& r) {
                 through([](const Tensor& x) { return apply_builtin("aten.abs.default", {x}); }));
   r.def_complex("nan_to_num", by_parts);
   r.def_complex("prod", [](const Call& c, const Build&) {
-    const Tensor x = convert(c.self(), c.dtype("dtype", c.self().dtype()));
+    const Tensor x = convert_freely(c.self(), c.dtype("dtype", c.self().dtype()));
     if (!c.has("dim") || x.rank() == 0) return product_along_rows(flattened(x));
     const int axis = c.axis("dim", x);
     const Tensor product =
         product_along_rows(apply_builtin("aten.movedim.int", {x, Index(axis), Index(-1)}));
     return c.flag("keepdim") ? unsqueeze(product, axis) : product;
+  });
+  r.def_complex("cumprod", [](const Call& c, const Build&) {
+    const Tensor x = convert_freely(c.self(), c.dtype("dtype", c.self().dtype()));
+    if (x.rank() == 0) return x;
+    // Each round doubles the number of factors in every element.
+    const int axis = c.axis("dim", x);
+    const int64_t longest = std::min<int64_t>(x.size(axis).range().hi, 1 << 30);
+    Tensor products = x;
+    for (int64_t reach = 1; reach < longest; reach *= 2) {
+      products = map_numbers(c.builder(), x.sizes(), x.dtype(), [&](const Coords& at) {
+        const Complex own = number_at(products, at);
+        return guard(ir::less(reach - 1, at[axis]),
+                     own * number_at(products, replaced(at, axis, at[axis] - reach)), own);
+      });
+    }
+    return products;
+  });
+  r.def_complex("dist", [](const Call& c, const Build&) {
+    return apply_builtin(
+        "aten.linalg_vector_norm.default",
+        {apply_builtin("aten.sub.Tensor", {c.self(), c.tensor("other")}), c.item("p")});
   });
   const Build of_reals = r.operators().at("aten.var_mean.correction").build;
   for (const std::string_view name : {"var", "std", "var_mean", "std_mean"}) {

@@ -12,7 +12,7 @@ Tensor to(const Call& c) {
   const DType dtype = c.has("other") ? c.tensor("other").dtype() : c.dtype("dtype", x.dtype());
   const bool copy = c.flag("copy");
   const bool fits = !c.has("memory_format") || has_format(x, c.text("memory_format"));
-  return fits && !copy && dtype == x.dtype() ? x : convert(x, dtype);
+  return fits && !copy && dtype == x.dtype() ? x : convert_freely(x, dtype);
 }
 
 /// The element at `at` of parts laid end to end. The choice is a tree, so it stays shallow.
@@ -71,13 +71,13 @@ void define_copies(Registry& r) {
     return has_format(c.self(), c.text("memory_format")) ? c.self() : clone(c.self());
   });
   r.def("copy(self, src, ~non_blocking=False)", [](const Call& c) {
-    return convert(expand(c.tensor("src"), c.self().sizes()), c.self().dtype());
+    return convert_freely(expand(c.tensor("src"), c.self().sizes()), c.self().dtype());
   });
   r.def(
       "_to_copy(self, dtype=None, ~layout=None, ~device=None, ~pin_memory=None, "
       "~non_blocking=False, "
       "~memory_format=None)",
-      [](const Call& c) { return convert(c.self(), c.dtype("dtype", c.self().dtype())); });
+      [](const Call& c) { return convert_freely(c.self(), c.dtype("dtype", c.self().dtype())); });
   constexpr std::string_view kHow = "~non_blocking=False, copy=False, memory_format=None";
   r.def(fmt::format("to.dtype(self, dtype, {})", kHow), to);
   r.def(fmt::format("to.device(self, ~device, dtype, {})", kHow), to);

@@ -49,6 +49,8 @@ class Placer {
     if (!alone && (is_changed(part.whole) ||
                    (whole.is<Concat>() && count(whole.as<Concat>()->parts) > kFewParts)))
       return {};
+    // Where two versions take turns, the second step overwrites the initial one.
+    if (!alone && whole.is<Carried>() && whole.sizes[0].is(2) && !uses_step(source)) return {};
     if (uses_var(part.start, kStepVar) && !uses_step(source)) return {};
     const auto inverse = invert(part.element->indices, part.sizes, source.sizes);
     if (!inverse) return {};

@@ -139,9 +139,7 @@ def _gradients(case, process, device, dtype=None):
     is_exact = dtype == torch.float64
     leaves = filter(is_tensor, pytree.tree_leaves((case.args, case.kwargs)))
     tensors = [
-        (widened(tensor) if is_exact else tensor).requires_grad_(
-            leaf.requires_grad
-        )
+        (widened(tensor) if is_exact else tensor).requires_grad_(leaf.requires_grad)
         for tensor, leaf in zip(case.tensors(), leaves, strict=True)
     ]
     processed = _variant(case.op, lambda *args, **kwargs: process(case.op(*args, **kwargs)))

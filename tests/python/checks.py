@@ -33,6 +33,10 @@ def assert_same(actual, expected, tolerance=None):
             assert got == want
             continue
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if want.is_complex():
+            got, want = (torch.view_as_real(x.resolve_conj()) for x in (got, want))
+        if want.dtype.itemsize == 1 and want.is_floating_point():
+            got, want = got.view(torch.uint8), want.view(torch.uint8)
         if want.is_floating_point():
             assert relative_error(got, want) <= (tolerance or TOLERANCES[want.dtype])
         else:

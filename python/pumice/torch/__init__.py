@@ -6,6 +6,7 @@ from . import (
     _distributed,
     _foreach,
     _kernels,
+    _libraries,
     _memory,
     _optimizers,
     _patches,
@@ -30,3 +31,4 @@ _patches.register()
 _tracing.register()
 _profiler.register()
 _distributed.register()
+_libraries.register()

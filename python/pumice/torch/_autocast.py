@@ -8,6 +8,7 @@ import torch
 from . import _private
 from ._private import NAME
 
+_KEY = "AutocastPrivateUse1"
 _LOWER = """
     _convolution addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc
     conv_transpose1d conv_transpose2d conv_transpose3d convolution einsum gru_cell
@@ -61,9 +62,18 @@ def _casting(op: Any, policy: Callable[[Any], Any]) -> Callable[..., Any]:
     return run
 
 
+def widen(op: Any) -> None:
+    """Has it compute in float32, and give floats in the type of its first argument."""
+    wide = _casting(op, lambda _: torch.float32)
+
+    def run(first: Any, *args: Any) -> Any:
+        return _private.tree_map(lambda x: _converted(x, first.dtype), wide(first, *args))
+
+    _private.implement(op, run, _KEY)
+
+
 def register() -> None:
-    key = "AutocastPrivateUse1"
-    _private.implement_the_rest(torch.library.fallthrough_kernel, key)
+    _private.implement_the_rest(torch.library.fallthrough_kernel, _KEY)
     policies: dict[str, Callable[[Any], Any]] = {
         _LOWER: lambda _: torch.get_autocast_dtype(NAME),
         _FLOAT32: lambda _: torch.float32,
@@ -74,4 +84,4 @@ def register() -> None:
         for packet in (getattr(torch.ops.aten, name) for name in names.split()):
             for op in (getattr(packet, overload) for overload in packet.overloads()):
                 if op.name() in everything and not _private.schema_of(op).is_mutable:
-                    _private.implement(op, _casting(op, policy), key)
+                    _private.implement(op, _casting(op, policy), _KEY)

@@ -212,7 +212,7 @@ def _writing_form(op: Any, plain: Any, kernel: Kernel) -> Kernel:
             check_conversion(plain, result, target)
             _check_result(target, result)
             if target.shape != result.shape:
-                check_targets(plain, [resize_like(target, as_out(plain, result))], args)
+                check_targets(plain, [resize_like(target, as_out(plain, args, result))], args)
         written = tuple(target.copy_(result) for target, result in pairs)
         return None if not schema_of(op).returns else written[0] if len(outs) == 1 else written
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .._determinants import DETERMINANTS, as_factored
 from ._devices import synchronize
 from ._fallback import explaining
 from ._private import family_of, tree_leaves
@@ -50,6 +51,8 @@ def as_lapack(op: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
     family = family_of(op)
 
     def run(*args: Any, check_errors: bool = False, **kwargs: Any) -> Any:
+        if op in DETERMINANTS:
+            args = (as_factored(op, *args),)
         results = tree_leaves(
             kernel(*(x.resolve_neg() if torch.is_tensor(x) else x for x in args), **kwargs)
         )

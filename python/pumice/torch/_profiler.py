@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .. import _core
-from ._private import NAME
+from ._private import DEVICE_TYPE, NAME
 
 _TRACK = 1 << 20  # Above the ids of processes that a trace has.
 
@@ -48,8 +48,15 @@ def _stop(usual: Callable[..., Any], profile: Any, *error: Any) -> Any:
     return usual(profile, *error)
 
 
+def _beginnings(work: list[Any], origin: int) -> list[float]:
+    """The clocks differ. With the least shift, no work starts before it is asked for."""
+    shift = max(((one.asked_at - origin) / 1000 - one.begin for one in work), default=0)
+    return [one.begin + shift for one in work]
+
+
 def _parse(usual: Callable[..., Any], profile: Any, result: Any, **options: Any) -> Any:
     events = usual(profile, result, **options)
+    origin = result.trace_start_ns()
     profile.vulkan_names = {}
     operators = [
         event
@@ -57,16 +64,24 @@ def _parse(usual: Callable[..., Any], profile: Any, result: Any, **options: Any)
         if not event.is_async and not getattr(event, "is_python_function", False)
     ]
     for index, work in getattr(profile, "vulkan_work", {}).items():
-        owners = _owners(
-            operators, [(one.asked_at - result.trace_start_ns()) / 1000 for one in work]
-        )
-        profile.vulkan_names[index] = [owner.name if owner else NAME for owner in owners]
-        for one, owner in zip(work, owners, strict=True):
+        owners = _owners(operators, [(one.asked_at - origin) / 1000 for one in work])
+        names = [f"{NAME} {owner.name}" if owner else NAME for owner in owners]
+        profile.vulkan_names[index] = names
+        for one, begin, owner, name in zip(
+            work, _beginnings(work, origin), owners, names, strict=True
+        ):
             if owner is not None:
-                owner.append_kernel(owner.name, index, one.microseconds)
-    for event in events if profile.vulkan_names else ():
-        # Tables take their total from the events of a device, or else from those with this mark.
-        event.is_legacy = True
+                owner.append_kernel(name, index, one.microseconds)
+            events.append(
+                torch.autograd.profiler_util.FunctionEvent(
+                    *(0, name, 0, begin, begin + one.microseconds),
+                    input_shapes=[],
+                    stack=[],
+                    use_device=NAME,
+                    device_type=DEVICE_TYPE,
+                    device_index=index,
+                )
+            )
     return events
 
 
@@ -78,14 +93,7 @@ def _export(usual: Callable[..., Any], profile: Any, path: Any, *args: Any, **op
     trace = json.loads(Path(path).read_bytes())
     for index, work in profile.vulkan_work.items():
         place = {"pid": _TRACK + index, "tid": 0}
-        # The clocks differ. With this least shift, no work starts before it is asked for.
-        shift = max(
-            (
-                (one.asked_at - trace.get("baseTimeNanoseconds", 0)) / 1000 - one.begin
-                for one in work
-            ),
-            default=0,
-        )
+        begins = _beginnings(work, trace.get("baseTimeNanoseconds", 0))
         trace["traceEvents"].append(
             {"ph": "M", "name": "process_name", "args": {"name": f"{NAME}:{index}"}} | place
         )
@@ -94,11 +102,11 @@ def _export(usual: Callable[..., Any], profile: Any, path: Any, *args: Any, **op
                 "ph": "X",
                 "cat": "kernel",
                 "name": name,
-                "ts": one.begin + shift,
+                "ts": begin,
                 "dur": one.microseconds,
             }
             | place
-            for one, name in zip(work, profile.vulkan_names[index], strict=True)
+            for one, begin, name in zip(work, begins, profile.vulkan_names[index], strict=True)
         ]
     Path(path).write_text(json.dumps(trace))
 

@@ -175,7 +175,13 @@ def _transform_to_reals(x: Any, dim: Sequence[int], *_: Any) -> Arrangement:
     return _transform(x, dim[-1:])
 
 
+def _real_of_complex(x: Any) -> Arrangement:
+    """PyTorch makes an empty result, and resizes it, unless the operand is real."""
+    return ROW_MAJOR if x.is_complex() else _elementwise_of_first(x)
+
+
 _SPECIAL: dict[str, Rule | None] = {
+    "angle": _real_of_complex,
     "_fft_c2c": _transform,
     "_fft_r2c": functools.partial(_transform, fixed=1),
     "_fft_c2r": _transform_to_reals,
@@ -231,9 +237,9 @@ def manner_of(op: Any) -> Manner:
     return Manner.PLAIN if rule_for(op) is None or "index" in family else Manner.KEEPS_IMAGES
 
 
-def as_out(op: Any, result: Any) -> Any:
+def as_out(op: Any, args: Any, result: Any) -> Any:
     """A tensor with the strides that an `out=` argument gets when it is resized for `result`."""
-    if family_of(op).startswith("_fft_"):
+    if family_of(op).startswith("_fft_") or (family_of(op) == "abs" and args[0].is_complex()):
         return stand_in(result.shape, ROW_MAJOR.strides_for(result.shape))
     return result
 

@@ -18,6 +18,8 @@ from ._strides import ROW_MAJOR, rule_for, stand_in
 aten = torch.ops.aten
 
 _SIZE_FROM_DATA = 3  # Orders of axes are the same for every size above 1.
+# Their side results have the CPU's sizes here, where fake tensors would have CUDA's.
+_SIZED_BY_DEVICE = (aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
 
 
 def _example(value: Any) -> Any:
@@ -32,6 +34,10 @@ def _example(value: Any) -> Any:
 
 def _is_strided_here(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.device.type == NAME and x.layout == torch.strided
+
+
+def _on_cpu(value: Any) -> Any:
+    return value.cpu() if torch.is_tensor(value) else value
 
 
 def _rearranged(op: Any, args: Any, kwargs: Any, results: Any, move: Callable[..., Any]) -> Any:
@@ -60,6 +66,10 @@ def _with_our_strides(dispatch: Callable[..., Any]) -> Callable[..., Any]:
             with mode:
                 return torch.empty_permuted(x.shape, list(order), dtype=x.dtype, device=x.device)
 
+        if op in _SIZED_BY_DEVICE and _is_strided_here(args[0]):
+            with mode:
+                results = op(*tree_map(_on_cpu, args), **tree_map(_on_cpu, kwargs))
+                return tuple(result.to(args[0].device) for result in results)
         return _rearranged(op, args, kwargs, dispatch(mode, op, types, args, kwargs), empty)
 
     return method
