@@ -76,9 +76,34 @@ void read_bytes(std::uint64_t address, std::uint64_t host, std::int64_t bytes, b
   if (!non_blocking) memory.device().synchronize();
 }
 
+/// Tensor.item() in the usual types, and None in the others.
+nb::object read_item(nb::handle tensor) {
+  const std::optional<Operand> operand = operand_of(tensor);
+  if (!operand || !operand->memory) return nb::none();
+  const auto read = [&]<typename T>(T value) {
+    const nb::gil_scoped_release released;
+    api::read_bytes(*operand->memory, operand->offset,
+                    std::as_writable_bytes(std::span(&value, 1)));
+    return value;
+  };
+  switch (operand->dtype) {
+    case DType::Bool:
+      return nb::bool_(read(std::uint8_t{}) != 0);
+    case DType::Int32:
+      return nb::int_(read(std::int32_t{}));
+    case DType::Int64:
+      return nb::int_(read(std::int64_t{}));
+    case DType::Float32:
+      return nb::float_(read(float{}));
+    default:
+      return nb::none();
+  }
+}
+
 }  // namespace
 
 void bind_transfers(nb::module_& m) {
+  m.def("read_item", read_item);
   m.def("write_bytes", write_bytes);
   m.def("read_bytes", read_bytes);
   m.def("allocate_pinned", allocate_pinned);

@@ -16,6 +16,8 @@ from .wheel import build_self_contained
 
 Job = Callable[[list[str]], None]
 
+_PARALLEL = ("-n", "auto", "--maxprocesses", "8", "--dist", "worksteal")
+
 
 def _prepare(*targets: str) -> None:
     with environment.locked():
@@ -28,6 +30,20 @@ def _call(*command: str | Path, **extra: str) -> None:
     status = subprocess.call(command, cwd=ROOT, env={**environment.variables(), **extra})
     if status != 0:
         sys.exit(status)
+
+
+def _install(listing: Path) -> None:
+    _call(
+        PYTHON,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--root-user-action=ignore",
+        "--no-deps",
+        "-r",
+        listing,
+    )
 
 
 def run(arguments: list[str]) -> None:
@@ -73,10 +89,9 @@ def _checked() -> dict[str, str]:
 
 
 def _test_python(marks: str, variables: dict[str, str]) -> None:
-    parallel = ["-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
     # The PyTorch device changes its process for good, so its tests run apart.
     for folder in ("tests/python", "tests/torch_device"):
-        _call(PYTHON, "-m", "pytest", "-q", *parallel, "-m", marks, folder, **variables)
+        _call(PYTHON, "-m", "pytest", "-q", *_PARALLEL, "-m", marks, folder, **variables)
 
 
 def test(arguments: list[str]) -> None:
@@ -89,6 +104,7 @@ def test(arguments: list[str]) -> None:
     else:
         _test_in_shards(variables)
         _test_python("not slow", variables)
+        libraries(["-m", "not slow"])
         vendors(["--quick"])
 
 
@@ -101,11 +117,16 @@ def vendors(arguments: list[str]) -> None:
 def models(arguments: list[str]) -> None:
     """compare whole models with PyTorch, which takes long; any arguments go to pytest"""
     _prepare()
-    extras = ROOT / "tests" / "models" / "requirements.txt"
-    _call(
-        PYTHON, "-m", "pip", "install", "-q", "--root-user-action=ignore", "--no-deps", "-r", extras
-    )
+    _install(ROOT / "tests" / "models" / "requirements.txt")
     _call(PYTHON, "-m", "pytest", "-q", "tests/models", *arguments, PUMICE_VALIDATE="1")
+
+
+def libraries(arguments: list[str]) -> None:
+    """test transformers, Lightning and other libraries on the device; arguments go to pytest"""
+    _prepare()
+    _install(ROOT / "tests" / "libraries" / "requirements.txt")
+    variables = _checked() | {"GALLIVM_PERF": "nopt"}
+    _call(PYTHON, "-m", "pytest", "-q", *_PARALLEL, "tests/libraries", *arguments, **variables)
 
 
 def extended(arguments: list[str]) -> None:
@@ -150,12 +171,12 @@ def lint(arguments: list[str]) -> None:
 
 
 def main() -> None:
-    every = (demo, test, vendors, models, extended, tsan, fuzz, lint, bench, wheel, run)
+    every = (demo, test, vendors, models, libraries, extended, tsan, fuzz, lint, bench, wheel, run)
     jobs: dict[str, Job] = {job.__name__: job for job in every}
     parser = argparse.ArgumentParser(
         prog="./dev",
         description="Sets up what is missing, builds, and then does a job.",
-        epilog="\n".join(f"{name:8} {job.__doc__}" for name, job in jobs.items()),
+        epilog="\n".join(f"{name:9} {job.__doc__}" for name, job in jobs.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("job", choices=jobs)

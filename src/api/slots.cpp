@@ -30,7 +30,8 @@ Kind kind_of_integer(std::string_view name, std::int64_t value) {
   // Builders have short cuts for small factors and exponents.
   if (is_value(name) || (is_among(name, {"alpha", "beta", "exponent"}) && std::abs(value) > kSmall))
     return Kind::Scalar;
-  if (is_among(name, {"size", "end", "length", "n", "m", "steps", "pad", "N", "HxW"}))
+  if (is_among(name,
+               {"size", "output_size", "end", "length", "n", "m", "steps", "pad", "N", "HxW"}))
     return value > 1 ? Kind::Size : Kind::Fixed;
   const bool counts =
       is_among(name, {"diagonal", "shifts"}) || (is_among(name, {"start", "index"}) && value >= 0);

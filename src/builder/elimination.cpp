@@ -54,6 +54,92 @@ Tensor pivot_rows(const Tensor& a, const Index& k) {
   });
 }
 
+/// The sums down the columns of matrices with these sizes, each in a row.
+Tensor column_sums(const Tensor& like, const std::function<Complex(const Coords&)>& element) {
+  const Reduction over(like.builder(), like.sizes(), {like.rank() - 2}, true);
+  const DType real = real_of(like.dtype());
+  const auto sums = [&](Expr Complex::* part) {
+    return over.finish(real, over.sum(real, [&](const Coords& at) {
+      const Expr value = element(at).*part;
+      return value ? value : constant(0, real);
+    }));
+  };
+  return is_complex(like.dtype()) ? from_parts(sums(&Complex::real), sums(&Complex::imaginary))
+                                  : sums(&Complex::real);
+}
+
+/// The elements of B after a reflection, whose `vector` is a column and whose `scale` is 1 x 1.
+std::function<Complex(const Coords&)> reflected(const Tensor& b, const Tensor& vector,
+                                                const Tensor& scale) {
+  const Tensor dots = column_sums(
+      b, [&](const Coords& at) { return conjugate(number_at(vector, at)) * number_at(b, at); });
+  return [=](const Coords& at) {
+    return number_at(b, at) - number_at(scale, at) * number_at(vector, at) * number_at(dots, at);
+  };
+}
+
+/// The vector of reflection k, from what column k of `a` has under the diagonal.
+Tensor reflection_vector(const Tensor& a, const Index& k, const Tensor* divisor) {
+  return changed(narrow(a, a.rank() - 1, 0, 1), [&](const Coords& at) {
+    const Complex own = entry(a, at, row_of(at), k);
+    return where(ir::less(k, row_of(at)), divisor != nullptr ? own / number_at(*divisor, at) : own,
+                 Complex{cast(same(row_of(at), k), real_of(a.dtype()))});
+  });
+}
+
+/// The length of column k under the diagonal, in a 1 x 1 matrix.
+Tensor length_below(const Tensor& a, const Index& k) {
+  const DType real = real_of(a.dtype());
+  const Reduction over(a.builder(), replaced(a.sizes(), a.rank() - 1, 1), {a.rank() - 2}, true);
+  const auto size = [&](const Coords& at) {
+    return where(ir::less(k, row_of(at)), magnitude(entry(a, at, row_of(at), k)),
+                 constant(0, real));
+  };
+  const Tensor top = over.finish(real, over.extreme(fn::max, real, size));
+  const ElementAt squares = over.sum(real, [&](const Coords& at) {
+    const Expr share = where(equal(size(at), 0), size(at), size(at) / top.broadcast_at(at));
+    return share * share;
+  });
+  return over.finish(
+      real, [&](const Coords& at) { return top.broadcast_at(at) * call(fn::sqrt, {squares(at)}); });
+}
+
+Tensors householder_step(const Index& k, const Tensors& now) {
+  const Tensor& a = now[0];
+  const Tensor below = length_below(a, k);
+  const auto number =
+      [&](const std::function<Complex(const Complex&, const Complex&, const Expr&)>& formula) {
+        return map_numbers(a.builder(), below.sizes(), a.dtype(), [&](const Coords& at) {
+          const Complex old = entry(a, at, k, k);
+          const Expr length = hypot(magnitude(old), below.at(at));
+          const Expr is_done =
+              equal(old.imaginary ? hypot(old.imaginary, below.at(at)) : below.at(at), 0);
+          return formula(old, where(is_done, old, Complex{-copy_sign(length, old.real)}), is_done);
+        });
+      };
+  using Z = const Complex&;
+  const Tensor diagonal = number([](Z, Z next, const Expr&) { return next; });
+  const Tensor scale = number([](Z old, Z next, const Expr& is_done) {
+    return where(is_done, Complex{number_like(0, old.real)}, (next - old) / next);
+  });
+  const Tensor divisor = number([](Z old, Z next, const Expr& is_done) {
+    return where(is_done, Complex{number_like(1, old.real)}, old - next);
+  });
+  const Tensor vector = reflection_vector(a, k, &divisor);
+  const auto rest = reflected(a, vector, scale.conjugated());
+  return {changed(a,
+                  [&](const Coords& at) {
+                    const Complex in_column =
+                        where(same(row_of(at), k), number_at(diagonal, at), number_at(vector, at));
+                    return where(ir::less(at.back(), k) | ir::less(row_of(at), k), number_at(a, at),
+                                 where(same(at.back(), k), in_column, rest(at)));
+                  }),
+          changed(now[1], [&](const Coords& at) {
+            return where(same(at.back(), k), number_at(scale, joined(at, {0})),
+                         number_at(now[1], at));
+          })};
+}
+
 }  // namespace
 
 Complex entry(const Tensor& matrices, const Coords& at, const Index& row, const Index& column) {
@@ -145,6 +231,25 @@ Tensor solve_triangular(const Tensor& a, Triangle triangle, const Tensor& b) {
                                    where(same(row, k), known, own));
                     })};
                   })[0];
+}
+
+Reflections factor_qr(const Tensor& a) {
+  const Index steps = min(a.size(-2), a.size(-1));
+  const Tensor none = full(a.builder(), joined(first(a.sizes(), a.rank() - 2), {steps}), a.dtype(),
+                           {a.builder(), ir::boolean(false)});
+  const Tensors done = repeated(steps, {a, none}, householder_step);
+  return {done[0], done[1]};
+}
+
+Tensor reflect(const Reflections& q, bool with_adjoint, const Tensor& b) {
+  const Index steps = q.scales.size(-1);
+  const int axis = q.scales.rank() - 1;
+  return repeated(steps, {b}, [&](const Index& step, const Tensors& now) -> Tensors {
+    const Index k = with_adjoint ? step : steps - 1 - step;
+    const Tensor scale = unsqueeze(narrow(q.scales, axis, k, 1), axis);
+    return {changed(b, reflected(now[0], reflection_vector(q.vectors, k, nullptr),
+                                 with_adjoint ? scale.conjugated() : scale))};
+  })[0];
 }
 
 Tensor product_along_rows(const Tensor& x) {

@@ -1,4 +1,4 @@
-// Gaussian elimination for batches of real or complex matrices. Each is a recurrence with a step
+// Elimination for batches of real or complex matrices. Each is a recurrence with a step
 // for each column, in which all elements of all matrices change at once.
 #pragma once
 
@@ -29,6 +29,17 @@ struct Triangle {
 };
 /// X with A X = B, where only a triangle of A counts. The batches broadcast.
 Tensor solve_triangular(const Tensor& a, Triangle triangle, const Tensor& b);
+
+/// As LAPACK has them: reflection k is I - scales[k] v v*, where v is 1 in row k, and below that it
+/// is column k of `vectors`. Q is the product of all.
+struct Reflections {
+  Tensor vectors;
+  Tensor scales;
+};
+/// R is in the upper triangle of the vectors.
+Reflections factor_qr(const Tensor& a);
+/// Q B, or else with the adjoint of Q.
+Tensor reflect(const Reflections& q, bool with_adjoint, const Tensor& b);
 
 /// The product along the last axis.
 Tensor product_along_rows(const Tensor& x);

@@ -130,12 +130,13 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
   // These files are parsed only by shaders that call a function with the file's name as a prefix.
   // Each may use those after it.
   std::string libraries;
-  for (const char* library :
+  for (const std::string_view library :
        {"draws", "bessel", "special", "libm64", "libm", "philox", "nibbles", "float8", "turns"}) {
     const auto calls = [prefix = fmt::format("{}_", library)](const std::string& text) {
       return text.find(prefix) != std::string::npos;
     };
-    if (calls(hooks_) || calls(libraries) || calls(body))
+    // The others may need features, and a kernel's own calls may be switched off.
+    if (calls(hooks_) || calls(libraries) || (library == "turns" && calls(body)))
       libraries.insert(0, glsl_file(fmt::format("{}.glsl", library)));
   }
   glsl += libraries;

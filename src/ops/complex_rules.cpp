@@ -135,8 +135,10 @@ ComplexRule drawing(bool is_normal) {
       return std::get<Tensor>(c.again(real, [&](std::string_view name, const Item& item) -> Item {
         if (const auto* dtype = std::get_if<DType>(&item)) return real_of(*dtype);
         if (name == "self") return part_of(c.self(), which);
-        return name == "std" ? Item(Tensor(c.builder(), c.tensor("std").at({}) * std::sqrt(0.5)))
-                             : item;
+        return name == "std"
+                   ? Item(Tensor(c.builder(),
+                                 cast(c.tensor("std").at({}), DType::Float32) * std::sqrt(0.5)))
+                   : item;
       }));
     };
     const Tensor first = part(0);
@@ -196,7 +198,7 @@ void define_complex_rules(Registry& r) {
       "_unsafe_index index_select gather take take_along_dim masked_select masked_fill "
       "masked_scatter "
       "index_copy index_fill index_put _unsafe_index_put _index_put_impl put scatter_add "
-      "sum mean cumsum diff linspace",
+      "select_scatter slice_scatter diagonal_scatter sum mean cumsum diff linspace",
       by_parts);
   r.def_complex("where", [](const Call& c, const Build& real) {
     if (!c.has("other"))

@@ -215,6 +215,49 @@ void define_factorizations(Registry& r) {
   });
 }
 
+Reflections reflections(const Call& c, std::string_view vectors, std::string_view scales) {
+  const Tensor a = matrices(c, vectors);
+  const Tensor tau = beside(a, c.tensor(scales));
+  require_sizes(tau, joined(first(a.sizes(), a.rank() - 2), {tau.size(-1)}), scales);
+  c.builder().require_le(tau.size(-1), min(a.size(-2), a.size(-1)), "there are too many scales");
+  return {a, tau};
+}
+
+Item qr(const Call& c) {
+  const std::string mode = c.text("mode");
+  if (mode != "reduced" && mode != "complete" && mode != "r") fail("there is no mode {}", mode);
+  const Reflections q = factor_qr(matrices(c, "A"));
+  const Tensor& a = q.vectors;
+  const Index inner = mode == "complete" ? a.size(-2) : q.scales.size(-1);
+  const Tensor start = zeros(c.builder(), replaced(a.sizes(), a.rank() - 1, inner), a.dtype());
+  return List{
+      mode == "r" ? zeros(c.builder(), {0}, a.dtype()) : reflect(q, false, identity_like(start)),
+      triangle_of(narrow(a, a.rank() - 2, 0, inner), {.upper = true})};
+}
+
+void define_reflections(Registry& r) {
+  r.def("linalg_qr(A, mode='reduced')", qr);
+  r.def("geqrf(self)", [](const Call& c) {
+    const Reflections q = factor_qr(matrices(c, "self"));
+    return List{q.vectors, q.scales};
+  });
+  r.def("linalg_householder_product(input, tau)", [](const Call& c) {
+    const Reflections q = reflections(c, "input", "tau");
+    c.builder().require_le(q.vectors.size(-1), q.vectors.size(-2),
+                           "there are more columns than rows");
+    return reflect(q, false, identity_like(q.vectors));
+  });
+  r.def("ormqr(self, input2, input3, left=True, transpose=False)", [](const Call& c) {
+    const Reflections q = reflections(c, "self", "input2");
+    const bool left = c.flag("left");
+    const Tensor given = beside(q.vectors, matrices(c, "input3"));
+    const Tensor b = left ? given : adjoint(given);
+    require_sizes(b, replaced(q.vectors.sizes(), q.vectors.rank() - 1, b.size(-1)), "input3");
+    const Tensor product = reflect(q, c.flag("transpose") == left, b);
+    return left ? product : clone(adjoint(product));
+  });
+}
+
 void define_solvers(Registry& r) {
   r.def("linalg_solve_triangular(self, B, *, upper, left=True, unitriangular=False)",
         [](const Call& c) {
@@ -283,6 +326,7 @@ void define_determinants(Registry& r) {
 
 void define_linalg(Registry& r) {
   define_factorizations(r);
+  define_reflections(r);
   define_solvers(r);
   define_determinants(r);
 }

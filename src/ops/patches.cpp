@@ -1,6 +1,7 @@
 // Between an image and the matrix whose columns are its windows.
 #include "builder/window.h"
 #include "ops/families.h"
+#include "ops/sizes.h"
 
 namespace pumice::ops {
 namespace {
@@ -32,7 +33,7 @@ Tensor col2im(const Call& c) {
   const Tensor x = c.self();
   require_rank(x, 2, 3, "the input");
   const Window window = window_of(c);
-  const Shape image = c.sizes("output_size", 2);
+  const Shape image = rather_fixed(c.builder(), c.sizes("output_size", 2));
   const Shape positions = window.positions(c.builder(), image, window.padding);
   c.builder().require_equal(x.size(-1), ir::product(positions), "the columns and the windows");
   const Shape planes =

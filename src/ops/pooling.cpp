@@ -2,6 +2,7 @@
 #include "builder/window.h"
 #include "ops/families.h"
 #include "ops/indexing.h"
+#include "ops/sizes.h"
 
 namespace pumice::ops {
 namespace {
@@ -211,7 +212,9 @@ void define_gradients(Registry& r, int rank) {
   });
   r.def(fmt::format("max_unpool{}d(self, indices, output_size{})", rank,
                     rank == 3 ? ", ~stride, ~padding" : ""),
-        [rank](const Call& c) { return unpool(c, c.sizes("output_size", rank), nullptr); });
+        [rank](const Call& c) {
+          return unpool(c, rather_fixed(c.builder(), c.sizes("output_size", rank)), nullptr);
+        });
 }
 
 }  // namespace
@@ -227,7 +230,7 @@ void define_pooling(Registry& r) {
                       rank > 1 ? ", divisor_override=None" : ""),
           [rank](const Call& c) { return averages(sliding(c, rank)); });
     const auto cells = [rank](const Call& c) {
-      return adaptive(c.self(), c.sizes("output_size", rank));
+      return adaptive(c.self(), rather_fixed(c.builder(), c.sizes("output_size", rank)));
     };
     const auto average = [cells](const Call& c) { return averages(cells(c)); };
     r.def(fmt::format("adaptive_avg_pool{}d(self, output_size)", rank), average);

@@ -14,4 +14,10 @@ Item for_shaders(Item item, bool in_float64);
 /// Whether this is a float64 tensor, or a float that was computed from one.
 bool reads_float64(const Item& item);
 
+/// Builder::prefer_fixed for each, which it then returns.
+inline Shape rather_fixed(Builder& builder, Shape sizes) {
+  for (const Index& size : sizes) builder.prefer_fixed(size);
+  return sizes;
+}
+
 }  // namespace pumice::ops

@@ -2,8 +2,10 @@
 #include <bit>
 #include <cmath>
 
+#include "builder/formulas.h"
 #include "builder/taps.h"
 #include "ops/families.h"
+#include "ops/sizes.h"
 
 namespace pumice::ops {
 namespace {
@@ -21,10 +23,9 @@ struct Scaling {
     if (align_corners && to.is(1)) return constant(0, dtype);
     const Index a = align_corners ? from - 1 : from;
     const Index b = max(align_corners ? to - 1 : to, 1);
-    // The host divides exactly, and a GPU may not.
     if (a.is_constant() && b.is_constant())
       return constant(static_cast<double>(a.offset()) / static_cast<double>(b.offset()), dtype);
-    return from_index(a, dtype) / from_index(b, dtype);
+    return call(libm::div, {from_index(a, dtype), from_index(b, dtype)});
   }
 
   Expr source(const Index& position, DType dtype) const {
@@ -58,8 +59,7 @@ std::vector<std::string> scale_names(int rank) {
 std::vector<Scaling> scalings_of(const Call& c, int rank) {
   const Tensor x = c.self();
   require_rank(x, rank + 2, rank + 2, "the input");
-  // PyTorch chooses among kernels by these, and those round differently.
-  for (const Index& size : last(x.sizes(), rank + 1)) c.builder().prefer_fixed(size);
+  if (c.has("scale_factors")) rather_fixed(c.builder(), last(x.sizes(), rank));
   std::vector<Scaling> scalings;
   for (int axis = 0; axis < rank; ++axis) {
     Scaling s{.from = x.size(2 + axis), .align_corners = c.flag("align_corners")};
@@ -108,6 +108,9 @@ bool takes_second_kernel(const Tensor& x, const std::vector<Scaling>& scalings) 
 Tensor nearest(const Call& c, int rank, bool exact) {
   const Tensor x = c.self();
   std::vector<Scaling> scalings = scalings_of(c, rank);
+  // PyTorch chooses among kernels by these, and those round differently.
+  rather_fixed(c.builder(),
+               joined(last(x.sizes(), rank + 1), last(result_sizes(x, scalings), rank)));
   if (!exact && takes_second_kernel(x, scalings)) {
     // It ignores the factor where the size stays or doubles.
     for (Scaling& s : scalings) s.factor = s.to == s.from || s.to == 2 * s.from ? 0 : s.factor;
@@ -121,7 +124,9 @@ Tensor nearest(const Call& c, int rank, bool exact) {
 
 Taps linear_taps(const Scaling& s, const Index& position, DType dtype) {
   if (s.from == s.to) return {{position, constant(1, dtype)}};
-  const Expr source = maximum(s.source(position, dtype), 0);
+  // PyTorch ignores a factor that leaves the size as it is.
+  const Expr source = where(ir::in_range(s.from - s.to, 1) & ir::boolean(s.factor > 0),
+                            from_index(position, dtype), maximum(s.source(position, dtype), 0));
   const Expr below = call(fn::floor, {source});
   const Index left = ir::to_index(below, s.from);
   const Expr fraction = source - below;
@@ -190,6 +195,7 @@ Tensor filter_axis(const Tensor& x, int axis, const Scaling& s, bool cubic) {
 
 Tensor antialiased(const Call& c, bool cubic) {
   const std::vector<Scaling> scalings = scalings_of(c, 2);
+  for (const Scaling& s : scalings) rather_fixed(c.builder(), {s.from, s.to});
   return filter_axis(filter_axis(c.self(), 3, scalings[1], cubic), 2, scalings[0], cubic);
 }
 

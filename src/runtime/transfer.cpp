@@ -14,6 +14,8 @@ constexpr int64_t kPartBytes = 64 << 20;
 constexpr int64_t kLeastPieceBytes = 1 << 20;
 constexpr int64_t kMostPieceBytes = 4 << 20;
 constexpr int64_t kThreads = 8;
+/// Reading this many across the bus, uncached, is quicker than having the GPU copy them.
+constexpr int64_t kFewBytes = 64;
 
 class Pieces {
  public:
@@ -83,7 +85,8 @@ void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to
 
 void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
   gpu::Stream& stream = gpu.stream();
-  if (gpu.caps().unified_memory && gpu::is_quick_to_read(*from.resource)) {
+  if ((std::ssize(to) <= kFewBytes && gpu::is_mapped(*from.resource)) ||
+      (gpu.caps().unified_memory && gpu::is_quick_to_read(*from.resource))) {
     stream.wait(stream.show_to_host());
     return unstage(gpu, {from.resource, from.offset, std::ssize(to)}, to);
   }

@@ -131,10 +131,12 @@ ResourcePtr create_resource(Core& core, const Region& region, Heap heap, bool al
   auto made = std::make_shared<Resource>(core, region);
   made->heap = heap;
   if (heap == Heap::Device) made->budgeted = take_from_budget(core, region.bytes);
+  // Scripts read single elements of small tensors. Nearly every card has a window for the host.
+  constexpr int64_t kSmall = 16 << 10;
+  const bool maps =
+      !region.is_image() && (core.survey.caps.unified_memory || region.bytes <= kSmall);
   VmaAllocationCreateInfo where =
-      heap == Heap::Device
-          ? device_memory(core, core.survey.caps.unified_memory && !region.is_image())
-          : staging_memory(heap);
+      heap == Heap::Device ? device_memory(core, maps) : staging_memory(heap);
   if (alone) where.flags |= VMA_ALLOCATION_CREATE_DEDICATED_MEMORY_BIT;
   const VkResult result = region.is_image()
                               ? vmaCreateImage(core.allocator, image_info(region), &where,

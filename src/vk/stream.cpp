@@ -54,6 +54,7 @@ struct Stream::State {
   /// Batches that are closed. They stay if submitting fails, since tensors count on their work.
   std::vector<CommandsPtr> unsent = {};
   bool dropped_work = false;
+  bool ends_with_batch = false;           ///< of the last submission
   std::shared_ptr<State> abandoned = {};  ///< itself, so that it is never destroyed
   std::size_t resumes_at =
       0;  ///< the launches that the backlog's first entry has recorded before it failed
@@ -122,6 +123,7 @@ struct Stream::State {
 
   void submit(std::vector<CommandsPtr> commands, vk::SubmitInfo info = {}) {
     close_batch();
+    ends_with_batch = commands.empty() && !unsent.empty();
     commands.insert(commands.begin(), unsent.begin(), unsent.end());
     std::vector<vk::CommandBuffer> buffers;
     for (const CommandsPtr& one : commands)
@@ -327,7 +329,9 @@ void Stream::prepare(const ResourcePtr& image) {
 
 Ticket Stream::show_to_host() {
   // Every batch ends with a barrier for the host.
-  return locked([&] { open_batch(); });
+  return locked([&] {
+    if (!state_->ends_with_batch) open_batch();
+  });
 }
 
 void Stream::flush() {

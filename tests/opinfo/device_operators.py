@@ -91,9 +91,17 @@ def _wrong_out(case, dtype):
     like = _run(case, _copies(case), "cpu")[0]
     if not all(map(is_tensor, like)):
         return None
-    return _wrong_forward(
-        Case(_into_empty_tensors(case.op, like), case.number, case.args, case.kwargs), dtype
-    )
+    writing = Case(_into_empty_tensors(case.op, like), case.number, case.args, case.kwargs)
+
+    def wrong_values_on(device):
+        results = on_host(_run(writing, _copies(case), device)[0])
+        return judge.wrong_values(case, dtype, results, on_host(like))
+
+    complaint = _wrong_forward(writing, dtype)
+    # Where the CPU's two forms disagree, as those of native_batch_norm do, the plain one is right.
+    if complaint and not _is_random(case) and wrong_values_on("cpu"):
+        return wrong_values_on("vulkan")
+    return complaint
 
 
 def _cases(op, dtype, limit, requires_grad=False):

@@ -35,18 +35,20 @@ for work in [distributed.irecv(x, 1 - rank), distributed.isend(mine(), 1 - rank)
 assert x.tolist() == [2 - rank] * 2
 distributed.barrier()
 
-for options in ({}, {"find_unused_parameters": True}, {"gradient_as_bucket_view": True}):
+for option in ("init_sync", "gradient_as_bucket_view", "find_unused_parameters", "static_graph"):
     torch.manual_seed(0)
     alone = nn.Sequential(nn.Conv2d(2, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16, 2))
+    if option == "find_unused_parameters":
+        alone.spare = nn.Parameter(torch.ones(3))
     shared = copy.deepcopy(alone).to(device)
     if rank:
         nn.init.zeros_(shared[0].weight)  # It gets the weights of rank 0.
-    shared = nn.parallel.DistributedDataParallel(shared, **options)
+    shared = nn.parallel.DistributedDataParallel(shared, **{option: True})
     for batch in torch.randn(3, 6, 2, 4, 4):
         for model, given in ((alone, batch), (shared, batch.chunk(2)[rank].to(device))):
             model.zero_grad()
             model(given).square().mean().backward()
-            torch.optim.SGD(model.parameters(), 0.1).step()
+            torch.optim.SGD(model.parameters(), 0.1, weight_decay=0.1).step()
     for ours, theirs in zip(shared.parameters(), alone.parameters(), strict=True):
         torch.testing.assert_close(ours.cpu(), theirs)
 distributed.destroy_process_group()

@@ -57,6 +57,11 @@ def test_views_write_through():
     check(write, numbers(3, 4))
 
 
+def test_an_item_of_a_conjugated_view():
+    z = torch.tensor([1 + 2j], device="vulkan").conj()
+    assert (z.item(), z.imag.item(), z[0].real.item()) == (1 - 2j, -2, 1)
+
+
 def test_no_operator_drops_an_imaginary_part_unasked():
     z = numbers(4).to("vulkan")
     with pytest.raises(pumice.UnsupportedError, match="complex"):

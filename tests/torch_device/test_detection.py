@@ -1,6 +1,9 @@
+from functools import partial
+
 import pytest
 import torch
 import torchvision
+from beside_cpu import counted
 from checks import assert_same
 from roads import ROADS, TRAINING_ROADS, check_backward, check_on
 from torchvision import ops
@@ -92,6 +95,19 @@ def test_autocast_computes_in_float32():
         deformed(image.half().float(), *rest).half(),
     ]
     assert_same([one.cpu() for one in actual], expected)
+
+
+def test_masks_of_new_sizes_need_no_new_shaders():
+    mask = torch.rand(1, 1, 30, 30)
+
+    def resize(*sizes):
+        for size in sizes:
+            check_on(
+                "eager", partial(torch.nn.functional.interpolate, size=size, mode="bilinear"), mask
+            )
+
+    resize((40, 20))
+    assert counted("pipelines_made", lambda: resize((30, 30), (7, 61), (64, 2))) == 0
 
 
 def small_mask_rcnn():

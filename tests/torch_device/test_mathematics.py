@@ -39,6 +39,11 @@ def test_gradients_of_determinants(way, turn):
     check_gradients(both, torch.randn(3, 4, 4), way=way)
 
 
+@ROADS
+def test_qr(road):
+    check_on(road, lambda a: tuple(linalg.qr(a)), torch.randn(2, 7, 4) * 1e25)
+
+
 def test_a_singular_matrix_raises():
     for function in (linalg.inv, linalg.cholesky):
         with pytest.raises(linalg.LinAlgError):

@@ -142,6 +142,25 @@ def _linear_gradient(name: str) -> Callable[..., Any]:
     return backward
 
 
+def _runs(
+    x: Any, return_inverse: bool = False, return_counts: bool = False, dim: Any = None
+) -> Any:
+    """unique_consecutive."""
+    rows = x.reshape(-1) if dim is None else x.movedim(dim, 0)
+    if dim is not None and len(rows) and not x.numel():
+        raise RuntimeError("only the axis along which unique runs may be empty")
+    begins = rows.new_ones(len(rows), dtype=torch.bool)
+    begins[1:] = (rows[1:] != rows[:-1]).unsqueeze(-1).flatten(1).any(1)
+    starts = begins.nonzero().flatten()
+    inverse = (begins.cumsum(0) - 1).reshape(x.shape if dim is None else len(rows))
+    counts = starts.diff(append=starts.new_full([1], len(rows)))
+    return (
+        rows[starts].movedim(0, dim or 0),
+        inverse if return_inverse or dim is not None else starts[:0],
+        counts if return_counts or dim is not None else starts[:0],
+    )
+
+
 _RESAMPLINGS = [
     *(f"{kind}{n}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for n in (1, 2, 3)),
     *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
@@ -161,6 +180,7 @@ COMPOSITES: dict[Any, Callable[..., Any]] = {
     aten.random_.default: _random,
     aten.random_.to: lambda tensor, high, **options: _random(tensor, 0, high, **options),
     getattr(aten.random_, "from"): _random,
+    aten.unique_consecutive.default: _runs,
     aten._cummax_helper.default: _running_extreme(aten.cummax.default),
     aten._cummin_helper.default: _running_extreme(aten.cummin.default),
     aten._ctc_loss.default: _with_lengths_as_tensors(aten._ctc_loss.Tensor, 2),

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import distributed
 
-from . import _private
+from . import _pinned, _private
 from ._fallback import Twins
 from ._private import NAME, tree_map
 
@@ -80,11 +80,25 @@ def _through_host(op: Any, name: str) -> Callable[..., Any]:
     return run
 
 
+def _adapt_data_parallel(kind: Any) -> None:
+    usual = kind.__init__
+
+    @functools.wraps(usual)
+    def construct(self: Any, *args: Any, **kwargs: Any) -> None:
+        usual(self, *args, **kwargs)
+        # It then pins its list of the parameters in use.
+        if self.device_type == NAME and (self.find_unused_parameters or self.static_graph):
+            _pinned.serve_cpp()
+
+    kind.__init__ = construct
+
+
 def register() -> None:
     if not (distributed.is_available() and distributed.is_gloo_available()):
         return
     distributed.Backend.default_device_backend_map[NAME] = distributed.Backend.GLOO
     distributed.Backend.backend_capability[distributed.Backend.GLOO].append(NAME)
+    _adapt_data_parallel(torch.nn.parallel.DistributedDataParallel)
     for full in _private.operator_names():
         namespace, _, name = full.partition("::")
         op = (

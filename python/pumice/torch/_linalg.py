@@ -23,23 +23,23 @@ FAMILIES = {
     *_REPORTING,
     *("cholesky", "cholesky_inverse", "cholesky_solve", "triangular_solve"),
     *("linalg_lu", "lu_unpack", "linalg_lu_solve", "linalg_solve_triangular"),
+    *("linalg_qr", "geqrf", "linalg_householder_product", "ormqr"),
     *("_linalg_det", "_linalg_slogdet"),
 }
 
 
 def _by_columns(x: Any) -> Any:
-    return x.mT.contiguous().mT
+    return x.mT.contiguous().mT if x.dim() > 1 else x
 
 
-def _row_major_results(family: str, args: Any, kwargs: dict[str, Any]) -> set[int]:
+def _row_major_results(family: str, kwargs: dict[str, Any]) -> set[int]:
     """The positions of the results that are no column-major matrices."""
     if family == "_linalg_solve_ex":
-        a, b = args
-        is_vector = b.dim() == 1 or b.shape == a.shape[:-1]
-        return {0, 2, 3} if is_vector or not kwargs.get("left", True) else {2, 3}
+        return {2, 3} if kwargs.get("left", True) else {0, 2, 3}
     if family == "linalg_lu_solve":
         return set() if kwargs.get("left", True) else {0}
     return {
+        "geqrf": {1},
         "linalg_lu": {0, 1, 2},
         "lu_unpack": {0, 1, 2},
         "_linalg_det": {0, 2},
@@ -60,7 +60,7 @@ def as_lapack(op: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
             aten._linalg_check_errors(results[-1], _REPORTING[family], is_matrix=args[0].dim() == 2)
         if family in ("cholesky", "cholesky_inverse"):
             synchronize(args[0].device)
-        plain = _row_major_results(family, args, kwargs)
+        plain = _row_major_results(family, kwargs)
         results = [x if i in plain else _by_columns(x) for i, x in enumerate(results)]
         return tuple(results) if len(results) > 1 else results[0]
 

@@ -157,7 +157,8 @@ def to_host(tensor: Any) -> Any:
 
 
 def _item(tensor: Any) -> Any:
-    return read(tensor).item()
+    number = _core.read_item(tensor)
+    return read(tensor).item() if number is None else number
 
 
 def register() -> None:

@@ -48,6 +48,18 @@ def _make_pinned(factory: Callable[..., Any], *args: Any, **options: Any) -> Any
     return made.detach().pin_memory().requires_grad_(made.requires_grad)
 
 
+@functools.cache
+def serve_cpp() -> None:
+    """For PyTorch's C++ too. Every new tensor on the CPU then takes some microseconds longer."""
+
+    def empty(usual: Any, keys: Any, *args: Any, pin_memory: Any = None, **options: Any) -> Any:
+        made = usual(keys, *args, **options)
+        return empty_pinned(made, made.dtype) if pin_memory else made
+
+    for op in (aten.empty.memory_format, aten.empty_strided.default):
+        _private.wrap_kernel(op, empty, "CPU")
+
+
 def register() -> None:
     _private.implement(aten._pin_memory.default, _pin, "CPU")
     _private.implement(aten.is_pinned.default, is_pinned, "CPU")

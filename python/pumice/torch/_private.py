@@ -84,6 +84,14 @@ def replace_kernel(op: Any, kernel: Callable[..., Any]) -> None:
         implement(op, kernel)
 
 
+def wrap_kernel(op: Any, kernel: Callable[..., Any], key: str) -> None:
+    """`kernel` gets the usual kernel and the keys to call that with, and then the arguments."""
+    usual = torch.library.get_kernel(op, key).call_boxed
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        _aten.impl(op, untraced(functools.partial(kernel, usual)), key, with_keyset=True)
+
+
 def implement_meta(op: Any, kernel: Callable[..., Any]) -> None:
     """For an operator that this release of PyTorch cannot trace."""
     if not op.has_kernel_for_dispatch_key("Meta"):
@@ -91,10 +99,7 @@ def implement_meta(op: Any, kernel: Callable[..., Any]) -> None:
 
 
 def implement_before_autograd(op: Any, kernel: Callable[..., Any]) -> None:
-    """`kernel` gets the usual kernel and the keys to call that with, and then the arguments."""
-    key = "AutogradPrivateUse1"
-    usual = torch.library.get_kernel(op, key).call_boxed
-    _aten.impl(op, untraced(functools.partial(kernel, usual)), key, with_keyset=True)
+    wrap_kernel(op, kernel, "AutogradPrivateUse1")
 
 
 def implement_forward_mode(op: Any, steps: Callable[..., Any]) -> None:

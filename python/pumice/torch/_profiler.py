@@ -37,13 +37,13 @@ def _owners(events: list[Any], moments: list[float]) -> list[Any]:
 
 
 def _start(usual: Callable[..., Any], profile: Any) -> None:
-    if profile.use_device == NAME:
+    if profile.use_device:  # It is "cuda" by default in a build for CUDA.
         _core.start_timing()
     usual(profile)
 
 
 def _stop(usual: Callable[..., Any], profile: Any, *error: Any) -> Any:
-    if profile.enabled and profile.use_device == NAME:
+    if profile.enabled and profile.use_device:
         profile.vulkan_work = _core.stop_timing()
     return usual(profile, *error)
 
@@ -77,7 +77,7 @@ def _parse(usual: Callable[..., Any], profile: Any, result: Any, **options: Any)
                     *(0, name, 0, begin, begin + one.microseconds),
                     input_shapes=[],
                     stack=[],
-                    use_device=NAME,
+                    use_device=profile.use_device,
                     device_type=DEVICE_TYPE,
                     device_index=index,
                 )

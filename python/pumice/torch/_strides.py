@@ -175,6 +175,13 @@ def _transform_to_reals(x: Any, dim: Sequence[int], *_: Any) -> Arrangement:
     return _transform(x, dim[-1:])
 
 
+def _slices_first(
+    x: Any, _inverse: Any = None, _counts: Any = None, dim: Any = None
+) -> Arrangement:
+    axes = range(0 if dim is None else x.dim())
+    return Arrangement(sorted(axes, key=lambda axis: axis != dim % x.dim()))
+
+
 def _real_of_complex(x: Any) -> Arrangement:
     """PyTorch makes an empty result, and resizes it, unless the operand is real."""
     return ROW_MAJOR if x.is_complex() else _elementwise_of_first(x)
@@ -198,6 +205,7 @@ _SPECIAL: dict[str, Rule | None] = {
     "nonzero": lambda _: Arrangement([1, 0]),
     "roll": _roll,
     "stack": _stack,
+    "unique_consecutive": _slices_first,
 }
 
 
@@ -239,7 +247,12 @@ def manner_of(op: Any) -> Manner:
 
 def as_out(op: Any, args: Any, result: Any) -> Any:
     """A tensor with the strides that an `out=` argument gets when it is resized for `result`."""
-    if family_of(op).startswith("_fft_") or (family_of(op) == "abs" and args[0].is_complex()):
+    family = family_of(op)
+    if (
+        family.startswith("_fft_")
+        or family == "cholesky"
+        or (family == "abs" and args[0].is_complex())
+    ):
         return stand_in(result.shape, ROW_MAJOR.strides_for(result.shape))
     return result
 

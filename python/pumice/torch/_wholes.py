@@ -116,7 +116,7 @@ def _own_kernel(op: Any, plain: Kernel) -> Kernel:
 
 def register() -> None:
     kernels = FAST_PATH | {_ATTENTION: _attention()}
-    for name in ("batch_norm", "layer_norm", "max_pool2d"):
+    for name in ("batch_norm", "layer_norm", "max_pool1d", "max_pool2d"):
         op = getattr(aten, name).default
         kernels[op] = _whole_unless_watched(op)
     loss = aten.cross_entropy_loss.default
