@@ -203,7 +203,8 @@ class TorchKernel {
       if (!exactly) continue;
       signature += argument.name();
       if (const auto* real = std::get_if<double>(&held)) note(*real);
-      if (const auto* z = std::get_if<std::complex<double>>(&held)) note(std::abs(*z));
+      if (const auto* z = std::get_if<std::complex<double>>(&held))
+        for (const double part : {z->real(), z->imag()}) note(part);
       if (const auto* integer = std::get_if<Size>(&held)) note(integer->fixed().value());
     }
   }

@@ -42,7 +42,11 @@ void bind_timing(nb::module_& m) {
       .def_ro("asked_at", &api::TimedWork::asked_at)
       .def_ro("begin", &api::TimedWork::begin)
       .def_ro("microseconds", &api::TimedWork::microseconds);
-  m.def("is_idle", [](int index) { return api::is_idle(torch_device(index)); });
+  m.def("is_idle", [](int index) {
+    const Device& device = torch_device(index);
+    const nb::gil_scoped_release released;
+    return api::is_idle(device);
+  });
   m.def("start_timing", [] {
     for (const auto& entry : all().open) api::start_timing(entry.second);
     all().timing = true;

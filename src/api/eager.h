@@ -125,8 +125,9 @@ struct Draft {
   std::vector<ir::Requirement> requirements;
   std::vector<std::pair<ir::Index, int64_t>> better_fixed;
   std::vector<ir::Shape> results;
-  ir::Shape depths;         ///< the K of each matmul
-  bool multiplies = false;  ///< it has a matmul or attention
+  ir::Shape depths;             ///< the K of each matmul
+  bool multiplies = false;      ///< it has a matmul or attention
+  bool is_elementwise = false;  ///< each of its threads has one element, and no loop
   bool failed = false;
 };
 Draft draft_call(Device::Impl& device, const Request& request);

@@ -63,6 +63,10 @@ class Compiler {
     found.multiplies = std::ranges::any_of(builder_.graph().values, [](const ir::Value& value) {
       return value.precision() != nullptr;
     });
+    found.is_elementwise = std::ranges::all_of(builder_.graph().values, [](const ir::Value& value) {
+      return value.is<ir::Input>() || value.is<ir::Scatter>() ||
+             (value.is<ir::Map>() && !value.body()->has_reduction);
+    });
     found.requirements = builder_.graph().requirements;
     found.better_fixed = builder_.better_fixed;
     for (const ir::Value& value : builder_.graph().values)

@@ -155,6 +155,7 @@ Recipe find_recipe(Device::Impl& device, const Request& request, const Slots& sl
       settle(recipe, draft, words);
       recipe.results = std::move(draft.results);
       recipe.multiplies = draft.multiplies;
+      recipe.is_elementwise = draft.is_elementwise;
       return recipe;
     }
   }
@@ -217,7 +218,9 @@ class Classifier {
   /// Any kernel is quick enough, so the classes are as wide as the limits of devices allow.
   void choose_light() {
     constexpr double kMostElements = 1 << 24;
-    for (const auto& [first, growth] : {std::pair(64, 8), std::pair(16, 4), std::pair(2, 2)}) {
+    const int widest = recipe_.is_elementwise ? 4096 : 64;
+    for (const auto& [first, growth] :
+         {std::pair(widest, 8), std::pair(64, 8), std::pair(16, 4), std::pair(2, 2)}) {
       for (int slot = 0; slot < count(slots_); ++slot)
         if (slots_[slot].kind == Kind::Size)
           classes_[slot].range = range_around(slots_[slot].value, 2, first, growth);

@@ -15,6 +15,7 @@ struct Recipe {
   std::vector<bool> is_depth = {};            ///< a root is part of the K of a matmul
   std::vector<ir::Shape> results = {};        ///< with a symbol for each slot
   bool multiplies = false;
+  bool is_elementwise = false;
 };
 
 /// Takes what Slots::numbers gives.

@@ -7,9 +7,16 @@ namespace pumice::api {
 Event::Event(Device device, bool timed)
     : device_(std::move(device)), mark_(gpu_of(device_).stream().mark(timed)) {}
 
-bool Event::is_reached() const { return gpu_of(device_).stream().has_reached(*mark_); }
+bool Event::is_reached() const {
+  if (!gpu_of(device_).stream().has_reached(*mark_)) return false;
+  wait();
+  return true;
+}
 
-void Event::wait() const { gpu_of(device_).stream().wait(*mark_); }
+void Event::wait() const {
+  gpu_of(device_).stream().wait(*mark_);
+  Access::impl(device_).watcher.check(mark_->ticket);
+}
 
 double Event::microseconds_since(const Event& other) const {
   if (&gpu_of(device_) != &gpu_of(other.device_)) fail("the events are on different devices");
@@ -20,7 +27,11 @@ double Event::microseconds_since(const Event& other) const {
   return mark_->time->microseconds_since(*other.mark_->time);
 }
 
-bool is_idle(const Device& device) { return gpu_of(device).stream().is_idle(); }
+bool is_idle(const Device& device) {
+  if (!gpu_of(device).stream().is_idle()) return false;
+  device.synchronize();
+  return true;
+}
 
 void start_timing(const Device& device) { gpu_of(device).stream().start_timing(); }
 

@@ -56,6 +56,7 @@ Pooling sliding(const Call& c, int rank) {
     c.builder().require_le(2 * window.padding[axis], kernel[axis],
                            "the padding must be at most half of the kernel size");
   }
+  c.builder().require_le(1, p.x.size(-1 - count(kernel)), "the input has no channels");
   if (c.has("divisor_override") && c.size("divisor_override").is(0)) fail("the divisor is 0");
   p.reach = p.overlap = kernel;
   p.member = [window, image = p.image](const Coords& position, const Coords& offset) {

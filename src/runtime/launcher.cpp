@@ -153,7 +153,8 @@ void enqueue(Job job) {
   const Launcher& launcher = *job.launcher;
   gpu::Stream& stream = launcher.gpu().stream();
   launcher.add_temporaries(job);
-  if (!launcher.is_in_background()) return record(job);
+  if (!launcher.is_in_background() || (launcher.is_ready() && stream.leaves_to_caller()))
+    return record(job);
   std::vector<gpu::Slice> lent;
   lent.reserve(job.regions.size());
   let_go_of_pool(job, lent);

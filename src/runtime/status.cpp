@@ -62,8 +62,9 @@ void Watcher::watch(StatusPtr status) {
   settle(old);
 }
 
-void Watcher::synchronize() {
-  const gpu::Ticket finished = stream_.wait_idle();
+void Watcher::synchronize() { check(stream_.wait_idle()); }
+
+void Watcher::check(gpu::Ticket finished) {
   const std::scoped_lock lock(mutex_);
   settle(finished);
   if (const auto failed = std::exchange(failed_, nullptr); failed && !failed->reported)

@@ -46,6 +46,8 @@ class Watcher {
   void watch(StatusPtr status);
   /// Waits for all work, and throws for the first failure that has not been reported.
   void synchronize();
+  /// The same for the work up to a ticket, which has ended.
+  void check(gpu::Ticket finished);
 
  private:
   void settle(gpu::Ticket up_to);

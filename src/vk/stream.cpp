@@ -48,6 +48,9 @@ struct Stream::State {
   std::vector<std::unique_ptr<Commands>> idle_commands = {};
   std::mutex mutex = {};
   std::vector<FencePtr> idle_fences = {};
+  /// For the next submission. They are made ready while the host waits anyway.
+  FencePtr next_fence = {};
+  CommandsPtr next_commands = {};
   std::deque<Submission> in_flight = {};
   Ticket last = 0;
   Batch batch = {};
@@ -60,6 +63,7 @@ struct Stream::State {
       0;  ///< the launches that the backlog's first entry has recorded before it failed
   std::chrono::steady_clock::time_point tended = {};
   std::unique_ptr<Clock> clock = std::make_unique<Clock>(core);
+  std::atomic<int> left_to_caller = 0;  ///< how many more launches; see leaves_to_caller()
   std::atomic<bool> timing = false;
   std::vector<Span> spans = {};
   std::chrono::system_clock::time_point asked = {};  ///< of the backlog's present entry
@@ -74,6 +78,7 @@ struct Stream::State {
   void tend(bool finishes) {
     constexpr std::chrono::microseconds kBetweenLooks{40};
     constexpr std::size_t kEnoughInFlight = 2;
+    if (!finishes && left_to_caller > 0) return;
     const auto now = std::chrono::steady_clock::now();
     const std::unique_lock lock =
         finishes ? std::unique_lock(mutex) : std::unique_lock(mutex, std::try_to_lock);
@@ -112,6 +117,7 @@ struct Stream::State {
   }
 
   FencePtr take_fence() {
+    if (next_fence) return std::exchange(next_fence, nullptr);
     // Another thread may still be about to notice that the fence was signalled.
     if (idle_fences.empty() || idle_fences.back().use_count() > 1)
       return std::make_shared<vk::raii::Fence>(core.device.createFence({}));
@@ -203,6 +209,7 @@ Stream::~Stream() {
     }
   }
   state_->batch = {};
+  state_->next_commands = nullptr;
   state_->unsent.clear();
   state_->in_flight.clear();
   state_->spans.clear();
@@ -257,7 +264,9 @@ Ticket Stream::locked(const Work& work) {
 }
 
 Batch& Stream::open_batch() {
-  if (!state_->batch.is_open()) state_->batch.open(record());
+  if (!state_->batch.is_open())
+    state_->batch.open(state_->next_commands ? std::exchange(state_->next_commands, nullptr)
+                                             : record());
   return state_->batch;
 }
 
@@ -310,6 +319,7 @@ Ticket Stream::copy(const Slice& from, const Slice& to) {
 void Stream::later(std::shared_future<void> ready, std::function<void()> work) {
   refuse_bad_fork();
   if (state_->backlog.size() >= kLongestBacklog) state_->backlog.catch_up();
+  state_->left_to_caller.store(0, std::memory_order_relaxed);
   if (state_->timing) {
     work = [this, asked = std::chrono::system_clock::now(), plain = std::move(work)] {
       state_->asked = asked;
@@ -321,6 +331,10 @@ void Stream::later(std::shared_future<void> ready, std::function<void()> work) {
 
 bool Stream::is_behind() const {
   return state_->backlog.size() != 0 && !state_->backlog.is_working();
+}
+
+bool Stream::leaves_to_caller() {
+  return state_->left_to_caller > 0 && state_->backlog.size() == 0 && --state_->left_to_caller > 0;
 }
 
 void Stream::prepare(const ResourcePtr& image) {
@@ -365,6 +379,8 @@ void Stream::wait(Ticket ticket) {
     ticket = std::min(ticket, state_->last);
     if (state_->in_flight.empty() || ticket < state_->in_flight.front().ticket) return;
     FencePtr fence = state_->in_flight[ticket - state_->in_flight.front().ticket].fence;
+    state_->next_fence = state_->take_fence();
+    if (!state_->next_commands) state_->next_commands = record();
     lock.unlock();
     state_->core.budget.watch();
     state_->wait_for(*fence);
@@ -376,8 +392,10 @@ void Stream::wait(Ticket ticket) {
 }
 
 Ticket Stream::wait_idle() {
+  constexpr int kFewLaunches = 8;
   const Ticket last = locked([] {});
   wait(last);
+  state_->left_to_caller = kFewLaunches;
   return last;
 }
 

@@ -71,6 +71,9 @@ class Stream {
   void later(std::shared_future<void> ready, std::function<void()> work);
   /// Whether some work still waits. Launches then do better through later().
   bool is_behind() const;
+  /// Whether a launch does better without later(). That holds for the first few after wait_idle(),
+  /// since a script that reads each small result soon waits again, and then submits them as one.
+  bool leaves_to_caller();
 
   /// Submits the batch. It does not wait for shaders.
   void flush();

@@ -13,6 +13,18 @@ Tensor longs(const Longs& values) {
   return Tensor(array_of(DType::Int64, {std::ssize(values)}, values));
 }
 
+TEST_P(Eager, ComplexNumbersAndFloat8) {
+  const Tensor x(floats({4}, {1, 2, 0, -1}));
+  const Tensor spectrum = call("fft_rfft", {x})[0];
+  EXPECT_EQ(spectrum.dtype(), DType::Complex64);
+  const Tensor turned = call("mul", {spectrum, std::complex(0.0, 1.0)})[0];
+  EXPECT_EQ(values_of<std::complex<float>>(turned),
+            (std::vector<std::complex<float>>{{0, 2}, {3, 1}, {0, 0}}));
+  expect_near(values_of(call("fft_irfft", {spectrum})[0]), {1, 2, 0, -1});
+  EXPECT_EQ(values_of<std::uint8_t>(call("to", {x, DType::Float8E4M3FN})[0]),
+            (std::vector<std::uint8_t>{0x38, 0x40, 0, 0xb8}));
+}
+
 TEST_P(Eager, OperatorsAndFunctions) {
   const Tensor x = matrix();
   expect_near(values_of(1 - x * x / 2 + -x), {-0.5, 1, -6.5, -23, -16.5, -3});

@@ -59,6 +59,15 @@ TEST_F(Passes, MarkConstantsStopsAtInputsAndDynamicShapes) {
   EXPECT_EQ(constants(after(passes::mark_constants, {relu(wide)})), 1);
 }
 
+TEST_F(Passes, SplitTransformsOnlyWhereAWorkgroupIsTooSmall) {
+  const auto transforms = [&](int64_t length) {
+    const ops::Tensor spectrum = call("fft_fft.default", {input({2, length})});
+    return how_many<ir::Fourier>(in_class({spectrum.pairs()}));
+  };
+  EXPECT_EQ(transforms(4096), 1);
+  EXPECT_EQ(transforms(1 << 20), 2);
+}
+
 TEST_F(Passes, QuantizeWeightsTakesLinearLayersAndEmbeddings) {
   settings_.weight_format = &ir::quant_format("int4");
   const ops::Tensor ids = input({3}, DType::Int64);

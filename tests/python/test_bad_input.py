@@ -127,7 +127,7 @@ def test_wrong_inputs_leave_the_program_usable(saved):
         ([x.double()], "is float64, but the model takes float32"),
         ([pumice.asarray(x.long())], "is int64"),
         ([np.ones((3, 4), "complex64")], "complex64"),
-        (["text"], "real numbers"),
+        (["text"], "array of numbers"),
         ([], "takes"),
         ([x, x], "takes"),
     ]:

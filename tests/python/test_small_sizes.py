@@ -88,7 +88,7 @@ def test_graphs(name, argument, good, bad):
     for result in graph.call(name, [given, argument], {}):
         graph.output(result)
     program, x = graph.compile({}), torch.randn(good)
-    results = program.run([pumice.asarray(x)])
+    results = _core.run_in_place(program, [pumice.asarray(x)], [])
     assert_same([torch.from_numpy(one.numpy()) for one in results], getattr(x, name)(argument))
     with pytest.raises(pumice.Error, match=name):
         program.run([pumice.asarray(torch.randn(bad))])

@@ -77,7 +77,7 @@ def test_a_share_of_the_memory_is_a_limit():
     assert torch.ones(100 << 20, dtype=torch.uint8, device="vulkan")[-1] == 1
 
 
-def test_the_accelerator_is_this_device():
+def test_the_accelerator_agrees():
     accelerator = torch.accelerator
     assert accelerator.current_accelerator().type == "vulkan"
     assert accelerator.device_count() == vulkan.device_count()

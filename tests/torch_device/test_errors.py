@@ -54,10 +54,9 @@ def test_an_error_has_the_type_and_the_words_of_the_cpu():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: x.to(torch.float8_e4m3fn),
-        lambda x: x.view(torch.float8_e5m2).float(),
-        lambda x: x.to(torch.complex64),
-        lambda x: x.to(torch.uint16),
+        lambda x: x.to(torch.float8_e4m3fnuz),
+        lambda x: x.view(torch.float8_e8m0fnu).float(),
+        lambda x: x.to(torch.uint64),
         lambda x: x.view(2, *[1] * 8, 2).transpose(0, -1).exp(),
     ],
 )

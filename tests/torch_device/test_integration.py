@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import time
 
 import pytest
 import torch
@@ -52,6 +53,11 @@ def test_fork_rng_restores_the_generator():
     assert torch.equal(torch.rand(4, device="vulkan"), first)
 
 
+def poll(work):
+    while not work.query():
+        time.sleep(0.001)
+
+
 def recorded():
     event = torch.Event("vulkan")
     event.record()
@@ -65,10 +71,10 @@ def recorded():
         lambda: torch.accelerator.current_stream().synchronize(),
         lambda: torch.vulkan.current_stream().synchronize(),
         lambda: torch.Stream("vulkan").synchronize(),
-        lambda: torch.accelerator.current_stream().query(),
+        lambda: poll(torch.accelerator.current_stream()),
         lambda: torch.accelerator.current_stream().record_event().synchronize(),
         lambda: recorded().synchronize(),
-        lambda: recorded().query(),
+        lambda: poll(recorded()),
     ],
 )
 def test_a_wait_waits(wait):

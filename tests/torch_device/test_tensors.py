@@ -200,14 +200,14 @@ def test_errors_are_exceptions():
 
 def test_the_cpu_helps_with_one_warning(monkeypatch):
     x = torch.randn(4, 4)
-    with pytest.raises(pumice.UnsupportedError, match=r"linalg_inv_ex.* PUMICE_STRICT"):
-        x.vulkan().inverse()
+    with pytest.raises(pumice.UnsupportedError, match=r"linalg_svd.* PUMICE_STRICT"):
+        torch.linalg.svdvals(x.vulkan())
     monkeypatch.delenv("PUMICE_STRICT")
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         for _ in range(2):
-            assert_same(x.vulkan().inverse().cpu(), x.inverse())
-    assert sum("linalg_inv_ex" in str(warning.message) for warning in seen) == 1
+            assert_same(torch.linalg.svdvals(x.vulkan()).cpu(), torch.linalg.svdvals(x))
+    assert sum("linalg_svd" in str(warning.message) for warning in seen) == 1
 
 
 def test_data_loaders_may_pin():

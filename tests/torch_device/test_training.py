@@ -199,9 +199,10 @@ def test_compiled_dropout_follows_the_seed():
 
 def test_a_graph_with_an_unknown_operator_runs_eagerly(monkeypatch):
     monkeypatch.delenv("PUMICE_STRICT")
-    x = torch.randn(8)
-    with pytest.warns(UserWarning, match="i0|a graph runs"):
-        assert_same(compiled(lambda x: (x + 1).i0())(x.vulkan()).cpu(), (x + 1).i0())
+    x = torch.randn(3, 3)
+    with pytest.warns(UserWarning, match="matrix_exp|a graph runs"):
+        actual = compiled(lambda x: (x + 1).matrix_exp())(x.vulkan())
+    assert_same(actual.cpu(), (x + 1).matrix_exp())
 
 
 def test_transforms_and_inference_mode_see_through_whole_operators():

@@ -143,6 +143,18 @@ def _rows(path):
     )
 
 
+def _spectra(path):
+    import torch
+    from torchvision import ops
+
+    def everything(x, image, boxes):
+        spectra = torch.fft.rfft(x[:, :400]), torch.fft.fft(x), torch.fft.fft2(image)
+        regions = ops.roi_align(x.view(1, 64, 64, 64), [boxes], 7, sampling_ratio=2)
+        return *spectra, regions, ops.nms(boxes, x[0, :1000], 0.5)
+
+    _export(everything, path, torch.randn(64, 4096), torch.randn(1024, 1024), torch.rand(1000, 4))
+
+
 def _single(name, write, *arguments, **keywords):
     return {name: Model(f"{name}.pt2", partial(write, *arguments, **keywords))}
 
@@ -171,4 +183,5 @@ MODELS = {
     **_single("decode128", _attention, 128, "float16", queries=1, query_heads=32),
     **_single("decode256", _attention, 256, "float16", queries=1, query_heads=16),
     **_single("rows", _rows),
+    **_single("spectra", _spectra),
 }

@@ -123,8 +123,13 @@ def _representable(names: str, stored: bool) -> Check:
     keys = names.split()
 
     def check(given: Arguments) -> bool:
-        numbers = [given[key] for key in keys if type(given.get(key)) in (int, float)]
+        numbers = [given[key] for key in keys if type(given.get(key)) in (int, float, complex)]
         for value in numbers:
+            if isinstance(value, complex):
+                dtype = given["self"].dtype if stored else _common_dtype(given)
+                if value.imag and not (dtype.is_complex or dtype == torch.bool):
+                    raise Error(f"{value} cannot be converted to {dtype} without overflow")
+                continue
             if -127 <= value <= 127 and (value >= 0 or isinstance(value, int)):
                 continue
             dtype = given["self"].dtype if stored else _common_dtype(given)
