@@ -114,9 +114,13 @@ class Transform {
   Dispatch generate() && {
     const Capabilities& caps = shader_.caps();
     const auto width = static_cast<int64_t>(item_size(dtype_));
-    const bool lean = caps.compiles_slowly || shader_.allowance().refusals > 0 || width > 4;
-    const Radices radices = radices_of(length_, lean ? 8 : (caps.registers >= 128 ? 20 : 16));
-    const int64_t most_threads = std::min(caps.invocations, 512);
+    // Where a workgroup shares out the registers, fewer threads have more of them.
+    const int refusals = shader_.allowance().refusals;
+    const bool lean = caps.compiles_slowly || refusals > 0 || width > 4;
+    const int64_t usual = caps.registers >= 128 ? 20 : 16;
+    const Radices radices = radices_of(length_, refusals > 2 ? 4 : (lean ? 8 : usual));
+    const int64_t most_threads =
+        std::min(caps.invocations, refusals > 1 && refusals != 4 ? 256 : 512);
     const int64_t row_threads = std::min(length_ / radices[0], most_threads);
     const bool across_first = loads_across();
     const bool across_last = radices.size() == 1 ? across_first : stores_across();

@@ -113,7 +113,7 @@ Complex pow(Z base, Z exponent) {
 }
 
 /// `formula` of the arguments with these names, in their common type.
-ComplexRule of(std::vector<const char*> names,
+ComplexRule of(const std::vector<const char*>& names,
                const std::function<Complex(const Numbers&)>& formula,
                DType (*result)(DType) = complex_of) {
   return [=](const Call& c, const Build&) {

@@ -236,7 +236,7 @@ void define_complex_rules(Registry& r) {
     return c.flag("keepdim") ? unsqueeze(product, axis) : product;
   });
   r.def_complex("cumprod", [](const Call& c, const Build&) {
-    const Tensor x = convert_freely(c.self(), c.dtype("dtype", c.self().dtype()));
+    Tensor x = convert_freely(c.self(), c.dtype("dtype", c.self().dtype()));
     if (x.rank() == 0) return x;
     // Each round doubles the number of factors in every element.
     const int axis = c.axis("dim", x);

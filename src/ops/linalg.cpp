@@ -224,7 +224,7 @@ Reflections reflections(const Call& c, std::string_view vectors, std::string_vie
 }
 
 Item qr(const Call& c) {
-  const std::string mode = c.text("mode");
+  const std::string& mode = c.text("mode");
   if (mode != "reduced" && mode != "complete" && mode != "r") fail("there is no mode {}", mode);
   const Reflections q = factor_qr(matrices(c, "A"));
   const Tensor& a = q.vectors;

@@ -13,10 +13,11 @@ namespace {
 
 /// The kernel holds one part of each point in shared memory, with some padding.
 int64_t longest_transform(DType dtype, const Capabilities& caps) {
-  constexpr int64_t kMostPoints = 8192;
+  // All points are in registers too, and a mobile GPU has few.
+  const int64_t most_points = caps.multiprocessor.register_words > 1 << 15 ? 8192 : 2048;
   const auto width = static_cast<int64_t>(item_size(dtype));
   return std::min(
-      {kMostPoints, caps.shared_bytes / width * 15 / 16, caps.invocations * 64 / width});
+      {most_points, caps.shared_bytes / width * 15 / 16, 64 / width * caps.invocations});
 }
 
 /// Leaves the rows to the transform `id`, and adds that of the columns.

@@ -334,7 +334,8 @@ bool Stream::is_behind() const {
 }
 
 bool Stream::leaves_to_caller() {
-  return state_->left_to_caller > 0 && state_->backlog.size() == 0 && --state_->left_to_caller > 0;
+  if (state_->left_to_caller <= 0 || state_->backlog.size() != 0) return false;
+  return --state_->left_to_caller > 0;
 }
 
 void Stream::prepare(const ResourcePtr& image) {

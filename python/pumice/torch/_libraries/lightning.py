@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .. import vulkan
+from .._devices import index_of
 from .._private import NAME
 from .patching import around, is_ours
 
@@ -33,7 +34,7 @@ class _Accelerator:
             )
         if isinstance(devices, int):
             devices = range(vulkan.device_count() if devices == -1 else devices)
-        return [vulkan.index_of(index) for index in devices]
+        return [index_of(index) for index in devices]
 
     @staticmethod
     def get_parallel_devices(devices: list[int]) -> list[Any]:

@@ -5,6 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +23,20 @@ def default_device() -> Any:
 
 def is_ours(device: Any) -> bool:
     return str(device).partition(":")[0] == NAME
+
+
+def _generator_file(folder: Any, rank: int) -> Path:
+    return Path(folder, f"rng_state_{NAME}_{rank}.pth")
+
+
+def save_generator(folder: Any, rank: int, device: Any = None) -> None:
+    torch.save(vulkan.get_rng_state(device), _generator_file(folder, rank))
+
+
+def load_generator(folder: Any, rank: int, device: Any = None) -> None:
+    """A checkpoint from another device has none."""
+    if (file := _generator_file(folder, rank)).exists():
+        vulkan.set_rng_state(torch.load(file, weights_only=True), device)
 
 
 def rebind(name: str, old: Any, new: Any) -> None:

@@ -2,15 +2,14 @@
 
 import contextvars
 import inspect
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from .. import vulkan
+from .._devices import index_of
 from .._private import NAME
-from .patching import around, default_device, is_ours
+from .patching import around, default_device, is_ours, load_generator, save_generator
 
 MAJOR_VERSIONS = ("5",)
 
@@ -28,30 +27,21 @@ def adapt_arguments(module: ModuleType) -> None:
         if not is_ours(chosen):
             return device
         self._n_gpu = 1
-        return torch.device(NAME, vulkan.index_of(chosen))
+        return torch.device(NAME, index_of(chosen))
 
 
 def adapt_trainer(module: ModuleType) -> None:
-    def file_in(folder: Any, trainer: Any) -> Path:
-        return Path(folder, f"rng_state_{NAME}_{trainer.args.process_index}.pth")
-
     @around(module.Trainer, "_save_rng_state")
     def _(usual: Any, self: Any, output_dir: Any) -> None:
         usual(self, output_dir)
         if is_ours(self.args.device):
-            torch.save(vulkan.get_rng_state(self.args.device), file_in(output_dir, self))
+            save_generator(output_dir, self.args.process_index, self.args.device)
 
     @around(module.Trainer, "_load_rng_state")
     def _(usual: Any, self: Any, checkpoint: Any) -> None:
         usual(self, checkpoint)
-        if (
-            checkpoint is not None
-            and is_ours(self.args.device)
-            and file_in(checkpoint, self).exists()
-        ):
-            vulkan.set_rng_state(
-                torch.load(file_in(checkpoint, self), weights_only=True), self.args.device
-            )
+        if checkpoint is not None and is_ours(self.args.device):
+            load_generator(checkpoint, self.args.process_index, self.args.device)
 
 
 def adapt_pipelines(module: ModuleType) -> None:

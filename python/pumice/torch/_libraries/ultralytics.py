@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import vulkan
+from .._devices import index_of
 from .._private import NAME
 from .patching import around, default_device, is_ours
 
@@ -25,7 +25,7 @@ def adapt_devices(module: ModuleType) -> None:
         if not (is_ours(text) or is_index or text == ""):
             return usual(device, *args, **kwargs)
         chosen = (
-            torch.device(NAME, vulkan.index_of(int(text) if is_index else text))
+            torch.device(NAME, index_of(int(text) if is_index else text))
             if text
             else default_device()
         )
