@@ -39,6 +39,8 @@ def _called(module, given, device, dtype):
         x._replace(batch_sizes=x.batch_sizes.cpu()) if hasattr(x, "batch_sizes") else x
         for x in args
     ]
+    if device == "cpu" and isinstance(module, torch.nn.CTCLoss):
+        args[1] = args[1].contiguous()  # The CPU misreads joined targets that have gaps.
     with torch.set_grad_enabled(module.training):
         results = [x for x in pytree.tree_leaves(module(*args, **kwargs)) if is_tensor(x)]
     ends = [x for x in results if x.requires_grad]

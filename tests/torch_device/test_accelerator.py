@@ -97,7 +97,7 @@ def test_the_profiler_has_gpu_time_by_operator(tmp_path):
     own = [rows[name].self_device_time_total for name in ("aten::mm", "aten::tanh")]
     assert min(own) > 0
     assert rows["step"].device_time_total == pytest.approx(sum(own))
-    assert "VULKAN" in profile.key_averages().table(sort_by="self_device_time_total")
+    assert "vulkan aten::mm" in profile.key_averages().table(sort_by="self_device_time_total")
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     names = [event["name"] for event in events if event.get("cat") == "kernel"]

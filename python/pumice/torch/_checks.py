@@ -153,6 +153,12 @@ def _fills(given: Arguments) -> bool:
     )
 
 
+def _value_keeps_its_parts(given: Arguments) -> bool:
+    if not given["self"].is_complex():
+        _dtypes("value", lambda dtype: not dtype.is_complex, "real")(given)
+    return True
+
+
 def _number(name: str, allowed: Callable[[Any], bool], what: str) -> Check:
     def check(given: Arguments) -> bool:
         if not isinstance(value := given.get(name), (int, float)):
@@ -226,6 +232,7 @@ _add(
 _add("sub rsub", _no_bools)
 _add("add sub rsub addr", _factors)
 _add("fill", _fills)
+_add("index_fill masked_fill", _value_keeps_its_parts)
 _add("constant_pad_nd index_fill masked_fill scatter threshold", _fits_self)
 _add(
     "add addbmm addcdiv addcmul addmm addmv baddbmm clamp clamp_max clamp_min hardtanh index_add "

@@ -1,4 +1,4 @@
-"""Accelerate's choice of a device, its ranks, its scaler, its checkpoints and its maps of devices."""
+"""Accelerate's choice of a device, and its ranks, scaler, checkpoints and maps of devices."""
 
 import contextvars
 import inspect
@@ -40,7 +40,7 @@ def _adapt_state(module: ModuleType) -> None:
 
 
 def _adapt_scaler(kind: type) -> None:
-    """Before 1.16 the constructor refuses fp16 on a device that it does not list, but for the CPU."""
+    """Before 1.16 the constructor refuses fp16 on a device that it does not list, but the CPU."""
 
     @around(kind, "device")
     def _(usual: Any, self: Any) -> Any:
