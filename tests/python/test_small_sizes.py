@@ -91,7 +91,7 @@ def test_graphs(name, argument, good, bad):
     results = _core.run_in_place(program, [pumice.asarray(x)], [])
     assert_same([torch.from_numpy(one.numpy()) for one in results], getattr(x, name)(argument))
     with pytest.raises(pumice.Error, match=name):
-        program.run([pumice.asarray(torch.randn(bad))])
+        _core.run_in_place(program, [pumice.asarray(torch.randn(bad))], [])
 
 
 def test_executorch_files(tmp_path):
