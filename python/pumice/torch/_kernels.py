@@ -169,7 +169,8 @@ def _plain_forms(op: Any) -> Iterator[Any]:
     packet = getattr(aten, name_of(op) if _outs(op) else name_of(op).removesuffix("_"), None)
     for overload in packet.overloads() if packet and op.namespace == "aten" else ():
         other = getattr(packet, overload)
-        if not schema_of(other).is_mutable and signature(other) == signature(op):
+        # One may still write to others, as a batch norm does to its statistics.
+        if not (_outs(other) or _writes_self(other)) and signature(other) == signature(op):
             yield other
 
 
