@@ -86,3 +86,10 @@ def test_gradients_of_samples_and_bags(road):
         lambda table, rows, starts: functional.embedding_bag(rows, table, starts),
         *(torch.randn(7, 3), torch.randint(7, (11,)), torch.tensor([0, 4, 4, 9])),
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*runs on the CPU")
+def test_the_cpus_flash_attention_gives_its_logsumexp(monkeypatch):
+    monkeypatch.delenv("PUMICE_STRICT")
+    attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    check_on("eager", attend, *torch.randn(3, 2, 2, 5, 8))

@@ -29,6 +29,8 @@ _ABOUT_MEMORY = re.compile(
     r"|_unsafe_view|unsafe_.*|_reshape_alias.*|_local_scalar_dense|sym_.*|_assert_.*"
     r"|rot90|(select|slice|diagonal)_scatter"
 )
+# PyTorch's steps for it give the weights where the logsumexp belongs.
+_DECOMPOSED_WRONGLY = (aten._scaled_dot_product_flash_attention_for_cpu.default,)
 _KINDS = {"Tensor": "T", "List[Tensor]": "list"}
 _POSITIONS = ("indices", "index")
 _decomposing = threading.local()
@@ -229,7 +231,7 @@ def own_kernel(op: Any) -> Kernel | None:
     for plain in _plain_forms(op) if _outs(op) or _writes_self(op) else ():
         if (kernel := own_kernel(plain)) is not None:
             return _writing_form(op, plain, kernel)
-    decomposition = _private.decompositions.get(op)
+    decomposition = None if op in _DECOMPOSED_WRONGLY else _private.decompositions.get(op)
     return _in_steps(op, decomposition) if decomposition and not _outs(op) else None
 
 
