@@ -1,15 +1,19 @@
 """Reading models and tokenizers with `transformers`, and tokenizers as the bytes of their files."""
 
+import copy
 import os
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._core import Error, UnsupportedError
+from ._checkpoint_files import CONFIG, GENERATION_CONFIG, weight_files
+from ._collector import without_collecting
 
 Folder = str | os.PathLike[str]
 Files = dict[str, bytes]
@@ -34,7 +38,82 @@ def _in_one_line(context: str) -> Iterator[None]:
         raise Error(f"{context}: {reason}") from cause
 
 
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    from unittest import mock
+
+    from transformers import core_model_loading
+
+    with mock.patch.object(core_model_loading, "tqdm", lambda items, **_: items, create=True):
+        yield
+
+
+def _from_state_dict(config: Any, state_dict: dict[str, Any]) -> Any:
+    from ._kinds import auto_class
+
+    text = config.get_text_config()
+    model_class = auto_class(config)._model_mapping[type(config)]
+    try:
+        return model_class.from_pretrained(
+            None,
+            config=text if model_class.config_class is type(text) else config,
+            state_dict=state_dict,
+            output_loading_info=True,
+        )
+    except ImportError:  # A vision tower may need a library of its own.
+        if text is config or auto_class(text) is None:
+            raise
+        return _from_state_dict(text, state_dict)
+
+
+def _read_lazily(name: str, config: Any) -> tuple[Any, Any] | None:
+    """The model and the report of its loading, if the weights can stay in safetensors files."""
+    from transformers import GenerationConfig
+    from transformers.utils.hub import cached_file, cached_files
+
+    from ._kinds import quantization_method
+    from ._safetensors import lazy_state_dict
+
+    find = partial(
+        cached_file,
+        name,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    found = weight_files(find)
+    if found is None:
+        return None
+    is_mxfp4 = quantization_method(config) is not None
+    state_dict = lazy_state_dict(cached_files(name, found[1]), is_mxfp4)
+    config = copy.deepcopy(config)
+    for part in (config, config.get_text_config()):
+        vars(part).pop("quantization_config", None)
+    with _without_progress_bars():
+        model, report = _from_state_dict(config, state_dict)
+    has_settings = find(GENERATION_CONFIG) is not None
+    model.generation_config = GenerationConfig.from_pretrained(
+        name, GENERATION_CONFIG if has_settings else CONFIG, _from_model_config=not has_settings
+    )
+    return model, report
+
+
+def _read(name: str, config: Any) -> tuple[Any, Any]:
+    from ._kinds import auto_class
+    from ._weights import NeedsDataError
+
+    loader = import_transformers().AutoModelForCausalLM
+    if config is not None:
+        loader = auto_class(config)
+        with suppress(NeedsDataError):
+            if loaded := _read_lazily(name, config):
+                return loaded
+    model, report = loader.from_pretrained(name, output_loading_info=True, trust_remote_code=False)
+    return model, report
+
+
+@without_collecting()
 def read_model(name: Folder, progress: Callable[[str], None]) -> Any:
+    """The weights of a safetensors checkpoint are lazy. Those of any other are in memory."""
     transformers = import_transformers()
     from ._kinds import check_checkpoint
 
@@ -42,13 +121,11 @@ def read_model(name: Folder, progress: Callable[[str], None]) -> Any:
     # An adapter has none, and another may need its own code. Any other cause comes again below.
     with suppress(Exception):
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if config is not None:
-        check_checkpoint(config, os.fspath(name))
-    progress("reading the checkpoint")
     with _in_one_line(f"cannot load {name}"):
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            name, output_loading_info=True
-        )
+        if config is not None:
+            check_checkpoint(config, os.fspath(name))
+        progress("reading the checkpoint")
+        model, report = _read(os.fspath(name), config)
     parameters = dict(model.named_parameters(remove_duplicate=False))
     if missing := sorted(parameters.keys() & report["missing_keys"]):
         more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
@@ -58,9 +135,22 @@ def read_model(name: Folder, progress: Callable[[str], None]) -> Any:
     return model
 
 
+def weight_sizes(model: Any, bits: float | None = None) -> tuple[int, int]:
+    """The bytes that must be on the GPU, and those of experts and embeddings, which need not.
+
+    With `bits`, each matrix that is not yet quantized counts so many for an element. An embedding
+    that is also the head must be on the GPU.
+    """
+    from ._footprint import resident_and_movable
+    from ._kinds import check_model
+
+    check_model(model)
+    return resident_and_movable(model, bits)
+
+
 def read_tokenizer(name: Folder, context: str) -> Any:
     with _in_one_line(context):
-        return import_transformers().AutoTokenizer.from_pretrained(name)
+        return import_transformers().AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
 def tokenizer_from(files: Files) -> Any:

@@ -25,11 +25,37 @@ def check_config(config: Any, name: str) -> None:
         _refuse(name, f"an encoder ({family})")
 
 
+def auto_class(config: Any) -> Any:
+    """A vision-language model that has no class for text alone is loaded whole, and given text."""
+    if type(config) in auto.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return auto.AutoModelForCausalLM
+    if type(config) in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return auto.AutoModelForImageTextToText
+    return None
+
+
+def text_side(model: Any) -> list[Any]:
+    """The modules that text goes through."""
+    if model.config.get_text_config() is model.config:
+        return list(model.modules())
+    parts = (model.get_decoder(), model.get_output_embeddings())
+    return [module for part in parts if part is not None for module in part.modules()]
+
+
+def quantization_method(config: Any) -> str | None:
+    for part in (config, config.get_text_config()):
+        if settings := getattr(part, "quantization_config", None):
+            is_bitsandbytes = settings.get("load_in_4bit") or settings.get("load_in_8bit")
+            unnamed = "bitsandbytes" if is_bitsandbytes else "an unnamed method"
+            return str(settings.get("quant_method") or unnamed)
+    return None
+
+
 def check_checkpoint(config: Any, name: str) -> None:
     """Before its weights are fetched."""
     check_config(config, name)
     family = config.model_type
-    if type(config) not in auto.MODEL_FOR_CAUSAL_LM_MAPPING:
+    if auto_class(config) is None:
         _refuse(name, f"a model of the type {family}")
     for heads in (
         auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
@@ -38,6 +64,11 @@ def check_checkpoint(config: Any, name: str) -> None:
     ):
         if heads.get(family) in (config.architectures or ()):
             _refuse(name, f"a {heads[family]}")
+    if (method := quantization_method(config)) not in (None, "mxfp4"):
+        raise UnsupportedError(
+            f"{name} is quantized with {method}, which Pumice does not read; "
+            "use the original checkpoint or a GGUF file"
+        )
 
 
 def check_model(model: Any) -> None:
