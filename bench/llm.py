@@ -1,4 +1,4 @@
-"""Times a language model of Llama-3.2-1B's shape, with random weights, beside llama.cpp.
+"""Times language models of real shapes, with random weights, beside llama.cpp on the same files.
 
 Each rate is the median of five runs, in tokens a second of wall time from Python. As in
 llama-bench, prefill takes 512 tokens into an empty cache, and decode makes 128 after a context.
@@ -6,42 +6,53 @@ llama-bench, prefill takes 512 tokens into an empty cache, and decode makes 128 
 
 import argparse
 import itertools
+import json
+import os
+import re
 import statistics
+import subprocess
+import sys
+import tempfile
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import torch
-import transformers
-
-import pumice
 from pumice.llm import LanguageModel
 
-from . import llama_cpp, timing
-
 # The context, the prompt and the generated tokens.
-RUNS = {"prefill": (0, 512, 0), "decode": (0, 0, 128), "decode at 4096": (4096, 0, 128)}
-FORMATS = {"fp16": (None, "F16"), "int8": ("int8", "Q8_0"), "int4": ("int4", "Q4_0")}
-MAX_LENGTH = 4352
-_CHECKED = list(range(1, 601))
+RUNS = {"prefill": (0, 512, 0), "decode": (0, 0, 128), "decode at 16,384": (16384, 0, 128)}
+MAX_LENGTH = 16640
+CHECKPOINT = "safetensors"
 
 
-def llama(layers: int) -> Any:
-    config = transformers.LlamaConfig(
-        vocab_size=128256,
-        hidden_size=2048,
-        intermediate_size=8192,
-        num_hidden_layers=layers,
-        num_attention_heads=32,
-        num_key_value_heads=8,
-        head_dim=64,
-        max_position_embeddings=131072,
-        rms_norm_eps=1e-5,
-        tie_word_embeddings=True,
-    )
-    torch.manual_seed(0)
-    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16).eval()
+@dataclass(frozen=True)
+class Contest:
+    shape: str
+    type: str  # of the GGUF file
+    weights: str | None = None  # with these, Pumice reads a bfloat16 checkpoint instead
+    matrices: bool = True
+    long: bool = True
+
+    def runs(self) -> dict[str, tuple[int, int, int]]:
+        return {name: sizes for name, sizes in RUNS.items() if self.long or sizes[0] == 0}
+
+    def own_type(self) -> str:
+        return CHECKPOINT if self.weights else self.type
+
+
+CONTESTS = {
+    "q4_0": Contest("llama-3-8b", "Q4_0"),
+    "q4_k": Contest("llama-3-8b", "Q4_K"),
+    "q4_k_m": Contest("llama-3-8b", "Q4_K_M", long=False),
+    "int4": Contest("llama-3-8b", "Q4_0", weights="int4"),
+    "experts": Contest("qwen3-30b-a3b", "Q4_K", long=False),
+    "hybrid": Contest("qwen3.5-4b", "Q4_K", long=False),
+    "portable": Contest("llama-3-8b", "Q4_K", matrices=False, long=False),
+}
 
 
 def _median(run: Callable[[], float]) -> float:
@@ -67,64 +78,114 @@ def rate(lm: LanguageModel, context: int, prompt: int, generated: int, **samplin
     return _median(decode if generated else prefill)
 
 
-def _expected_logits(model: Any) -> Any:
-    return model(torch.tensor([_CHECKED], device=model.device)).logits[0, -2:].float().cpu()
-
-
-def _error(lm: LanguageModel, expected: Any) -> float:
-    """Of the logits after prefill and after decode, from those of the unquantized model."""
-    actual = torch.stack([torch.from_numpy(lm.logits(ids)) for ids in (_CHECKED[:-1], _CHECKED)])
-    return float((actual - expected).norm() / expected.norm())
-
-
 def show_profile(lm: LanguageModel, position: int, tokens: int) -> None:
-    print(f"  GPU time for {tokens} tokens at {position}")
+    print(f"  GPU time for {tokens} tokens at {position}", file=sys.stderr)
     times = sorted(lm._core.profile(position, tokens), key=lambda one: one.kernel)
     for kernel, group in itertools.groupby(times, lambda one: one.kernel):
         each = [one.microseconds for one in group]
-        print(f"    {len(each):3} x {statistics.mean(each):7.1f} us  {kernel}")
+        print(f"    {len(each):3} x {statistics.mean(each):7.1f} us  {kernel}", file=sys.stderr)
 
 
-def contest(model: Any, name: str, peer: str | None, profile: bool) -> LanguageModel:
-    weights, kind = FORMATS[name]
-    expected = _expected_logits(model)
-    before = timing.used_bytes()
-    start = time.perf_counter()
-    lm = LanguageModel(model, MAX_LENGTH, weights=weights)
+class _HostMemory(threading.Thread):
+    """The most that the process has held beside mapped files."""
+
+    most = 0
+
+    def run(self) -> None:
+        while True:
+            sizes = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", Path("/proc/self/status").read_text())
+            self.most = max(self.most, 1024 * sum(map(int, sizes)))
+            time.sleep(0.02)
+
+
+def measure(contest: Contest, path: str, started: float, timed: bool, profile: bool) -> Any:
+    """Runs in a process of its own, which was started at that time."""
+    memory = _HostMemory(daemon=True)
+    memory.start()
+    lm = LanguageModel.from_pretrained(path, MAX_LENGTH, weights=contest.weights)
+    list(lm.generate(range(1, 17), 1))
+    found = {"seconds": time.time() - started, "host_bytes": memory.most}
+    if timed:
+        found |= {name: rate(lm, *sizes) for name, sizes in contest.runs().items()}
+        found["dispatches"] = lm.stats.dispatches
+    for context, prompt, _ in contest.runs().values() if timed and profile else ():
+        show_profile(lm, context if prompt else context + 64, prompt or 1)
+    return found
+
+
+def _write(shape: str, type: str, path: Path, layers: int | None) -> None:
+    from . import gguf_files
+
+    if type == CHECKPOINT:
+        gguf_files.write_checkpoint(shape, path, layers)
+    else:
+        gguf_files.write(shape, type, path, layers)
+
+
+def write_files(contests: list[Contest], folder: Path, layers: int | None) -> dict[Any, Path]:
+    wanted = {(one.shape, type) for one in contests for type in (one.type, one.own_type())}
+    paths = {
+        (shape, type): folder / (shape if type == CHECKPOINT else f"{shape}-{type}.gguf")
+        for shape, type in wanted
+    }
+    with ProcessPoolExecutor() as pool:
+        for job in [pool.submit(_write, *key, path, layers) for key, path in paths.items()]:
+            job.result()
+    return paths
+
+
+def _start(name: str, path: Path, caches: Path, *flags: str) -> Any:
+    environment = os.environ | {"PUMICE_CACHE_DIR": str(caches), "XDG_CACHE_HOME": str(caches)}
+    if not CONTESTS[name].matrices:
+        environment["PUMICE_CAPS"] = "no-matrix"
+    command = [sys.executable, "-m", "bench.llm", "--one", name, str(path), str(time.time())]
+    return json.loads(subprocess.check_output([*command, *flags], env=environment))
+
+
+def compare(name: str, paths: dict[Any, Path], caches: Path, arguments: Any) -> None:
+    from . import llama_cpp, timing
+
+    contest = CONTESTS[name]
+    path = paths[contest.shape, contest.own_type()]
+    print(f"{name}: {contest}")
+    caches.mkdir()
+    cold = _start(name, path, caches)
+    ours = _start(name, path, caches, "--timed", *(["--profile"] if arguments.profile else []))
     print(
-        f"{name}: loaded in {time.perf_counter() - start:.1f} s, error {_error(lm, expected):.1e}"
+        f"  first token after {cold['seconds']:.1f} s, and {ours['seconds']:.1f} s the next time; "
+        f"{max(cold['host_bytes'], ours['host_bytes']) / 1e9:.2f} GB of host memory; "
+        f"{ours['dispatches']} dispatches a token; {timing.sm_clock_mhz()} MHz"
     )
-    ours = {run: rate(lm, *sizes) for run, sizes in RUNS.items()}
-    needed, after = lm.stats.weight_bytes, timing.used_bytes()
-    print(f"  {lm.stats.dispatches} dispatches a token; weights and cache {needed / 1e6:.0f} MB")
-    if before is not None and after is not None:
-        held, clock = after - before, timing.sm_clock_mhz()
-        print(f"  the driver counts {held / 1e6:.0f} MB ({held / needed:.3f}x); {clock} MHz")
-    theirs = llama_cpp.rates(peer, model.config, kind, RUNS) if peer else {}
-    for run, value in ours.items():
-        beside = f"  {kind} {theirs[run]:8.0f}  {value / theirs[run]:.2f}x" if theirs else ""
-        print(f"  {run:16} {value:8.0f}{beside}")
-    sampled = rate(lm, *RUNS["decode"], temperature=0.8, top_k=40, top_p=0.9)
-    print(f"  {'top-k and top-p':16} {sampled:8.0f}", flush=True)
-    for position, tokens in ((64, 1), (4096, 1), (0, 512)) if profile else ():
-        show_profile(lm, position, tokens)
-    return lm
+    theirs, file = {}, paths[contest.shape, contest.type]
+    if arguments.llama_bench:
+        theirs = llama_cpp.rates(arguments.llama_bench, file, contest.runs(), contest.matrices)
+    for run in contest.runs():
+        beside = f"  llama.cpp {theirs[run]:8.0f}  {ours[run] / theirs[run]:.2f}x" if theirs else ""
+        print(f"  {run:17} {ours[run]:8.0f}{beside}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.llm", description=__doc__)
-    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
+    parser.add_argument("--contests", nargs="+", choices=CONTESTS, default=list(CONTESTS))
     parser.add_argument("--llama-bench", metavar="PROGRAM", help="llama.cpp's, built for Vulkan")
-    parser.add_argument("--layers", type=int, default=16)
+    parser.add_argument("--layers", type=int, help="instead of all")
     parser.add_argument("--profile", action="store_true", help="also time each kind of dispatch")
+    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--timed", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    torch.set_grad_enabled(False)
-    timing.hold_full_clock()
-    opened = pumice.asarray(0)  # What the device itself takes is not the model's.
-    print(opened.device)
-    model = llama(arguments.layers)
-    for name in arguments.formats:
-        contest(model, name, arguments.llama_bench, arguments.profile)
+    if arguments.one:
+        name, path, started = arguments.one
+        found = measure(CONTESTS[name], path, float(started), arguments.timed, arguments.profile)
+        print(json.dumps(found))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        contests = [CONTESTS[name] for name in arguments.contests]
+        paths = write_files(contests, Path(folder), arguments.layers)
+        from . import timing
+
+        timing.hold_full_clock()
+        for name in arguments.contests:
+            compare(name, paths, Path(folder, name), arguments)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,65 @@
+#include "api/language_model.h"
+
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/tokenizer_files.h"
 #include "bindings.h"
 
 namespace pumice::python {
+namespace {
+
+LanguageModel reporting(const nb::callable& on_bytes, const std::function<LanguageModel()>& load) {
+  const ProgressListener listener([&](std::int64_t done, std::int64_t total) {
+    const nb::gil_scoped_acquire acquired;
+    on_bytes(done, total);
+  });
+  return interruptibly(load);
+}
+
+void bind_conversion(nb::module_& m) {
+  m.def(
+      "require_room",
+      [](const Settings& settings, std::int64_t weights, std::int64_t tables) {
+        api::require_room(options_from(settings), weights, tables);
+      },
+      WithoutGil());
+  m.def("cached_step", [](const std::string& key) -> std::optional<nb::bytes> {
+    const std::optional<std::string> entry = api::cached_step(key);
+    if (!entry) return {};
+    return nb::bytes(entry->data(), entry->size());
+  });
+  m.def("cache_step", [](const std::string& key, const nb::bytes& contents) {
+    api::cache_step(key, {contents.c_str(), contents.size()});
+  });
+}
+
+}  // namespace
 
 void bind_language_model(nb::module_& m) {
+  bind_conversion(m);
   nb::class_<TokenStream>(m, "TokenStream").def("next", &TokenStream::next, WithoutGil());
   nb::class_<LanguageModel>(m, "LanguageModel")
       .def_static(
           "load",
-          [](const std::filesystem::path& folder, const Settings& settings) {
-            return LanguageModel::load(folder, options_from(settings));
+          [](const std::filesystem::path& folder, const Settings& settings,
+             std::optional<std::int64_t> max_length, const nb::callable& on_bytes) {
+            return reporting(on_bytes, [&] {
+              return LanguageModel::load(folder, options_from(settings), max_length);
+            });
           },
-          Interruptibly())
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def_static(
+          "load_step",
+          [](const std::filesystem::path& archive, const std::string& description,
+             const Settings& settings, std::int64_t max_length, const nb::callable& on_bytes) {
+            return reporting(on_bytes, [&] {
+              return api::load_step(archive, description, options_from(settings), max_length);
+            });
+          })
       .def("tokenizer_files",
            [](const LanguageModel& model) {
              std::map<std::string, nb::bytes> files;
@@ -38,12 +80,13 @@ void bind_language_model(nb::module_& m) {
           "generate",
           [](const LanguageModel& model, TokenIds prompt, std::int64_t max_new_tokens,
              float temperature, std::int64_t top_k, float top_p, std::optional<std::uint64_t> seed,
-             std::optional<TokenIds> stop_ids) {
-            return model.generate(
-                std::move(prompt), max_new_tokens,
-                {temperature, top_k, top_p, seed, std::move(stop_ids), check_signals});
+             std::optional<TokenIds> stop_ids, float min_p, std::array<float, 3> penalties) {
+            return model.generate(std::move(prompt), max_new_tokens,
+                                  {temperature, top_k, top_p, seed, std::move(stop_ids),
+                                   check_signals, min_p, penalties[0], penalties[1], penalties[2]});
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+          nb::arg(), nb::arg())
       .def("logits",
            [](const LanguageModel& model, const TokenIds& prompt) {
              return to_numpy(without_gil([&] { return model.logits(prompt, check_signals); }));
@@ -56,7 +99,7 @@ void bind_language_model(nb::module_& m) {
       .def_prop_ro("max_length", &LanguageModel::max_length)
       .def_prop_ro("vocabulary_size", &LanguageModel::vocabulary_size)
       .def_prop_ro("stop_ids", &LanguageModel::stop_ids)
-      .def_prop_ro("cache_bytes", &LanguageModel::cache_bytes)
+      .def("cache_bytes", &LanguageModel::cache_bytes, WithoutGil())
       .def_prop_ro("device", [](const LanguageModel& model) { return model.device().info(); });
 }
 

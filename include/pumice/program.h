@@ -34,6 +34,12 @@ enum class Weights : std::uint8_t {
   Int4,  ///< with a scale and a zero point for each 32 weights
 };
 
+/// How a language model keeps its keys and values.
+enum class KvCache : std::uint8_t {
+  Native,
+  Int8,  ///< with a scale for each 32 of a head
+};
+
 struct PUMICE_API Options {
   std::string device;  ///< as for Device::open()
   Precision precision = Precision::Native;
@@ -42,6 +48,7 @@ struct PUMICE_API Options {
   bool tune = false;   ///< times the tilings of each matmul on this GPU, and remembers the winners
   std::string method;  ///< of a .pte file; by default "forward", or its only one
   std::string data;    ///< the .ptd file of a .pte, or a folder of them; by default those beside it
+  KvCache kv_cache = KvCache::Native;  ///< of a language model
 
   /// Sets an option by the name and value that the command line uses: set("precision", "fp16").
   Options& set(std::string_view name, std::string_view value);

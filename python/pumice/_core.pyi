@@ -1,6 +1,6 @@
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -87,10 +87,24 @@ class LanguageModel:
     max_length: int
     vocabulary_size: int
     stop_ids: list[int]
-    cache_bytes: int
     device: DeviceInfo
     @staticmethod
-    def load(folder: str | os.PathLike[str], settings: dict[str, str], /) -> LanguageModel: ...
+    def load(
+        folder: str | os.PathLike[str],
+        settings: dict[str, str],
+        max_length: int | None,
+        on_bytes: Callable[[int, int], None],
+        /,
+    ) -> LanguageModel: ...
+    @staticmethod
+    def load_step(
+        archive: str | os.PathLike[str],
+        description: str,
+        settings: dict[str, str],
+        max_length: int,
+        on_bytes: Callable[[int, int], None],
+        /,
+    ) -> LanguageModel: ...
     def tokenizer_files(self) -> dict[str, bytes]: ...
     def save(
         self, folder: str | os.PathLike[str], tokenizer: dict[str, bytes], checkpoint: str, /
@@ -104,6 +118,8 @@ class LanguageModel:
         top_p: float,
         seed: int | None,
         stop_ids: list[int] | None,
+        min_p: float,
+        penalties: tuple[float, float, float],
         /,
     ) -> TokenStream: ...
     def logits(self, prompt: list[int], /) -> NDArray[Any]: ...
@@ -112,6 +128,11 @@ class LanguageModel:
     def describe(self) -> str: ...
     def profile(self, position: int, tokens: int, /) -> list[DispatchTime]: ...
     def tokens_computed(self) -> int: ...
+    def cache_bytes(self) -> int: ...
+
+def require_room(settings: dict[str, str], weights: int, tables: int, /) -> None: ...
+def cached_step(key: str, /) -> bytes | None: ...
+def cache_step(key: str, contents: bytes, /) -> None: ...
 
 class Size:
     def __init__(self, value: int, /) -> None: ...

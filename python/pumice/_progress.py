@@ -10,6 +10,8 @@ from typing import Self
 _PATIENCE = 2.0
 # Held by whoever has the terminal's last line, so that nested and parallel work stays quiet.
 _line = threading.Lock()
+_BAR_WIDTH = 20
+_bars: dict[int, str] = {}  # by the thread that is moving weights
 
 
 def _on_terminal() -> bool:
@@ -17,9 +19,19 @@ def _on_terminal() -> bool:
     return isatty is not None and isatty()
 
 
-def _show(stage: str, start: float, end: str = "") -> None:
-    seconds = time.monotonic() - start
-    print(f"\r{stage}... {seconds:.1f} s\x1b[K", end=end, file=sys.stderr, flush=True)
+def show_bytes(done: int, total: int) -> None:
+    """Adds a bar to the line of this thread's work, until all is done."""
+    if done < total:
+        filled = "#" * (_BAR_WIDTH * done // total)
+        bar = f" [{filled:{_BAR_WIDTH}}] {done / 1e6:,.0f} of {total / 1e6:,.0f} MB"
+        _bars[threading.get_ident()] = bar
+    else:
+        _bars.pop(threading.get_ident(), None)
+
+
+def _show(stage: str, start: float, thread: int, end: str = "") -> None:
+    seconds, bar = time.monotonic() - start, _bars.get(thread, "")
+    print(f"\r{stage}... {seconds:.1f} s{bar}\x1b[K", end=end, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -28,14 +40,15 @@ def if_slow(stage: str) -> Iterator[None]:
     if not _on_terminal() or not _line.acquire(blocking=False):
         yield
         return
-    start, done = time.monotonic(), threading.Event()
+    start, done, thread = time.monotonic(), threading.Event(), threading.get_ident()
+    _bars.pop(thread, None)
 
     def count() -> None:
         if done.wait(_PATIENCE):
             return
-        _show(stage, start)
+        _show(stage, start, thread)
         while not done.wait(0.1):
-            _show(stage, start)
+            _show(stage, start, thread)
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
     counter = threading.Thread(target=count, daemon=True)
@@ -56,6 +69,7 @@ class Progress:
         self._lock = threading.Lock()
         self._done = threading.Event()
         self._live = False
+        self._thread = threading.get_ident()
 
     def __enter__(self) -> Self:
         self._live = _on_terminal() and _line.acquire(blocking=False)
@@ -72,7 +86,7 @@ class Progress:
     def __call__(self, stage: str) -> None:
         with self._lock:
             if self._live and self._stage:
-                _show(self._stage, self._start, "\n")
+                _show(self._stage, self._start, self._thread, "\n")
             self._stage, self._start = stage, time.monotonic()
             if stage and not self._live:
                 print(f"{stage}...", file=sys.stderr, flush=True)
@@ -81,4 +95,4 @@ class Progress:
         while not self._done.wait(0.1):
             with self._lock:
                 if self._stage:
-                    _show(self._stage, self._start)
+                    _show(self._stage, self._start, self._thread)

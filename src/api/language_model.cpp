@@ -1,13 +1,16 @@
+#include "api/language_model.h"
+
 #include <algorithm>
 #include <cmath>
 #include <mutex>
 #include <random>
 
 #include "api/impl.h"
-#include "api/tokenizer_files.h"
+#include "base/disk_cache.h"
 #include "base/log.h"
 #include "llm/decoder.h"
 #include "llm/save.h"
+#include "runtime/room.h"
 
 namespace pumice {
 
@@ -43,12 +46,40 @@ Options merged(llm::ModelFolder& folder, Options given) {
     fail("its weights are {} already, and cannot be quantized again", folder.weights);
   if (given.weights != Weights::Unchanged)
     folder.weights = given.weights == Weights::Int8 ? "int8" : "int4";
-  return given.set("precision", folder.precision).set("weights", folder.weights);
+  if (given.kv_cache == KvCache::Int8) folder.kv_cache = "int8";
+  if (folder.version == 1 && given.kv_cache == KvCache::Int8)
+    fail("the folder has format 1, whose cache cannot be int8; convert the model again");
+  return given.set("precision", folder.precision)
+      .set("weights", folder.weights)
+      .set("kv_cache", folder.kv_cache);
 }
 
-llm::Step lowered(const ir::Model& step) {
+llm::Step lowered(const ir::Model& step, const llm::ModelFolder& folder) {
   const Timed timed("lowering");
-  return llm::lower_step(step);
+  return llm::lower_step(step, folder.cache_settings());
+}
+
+compile::Settings settings_for(const Device& device, const Options& options, bool mixed) {
+  compile::Settings settings(gpu_of(device).caps(), options);
+  settings.mixed = mixed;
+  settings.may_use_host = true;
+  return settings;
+}
+
+LanguageModel opened(llm::ModelFolder folder, const Options& options,
+                     std::optional<std::int64_t> max_length) {
+  constexpr std::int64_t kLeastLength = 4;
+  constexpr std::int64_t kMostLength = std::int64_t{1} << 30;
+  if (max_length || folder.version > 1) {
+    const std::int64_t wanted = max_length.value_or(folder.max_length);
+    folder.max_length = std::min(wanted, folder.longest.value_or(wanted));
+    if (folder.max_length < kLeastLength || folder.max_length > kMostLength)
+      fail("max_length is {}, but must be at least {} and at most {}", wanted, kLeastLength,
+           kMostLength);
+  }
+  const ir::Model step = folder.model();
+  return Access::wrap<LanguageModel>(
+      std::make_shared<LanguageModel::Impl>(std::move(folder), step, options));
 }
 
 void check_ids(const LanguageModel& model, const TokenIds& ids, std::string_view what) {
@@ -68,21 +99,35 @@ void check_prompt(const LanguageModel& model, const TokenIds& prompt, int room) 
   check_ids(model, prompt, "the prompt");
 }
 
-llm::StepHeader header_for(const Generation& generation, std::int64_t vocabulary) {
+llm::StepHeader header_for(const Generation& generation, std::int64_t vocabulary,
+                           std::size_t prompt) {
   if (!(generation.temperature >= 0) || std::isinf(generation.temperature))
     fail("temperature is {}, but must be 0 or more, and finite", generation.temperature);
   if (generation.top_k < 0) fail("top_k is {}, but must be 0 or more", generation.top_k);
-  if (!(generation.top_p >= 0 && generation.top_p <= 1))
-    fail("top_p is {}, but must be from 0 to 1", generation.top_p);
+  for (const auto& [name, share] :
+       {std::pair("top_p", generation.top_p), {"min_p", generation.min_p}})
+    if (!(share >= 0 && share <= 1)) fail("{} is {}, but must be from 0 to 1", name, share);
+  if (!(generation.repetition_penalty > 0) || !std::isnormal(generation.repetition_penalty))
+    fail("repetition_penalty is {}, but must be above 0, and finite",
+         generation.repetition_penalty);
+  for (const auto& [name, penalty] : {std::pair("presence_penalty", generation.presence_penalty),
+                                      {"frequency_penalty", generation.frequency_penalty}})
+    if (!std::isfinite(penalty)) fail("{} is {}, but must be finite", name, penalty);
+  llm::StepHeader header{.prompt = static_cast<std::int32_t>(prompt),
+                         .repetition_penalty = generation.repetition_penalty,
+                         .presence_penalty = generation.presence_penalty,
+                         .frequency_penalty = generation.frequency_penalty};
   // GPUs take the least floats for zero.
-  if (!std::isnormal(generation.temperature)) return {};
+  if (!std::isnormal(generation.temperature)) return header;
   const std::uint64_t seed = generation.seed ? *generation.seed : std::random_device{}();
   const std::uint64_t mixed = std::mt19937_64(seed)();
-  return {.temperature = generation.temperature,
-          .top_k = static_cast<std::int32_t>(generation.top_k < vocabulary ? generation.top_k : 0),
-          .top_p = generation.top_p,
-          .key = static_cast<std::uint32_t>(mixed),
-          .counter = static_cast<std::uint32_t>(mixed >> 32U)};
+  header.temperature = generation.temperature;
+  header.top_k = static_cast<std::int32_t>(generation.top_k < vocabulary ? generation.top_k : 0);
+  header.top_p = generation.top_p;
+  header.min_p = generation.min_p;
+  header.key = static_cast<std::uint32_t>(mixed);
+  header.counter = static_cast<std::uint32_t>(mixed >> 32U);
+  return header;
 }
 
 /// Gives `work` the decoder to itself.
@@ -108,18 +153,36 @@ LanguageModel::Impl::Impl(llm::ModelFolder saved, const ir::Model& step, const O
     : folder(std::move(saved)),
       options(merged(folder, given)),
       device(Device::open(options.device)),
-      decoder(gpu_of(device), store_of(device), lowered(step), options) {
+      decoder(gpu_of(device), store_of(device), lowered(step, folder),
+              settings_for(device, options, folder.mixed)) {
   step.verify_storages();
   device.trim();  // The staging memory of the weights.
 }
 
-LanguageModel LanguageModel::load(const std::filesystem::path& folder, const Options& options) {
+LanguageModel LanguageModel::load(const std::filesystem::path& folder, const Options& options,
+                                  std::optional<std::int64_t> max_length) {
   api::check_enums(options);
   return with_context([&] { return folder.string(); },
-                      [&] {
-                        const auto saved = llm::ModelFolder::read(folder);
-                        return LanguageModel(std::make_shared<Impl>(saved, saved.model(), options));
-                      });
+                      [&] { return opened(llm::ModelFolder::read(folder), options, max_length); });
+}
+
+LanguageModel api::load_step(const std::filesystem::path& archive, std::string_view description,
+                             const Options& options, std::int64_t max_length) {
+  return opened(llm::ModelFolder::exported(map_file(archive), description), options, max_length);
+}
+
+void api::require_room(const Options& options, std::int64_t weights, std::int64_t tables) {
+  const Device device = Device::open(options.device);
+  runtime::require_room(gpu_of(device), {.weights = weights, .tables = tables});
+}
+
+std::optional<std::string> api::cached_step(const std::string& key) {
+  const std::optional<Bytes> entry = read_cached(fingerprint(key) + ".step");
+  return entry ? std::optional(std::string(entry->text())) : std::nullopt;
+}
+
+void api::cache_step(const std::string& key, std::string_view contents) {
+  write_cached(fingerprint(key) + ".step", std::as_bytes(std::span(contents)));
 }
 
 TokenStream LanguageModel::generate(TokenIds prompt, std::int64_t max_new_tokens,
@@ -129,8 +192,9 @@ TokenStream LanguageModel::generate(TokenIds prompt, std::int64_t max_new_tokens
   if (generation.stop_ids) check_ids(*this, *generation.stop_ids, "stop_ids");
   const std::size_t end =
       prompt.size() + std::min(max_new_tokens, max_length() - std::ssize(prompt));
+  const llm::StepHeader header = header_for(generation, vocabulary_size(), prompt.size());
   return Access::wrap<TokenStream>(std::make_shared<TokenStream::Impl>(
-      TokenStream::Impl{*this, std::move(prompt), end, header_for(generation, vocabulary_size()),
+      TokenStream::Impl{*this, std::move(prompt), end, header,
                         generation.stop_ids.value_or(stop_ids()), std::move(generation.poll)}));
 }
 
@@ -168,7 +232,9 @@ Stats LanguageModel::stats() const { return impl_->decoder.runner().stats(); }
 std::string LanguageModel::describe() const { return impl_->decoder.runner().describe(); }
 
 std::int64_t LanguageModel::cache_bytes() const {
-  return impl_->decoder.runner().instance()->module().setup.state_bytes;
+  gpu::refuse_bad_fork();
+  const std::scoped_lock lock(impl_->mutex);
+  return impl_->decoder.cache_bytes();
 }
 
 std::int64_t LanguageModel::tokens_computed() const {

@@ -8,6 +8,7 @@ void api::check_enums(const Options& options) {
   check_enum(options.precision, Precision::Bf16, "Precision");
   check_enum(options.storage, Storage::Texture, "Storage");
   check_enum(options.weights, Weights::Int4, "Weights");
+  check_enum(options.kv_cache, KvCache::Int8, "KvCache");
 }
 
 Options& Options::set(std::string_view name, std::string_view value) {
@@ -31,12 +32,14 @@ Options& Options::set(std::string_view name, std::string_view value) {
     storage = static_cast<Storage>(choice({"auto", "buffer", "texture"}));
   } else if (name == "weights") {
     weights = static_cast<Weights>(choice({"none", "int8", "int4"}));
+  } else if (name == "kv_cache") {
+    kv_cache = static_cast<KvCache>(choice({"native", "int8"}));
   } else if (name == "tune") {
     tune = choice({"false", "true"}) != 0;
   } else {
     fail(
-        "there is no option '{}'; the options are data, device, method, precision, storage, "
-        "weights and tune",
+        "there is no option '{}'; the options are data, device, kv_cache, method, precision, "
+        "storage, weights and tune",
         name);
   }
   return *this;

@@ -77,6 +77,7 @@ Program::Impl::Impl(const Device& device, std::shared_ptr<const runtime::Instanc
 std::vector<Program> api::make_programs(const Device& device, std::vector<ir::Lowered> models,
                                         const Options& options, bool borrows) {
   check_enums(options);
+  if (options.kv_cache != KvCache::Native) fail("the option kv_cache is for language models");
   gpu::Gpu& gpu = gpu_of(device);
   compile::Settings settings(gpu.caps(), options);
   settings.borrows = borrows && !options.tune;  // The tuner runs plans in memory of their own.

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace pumice {
 
@@ -18,6 +19,9 @@ class ByteSource {
   virtual ~ByteSource() = default;
 
   virtual std::string path() const { return ""; }
+  /// Empty, or a text that tells what lies from the mapped address `from` on, without reading it.
+  /// Threads may then read at once and in any order.
+  virtual std::string identity(const std::byte* /*from*/) const { return ""; }
   /// Fills `to` with what the file has for the mapped address `from`.
   virtual void read(const std::byte* from, std::span<std::byte> to) const = 0;
   /// Throws unless all that has been read is as it was written.
@@ -34,10 +38,15 @@ struct Bytes {
   const ByteSource* source = nullptr;  ///< null if they are in memory
 
   static Bytes of(std::string text);
+  /// Parts of files, end to end. The result has no contents but through its source.
+  static Bytes joined(std::vector<Bytes> parts, std::string identity);
 
   Bytes part(std::size_t offset, std::size_t size) const {
     return {owner, data.subspan(offset, size), source};
   }
+
+  /// As that of their source, if they have one.
+  std::string identity() const;
 
   /// Of bytes that are in memory.
   std::string_view text() const {

@@ -1,7 +1,11 @@
-// Lets whoever calls the library end a long wait, as Python does for Ctrl-C.
+// Lets whoever calls the library end a long wait, as Python does for Ctrl-C, and follow its
+// progress.
 #pragma once
 
 #include <pumice/export.h>
+
+#include <cstdint>
+#include <functional>
 
 namespace pumice {
 
@@ -19,5 +23,20 @@ class PUMICE_API Interruptible {
 };
 
 void check_interruption();
+
+/// While one lives, its thread tells `listener` how many bytes of weights have reached the GPU.
+class PUMICE_API ProgressListener {
+ public:
+  using Listener = std::function<void(std::int64_t done, std::int64_t total)>;
+  explicit ProgressListener(Listener listener);
+  ProgressListener(const ProgressListener&) = delete;
+  ProgressListener& operator=(const ProgressListener&) = delete;
+  ~ProgressListener();
+
+ private:
+  Listener outer_;
+};
+
+void report_progress(std::int64_t done, std::int64_t total);
 
 }  // namespace pumice

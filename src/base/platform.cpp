@@ -133,6 +133,15 @@ Bytes map_zeros(std::size_t size) {
   return {mapping(address, size), {static_cast<const std::byte*>(address), size}};
 }
 
+std::int64_t free_host_bytes() {
+  constexpr std::int64_t kUnit = 1024;
+  std::ifstream figures("/proc/meminfo");
+  std::int64_t free = 0;
+  for (std::string word; figures >> word;)
+    if (word == "MemAvailable:" && figures >> free) return free * kUnit;
+  return static_cast<std::int64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE);
+}
+
 void replace_file(const std::filesystem::path& path,
                   const std::function<void(const std::filesystem::path&)>& write) {
   std::filesystem::path temporary;

@@ -46,6 +46,9 @@ void set_file_note(const std::filesystem::path& path, std::string_view note);
 /// Empty if there is none.
 std::string file_note(const std::filesystem::path& path);
 
+/// The bytes of memory that the host could give now, without swapping.
+std::int64_t free_host_bytes();
+
 /// An environment variable, or "" if it is not set.
 std::string environment(const char* name);
 

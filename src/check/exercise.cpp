@@ -92,12 +92,12 @@ Exercise int4_matmul(int seed, int64_t m, int64_t n, int64_t k) {
     return product(x[0].builder(), m, n, k, [&](const Coords& at, const Coords& along) {
       return std::pair(
           x[0].at({at[0], along[0]}),
-          matrix.decode(x[1].storage_value(), x[2].storage_value(), {at[1], along[0]}));
+          matrix.decode({x[1].storage_value(), x[2].storage_value()}, {at[1], along[0]}));
     });
   };
   exercise.answer = multiply(m, n, k, elements_of(exercise.inputs[0]), [&](int64_t row, int64_t i) {
     const auto word = static_cast<int64_t>(elements_of(exercise.inputs[1])(row, i / 8));
-    const int64_t value = word >> matrix.format->shift_of(static_cast<int>(i % 8)) & 15;
+    const int64_t value = word >> ir::shift_of(static_cast<int>(i % 8), 4) & 15;
     return static_cast<double>(value - 8) * elements_of(exercise.inputs[2])(row, i / 32);
   });
   exercise.tolerance = 4e-3 * std::sqrt(k);

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "ir/analysis.h"
 
@@ -126,7 +127,10 @@ std::string Hook::emit_atom(const ir::AtomPtr& atom, const std::string& guard) {
   if (!atom->varies || is_step) return shader_.uniform(Index(atom));
   if (atom->kind == Atom::Kind::Var) return variables_.at(atom->id);
   if (atom->data) {
+    // An early call needs it at once, and the other has no use for it.
+    const bool holds = std::exchange(holds_, false);
     const std::string data = emit(Expr(atom->data), guard);
+    holds_ = holds;
     return let("int", fmt::format("max(min({}, {}), 0)", data, emit_index(atom->a - 1, guard)));
   }
   const bool natural = atom->a.range().lo >= 0;

@@ -130,8 +130,8 @@ Dispatch Shader::finish(std::string_view kernel, int threads, const ir::Index& g
   // These files are parsed only by shaders that call a function with the file's name as a prefix.
   // Each may use those after it.
   std::string libraries;
-  for (const std::string_view library :
-       {"draws", "bessel", "special", "libm64", "libm", "philox", "nibbles", "float8", "turns"}) {
+  for (const std::string_view library : {"draws", "bessel", "special", "libm64", "libm", "philox",
+                                         "nibbles", "levels", "float8", "turns"}) {
     const auto calls = [prefix = fmt::format("{}_", library)](const std::string& text) {
       return text.find(prefix) != std::string::npos;
     };

@@ -66,7 +66,9 @@ Pass{PUMICE_PASS(repack_weights),        kAlways,   P::DecodedInLoads, P::Stored
 
 const std::array kEachSizeClass = {
 Pass{PUMICE_PASS(fix_symbols),           kAlways,   P::WeightsResident | P::ForAnySize},
+Pass{PUMICE_PASS(halve_operands),        kAlways,   P::WeightsResident | P::ForAnySize, 0, P::ViewsInlined},
 Pass{PUMICE_PASS(unfuse_operands),       kAlways,   P::WeightsResident | P::ForAnySize, 0, P::ViewsInlined},
+Pass{PUMICE_PASS(group_experts),         kAlways,   P::WeightsResident | P::ForAnySize, 0, P::ViewsInlined},
 Pass{PUMICE_PASS(summarize_masks),       kAlways,   P::WeightsResident | P::ForAnySize},
 Pass{PUMICE_PASS(fuse_steps),            kFuse,     P::WeightsResident | P::ForAnySize},
 Pass{PUMICE_PASS(split_attention),       kAlways,   P::WeightsResident | P::ForAnySize, 0, P::ForAnySize},
@@ -141,6 +143,7 @@ Module compile_models(std::vector<ir::Lowered> models, Settings settings) {
     for (Stage& stage : model.stages)
       run(kEachStage, *graphs.emplace_back(&stage.model.graph), settings);
   module.setup = hoist_setup(graphs, settings.caps);
+  if (!settings.may_use_host) module.setup.tables.clear();
   inspect(module.setup.graph, "hoist_setup, what runs at load");
   for (ir::Graph* graph : graphs) graph->properties |= P::WeightsResident;
   return module;

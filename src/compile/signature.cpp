@@ -263,6 +263,8 @@ std::vector<ir::Range> size_class(const ir::Lowered& model, const Symbols& symbo
       const int64_t step = value <= kCoarse ? below : below / 4;
       range = {round_up(value, step) - step + 1, round_up(value, step)};
     }
+    if (model.growing_symbols.contains(id))
+      for (range = {0, kCoarse}; range.hi < value;) range = {range.hi + 1, range.hi * 8};
     const ir::Range& allowed = model.graph.symbols[id];
     ranges.push_back({std::min(value, std::max(range.lo, allowed.lo)),
                       std::max(value, std::min(range.hi, allowed.hi))});

@@ -97,16 +97,34 @@ ReductionAxes reduction_axes(const Value& map) {
 }
 
 std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr) {
-  std::optional<Expr> best;
-  std::pair<bool, int64_t> best_rank;
+  std::set<std::uint64_t> in_indices;
   for_each_node(expr, [&](const Expr& node) {
     if (node->op != Op::Load) return;
-    const std::pair rank(!graph[node->value].is_constant(), typical(graph[node->value].numel()));
+    for (const Expr& data : data_in(node->indices))
+      for_each_node(data, [&](const Expr& inner) { in_indices.insert(inner->hash); });
+  });
+  std::optional<Expr> best;
+  std::tuple<bool, bool, int64_t> best_rank;
+  for_each_node(expr, [&](const Expr& node) {
+    if (node->op != Op::Load) return;
+    const std::tuple rank(!in_indices.contains(node->hash), !graph[node->value].is_constant(),
+                          typical(graph[node->value].numel()));
     if (best && rank <= best_rank) return;
     best = node;
     best_rank = rank;
   });
   return best;
+}
+
+std::vector<Expr> data_in(std::span<const Index> indices) {
+  std::vector<Expr> found;
+  for (const Index& index : indices) {
+    if (!index.has_data()) continue;
+    for_each_atom(index, [&](const Atom& atom) {
+      if (atom.data) found.emplace_back(atom.data);
+    });
+  }
+  return found;
 }
 
 int64_t vector_along(const Graph& graph, const Expr& load, const Index& var, int64_t most) {
@@ -150,9 +168,29 @@ std::vector<bool> have_side_outputs(const Graph& graph) {
   return have;
 }
 
+std::optional<Index> expert_of(const Value& value) {
+  const auto* matmul = value.as<Matmul>();
+  if (matmul == nullptr || count(matmul->columns) != 1 ||
+      !product(pick(value.sizes, matmul->rows)).is(1))
+    return {};
+  std::set<Index> choices;
+  for_each_node(matmul->b, [&](const Expr& node) {
+    for (const Index& index : node->indices) {
+      for_each_atom(index, [&](const Atom& atom) {
+        if (atom.data) choices.emplace(atom);
+      });
+    }
+  });
+  if (choices.size() != 1 || uses_var(*choices.begin(), matmul->columns[0]) ||
+      uses_var(*choices.begin(), matmul->k.as_atom()->id))
+    return {};
+  return *choices.begin();
+}
+
 bool is_matvec(const Value& value) {
   return value.is<Matmul>() && !value.numel().is(1) &&
-         product(pick(value.sizes, value.as<Matmul>()->columns)) == value.numel();
+         (product(pick(value.sizes, value.as<Matmul>()->columns)) == value.numel() ||
+          expert_of(value));
 }
 
 bool is_view(const Value& value) {

@@ -42,8 +42,11 @@ struct ReductionAxes {
 };
 ReductionAxes reduction_axes(const Value& map);
 
-/// The load from the largest tensor, preferring those that are not constant.
+/// The load from the largest tensor, preferring those that give no index and are not constant.
 std::optional<Expr> dominant_load(const Graph& graph, const Expr& expr);
+
+/// The expressions that these indices take from data.
+std::vector<Expr> data_in(std::span<const Index> indices);
 
 /// How many neighbouring values of a loop variable, up to `most`, a load reads as one vector.
 int64_t vector_along(const Graph& graph, const Expr& load, const Index& var, int64_t most);
@@ -91,7 +94,10 @@ std::vector<Part> parts_of(const Graph& graph, ValueId id);
 /// For each value, whether its kernel has a side output.
 std::vector<bool> have_side_outputs(const Graph& graph);
 
-/// Whether it is a Matmul with one row.
+/// For a Matmul with one row in each batch, whose matrix is one of a stack as data chooses, that
+/// choice: an index that is nothing but data.
+std::optional<Index> expert_of(const Value& value);
+/// Whether it is a Matmul with one row, or with one for each expert that it chooses.
 bool is_matvec(const Value& value);
 /// Whether it is a Map that only moves elements, to places that do not depend on data.
 bool is_view(const Value& value);

@@ -33,14 +33,20 @@ inline constexpr double kLargestHalf = 65504;
 inline constexpr double kSmallestNormalHalf = 0x1p-14;
 
 enum class Role : std::uint8_t {
-  Activation,   ///< computed in each call
-  Constant,     ///< computed once, at load
-  State,        ///< starts as a constant; calls change it, and it lasts between them
-  RandomState,  ///< the same, for the seed and the count of calls
+  Activation,    ///< computed in each call
+  Constant,      ///< computed once, at load
+  State,         ///< starts as a constant; calls change it, and it lasts between them
+  GrowingState,  ///< state whose owner gives it memory, for as many of its first rows as it needs
+  RandomState,   ///< state for the seed and the count of calls
 };
 
-/// The kinds of layer that the quantizing of weights tells apart.
-enum class Layer : std::uint8_t { Other, Convolution, Embedding };
+/// The kinds of layer that some passes tell apart.
+enum class Layer : std::uint8_t {
+  Other,
+  Convolution,
+  Embedding,
+  View,  ///< a Map that its readers always compute, such as the reading of a KV cache
+};
 
 /// A tensor and how it is computed. Its expressions use the variables of axes_of(sizes).
 struct Value {
@@ -82,7 +88,7 @@ struct Value {
   int rank() const { return count(sizes); }
   Index numel() const { return product(sizes); }
   bool is_constant() const { return role == Role::Constant; }
-  bool is_state() const { return role == Role::State || role == Role::RandomState; }
+  bool is_state() const { return role >= Role::State; }
   bool is_made_at_load() const { return role != Role::Activation; }
   void make_state(std::string name, Role kind = Role::State) {
     role = kind;

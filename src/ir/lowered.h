@@ -44,6 +44,8 @@ struct Lowered {
   std::vector<Guard> guards;
   std::vector<StrideNeed> stride_needs;
   std::map<int, int64_t> examples;  ///< as in Model
+  /// Symbols whose size classes are few and wide, since one run goes through all their values.
+  std::set<int> growing_symbols;
   std::map<std::string, int> operator_counts;
   /// Empty if the graph runs in one go. Otherwise the last step comes after all values.
   std::vector<HostStep> host_steps;

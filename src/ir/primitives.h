@@ -70,17 +70,21 @@ struct Matmul {
   /// With one row, a second weight matrix. The epilogue reads its sum as second_result().
   Expr paired_b;
   Expr epilogue;
+  /// If it is set, nothing reads the results of a batch for which this holds.
+  Expr idle;
   Index k;
   std::vector<int> rows;     ///< the axes that `b` does not depend on
   std::vector<int> columns;  ///< those that `a` does not; all others are batch axes
   OperandPrecision precision;
-  PUMICE_PRIMITIVE("matmul", a, b, paired_b, epilogue, k, rows, columns, precision)
+  PUMICE_PRIMITIVE("matmul", a, b, paired_b, epilogue, idle, k, rows, columns, precision)
 
   Expr& operand(int side) { return side == 0 ? a : b; }
   const Expr& operand(int side) const { return side == 0 ? a : b; }
 };
 
 inline constexpr int64_t kMaxHeadSize = 512;
+/// Beyond so many keys, decode attention is bound by memory and no longer by latency.
+inline constexpr int64_t kManyKeys = 2048;
 /// In Attention::live_blocks, the keys of a block and the blocks of a word.
 inline constexpr int kBlockKeys = 32;
 inline constexpr int kWordBlocks = 16;
@@ -99,6 +103,8 @@ struct Attention {
   /// If it is set, a word for the keys around one: a bit for each block that is not all masked. The
   /// next bit tells that some key of the word outweighs all masked ones.
   Expr live_blocks;
+  /// If it is set, a further score of each row, which adds no value. split_attention takes it out.
+  Expr sink;
   /// If these are set, they stand in for the key and the value at one position of a KV cache.
   Expr new_key;
   Expr new_value;
@@ -113,8 +119,8 @@ struct Attention {
   int64_t splits = 1;
   OperandPrecision precision;
   PUMICE_PRIMITIVE("attention", query, key, value, score, empty_row, key_limit, kept, live_blocks,
-                   new_key, new_value, new_position, epilogue, key_var, head_var, rows, column,
-                   splits, precision)
+                   sink, new_key, new_value, new_position, epilogue, key_var, head_var, rows,
+                   column, splits, precision)
 
   /// Sets `rows` and `column` for a result of `sizes`. False if the kernel cannot compute it.
   bool find_axes(const Shape& sizes);
@@ -161,6 +167,22 @@ struct Scan {
   int axis = 0;
   const Function* combine = nullptr;
   PUMICE_PRIMITIVE("scan", element, identity, epilogue, axis, combine)
+};
+
+/// The recurrence of state-space models and delta rules. Its axes are the steps, the heads and the
+/// columns. Each column has a state along `inner`, and needs no other's. A step multiplies that by
+/// `decay` and adds `key` times a number: `value`, or with a `rate`, (value - state . key) * rate.
+/// Its result is state . query. A side output has the last state, by heads, columns and `inner`.
+struct LinearRecurrence {
+  Expr query;
+  Expr key;
+  Expr value;
+  Expr decay;
+  Expr rate;
+  Expr initial;
+  Expr epilogue;
+  Index inner;
+  PUMICE_PRIMITIVE("linear_recurrence", query, key, value, decay, rate, initial, epilogue, inner)
 };
 
 /// The value that it overwrites, after one write for each `point` where `valid` holds.
@@ -246,7 +268,7 @@ struct Custom {
   PUMICE_PRIMITIVE("custom", tensors, blocks, threads, push_constants)
 };
 
-/// A further output of another value's kernel. That of a Custom or a Recurrence overwrites one of
+/// A further output of another value's kernel. That of a Custom or a recurrence overwrites one of
 /// its tensors.
 struct SideOutput {
   Expr producer;  ///< a load from that value
@@ -256,8 +278,8 @@ struct SideOutput {
 #undef PUMICE_PRIMITIVE
 
 using Primitive = std::variant<Uninitialized, Input, Stored, Resident, Map, Matmul, Attention,
-                               AttentionGradient, Scan, Scatter, Sort, Fourier, Suppression, Concat,
-                               Carried, Recurrence, Custom, SideOutput>;
+                               AttentionGradient, Scan, LinearRecurrence, Scatter, Sort, Fourier,
+                               Suppression, Concat, Carried, Recurrence, Custom, SideOutput>;
 
 /// Calls `visit` on each field that a primitive lists.
 template <typename AnyPrimitive, typename Visit>

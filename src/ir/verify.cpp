@@ -61,6 +61,8 @@ struct Rules {
     require(!uses_var(matmul.epilogue, matmul.k.as_atom()->id), "the epilogue is outside the loop");
     require(is_matvec(value) || !(matmul.paired_b || matmul.a->has_reduction),
             "only a matmul of one row is paired or has a prologue");
+    require(!uses_any(matmul.idle, matmul.rows) && !uses_any(matmul.idle, matmul.columns),
+            "only whole batches are idle");
     require(matmul.paired_b ||
                 !has_node(matmul.epilogue, [](const Expr& x) { return x.same(second_result()); }),
             "only a paired matmul has a second result");
@@ -97,6 +99,13 @@ struct Rules {
     require(scan.element && scan.identity && scan.epilogue && scan.combine != nullptr &&
                 is_axis(scan.axis) && scan.element->dtype == scan.identity->dtype,
             "a scan has an axis, a function, and an identity of its elements' type");
+  }
+  void operator()(const LinearRecurrence& op) const {
+    require(value.rank() == 3 && op.query && op.key && op.value && op.decay && op.initial &&
+                op.epilogue && extent_of(op.inner).is_constant(),
+            "a linear recurrence has steps, heads, columns, and a state of a fixed size");
+    require(!uses_any(op.query, {2}) && !uses_any(op.key, {2}) && !uses_any(op.initial, {0}),
+            "queries and keys are the same for all columns, and the first state for all steps");
   }
   void operator()(const Scatter& scatter) const {
     require(value.overwrites && graph[*value.overwrites].sizes == value.sizes,
@@ -154,7 +163,8 @@ struct Rules {
   void operator()(const SideOutput& side) const {
     require(side.producer && side.producer->op == Op::Load, "a side output names its producer");
     const Value& producer = graph[side.producer->value];
-    require(value.overwrites ? producer.is<Custom>() || producer.is<Recurrence>()
+    require(value.overwrites ? producer.is<Custom>() || producer.is<Recurrence>() ||
+                                   producer.is<LinearRecurrence>()
                              : producer.is<Attention>(),
             "only a user's kernel, a recurrence and attention have side outputs");
   }

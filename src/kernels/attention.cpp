@@ -58,7 +58,8 @@ class Attention {
                 .head = static_cast<int>(extent_of(op_.head_var).value()),
                 .width = static_cast<int>(value_.sizes[column_].value()),
                 .dtype = op_.precision.least(),
-                .reserved_bytes = 4 * live_words_ + 32};
+                .reserved_bytes = 4 * live_words_ + 32,
+                .streams = bound(keys_) > ir::kManyKeys};
     tile_ = choose(problem_, shader.allowance().registers, caps_);
   }
 
@@ -130,6 +131,9 @@ class Attention {
     if (tile_.kernel == Kernel::Decode) {
       shader_.define("UNPACK", float16 ? "unpackHalf2x16" : "unpack_bfloats");
       shader_.define("LANES", tile_.lanes);
+      shader_.define("OWN_ROWS", tile_.blocks);
+      const auto differs = [&](int axis) { return ir::uses_var(op_.key_limit, axis); };
+      shader_.define("SAME_LIMITS", std::ranges::any_of(row_axes_, differs) ? "false" : "true");
       shader_.define("TURNS", tile_.keys * tile_.lanes / tile_.row_threads);
       return;
     }

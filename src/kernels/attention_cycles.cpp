@@ -30,8 +30,10 @@ int own_quads(const AttentionTile& t) { return shares(t.width / 4, t.row_threads
 
 Footprint decode_footprint(const AttentionTile& t) {
   const int own = own_packs(t);
-  return {t.threads, t.subgroup, 20 + own * (4 + 2 * pack_of(t)) + turns(t) * (8 * own + 1),
-          t.threads / t.subgroup * (own * t.lanes * 32 + 16) + (t.rows + 2) * own * t.lanes * 16};
+  const int for_each_row = own * (4 + 2 * pack_of(t)) + turns(t);
+  return {t.threads, t.subgroup, 20 + t.blocks * for_each_row + turns(t) * 8 * own,
+          t.blocks * t.threads / t.subgroup * (own * t.lanes * 32 + 16) +
+              (t.rows + 2) * own * t.lanes * 16};
 }
 
 Footprint matrices_footprint(const AttentionTile& t, const Capabilities& caps) {
@@ -91,10 +93,11 @@ double counted_time(const AttentionProblem& problem, const AttentionTile& t,
   if (t.kernel == Kernel::Decode) {
     const int elements = own_packs(t) * pack_of(t);
     effort.instructions =
-        turns(t) * (4 * elements + 2 * std::log2(t.lanes) + 2 * kToWeigh) + elements;
+        turns(t) * 2 * elements +
+        t.blocks * (turns(t) * (2 * elements + 2 * std::log2(t.lanes) + 2 * kToWeigh) + elements);
     effort.waits = 1;
-    effort.ending +=
-        2 * elements * std::log2(t.subgroup / t.lanes) + 8.0 * t.row_threads / t.subgroup;
+    effort.ending += 2 * t.blocks * elements * std::log2(t.subgroup / t.lanes) +
+                     8.0 * t.row_threads / t.subgroup;
   } else if (t.kernel == Kernel::Matrices) {
     const double multiply_adds = t.rows * t.keys * both / threads;
     const double scores = 1.0 * t.rows * t.keys * t.parts / threads;

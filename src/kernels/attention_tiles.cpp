@@ -51,27 +51,34 @@ class Chooser {
     constexpr int kMostRows = 8;
     constexpr int kMostPacks = 4;  // that a thread has of keys at once
     if (subgroup == 0 || problem_.rows > kMostRows) return;
-    const auto rows = static_cast<int>(problem_.rows);
     const int pack = kPackBytes / static_cast<int>(item_size(problem_.dtype));
     const int packs = padded(std::max(problem_.head, problem_.width), pack) / pack;
     const int lanes = power_of_two_above(packs, subgroup);
     const int own = padded(packs, lanes) / lanes;
-    const int most = caps_.compiles_slowly ? 128 : std::min(caps_.most_threads(subgroup), 512);
-    const int widest = std::min(power_of_two_below(most / rows), 8 * subgroup);
-    for (int row_threads = widest; row_threads >= subgroup && own <= kMostPacks; row_threads /= 2) {
-      for (int turns = own == 3 ? 1 : kMostPacks / own; turns > 0; turns /= 2) {
-        const AttentionTile tile{.kernel = Kernel::Decode,
-                                 .threads = rows * row_threads,
-                                 .rows = rows,
-                                 .keys = row_threads / lanes * turns,
-                                 .head = padded(problem_.head, pack),
-                                 .width = padded(problem_.width, pack),
-                                 .dtype = problem_.dtype,
-                                 .row_threads = row_threads,
-                                 .lanes = lanes,
-                                 .subgroup = subgroup};
-        if (footprint_of(tile, caps_).shared_bytes <= caps_.shared_bytes)
-          consider(tile, 1.0 / (tile.keys + turns));
+    if (own > kMostPacks) return;
+    // Threads that have several rows each leave room for more keys to be on their way.
+    for (int most_rows = problem_.streams ? kMostPacks / own : 1; most_rows > 0; most_rows /= 2) {
+      const auto sets = static_cast<int>(ceil_div(problem_.rows, most_rows));
+      const auto own_rows = static_cast<int>(ceil_div(problem_.rows, sets));
+      const int most = caps_.compiles_slowly ? 128 : std::min(caps_.most_threads(subgroup), 512);
+      const int widest =
+          std::min(power_of_two_below(most / sets), (problem_.streams ? 4 : 8) * subgroup);
+      for (int row_threads = widest; row_threads >= subgroup; row_threads /= 2) {
+        for (int turns = own == 3 ? 1 : kMostPacks / own; turns > 0; turns /= 2) {
+          const AttentionTile tile{.kernel = Kernel::Decode,
+                                   .threads = sets * row_threads,
+                                   .rows = sets * own_rows,
+                                   .keys = row_threads / lanes * turns,
+                                   .head = padded(problem_.head, pack),
+                                   .width = padded(problem_.width, pack),
+                                   .dtype = problem_.dtype,
+                                   .row_threads = row_threads,
+                                   .lanes = lanes,
+                                   .blocks = own_rows,
+                                   .subgroup = subgroup};
+          if (footprint_of(tile, caps_).shared_bytes <= caps_.shared_bytes)
+            consider(tile, 1.0 / (tile.keys * own_rows + turns));
+        }
       }
     }
   }

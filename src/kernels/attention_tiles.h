@@ -20,6 +20,7 @@ struct AttentionProblem {
   int width = 1;                 ///< and of a value
   DType dtype = DType::Float32;  ///< the narrowest that kernels may multiply in
   int reserved_bytes = 0;        ///< of shared memory
+  bool streams = false;          ///< all splits together have over ir::kManyKeys
 };
 
 /// The fields are those of the attention_*.glsl files, as far as each has them.
@@ -35,7 +36,7 @@ struct AttentionTile {
   DType dtype = DType::Float32;  ///< of the packs
   int row_threads = 1;
   int lanes = 1;
-  int blocks = 1;
+  int blocks = 1;  ///< for Decode, the rows of a thread
   int slices = 1;
   int parts = 1;
   int buffers = 1;

@@ -50,7 +50,7 @@ Terms one_row_terms(const Problem& p, const Tiling& t, const Capabilities& caps)
   const double all = load * threads / 1e3;  // thousands of threads on a multiprocessor
   const double multiplies = steps * columns * pack;
   const double decoded = p.quantized_bits != 0 && !t.halves ? multiplies : 0;
-  const double prologue = p.prologue ? real(p.k) : 0;
+  const double prologue = t.stages_row ? real(p.k) : 0;
   const bool vectors = p.m == 1 ? p.vector_b : p.vector_a;
   // Too few threads per column take only a part of each cache line.
   const double scattered =
@@ -69,8 +69,8 @@ Terms one_row_terms(const Problem& p, const Tiling& t, const Capabilities& caps)
           .thread_decodes = waves * decoded / 1e2,
           .thread_prologue = waves * prologue / threads / 1e1,
           .decodes = all * decoded / 1e2,
-          .staged_vector_reads = all * steps * pack / 1e2 * (p.prologue ? 1 : 0),
-          .vector_reads = all * steps * pack * pack / 1e3 * (p.prologue ? 0 : 1),
+          .staged_vector_reads = all * steps * pack / 1e2 * (t.stages_row ? 1 : 0),
+          .vector_reads = all * steps * pack * pack / 1e3 * (t.stages_row ? 0 : 1),
           .prologue = load * prologue / 1e3,
           .workgroups = load,
           .half_flops = t.halves ? all * multiplies / 1e2 : 0,

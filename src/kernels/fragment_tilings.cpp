@@ -1,6 +1,7 @@
 // The tilings of matmul_fragments.glsl.
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/math.h"
 #include "kernels/tiling.h"
@@ -51,6 +52,12 @@ int fragment_registers(const Problem& problem, const Tiling& tiling) {
   // Elements of B that are wider, or are loaded one by one, wait in a register each.
   const bool packed = problem.plain_b || problem.across_b || problem.quantized_bits != 0;
   return shape->registers + (packed ? 0 : tiling.stages * tiling.part_n / 2);
+}
+
+int span_of(const Problem& problem, const Tiling& tiling) {
+  if (problem.quantized_bits == 0 || tiling.buffers == 0) return 1;
+  const int chunks = tiling.k / kFragmentK / tiling.slices;
+  return std::gcd(chunks, problem.quantized_bits == 8 ? 2 : 4);
 }
 
 Staging fragment_staging(const Tiling& tiling, const Capabilities& caps) {

@@ -2,7 +2,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
+#include "ir/analysis.h"
 #include "kernels/kernels.h"
 
 namespace pumice::kernels {
@@ -67,26 +69,55 @@ std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elem
   return fmt::format("uvec4({})", fmt::join(words, ", "));
 }
 
+bool are_octets(const std::vector<ir::QuantizedRun>& runs) {
+  return !runs.empty() &&
+         std::ranges::none_of(runs, [](const ir::QuantizedRun& run) { return run.octets.empty(); });
+}
+
+std::string coding_of(const ir::QuantizedRun& run) {
+  return fmt::format("ivec3({}, {}, {})", run.coding->low_bits, run.coding->high_bits,
+                     static_cast<int>(run.coding->table));
+}
+
+std::string octet_of(codegen::Hook& hook, const ir::QuantizedRun& run, int i) {
+  const std::array parts{hook.value(run.octets[i].low), hook.value(run.octets[i].high),
+                         hook.value(run.scaling.zero_point)};
+  return fmt::format("{}, ivec2({}, {}), {}", coding_of(run), parts[0], parts[1], parts[2]);
+}
+
 void watch_operands(codegen::Hook& hook, const ir::Value& value,
                     const std::vector<ir::Expr>& elements) {
   if (value.precision()->dtype == DType::Float16) return;
-  if (const auto run = ir::as_quantized_run(elements)) {
+  if (const auto runs = ir::quantized_runs(elements); runs.size() == 1) {
     // No weight of the run is further from zero than this.
-    return hook.watch_range(run->scale * (1 << run->bits));
+    const auto& [scale, zero_point, offset] = runs[0].scaling;
+    const ir::Coding& coding = *runs[0].coding;
+    const int bits = coding.table == ir::Coding::Table::NonLinear ? 7 : coding.bits();
+    const ir::Expr reach = ir::call(ir::fn::abs, {scale}) * (1 << bits);
+    return hook.watch_range(offset ? reach + ir::call(ir::fn::abs, {offset}) : reach);
   }
   for (const ir::Expr& element : elements) hook.watch_range(element);
 }
 
 bool loads_can_be_held(const ir::Expr& expr, int most) {
+  std::set<std::uint64_t> seen;
   int loads = 0;
-  bool plain = true;
-  ir::for_each_node(expr, [&](const ir::Expr& node) {
+  // What an index loads is not held, and is taken to be in the cache.
+  for (std::vector<ir::Expr> open{expr}; !open.empty();) {
+    const ir::Expr node = open.back();
+    open.pop_back();
+    if (!seen.insert(node->hash).second) continue;
     loads += node->op == ir::Op::Load ? 1 : 0;
-    plain &= node->op != ir::Op::Check && node->op != ir::Op::Reduce &&
-             std::ranges::none_of(node->indices, &ir::Index::has_data) &&
-             (node->op != ir::Op::Guard || is_positional(node->args[0]));
+    if (node->op == ir::Op::Guard && !is_positional(node->args[0])) return false;
+    open.insert(open.end(), node->args.begin(), node->args.end());
+  }
+  bool plain = loads <= most;
+  ir::for_each_node(expr, [&](const ir::Expr& node) {
+    plain &= node->op != ir::Op::Check && node->op != ir::Op::Reduce;
+    for (const ir::Expr& data : ir::data_in(node->indices))
+      ir::for_each_node(data, [&](const ir::Expr& inner) { plain &= inner->op != ir::Op::Result; });
   });
-  return plain && loads <= most;
+  return plain;
 }
 
 void store_run(codegen::Hook& hook, const ir::Value& value, int width, const ir::Index& columns,

@@ -20,6 +20,7 @@ bool needs_threads_per_row(const Shader& shader);
 Dispatch map(Shader shader);
 Dispatch reduce(Shader shader);
 Dispatch scan(Shader shader);
+Dispatch linear_recurrence(Shader shader);
 Dispatch scatter(Shader shader);
 Dispatch matmul(Shader shader, const Tiling& tiling);
 Dispatch matvec(Shader shader, const Tiling& tiling);
@@ -56,13 +57,19 @@ void use_matrix_elements(codegen::Shader& shader, DType operands);
 /// A uvec4 with 16 bytes of elements, rounded to the float type `dtype`.
 std::string pack_elements(codegen::Hook& hook, const std::vector<ir::Expr>& elements, DType dtype);
 
+/// Whether nibbles.glsl can decode them all.
+bool are_octets(const std::vector<ir::QuantizedRun>& runs);
+/// The first argument of its functions, and the first three for the i-th octet of a run.
+std::string coding_of(const ir::QuantizedRun& run);
+std::string octet_of(codegen::Hook& hook, const ir::QuantizedRun& run, int i);
+
 /// Before `elements` of a multiplicand of `value` are rounded to float16: has the call fail if that
 /// overflows, unless the model itself rounds them.
 void watch_operands(codegen::Hook& hook, const ir::Value& value,
                     const std::vector<ir::Expr>& elements);
 
-/// Whether an expression has at most `most` loads, none of which depends on another or on the
-/// accumulators.
+/// Whether an expression has at most `most` loads, apart from those in its indices, and none that
+/// depends on the accumulators.
 bool loads_can_be_held(const ir::Expr& expr, int most = 4);
 
 /// Whether an epilogue's loads are worth the code and the registers that it takes to hold them.

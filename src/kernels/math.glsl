@@ -89,7 +89,7 @@ double nan_min(double a, double b) { return a < b || is_nan(a) ? a : b; }
 double nan_max(double a, double b) { return a > b || is_nan(a) ? a : b; }
 #endif
 
-// The i-th value of a word, as QuantFormat::shift_of() places it.
+// The i-th value of a word, as ir::shift_of() places it.
 float quantized_at(int word, int i, int bits) {
   int first = (i >> 1) * bits;
 #if PRECISE_IS_FREE

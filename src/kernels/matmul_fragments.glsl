@@ -7,11 +7,14 @@
 // leaves it twice as many neighbouring results.
 //
 //   uvec4 load_a(int batch, int row, ivec3 pack)      zero beyond K
-//   void load_b(int batch, int group, ivec3 pack, bool early, uvec4 held[HELD_B], out uvec4 packs[GROUP_SIZE])
+//   void load_b(int batch, int group, ivec3 pack, bool early, uvec4 held[HELD_B], out uvec4 packs[SPAN * GROUP_SIZE])
 //   void store_c(int batch, int row, int run, float acc[RUN], bool early, uvec4 held[HELD])
 //
 // A pack is given by its step, its chunk in the step and its place in the chunk, so that most of an
 // address is the same in all steps. An early call only loads, into `held`.
+//
+// Quantized weights come for SPAN chunks at once, in which a lane's packs are neighbours. Those
+// share a load and a scale.
 
 #define RUN (2 * GROUP_SIZE)
 
@@ -81,24 +84,33 @@ uvec4 next_a[STAGES][2 * DOWN];
 
 #endif
 
-uvec4 next_b[STAGES][COLUMN_GROUPS][HELD_B];
+#define B_STAGES (SPAN > 1 ? 1 : STAGES)
+uvec4 next_b[B_STAGES][COLUMN_GROUPS][HELD_B];
 
 void fetch(int step, const int chunk) {
-  uvec4 unused[GROUP_SIZE];
-  FOR(g, COLUMN_GROUPS) load_b(batch, group_at(g), pack_at(step, chunk), true, next_b[chunk % STAGES][g], unused);
+  uvec4 unused[SPAN * GROUP_SIZE];
+  FOR(g, COLUMN_GROUPS) load_b(batch, group_at(g), pack_at(step, chunk), true, next_b[chunk % B_STAGES][g], unused);
 #if BUFFERS == 0
   FOR(r, 2 * DOWN) next_a[chunk % STAGES][r] = load_a(batch, row_at(own_row + r * 8 + (lane >> 2)), pack_at(step, chunk));
 #endif
 }
 
-void multiply(int step, const int chunk) {
-  uvec4 b[COLUMN_GROUPS][GROUP_SIZE];
-  FOR(g, COLUMN_GROUPS) load_b(batch, group_at(g), pack_at(step, chunk), false, next_b[chunk % STAGES][g], b[g]);
-#define PACK_B(column) b[(column) / GROUP_SIZE][(column) % GROUP_SIZE]
+void multiply(int step, const int chunk, uvec4 fetched[COLUMN_GROUPS][HELD_B]) {
+  uvec4 b[COLUMN_GROUPS][SPAN * GROUP_SIZE];
+  FOR(g, COLUMN_GROUPS) load_b(batch, group_at(g), pack_at(step, chunk), false, fetched[g], b[g]);
+#define PACK_B(column) b[(column) / GROUP_SIZE][chunk % SPAN * GROUP_SIZE + (column) % GROUP_SIZE]
   FOR(h, 2) {
     uvec4 a[DOWN];
     FOR(r, DOWN) a[r] = FRAGMENT_A(r, h);
     FOR(r, DOWN) FOR(c, ACROSS) multiply_add(acc[r][c], a[r], fragment_of(PACK_B(2 * c), PACK_B(2 * c + 1), h).xzyw);
+  }
+}
+
+void fetch_ahead(int step, int next, const int chunk) {
+  if (chunk < OWN_CHUNKS) {
+    fetch(step, chunk);
+  } else if (STEPS > 1) {
+    fetch(next, chunk - OWN_CHUNKS);
   }
 }
 
@@ -133,6 +145,7 @@ void store(int round, const int i, const bool early) {
 void main() {
   if (SPARE_GROUP) return;
   find_tile();
+  if (is_idle(batch)) return;
   lane = THREAD & 31;
   part = umod(udiv(THREAD, 32), PARTS);
   slice = SLICES == 1 ? 0 : udiv(THREAD, 32 * PARTS);
@@ -142,7 +155,7 @@ void main() {
 #if BUFFERS > 0
   fetch_a(0);
 #endif
-  FOR(chunk, STAGES) fetch(0, chunk);
+  FOR(chunk, B_STAGES) fetch(0, chunk);
   // What the epilogue reads for a small tile is asked for at the very start.
   const bool held_from_start = PART_M * PART_N <= 1024 * SLICES && MERGED == RUNS && OWN_RUNS <= 4;
   if (held_from_start) FOR(i, OWN_RUNS) store(0, i, true);
@@ -163,14 +176,18 @@ void main() {
 #if BUFFERS > 0
     if (STEPS > 1) fetch_a(next);
 #endif
-    FOR(chunk, OWN_CHUNKS) {
-      multiply(step, chunk);
-      if (chunk + STAGES < OWN_CHUNKS) {
-        fetch(step, chunk + STAGES);
-      } else if (STEPS > 1) {
-        fetch(next, chunk + STAGES - OWN_CHUNKS);
-      }
+#if SPAN > 1
+    FOR(span, OWN_CHUNKS / SPAN) {
+      uvec4 fetched[COLUMN_GROUPS][HELD_B] = next_b[0];
+      fetch_ahead(step, next, (span + 1) * SPAN);
+      FOR(i, SPAN) multiply(step, span * SPAN + i, fetched);
     }
+#else
+    FOR(chunk, OWN_CHUNKS) {
+      multiply(step, chunk, next_b[chunk % STAGES]);
+      fetch_ahead(step, next, chunk + STAGES);
+    }
+#endif
 #if STASHES_LAST
     if (BUFFERS == 1) barrier();
     stash_a(step + 1);

@@ -64,6 +64,7 @@ void multiply(int step) {
 void main() {
   if (SPARE_GROUP) return;
   find_tile();
+  if (is_idle(batch)) return;
   int part = int(gl_SubgroupID);
   own_column = umod(part, TILE_N / PART_N) * PART_N;
   own_row = umod(udiv(part, TILE_N / PART_N), TILE_M / PART_M) * PART_M;

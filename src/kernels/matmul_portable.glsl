@@ -79,6 +79,7 @@ void multiply(int step) {
 void main() {
   if (SPARE_GROUP) return;
   find_tile();
+  if (is_idle(batch)) return;
   own_quad = umod(THREAD, ACROSS);
   own_row = umod(udiv(THREAD, ACROSS), DOWN);
   slice = udiv(THREAD, ACROSS * DOWN);

@@ -14,26 +14,48 @@ namespace {
 
 using Exprs = std::vector<Expr>;
 
-/// The scale and the zero point of quantized weights are applied once, to the sum.
-Expr dot(const Exprs& a, const Exprs& weights) {
-  const auto run = ir::as_quantized_run(weights);
-  const Exprs& b = run ? run->values : weights;
-  Expr sum = a[0] * b[0];
-  Expr total = a[0];
-  for (int i = 1; i < count(a); ++i) {
-    sum = sum + a[i] * b[i];
-    total = total + a[i];
+/// The scaling of quantized weights is applied once for each run, to its sum.
+Expr dot(std::span<const Expr> a, const Exprs& weights) {
+  const auto products = [&](const Exprs& b) {
+    Expr sum = a[0] * b[0];
+    for (int i = 1; i < count(b); ++i) sum = sum + a[i] * b[i];
+    return sum;
+  };
+  const std::vector<ir::QuantizedRun> runs = ir::quantized_runs(weights);
+  if (runs.empty()) return products(weights);
+  Expr all;
+  for (const ir::QuantizedRun& run : runs) {
+    const auto& [scale, zero_point, offset] = run.scaling;
+    Expr total = a[0];
+    for (int i = 1; i < count(run.levels); ++i) total = total + a[i];
+    Expr sum = products(run.levels);
+    sum = (zero_point.is(0) ? sum : sum + total * -zero_point) * scale;
+    if (offset) sum = sum + total * offset;
+    all = all ? all + sum : sum;
+    a = a.subspan(run.levels.size());
   }
-  return run ? (sum + total * -run->zero_point) * run->scale : sum;
+  return all;
 }
 
-std::string dot_in_halves(Hook& hook, int row, const ir::QuantizedRun& run, bool into_float) {
-  const std::string zero = hook.value(run.zero_point);
-  std::string acc = into_float ? "0.0" : "f16vec2(0)";
-  for (int i = 0; i < count(run.words); ++i)
-    acc = fmt::format("nibbles_dot({}, {}, a[{}][{}], {})", hook.value(run.words[i]), zero, row, i,
-                      acc);
-  return fmt::format("nibbles_total({}, {})", acc, hook.value(run.scale));
+std::string dot_in_halves(Hook& hook, int row, const std::vector<ir::QuantizedRun>& runs,
+                          bool into_float) {
+  std::vector<std::string> terms;
+  int vector = 0;
+  for (const ir::QuantizedRun& run : runs) {
+    std::string products = into_float ? "0.0" : "f16vec2(0)";
+    std::string inputs = products;
+    for (int i = 0; i < count(run.octets); ++i) {
+      const std::string a = fmt::format("a[{}][{}]", row, vector++);
+      products = fmt::format("nibbles_dot({}, {}, {})", octet_of(hook, run, i), a, products);
+      inputs = fmt::format("nibbles_sum({}, {})", a, inputs);
+    }
+    terms.push_back(fmt::format("nibbles_total({}) * ({} * nibbles_unit({}))", products,
+                                hook.value(run.scaling.scale), coding_of(run)));
+    if (run.scaling.offset)
+      terms.push_back(
+          fmt::format("nibbles_total({}) * {}", inputs, hook.value(run.scaling.offset)));
+  }
+  return fmt::to_string(fmt::join(terms, " + "));
 }
 
 std::string dot_by_words(Hook& hook, int row, std::span<const Expr> weights) {
@@ -58,11 +80,8 @@ class Matvec {
     const Index pack = Index::var(shader.graph().next_var, packs_);
     const Index column = Index::var(shader.graph().next_var + 1, matrices_.lines(1));
     halves_ = tiling.halves;
-    for (int side = 1; side <= last_side(); ++side) {
-      const auto run =
-          halves_ ? ir::as_quantized_run(elements(side, 0, column, pack)) : std::nullopt;
-      halves_ = run && run->bits == 4;
-    }
+    for (int side = 1; side <= last_side(); ++side)
+      halves_ = halves_ && are_octets(ir::quantized_runs(elements(side, 0, column, pack)));
     if (halves_) use_float16(shader);
     dots_ = shader.caps().half_dot && problem_.dtype == DType::Float16 &&
             (halves_ || (problem_.plain_a && problem_.plain_b && is_stored_as_halves()));
@@ -81,10 +100,10 @@ class Matvec {
     shader_.define("ROLLED", shader_.loop_hint());
     shader_.define("STAGES", tiling_.stages);
     shader_.define("SUM", problem_.paired ? "vec2" : "float");
-    shader_.define("STAGED_A", problem_.prologue ? 1 : 0);
+    shader_.define("STAGED_A", tiling_.stages_row ? 1 : 0);
     shader_.define("ROW_THREADS", "THREADS");
     shader_.define("THREAD_STRIDE", 1);
-    problem_.prologue ? define_prepare() : define_load();
+    tiling_.stages_row ? define_prepare() : define_load();
     define_multiply();
     shader_.define("HALVES", halves_ ? 1 : 0);
     if (halves_) define_wide_sum();
@@ -127,12 +146,13 @@ class Matvec {
   }
 
   void define_prepare() {
-    Hook hook(shader_, "void prepare(int row_thread)");
+    Hook hook(shader_, "void prepare(int batch, int row_thread)");
+    const Index batch = hook.variable("batch", matrices_.batch());
     const Index& k_var = matrices_.value().as<ir::Matmul>()->k;
     RowReducer reducer(shader_, hook, tiling_.threads,
                        matrices_.k().value() >= 8LL * tiling_.threads ? 8 : per_vector());
     const Expr vector = reducer.with_reductions_done(
-        {matrices_.operand(0, 0, 0, k_var)},
+        {matrices_.operand(0, batch, 0, k_var)},
         [&](const Expr& reduction) { return !ir::uses_var(reduction, k_var.as_atom()->id); })[0];
     reducer.share_out(packs_ * pack_, [&](const ir::Coords& positions, const Expr& valid) {
       Exprs elements;
@@ -175,7 +195,7 @@ class Matvec {
       for (int side = 1; side <= last_side(); ++side) {
         const Exprs b = elements(side, batch, column, pack);
         if (halves_)
-          acc.push_back(dot_in_halves(hook, row, ir::as_quantized_run(b).value(), dots_));
+          acc.push_back(dot_in_halves(hook, row, ir::quantized_runs(b), dots_));
         else
           acc.push_back(dots_ ? dot_by_words(hook, row, b) : hook.value(dot(a, b)));
       }

@@ -1,7 +1,7 @@
 // A matmul with a few rows. A set of LANES threads reads COLUMNS columns of B, once, and keeps a
 // SUM for each row and column: a float, or a vec2 if there is a second B.
 //
-//   void prepare(int row_thread)    with STAGED_A, all threads compute the row of A into `staged`
+//   void prepare(int batch, int row_thread)         with STAGED_A, all compute the row of A into `staged`
 //   void load_a(int batch, int row, int pack)       otherwise, VECTORS uvec4 of it into a[row]
 //   void multiply(int batch, int column, int pack, bool early, uvec4 held[HELD], SUM acc[TILE_M])
 //   void store_c(int batch, int row, int column, SUM sum, bool early, uvec4 held[HELD_C])
@@ -13,15 +13,19 @@
 
 #if HALVES && HALF_DOT
 // As in nibbles.glsl, but with a sum in float32.
-float nibbles_dot(int word, float zero, uvec4 inputs, float acc) {
-  f16vec2 offsets = nibbles_offsets(zero);
-  [[unroll]] for (int i = 0; i < 4; ++i) acc = add_dot(packFloat2x16(nibbles_pair(uint(word), i, offsets)), inputs[i], acc);
+float nibbles_dot(const ivec3 coding, ivec2 octet, float zero, uvec4 inputs, float acc) {
+  f16vec2 offsets = nibbles_offsets(coding, zero);
+  [[unroll]] for (int i = 0; i < 4; ++i) acc = add_dot(packFloat2x16(nibbles_pair(coding, octet, i, offsets)), inputs[i], acc);
   return acc;
 }
-float nibbles_total(float acc, float scale) { return acc * (scale * 16.0); }
+float nibbles_sum(uvec4 inputs, float acc) {
+  [[unroll]] for (int i = 0; i < 4; ++i) acc = add_dot(0x3c003c00u, inputs[i], acc);
+  return acc;
+}
+float nibbles_total(float acc) { return acc; }
 #endif
 
-// Floats, or halves beside 4-bit weights and for HALF_DOT.
+// Floats, or halves beside weights of few bits and for HALF_DOT.
 uvec4 a[TILE_M][VECTORS];
 #if STAGED_A
 // Neighbouring lanes read neighbouring vectors, and the spare one spreads the writes over the
@@ -68,7 +72,7 @@ void main() {
 #define COLUMN (first_column + umod(THREAD + i * THREADS, TILE_N))
   FOR_RESULTS store_c(batch, ROW, COLUMN, SUM(0), true, held_c[i]);
 #if STAGED_A
-  prepare(THREAD);
+  prepare(batch, THREAD);
   barrier();
 #endif
 

@@ -36,6 +36,7 @@ class TiledMatmul {
     shader_.define("TILE_M", tiling_.m);
     shader_.define("STAGES", tiling_.stages);
     define_tile();
+    define_is_idle();
     tiling_.kernel == Kernel::Fragments ? define_fragments() : define_staged();
 
     constexpr std::array kFiles = {"", "matmul_portable", "matmul_khr", "matmul_fragments"};
@@ -62,6 +63,13 @@ class TiledMatmul {
     shader_.define("SHARED_PACKS", staging_.packs);
     shader_.define("BUFFERS", tiling_.buffers);
     shader_.define("BUFFER_PACKS", staging_.buffer_packs);
+  }
+
+  void define_is_idle() {
+    const Expr& idle = matrices_.value().as<ir::Matmul>()->idle;
+    Hook hook(shader_, "bool is_idle(int batch)");
+    const ir::Coords at = matrices_.coords(hook.variable("batch", matrices_.batch()), 0, 0);
+    hook.finish(idle ? hook.value(ir::at(idle, at)) : "false");
   }
 
   void define_staged() {
@@ -98,6 +106,7 @@ class TiledMatmul {
     const int group = tiling_.part_n % 32 == 0 ? 4 : 2;
     const bool float16 = problem_.dtype == DType::Float16;
     shader_.define("GROUP_SIZE", group);
+    shader_.define("SPAN", span_of(problem_, tiling_));
     shader_.define("MERGED", staging_.merged_runs);
     // With nothing of A held from one step to the next, the largest parts no longer spill.
     const bool crowded = tiling_.part_m == 64 && tiling_.part_n == 64 && problem_.plain_a;
@@ -119,15 +128,19 @@ class TiledMatmul {
   /// What the operands are in shared memory or in fragments.
   DType packed_dtype() const { return pack_ == 4 ? DType::Float32 : problem_.dtype; }
 
-  Index pack_in(Hook& hook) const {
+  /// With Fragments, a lane has neighbouring packs for the `span` chunks from a multiple of that
+  /// on.
+  Index pack_in(Hook& hook, std::optional<int> in_span = {}) const {
     const Index steps = ceil_div(matrices_.k(), tiling_.k);
     if (tiling_.kernel != Kernel::Fragments)
       return hook.variable("pack", steps * (tiling_.k / pack_));
-    const ir::Shape sizes{steps, tiling_.k / kFragmentK, kFragmentK / pack_};
-    return ir::flatten(
-        ir::Coords{hook.variable("pack.x", sizes[0]), hook.variable("pack.y", sizes[1]),
-                   hook.variable("pack.z", sizes[2])},
-        sizes);
+    const int span = span_of(problem_, tiling_);
+    const ir::Shape sizes{steps, tiling_.k / kFragmentK / span, kFragmentK / pack_, span};
+    const ir::Coords at{hook.variable("pack.x", sizes[0]),
+                        hook.variable("udiv(pack.y, SPAN)", sizes[1]),
+                        hook.variable("pack.z", sizes[2]),
+                        in_span ? *in_span : hook.variable("umod(pack.y, SPAN)", span)};
+    return ir::flatten(at, sizes);
   }
 
   Expr element(int side, const Index& batch, const Index& line, const Index& k) const {
@@ -139,11 +152,12 @@ class TiledMatmul {
     if (dtype == DType::Int8) return pack_bytes(hook, elements);
     if (dtype != DType::Float16) return pack_elements(hook, elements, dtype);
     watch_operands(hook, matrices_.value(), elements);
-    const auto run = ir::as_quantized_run(elements);
-    if (!run || run->bits != 4) return pack_elements(hook, elements, dtype);
+    const std::vector<ir::QuantizedRun> runs = ir::quantized_runs(elements);
+    if (!are_octets(runs) || !shader_.caps().float16) return pack_elements(hook, elements, dtype);
     use_float16(shader_);
-    const std::array parts{hook.value(run->words[0]), hook.value(run->zero_point),
-                           hook.value(run->scale)};
+    const ir::Scaling& scaling = runs[0].scaling;
+    const std::array parts{octet_of(hook, runs[0], 0), hook.value(scaling.scale),
+                           hook.value(scaling.offset ? scaling.offset : ir::real(0))};
     return fmt::format("nibbles_decode({})", fmt::join(parts, ", "));
   }
 
@@ -171,28 +185,30 @@ class TiledMatmul {
   void define_load_group(int size) {
     Hook hook(shader_,
               "void load_b(int batch, int group, ivec3 pack, const bool early, "
-              "inout uvec4 held[HELD_B], out uvec4 packs[GROUP_SIZE])");
+              "inout uvec4 held[HELD_B], out uvec4 packs[SPAN * GROUP_SIZE])");
     const Index& n = matrices_.lines(1);
+    const int span = span_of(problem_, tiling_);
     const Index batch = hook.variable("batch", matrices_.batch());
     const Index first = hook.variable("group", ceil_div(n, size)) * size;
-    const Index pack = pack_in(hook);
+    const Index pack = pack_in(hook, 0);
     // Converting or decoding at once would stall until the loads arrive.
     const Expr any = element(1, batch, first, pack * pack_);
     const auto in_texture = [&](ir::ValueId id) { return shader_.graph()[id].layout.is_texture(); };
-    const bool holds =
-        loads_can_be_held(any) && std::ranges::none_of(ir::sources_of(any), in_texture);
+    const bool holds = loads_can_be_held(any, problem_.quantized_bits != 0 ? 8 : 4) &&
+                       std::ranges::none_of(ir::sources_of(any), in_texture);
     holds ? hook.hold_loads() : hook.open("if (early)");
-    for (int i = 0; i < size; ++i) {
-      const Index column = n.multiple_of(size) ? first + i : min(first + i, n - 1);
+    for (int i = 0; i < span * size; ++i) {
+      const Index own = first + i % size;
+      const Index column = n.multiple_of(size) ? own : min(own, n - 1);
       hook.line(fmt::format("{}[{}] = {};", holds ? "packs" : "held", i,
-                            pack_along_k(hook, 1, batch, column, pack)));
+                            pack_along_k(hook, 1, batch, column, pack + i / size)));
     }
     if (!holds) {
       hook.close();
       hook.line("packs = held;");
     }
     hook.finish();
-    shader_.define("HELD_B", holds ? std::max(hook.held(), 1) : size);
+    shader_.define("HELD_B", holds ? std::max(hook.held(), 1) : span * size);
   }
 
   std::string pack_bytes(Hook& hook, std::span<const Expr> elements) const {

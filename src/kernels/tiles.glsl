@@ -1,4 +1,6 @@
 // What the tiled matmuls share: which tile a workgroup has. The operands come in 16-byte packs.
+//
+//   bool is_idle(int batch)      whether nothing reads these results
 
 #define TILE_PACKS (TILE_K / PACK_SIZE)
 #define STEPS ceil_div(PACKS, TILE_PACKS)

@@ -40,20 +40,28 @@ void add_matvecs(const Problem& problem, const Capabilities& caps, int threads, 
   const int64_t columns = std::max(problem.m, problem.n);
   const int64_t packs = ceil_div(problem.k, pack);
   const bool halves =
-      problem.dtype == DType::Float16 && caps.float16 && problem.quantized_bits == 4;
+      problem.dtype == DType::Float16 && caps.float16 && problem.quantized_bits % 8 != 0;
   const int acc = problem.paired ? 2 : 1;
   const int most_loads = caps.compiles_slowly ? acc : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
-  const int64_t staged = problem.prologue ? 4 * (pack * (packs + 1) + 2LL * threads) : 0;
+  const int64_t staged = (halves ? 2 : 4) * pack * (packs + 1) + 8LL * threads;
   for (const int row_threads : tile_sizes(1, subgroup != 0 ? threads : 32, packs)) {
     for (const int own : tile_sizes(1, rows == 1 ? 8 : 1, columns)) {
       const int n = threads / row_threads * own;
-      if (staged + 4LL * acc * rows * n * ceil_div(row_threads, std::max(subgroup, 1)) >
-          caps.shared_bytes)
-        continue;
-      for (const int stages : tile_sizes(1, 4, ceil_div(packs, row_threads)))
-        if (own * stages * acc <= most_loads)
-          found.push_back({Kernel::Matvec, threads, rows, n, pack * row_threads, 0, own,
-                           row_threads, stages, 1, halves, 1, subgroup});
+      const int64_t sums = 4LL * acc * rows * n * ceil_div(row_threads, std::max(subgroup, 1));
+      // Lanes that each load a long pack of the row would take a cache line apiece.
+      const bool may_stage = rows == 1 && problem.m == 1 && problem.quantized_bits != 0 &&
+                             problem.fixed_k && staged + sums <= caps.shared_bytes;
+      if ((problem.prologue ? staged : 0) + sums > caps.shared_bytes) continue;
+      for (const int stages : tile_sizes(1, 4, ceil_div(packs, row_threads))) {
+        if (own * stages * acc > most_loads) continue;
+        Tiling tiling{
+            Kernel::Matvec, threads, rows,    n, pack * row_threads, 0, own, row_threads, stages, 1,
+            halves,         1,       subgroup};
+        tiling.stages_row = problem.prologue;
+        found.push_back(tiling);
+        tiling.stages_row = true;
+        if (may_stage && !problem.prologue) found.push_back(tiling);
+      }
     }
   }
 }
@@ -178,13 +186,14 @@ double Problem::flops() const {
 
 std::string Tiling::describe() const {
   constexpr std::array kNames = {"matvec", "portable", "khr", "fragments"};
-  return fmt::format("{} {}x{}x{}{} t{}{} slices {} stages {}{}{}{}{}",
+  return fmt::format("{} {}x{}x{}{} t{}{} slices {} stages {}{}{}{}{}{}",
                      kNames.at(static_cast<std::size_t>(kernel)), m, n, k,
                      kernel == Kernel::Fragments ? fmt::format(" by {}x{}", part_m, part_n) : "",
                      threads, subgroup != 0 ? fmt::format("/{}", subgroup) : "", slices, stages,
                      prefetches ? "" : " unfetched", unrolled != 0 ? " rolled" : "",
                      buffers == 1 ? "" : (buffers > 1 ? " double" : " direct"),
-                     splits > 1 ? fmt::format(" splits {}", splits) : "");
+                     splits > 1 ? fmt::format(" splits {}", splits) : "",
+                     stages_row ? " staged" : "");
 }
 
 bool has_long_loop(const Tiling& tiling, int64_t least_k) {
@@ -244,9 +253,9 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
   const bool thin = thin_side <= kMostMatvecRows && !problem.to_texture;
   std::vector<Tiling> found;
   std::vector<Tiling> matvecs;
-  // With one row, a thread takes up to 16 bytes of quantized weights at once.
+  // With one row, a thread takes about 16 bytes of quantized weights at once.
   const int widest_pack =
-      thin_side == 1 && problem.quantized_bits != 0 ? kPackBytes * 8 / problem.quantized_bits : 8;
+      thin_side == 1 && problem.quantized_bits != 0 ? (problem.quantized_bits == 8 ? 16 : 32) : 8;
   for (const int subgroup : caps.subgroup_sizes()) {
     for (const int threads : {128, 256, 512}) {
       if (threads > caps.most_threads(subgroup)) break;

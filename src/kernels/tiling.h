@@ -32,6 +32,7 @@ struct Problem {
   bool to_texture = false;
   bool residual = false;   ///< the epilogue reads a tensor as large as the result
   int quantized_bits = 0;  ///< of an operand that is quantized
+  bool fixed_k = false;    ///< it is the same throughout the class
   // These two occur only with one row.
   bool prologue = false;  ///< the row has reductions, and is computed once for each workgroup
   bool paired = false;    ///< there is a second B
@@ -62,7 +63,7 @@ struct Tiling {
   int stages = 1;
   /// Workgroups that share K. A second dispatch adds up their results.
   int splits = 1;
-  /// A Matvec may multiply 4-bit weights in float16, and widen only the sum of each group.
+  /// A Matvec may multiply weights of few bits in float16, and widen only the sum of each group.
   bool halves = false;
   /// Copies of the operands' tiles in shared memory. With two, a step needs only one barrier.
   /// Fragments never has B there, and with none it has neither operand.
@@ -74,11 +75,13 @@ struct Tiling {
   /// The words of K (Portable) or matrices (Khr) in a round of the innermost loop. With 0, as many
   /// as the instruction cache takes.
   int unrolled = 0;
+  /// A Matvec has its one row in shared memory. With a prologue it must.
+  bool stages_row = false;
 
   std::string describe() const;
   auto fields() {
     return std::tie(kernel, threads, m, n, k, part_m, part_n, slices, stages, splits, halves,
-                    buffers, subgroup, prefetches, unrolled);
+                    buffers, subgroup, prefetches, unrolled, stages_row);
   }
   bool operator==(const Tiling&) const = default;
 };
@@ -112,6 +115,9 @@ inline const MatrixShape& matrix_for(const Problem& problem, const Capabilities&
 
 /// The registers in which a thread of the Fragments kernel keeps operands and accumulators.
 int fragment_registers(const Problem& problem, const Tiling& tiling);
+
+/// The chunks for which a lane of that kernel loads B at once.
+int span_of(const Problem& problem, const Tiling& tiling);
 
 Staging fragment_staging(const Tiling& tiling, const Capabilities& caps);
 /// Adds the Fragments tilings with that many splits.

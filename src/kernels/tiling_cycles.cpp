@@ -26,7 +26,7 @@ Footprint matvec_footprint(const Problem& p, const Tiling& t) {
   const int pack = t.k / t.slices;
   const int columns = t.part_n * (p.paired ? 2 : 1);
   const int held = p.quantized_bits != 0 ? 2 + pack * p.quantized_bits / 32 : (p.is_half() ? 4 : 8);
-  const int64_t staged = p.prologue ? 4 * (p.k + pack + 2LL * t.threads) : 0;
+  const int64_t staged = t.stages_row ? 4 * (p.k + pack + 2LL * t.threads) : 0;
   const int64_t partial =
       4LL * (p.paired ? 2 : 1) * t.m * t.n * ceil_div(t.slices, std::max(t.subgroup, 1));
   return {t.threads, t.subgroup,
@@ -53,7 +53,7 @@ Effort matvec_effort(const Problem& p, const Tiling& t) {
       .waits = 1.0 / t.stages,
       .ending = 40 + columns * t.m * 4 + 8 * std::log2(sharers) +
                 2 * sharers / std::max(t.subgroup, 1) +
-                (p.prologue ? 60 + 8 * real(p.k) / t.threads : 0),
+                (t.stages_row ? 60 + 8 * real(p.k) / t.threads : 0),
       .distinct_bytes = real(sides * p.batch * lines * p.k) * bytes_of_b(p)};
 }
 

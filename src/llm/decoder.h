@@ -4,8 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "llm/step.h"
-#include "runtime/runner.h"
+#include "llm/context.h"
 
 namespace pumice::llm {
 
@@ -16,18 +15,20 @@ class Decoder {
   using Tokens = std::span<const std::int64_t>;
   using Poll = std::function<void()>;
 
-  Decoder(gpu::Gpu& gpu, runtime::WeightStore& store, Step model, const Options& options);
+  Decoder(gpu::Gpu& gpu, runtime::WeightStore& store, Step model,
+          const compile::Settings& settings);
 
   /// The token after `tokens`. With `ahead`, the step after that is queued before the wait, in the
   /// hope that the next call goes on from here with the same settings.
   std::int64_t next(Tokens tokens, const StepHeader& settings, bool ahead, const Poll& poll);
   Array logits(Tokens tokens, const Poll& poll);
   std::vector<DispatchTime> profile(std::int64_t position, std::int64_t tokens);
-  /// Forgets the cache from `length` on, and the step that is ahead.
+  /// Forgets the cache from `length` on, or from earlier if it must, and the step that is ahead.
   void truncate(std::size_t length);
 
   const Step& model() const { return model_; }
   runtime::Runner& runner() { return runner_; }
+  std::int64_t cache_bytes() const { return context_.bytes(); }
   std::int64_t tokens_computed() const { return computed_; }
 
  private:
@@ -41,7 +42,10 @@ class Decoder {
 
   gpu::Gpu& gpu_;
   Step model_;  ///< its step has moved into the runner
+  std::shared_ptr<runtime::Instance> instance_;
   runtime::Runner runner_;
+  Context context_;
+  std::int64_t sequence_length_ = 0;  ///< for which the cache was computed
   std::vector<std::int64_t> cached_;  ///< the tokens whose steps have been queued
   std::optional<runtime::QueuedCall>
       ahead_;            ///< the step of the last of them, if nobody has read it

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/disk_cache.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "formats/limits.h"
@@ -13,7 +14,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 /// In the archive, so that it is replaced together with the bytes that it describes.
 constexpr const char* kQuantizedList = "codings.json";
 
@@ -31,18 +32,106 @@ void read_json(const char* name, const std::function<Bytes()>& read, const Use& 
                });
 }
 
-ir::QuantizedMatrix matrix_from(const Json& json) {
-  const int bits = json.at("bits").get<int>();
-  const auto rows = json.at("rows").get<int64_t>();
-  const auto columns = json.at("depth").get<int64_t>();
-  if ((bits != 4 && bits != 8) || std::min(rows, columns) < 1 ||
-      std::max(rows, columns) > std::numeric_limits<std::int32_t>::max())
-    fail("{} is no quantized matrix", json.dump());
-  return {&ir::quant_format(fmt::format("int{}", bits)), rows, columns,
-          json.at("transposed").get<bool>()};
+/// Before the name of a weight, it gives a member that stands in for the one that the graph names.
+constexpr std::string_view kWeights = "weights/";
+
+void check_matrix(const ir::QuantizedMatrix& matrix) {
+  const ir::QuantFormat& format = *matrix.format;
+  if (std::min({matrix.rows, matrix.columns, matrix.stacked}) < 1 ||
+      std::max(matrix.rows, matrix.columns) > std::numeric_limits<std::int32_t>::max() ||
+      matrix.rows % matrix.stacked != 0 || format.block == ir::QuantFormat::kAnyBlock ||
+      (format.in_file.bytes != 0 && matrix.columns % format.block != 0))
+    fail("{} x {} in {} is no quantized matrix", matrix.rows, matrix.columns, format.name);
 }
 
+ir::QuantizedMatrix matrix_from(const Json& json) {
+  const std::string format = json.contains("format")
+                                 ? json.at("format").get<std::string>()
+                                 : fmt::format("int{}", json.at("bits").get<int>());
+  const ir::QuantizedMatrix matrix{.format = &ir::quant_format(format),
+                                   .rows = json.at("rows").get<int64_t>(),
+                                   .columns = json.at("depth").get<int64_t>(),
+                                   .transposed = json.at("transposed").get<bool>(),
+                                   .stacked = json.value("stacked", int64_t{1})};
+  check_matrix(matrix);
+  return matrix;
+}
+
+Json json_of(const ir::QuantizedMatrix& matrix, int version) {
+  Json json{{"rows", matrix.rows}, {"depth", matrix.columns}, {"transposed", matrix.transposed}};
+  if (version == 1) json["bits"] = matrix.format->bits();
+  if (version > 1) json.update({{"format", matrix.format->name}, {"stacked", matrix.stacked}});
+  return json;
+}
+
+/// What both a folder and an exported step say of their model.
+void read_facts(const Json& json, ModelFolder& folder) {
+  json.at("stop_ids").get_to(folder.stop_ids);
+  if (folder.version == 1) return;
+  folder.mixed = json.at("mixed").get<bool>();
+  if (!json.at("longest").is_null()) folder.longest = json.at("longest").get<int64_t>();
+}
+
+/// The files of a checkpoint.
+class Checkpoint {
+ public:
+  explicit Checkpoint(const Json& paths) {
+    for (const std::filesystem::path path : paths.get<std::vector<std::string>>()) {
+      files_.push_back(with_context([&] { return path.string(); }, [&] { return map_file(path); }));
+      std::error_code error;
+      const auto written = std::filesystem::last_write_time(path, error).time_since_epoch().count();
+      identity_ += fmt::format("{:?} {} {} ", path.string(), files_.back().data.size(), written);
+    }
+  }
+
+  /// Each piece has the number of a file, an offset and a size.
+  Bytes join(const Json& pieces) const {
+    std::vector<Bytes> parts;
+    for (const auto& [number, offset, size] :
+         pieces.get<std::vector<std::array<std::size_t, 3>>>()) {
+      if (number >= files_.size()) fail("it is in no file");
+      const Bytes& file = files_[number];
+      if (offset > file.data.size() || size > file.data.size() - offset)
+        fail("its file is cut off at {} bytes", file.data.size());
+      parts.push_back(file.part(offset, size));
+    }
+    return Bytes::joined(std::move(parts), fingerprint(identity_ + pieces.dump()));
+  }
+
+ private:
+  std::vector<Bytes> files_;
+  std::string identity_;
+};
+
 }  // namespace
+
+ModelFolder ModelFolder::exported(Bytes archive, std::string_view description) {
+  ModelFolder made{.version = kVersion,
+                   .archive = std::make_shared<formats::Zip>(std::move(archive))};
+  const auto text = [&] { return Bytes::of(std::string(description)); };
+  read_json("the exported step", text, [&](const Json& json) {
+    read_facts(json, made);
+    const Checkpoint checkpoint(json.at("files"));
+    for (const auto& [label, weight] : json.at("weights").items()) {
+      const std::string name = std::string(kWeights) + label;
+      made.elsewhere[name] =
+          with_context([&, &label = label] { return "the weight " + label; },
+                       [&, &weight = weight] { return checkpoint.join(weight.at("pieces")); });
+      if (!weight.at("format").is_null())
+        made.quantized[name] = {&ir::quant_format(weight.at("format").get<std::string>())};
+    }
+  });
+  if (made.quantized.empty()) return made;
+  for (const ir::Weight& weight : formats::read_pt2(*made.archive).weights) {
+    const auto found = made.quantized.find(std::string(kWeights) + weight.label);
+    if (found == made.quantized.end() || weight.type.sizes.empty()) continue;
+    ir::QuantizedMatrix& matrix = found->second;
+    matrix.columns = weight.type.sizes.back().value();
+    matrix.rows = ir::product(weight.type.sizes).value() / std::max<int64_t>(matrix.columns, 1);
+  }
+  for (const auto& [name, matrix] : made.quantized) check_matrix(matrix);
+  return made;
+}
 
 ModelFolder ModelFolder::read(const std::filesystem::path& folder) {
   const auto lock = lock_folder(folder, FolderLock::Shared, check_interruption);
@@ -59,13 +148,17 @@ ModelFolder ModelFolder::read(const std::filesystem::path& folder) {
       kSettingsFile,
       [&] { return map_file(locate(folder, kSettingsFile)).in_memory(formats::kMaxJsonBytes); },
       [&](const Json& json) {
-        const int version = json.at("format_version").get<int>();
-        if (version != kVersion)
-          unsupported("its format is version {}, and this Pumice reads version {}", version,
-                      kVersion);
+        read.version = json.at("format_version").get<int>();
+        if (read.version < 1 || read.version > kVersion)
+          unsupported("its format is version {}, and this Pumice reads up to version {}",
+                      read.version, kVersion);
         json.at("precision").get_to(read.precision);
         json.at("weights").get_to(read.weights);
-        json.at("stop_ids").get_to(read.stop_ids);
+        read_facts(json, read);
+        if (read.version > 1) {
+          json.at("kv_cache").get_to(read.kv_cache);
+          json.at("max_length").get_to(read.max_length);
+        }
         fingerprint = json.value("archive", "");
         read.tokenizer = read_tokenizer(folder, json);
       });
@@ -84,8 +177,19 @@ ModelFolder ModelFolder::read(const std::filesystem::path& folder) {
   return read;
 }
 
+Bytes ModelFolder::member(const std::string& name) const {
+  return elsewhere.contains(name) ? elsewhere.at(name) : archive->open(name);
+}
+
 ir::Model ModelFolder::model() const {
   ir::Model model = formats::read_pt2(*archive);
+  for (ir::Weight& weight : model.weights) {
+    std::string name = std::string(kWeights) + weight.label;
+    if (!elsewhere.contains(name) && !archive->contains(name)) continue;
+    Bytes bytes = member(name);
+    weight.storage = count(model.storages);
+    model.storages.push_back({std::move(name), std::move(bytes)});
+  }
   for (ir::WeightStorage& storage : model.storages)
     if (quantized.contains(storage.name)) storage.quantized = quantized.at(storage.name);
   return model;
@@ -95,26 +199,29 @@ void ModelFolder::write(
     const std::filesystem::path& folder,
     const std::function<std::optional<Bytes>(const std::string&)>& replacement) const {
   Json list = Json::object();
-  for (const auto& [name, matrix] : quantized) {
-    list[name] = {{"bits", matrix.format->bits},
-                  {"rows", matrix.rows},
-                  {"depth", matrix.columns},
-                  {"transposed", matrix.transposed}};
-  }
+  for (const auto& [name, matrix] : quantized) list[name] = json_of(matrix, version);
   std::vector<std::string> names = archive->names();
+  for (const auto& [name, bytes] : elsewhere) names.push_back(name);
   if (!archive->contains(kQuantizedList)) names.emplace_back(kQuantizedList);
   replace_model(folder, tokenizer, checkpoint, [&](const std::filesystem::path& path) {
     formats::write_zip(path, names, [&](const std::string& name) {
       check_interruption();
       const auto bytes =
           name == kQuantizedList ? Bytes::of(list.dump(2) + "\n") : replacement(name);
-      return bytes ? *bytes : archive->open(name);
+      return bytes ? *bytes : member(name);
     });
-    return Json{{"format_version", kVersion},
-                {"precision", precision},
-                {"weights", weights},
-                {"stop_ids", stop_ids},
-                {"archive", formats::Zip(map_file(path)).fingerprint()}};
+    Json settings{{"format_version", version},
+                  {"precision", precision},
+                  {"weights", weights},
+                  {"stop_ids", stop_ids},
+                  {"archive", formats::Zip(map_file(path)).fingerprint()}};
+    if (version > 1) {
+      settings.update({{"kv_cache", kv_cache},
+                       {"max_length", max_length},
+                       {"mixed", mixed},
+                       {"longest", longest ? Json(*longest) : Json()}});
+    }
+    return settings;
   });
 }
 

@@ -73,7 +73,33 @@ Expr find_cut(const Tensor& levels, const std::function<Expr(const Expr& level)>
   return start;
 }
 
-/// Whether each token survives top-k and then top-p.
+Tensor penalized(const Tensor& logits, const Penalties& penalties) {
+  Builder& builder = logits.builder();
+  const Index size = logits.numel();
+  // How often each token is in the prompt, and how often after it.
+  const Tensor counts = builder.scatter(
+      builder.map({2, size}, DType::Int32, [](const Coords&) { return whole(0); }),
+      penalties.tokens.sizes(),
+      [&](const Coords& at) {
+        const Expr position = from_index(at[0]);
+        return Write{{ir::to_index(position >= penalties.prompt, 2),
+                      ir::to_index(penalties.tokens.at(at), size)},
+                     whole(1),
+                     position < penalties.length};
+      },
+      &fn::add);
+  return kept(builder, {size}, DType::Float32, [&](const Coords& at) {
+    const Expr logit = logits.at(at);
+    const Expr made = counts.at({1, at[0]});
+    const Expr lowered =
+        where(logit < 0, logit * penalties.repetition, logit / penalties.repetition);
+    return where(counts.at({0, at[0]}) + made > 0, lowered, logit) -
+           where(made > 0, penalties.presence + penalties.frequency * cast(made, DType::Float32),
+                 real(0));
+  });
+}
+
+/// Whether each token survives top-k, then top-p, and min-p.
 Element survivors(const Tensor& logits, const Sampling& sampling) {
   // The noise below cannot lift a token that is this far behind, in units of the temperature.
   constexpr double kHopeless = 32;
@@ -106,8 +132,10 @@ Element survivors(const Tensor& logits, const Sampling& sampling) {
             find_cut(levels, likelihood, [&](const Expr& total) { return total * sampling.top_p; }),
             whole(kLevels));
   return [=](const Index& token) {
+    const Expr share = call(fn::exp, {(logits.at({token}) - top) / sampling.temperature});
     return guard(is_on(sampling.by_count + sampling.by_mass),
-                 levels.at({token}) <= minimum(by_count, by_mass), ir::boolean(true));
+                 levels.at({token}) <= minimum(by_count, by_mass), ir::boolean(true)) &
+           guard(is_on(sampling.by_share), ~(share < sampling.min_p), ir::boolean(true));
   };
 }
 
@@ -123,10 +151,17 @@ Expr gumbel(const Index& token, const Sampling& sampling) {
 
 }  // namespace
 
-Expr sample(const Tensor& logits, const Sampling& sampling) {
+Expr sample(const Tensor& raw, const Sampling& sampling) {
   constexpr int kChunk = 512;
-  Builder& builder = logits.builder();
-  const Index size = logits.numel();
+  Builder& builder = raw.builder();
+  const Index size = raw.numel();
+  const Tensor lowered = penalized(raw, sampling.penalties);
+  const Tensor logits = builder.mark(builder.map({size}, DType::Float32,
+                                                 [&](const Coords& at) {
+                                                   return guard(is_on(sampling.penalizes),
+                                                                lowered.at(at), raw.at(at));
+                                                 }),
+                                     ir::Layer::View);
   const Expr never = ir::lowest(DType::Float32);
   const Element survives = survivors(logits, sampling);
   const Tensor noisy = kept(builder, {size}, DType::Float32, [&](const Coords& at) {

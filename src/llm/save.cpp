@@ -32,7 +32,7 @@ const ir::WeightStorage* storage_of(const ir::Model& model, const ir::Graph& gra
 
 /// The words and then the parameters.
 Bytes encoded_bytes(gpu::Gpu& gpu, runtime::WeightStore& store, ir::Graph graph,
-                    const passes::Encoded& encoded) {
+                    const ir::Encoded& encoded) {
   ir::Lowered model;
   graph.inputs = graph.outputs = graph.updates = {};
   graph.symbols.clear();
@@ -58,10 +58,10 @@ Bytes encoded_bytes(gpu::Gpu& gpu, runtime::WeightStore& store, ir::Graph graph,
 void save(gpu::Gpu& gpu, runtime::WeightStore& store, ModelFolder saved, Weights weights,
           const std::filesystem::path& folder) {
   const ir::Model model = saved.model();
-  ir::Lowered step = lower_step(model).model;
+  ir::Lowered step = lower_step(model, saved.cache_settings()).model;
   const compile::Settings settings(gpu.caps(), {.weights = weights});
   compile::run_up_to(passes::mark_constants, step, settings);
-  std::map<std::string, passes::Encoded> wanted;
+  std::map<std::string, ir::Encoded> wanted;
   for (const auto& [weight, matrix, encoded] :
        passes::add_encoders(step.graph, settings.weight_format)) {
     const ir::WeightStorage* storage = storage_of(model, step.graph, weight);

@@ -18,18 +18,29 @@ void expect(bool holds, std::string_view what) {
 
 class StepMaker {
  public:
+  explicit StepMaker(const CacheSettings& settings)
+      : operators_(settings,
+                   [this] { return maximum(word(offsetof(StepHeader, prompt)), end()); }) {
+    step_.max_length = settings.max_length;
+  }
+
   Step run(const ir::Model& model) && {
-    const std::vector<Tensor> outputs =
-        lower::lower_within(assembly_, model, [&](const ir::Port& port) { return input(port); });
+    const std::vector<Tensor> outputs = lower::lower_within(
+        assembly_, model, [&](const ir::Port& port) { return input(port); }, operators_.registry());
     expect(outputs.size() == 1 && outputs[0].rank() == 1 && outputs[0].dtype() == DType::Float32 &&
                outputs[0].numel().is_constant(),
            "it does not return a vector of float32");
-    expect(!caches_.empty(), "it has no cache");
+    step_.memory = operators_.memory();
+    expect(!caches_.empty() || !step_.memory.caches.empty() || !step_.memory.summaries.empty(),
+           "it has no cache");
+    for (const Index& span : spans_) step_.windows.push_back(operators_.window_of(span));
     if (!builder_.host_steps().empty())
       unsupported("the model has sizes or branches that depend on data, which a decoder cannot");
     for (const auto& [cache, initial] : caches_) {
       builder_.set_origin("update of the cache");
-      lower::keep_as_state(cache, initial, fmt::format("cache {}", initial));
+      const Cache& kept = step_.memory.caches.emplace_back(fmt::format("given cache {}", initial),
+                                                           cache.size(0).value());
+      lower::keep_as_state(cache, initial, kept.name);
     }
     step_.vocabulary = outputs[0].numel().value();
     finish(outputs[0]);
@@ -40,6 +51,9 @@ class StepMaker {
  private:
   Expr word(std::size_t offset) const { return words_.at({offset / sizeof(std::int32_t)}); }
 
+  /// The position after the step's tokens.
+  Expr end() const { return word(offsetof(StepHeader, position)) + from_index(tokens_); }
+
   Tensor input(const ir::Port& port) {
     const int place = inputs_++;
     if (place == 0) {
@@ -48,6 +62,7 @@ class StepMaker {
       tokens_ = port.sizes[1];
       step_.most_tokens = tokens_.range().hi;
       expect(tokens_.range().lo <= 1 && step_.most_tokens >= 1, "it cannot take a single token");
+      step_.most_tokens = std::min(step_.most_tokens, kMostTokens);
       words_ = assembly_.add_input({"step", DType::Int32, {tokens_ + kHeaderWords}});
       return builder_.map(port.sizes, port.dtype,
                           [&](const Coords& at) { return words_.at({at[1] + kHeaderWords}); });
@@ -57,10 +72,32 @@ class StepMaker {
       return builder_.map({}, port.dtype,
                           [&](const Coords&) { return word(offsetof(StepHeader, position)); });
     }
-    expect(!port.sizes.empty() && ir::product(port.sizes).is_constant(),
-           "a cache has no fixed size");
-    expect(place == 2 || port.sizes[0].is(step_.max_length), "its caches differ in length");
-    step_.max_length = port.sizes[0].value();
+    expect(!port.sizes.empty(), "it takes a further number");
+    return ir::product(port.sizes).is_constant() ? given_cache(port) : span(port);
+  }
+
+  Tensor span(const ir::Port& port) {
+    const ir::Atom* length = port.sizes[0].as_atom();
+    expect(count(port.sizes) == 1 && length != nullptr && length->kind == ir::Atom::Kind::Symbol &&
+               port.sizes[0] != tokens_,
+           "a cache has no length of its own");
+    assembly_.add_input({port.name, DType::Int64, {}, spans_.emplace_back(port.sizes[0])});
+    builder_.graph().symbols[length->id].hi = step_.max_length;
+    assembly_.model().growing_symbols.insert(length->id);
+    return full(builder_, port.sizes, port.dtype, {builder_, ir::boolean(false)});
+  }
+
+  /// In format 1, the step writes to caches that have a row for every position.
+  Tensor given_cache(const ir::Port& port) {
+    const int64_t rows = port.sizes[0].value();
+    expect(caches_.empty() || caches_[0].first.size(0).is(rows), "its caches differ in length");
+    if (step_.max_length > rows) {
+      fail(
+          "max_length is {}, but the folder has format 1, whose caches end at {}; convert the "
+          "model again",
+          step_.max_length, rows);
+    }
+    if (step_.max_length == 0) step_.max_length = rows;
     builder_.set_origin("the cache " + port.name);
     Tensor cache = full(builder_, port.sizes, port.dtype, {builder_, ir::boolean(false)});
     caches_.emplace_back(cache, cache.storage_value());
@@ -73,21 +110,48 @@ class StepMaker {
     return symbol;
   }
 
+  /// The token at each position, up to the step's last.
+  Tensor history() {
+    const Tensor all =
+        full(builder_, {step_.max_length}, DType::Int32, {builder_, ir::boolean(false)});
+    ir::Graph& graph = builder_.graph();
+    graph[all.storage_value()].make_state("tokens");
+    const Index point = graph.new_var(tokens_);
+    Tensor after = builder_.add(
+        {.primitive =
+             ir::Scatter{.element = words_.at({point + kHeaderWords}),
+                         .valid = ir::boolean(true),
+                         .target = {word(offsetof(StepHeader, position)) + from_index(point)},
+                         .point = point},
+         .dtype = DType::Int32,
+         .sizes = all.sizes(),
+         .overwrites = all.storage_value()});
+    graph.updates.push_back(after.storage_value());
+    return after;
+  }
+
   void finish(const Tensor& last) {
     assembly_.add_output("logits", last);
     ir::Graph& graph = builder_.graph();
     const Tensor logits(builder_, graph.outputs.back());
-    const Expr position = word(offsetof(StepHeader, position)) + from_index(tokens_);
+    const Expr position = end();
     const auto real = [&](std::size_t offset) { return call(fn::from_bits, {word(offset)}); };
+    builder_.set_origin("sampling");
     const Sampling sampling{flag("draws"),
                             flag("by_count"),
                             flag("by_mass"),
+                            flag("by_share"),
+                            flag("penalizes"),
                             real(offsetof(StepHeader, temperature)),
                             word(offsetof(StepHeader, top_k)),
                             real(offsetof(StepHeader, top_p)),
+                            real(offsetof(StepHeader, min_p)),
                             word(offsetof(StepHeader, key)),
-                            word(offsetof(StepHeader, counter)) + position};
-    builder_.set_origin("sampling");
+                            word(offsetof(StepHeader, counter)) + position,
+                            {history(), position, word(offsetof(StepHeader, prompt)),
+                             real(offsetof(StepHeader, repetition_penalty)),
+                             real(offsetof(StepHeader, presence_penalty)),
+                             real(offsetof(StepHeader, frequency_penalty))}};
     const Expr token = sample(logits, sampling);
     assembly_.add_output("next",
                          builder_.map({kHeaderWords + 1}, DType::Int32, [&](const Coords& at) {
@@ -101,7 +165,9 @@ class StepMaker {
 
   lower::Assembly assembly_;
   Builder& builder_ = assembly_.builder();
+  MemoryOperators operators_;
   Step step_;
+  Shape spans_;
   int inputs_ = 0;
   Index tokens_;
   Tensor words_;
@@ -110,6 +176,14 @@ class StepMaker {
 
 }  // namespace
 
-Step lower_step(const ir::Model& model) { return StepMaker().run(model); }
+std::array<bool, 5> StepHeader::flags() const {
+  const bool draws = temperature > 0;
+  return {draws, draws && top_k > 0, draws && top_p < 1, draws && min_p > 0,
+          repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0};
+}
+
+Step lower_step(const ir::Model& model, const CacheSettings& settings) {
+  return StepMaker(settings).run(model);
+}
 
 }  // namespace pumice::llm

@@ -1,10 +1,12 @@
 // One step of a language model, from its tokens to the next one.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "ir/lowered.h"
 #include "ir/model.h"
+#include "llm/memory.h"
 
 namespace pumice::llm {
 
@@ -17,6 +19,14 @@ struct StepHeader {
   float top_p = 1;
   std::uint32_t key = 0;      ///< of the random numbers
   std::uint32_t counter = 0;  ///< the position is added to it
+  std::int32_t prompt = 0;    ///< the tokens of the whole sequence that were given, not generated
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+
+  /// Which of Sampling's flags are set, in their order.
+  std::array<bool, 5> flags() const;
 
   bool operator==(const StepHeader&) const = default;
 };
@@ -24,17 +34,19 @@ struct StepHeader {
 inline constexpr int kHeaderWords = sizeof(StepHeader) / sizeof(std::int32_t);
 
 struct Step {
-  /// It takes the words of a step and the three flags of Sampling, and gives the words of the next
-  /// step and the logits.
+  /// It takes the words of a step, a length for each of `windows`, and the flags of Sampling. It
+  /// gives the words of the next step and the logits.
   ir::Lowered model;
   std::int64_t most_tokens = 0;  ///< in one step
   std::int64_t max_length = 0;
   std::int64_t vocabulary = 0;
+  /// For each length along which caches are read, their sliding window, or 0.
+  std::vector<std::int64_t> windows;
+  Memory memory;
 };
 
-/// `model` takes token ids [1, n], the position of the first, and its caches, each with a row for
-/// every position. It writes to those, and returns the last token's logits. The caches become
-/// state.
-Step lower_step(const ir::Model& model);
+/// `model` takes token ids [1, n] and the position of the first, and returns the last token's
+/// logits. Its further inputs are as docs/llm.md says for each format of the saved folder.
+Step lower_step(const ir::Model& model, const CacheSettings& settings);
 
 }  // namespace pumice::llm

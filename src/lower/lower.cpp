@@ -57,8 +57,8 @@ class Lowering {
   using MakeInput = std::function<Tensor(const ir::Port&)>;
 
   /// If the model is `whole`, its inputs are those that callers pass.
-  Lowering(Assembly& assembly, const ir::Model& model, bool whole)
-      : model_(model), assembly_(assembly), recorded_(model), whole_(whole) {
+  Lowering(Assembly& assembly, const ir::Model& model, bool whole, const Registry* own = nullptr)
+      : model_(model), assembly_(assembly), recorded_(model), whole_(whole), own_(own) {
     builder_.graph().symbols = recorded_.input_symbols();
   }
 
@@ -286,7 +286,8 @@ class Lowering {
                               std::ranges::any_of(given, reads_float64, &Given::value_type::second);
       for (auto& [name, item] : given) item = for_shaders(item, in_float64);
     }
-    const auto form = find_operator(node.target, names);
+    auto form = own_ != nullptr ? own_->find(node.target, names) : std::nullopt;
+    if (!form) form = find_operator(node.target, names);
     if (!form) throw UnsupportedError("");
     ++assembly_.model().operator_counts[node.target];
     if (const auto integer = given_integer(node, given)) return *integer;
@@ -360,6 +361,7 @@ class Lowering {
   Recorded recorded_;
   Aliasing aliasing_;
   bool whole_;
+  const Registry* own_;
   int nodes_lowered_ = 0;  ///< before the first that failed
   bool grad_enabled_ = true;
   bool autocast_ = false;
@@ -401,9 +403,10 @@ Probe probe(const ir::Model& model) {
 }
 
 std::vector<Tensor> lower_within(Assembly& assembly, const ir::Model& model,
-                                 const std::function<Tensor(const ir::Port&)>& input) {
+                                 const std::function<Tensor(const ir::Port&)>& input,
+                                 const Registry& own) {
   std::vector<Tensor> results;
-  Lowering(assembly, model, false).run(input, [&](const List& outputs) {
+  Lowering(assembly, model, false, &own).run(input, [&](const List& outputs) {
     for (const Item& output : outputs)
       results.push_back(clone(result_as_tensor(assembly.builder(), output)));
   });

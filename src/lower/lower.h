@@ -6,6 +6,7 @@
 #include "ir/lowered.h"
 #include "ir/model.h"
 #include "lower/assembly.h"
+#include "ops/registry.h"
 
 namespace pumice::lower {
 
@@ -25,8 +26,9 @@ Probe probe(const ir::Model& model);
 void settle_sizes(ir::Model& model);
 
 /// Lowers a model that is part of a larger graph, which must be empty so far. `input` makes
-/// each input, and the outputs are returned.
+/// each input, and the outputs are returned. The model may use the operators of `own` too.
 std::vector<ops::Tensor> lower_within(Assembly& assembly, const ir::Model& model,
-                                      const std::function<ops::Tensor(const ir::Port&)>& input);
+                                      const std::function<ops::Tensor(const ir::Port&)>& input,
+                                      const ops::Registry& own);
 
 }  // namespace pumice::lower

@@ -37,8 +37,7 @@ Tensor read_weight(Builder& builder, const ir::TensorType& type, const ir::Weigh
   if (matrix &&
       (!is_float(type.dtype) || begin != 0 || end != checked_mul(matrix->rows, matrix->columns)))
     fail("it is not the matrix of {} x {} that was quantized", matrix->rows, matrix->columns);
-  const int64_t needed = matrix ? checked_add(matrix->word_bytes(), matrix->parameter_bytes())
-                                : checked_mul(end, width);
+  const int64_t needed = matrix ? matrix->bytes() : checked_mul(end, width);
   if (needed > std::ssize(bytes.data))
     fail("it needs {} bytes, but the file has {}", needed, bytes.data.size());
   const auto position = [&](const Coords& at) {

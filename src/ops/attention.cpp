@@ -26,6 +26,9 @@ std::optional<Tensor> fused(const AttentionCall& a) {
                           .epilogue = a.seed ? mean * a.gain() : mean,
                           .key_var = key,
                           .head_var = head};
+  if (a.sinks)
+    attention.sink =
+        cast(a.element(reshape(*a.sinks, {a.sinks->numel(), 1, 1}), at, 0, 0), a.dtype);
   if (!attention.find_axes(sizes)) return {};
   return a.builder.add({.primitive = attention, .dtype = a.query.dtype(), .sizes = sizes});
 }
@@ -71,6 +74,14 @@ Tensor attention(const Call& c) {
   return ungrouped(a, flash ? *flash : plain(a));
 }
 
+Tensor attention_with_sinks(const Call& c) {
+  const AttentionCall a(c);
+  require_sizes(c.tensor("sinks"), {a.query.size(-3)}, "the sinks");
+  const std::optional<Tensor> result = fused(a);
+  if (!result) unsupported("sinks need fixed head sizes from 2 to {}", ir::kMaxHeadSize);
+  return ungrouped(a, *result);
+}
+
 /// Also returns a high score and a sum of exponentials for each query, from which the gradients
 /// work out the weights.
 List attention_for_training(const Call& c) {
@@ -96,6 +107,7 @@ AttentionCall::AttentionCall(const Call& c)
       causal(c.flag("is_causal")),
       dropout(c.real("dropout_p")),
       mask(c.optional("attn_mask")),
+      sinks(c.optional("sinks")),
       seed(c.optional("seed")) {
   for (const Tensor& x : {query, keys, values}) {
     require_rank(x, 2, ir::kMaxRank, "query, key and value");
@@ -177,6 +189,10 @@ void define_attention(Registry& r) {
       ":pumice.attention.default(query, key, value, attn_mask, seed, dropout_p, is_causal, scale, "
       "enable_gqa, ~like_query)",
       attention_for_training);
+  r.def(
+      ":pumice.sink_attention.default(query, key, value, attn_mask, sinks, scale, dropout_p=0.0, "
+      "is_causal=False, enable_gqa=True)",
+      attention_with_sinks);
 }
 
 }  // namespace pumice::ops

@@ -31,7 +31,8 @@ struct AttentionCall {
   double dropout;
   Expr scale;
   std::optional<Tensor> mask;
-  std::optional<Tensor> seed;  ///< two int32
+  std::optional<Tensor> sinks;  ///< for each head, a score that adds no value
+  std::optional<Tensor> seed;   ///< two int32
   Shape batch;
   Index group = 1;
 };

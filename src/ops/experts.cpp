@@ -148,6 +148,31 @@ Tensor grouped_matmul(const Call& c, const Tensor& a, const Tensor& b) {
   return b.rank() == 3 ? by_rows(a, b, ends) : by_depth(a, b, ends);
 }
 
+/// Each row times the matrices of the experts that it has chosen. It may differ for each of them.
+Tensor expert_linear(const Call& c) {
+  Builder& builder = c.builder();
+  const Tensor x = c.tensor("input");
+  const Tensor weight = c.tensor("weight");
+  const Tensor experts = c.tensor("experts");
+  require_rank(weight, 3, 3, "the weight");
+  require_rank(experts, 2, 2, "the experts");
+  if (compute_type(x.dtype()) != DType::Float32 || x.dtype() != weight.dtype())
+    fail("the input and the weight must have one float type, of at most 32 bits");
+  const Tensor rows = expand(x, joined(experts.sizes(), {weight.size(2)}));
+  const Shape sizes = joined(experts.sizes(), {weight.size(1)});
+  const Coords at = axes_of(sizes);
+  const Index k = builder.graph().new_var(weight.size(2));
+  if (k.is(0)) unsupported("an expert must have several inputs");
+  const Index expert = ir::to_index(experts.at({at[0], at[1]}), weight.size(0));
+  return builder.add({.primitive = ir::Matmul{.a = rows.at({at[0], at[1], k}),
+                                              .b = weight.at({expert, at[2], k}),
+                                              .epilogue = ir::result(x.dtype()),
+                                              .k = k,
+                                              .columns = {2}},
+                      .dtype = x.dtype(),
+                      .sizes = sizes});
+}
+
 Tensor histc(const Call& c) {
   Builder& builder = c.builder();
   const Tensor x = flattened(c.self());
@@ -188,6 +213,7 @@ void define_experts(Registry& r) {
   r.def("histc(self, bins=100, min=0, max=0)", histc);
   r.def("_grouped_mm(self, mat2, offs=None, bias=None, out_dtype=None)",
         [](const Call& c) { return grouped_matmul(c, c.self(), c.tensor("mat2")); });
+  r.def(":pumice.expert_linear.default(input, weight, experts)", expert_linear);
   // What transformers traces in its place, but for bfloat16.
   r.def(":transformers.grouped_mm_fallback.default(input, weight, offs)",
         [](const Call& c) { return grouped_matmul(c, c.self(), c.tensor("weight")); });

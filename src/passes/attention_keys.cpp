@@ -41,10 +41,14 @@ Expr last_key(const Expr& condition, const Index& key, bool holds = true) {
   }
   if (function != &fn::le && function != &fn::lt) return {};
   const Expr& bound = condition->args[holds ? 1 : 0];
-  if (!is_integer(bound->dtype) || uses_var(bound, key.as_atom()->id) ||
-      !condition->args[holds ? 0 : 1].same(from_index(key, bound->dtype)))
-    return {};
-  return (function == &fn::le) == holds ? bound : bound - 1;
+  const Expr& side = condition->args[holds ? 0 : 1];
+  if (!is_integer(bound->dtype) || uses_var(bound, key.as_atom()->id)) return {};
+  // The keys of a window do not start at the first position.
+  const bool shifted = side->op == Op::Call && side->function == &fn::add &&
+                       side->dtype == DType::Int64 && !uses_var(side->args[1], key.as_atom()->id);
+  if (!(shifted ? side->args[0] : side).same(from_index(key, bound->dtype))) return {};
+  const Expr last = shifted ? bound - side->args[1] : bound;
+  return (function == &fn::le) == holds ? last : last - 1;
 }
 
 /// Every key after `last` has `fill` for its score, or has it added to its score.

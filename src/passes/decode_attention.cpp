@@ -27,6 +27,7 @@ void split_keys(Graph& graph, ValueId id, int64_t splits) {
   Value shares{.primitive = whole, .sizes = graph[id].sizes, .origin = graph[id].origin};
   shares.set_body(result(DType::Float32));
   shares.as<Attention>()->splits = splits;
+  shares.as<Attention>()->sink = {};
   std::vector<int>& order = shares.layout.order = graph[id].layout.order;
   std::erase(order, whole.column);
   order.insert(order.begin(), shares.rank());
@@ -49,11 +50,14 @@ void split_keys(Graph& graph, ValueId id, int64_t splits) {
   };
   const Expr never = lowest(DType::Float32);
   const Expr zero = real(0);
-  const Expr top = over_shares(fn::max, never, [](const Share& share) { return share.highest; });
-  const auto weight = [&](const Share& share) {
-    return call(fn::exp, {share.highest - where(equal(top, never), zero, top)}) * share.total;
+  Expr top = over_shares(fn::max, never, [](const Share& share) { return share.highest; });
+  if (whole.sink) top = maximum(top, whole.sink);
+  const auto beside_top = [&](const Expr& score) {
+    return call(fn::exp, {score - where(equal(top, never), zero, top)});
   };
-  const Expr total = over_shares(fn::add, zero, weight);
+  const auto weight = [&](const Share& share) { return beside_top(share.highest) * share.total; };
+  Expr total = over_shares(fn::add, zero, weight);
+  if (whole.sink) total = total + beside_top(whole.sink);
   // A share without keys has written nothing but its statistics.
   const Expr sum = over_shares(fn::add, zero, [&](const Share& share) {
     return weight(share) * guard(share.total > 0, share.result, zero);
@@ -70,6 +74,16 @@ struct Forwarded {
   Expr valid;
 };
 
+/// The key for which `row` is `written`. The cache may be a ring, which has all keys at once.
+Expr key_in_row(const Index& row, const Index& key, const Expr& written) {
+  if (row == key) return written;
+  const Atom* ring = row.as_atom();
+  if (ring == nullptr || ring->kind != Atom::Kind::Mod ||
+      uses_var(ring->a - key, key.as_atom()->id))
+    return {};
+  return from_index((to_index(written, ring->b) - (ring->a - key)) % ring->b);
+}
+
 std::optional<Forwarded> forwarded(const Graph& graph, const Expr& read, const Index& key) {
   if (read->op != Op::Load) return {};
   const Value& cache = graph[read->value];
@@ -77,16 +91,17 @@ std::optional<Forwarded> forwarded(const Graph& graph, const Expr& read, const I
   if (scatter == nullptr || scatter->combine != nullptr ||
       !graph[cache.overwrites.value()].is_state() || scatter->point.is(0))
     return {};
-  const auto axis =
-      std::find(read->indices.begin(), read->indices.end(), key) - read->indices.begin();
+  const auto moves = [&](const Index& index) { return uses_var(index, key.as_atom()->id); };
+  const auto axis = std::ranges::find_if(read->indices, moves) - read->indices.begin();
   if (axis == cache.rank()) return {};
+  const Expr position = key_in_row(read->indices[axis], key, scatter->target[axis]);
+  if (!position) return {};
   const Index& point = scatter->point;
   Shape slice = cache.sizes;
   slice[axis] = 1;
   const Coords written = unflatten(point, slice);
   Coords at = read->indices;
   at[axis] = 0;
-  const Expr& position = scatter->target[axis];
   bool whole = extent_of(point) == product(slice) && !uses_var(position, point.as_atom()->id) &&
                !uses_var(scatter->valid, point.as_atom()->id);
   for (int i = 0; i < cache.rank(); ++i) {
@@ -108,6 +123,9 @@ std::optional<Forwarded> forwarded(const Graph& graph, const Expr& read, const I
 void split_attention(Graph& graph, const Settings& settings) {
   constexpr int64_t kLeastRows = 16;
   constexpr int64_t kLeastKeys = 64;
+  // Many keys take longer than a dispatch that joins the shares, and need more loads under way.
+  constexpr int64_t kMostSplits = 64;
+  constexpr int64_t kGroupsAtOnce = 3;
   const auto bound = [&](const Index& size) { return upper_bound(size, settings.size_class); };
   const int size = graph.size();
   const std::vector<bool> has_statistics = have_side_outputs(graph);
@@ -117,14 +135,19 @@ void split_attention(Graph& graph, const Settings& settings) {
     if (attention == nullptr || has_statistics[id]) continue;
     const Index& width = value.sizes[attention->column];
     const int64_t rows = bound(product(pick(value.sizes, attention->rows)));
-    if (rows <= 0 || !width.multiple_of(4)) continue;
+    if (rows <= 0) continue;
     const int64_t batch = bound(value.numel() / width) / rows;
     const int64_t groups = std::max<int64_t>(batch * ceil_div(rows, kLeastRows), 1);
-    int64_t splits = std::min({kMostSplits, settings.caps.multiprocessors / groups,
-                               bound(extent_of(attention->key_var)) / kLeastKeys});
+    const int64_t keys = bound(extent_of(attention->key_var));
+    const bool streams = keys > kManyKeys && rows <= kLeastRows / 2;
+    int64_t splits =
+        std::min({streams ? kMostSplits : kFewSplits,
+                  settings.caps.multiprocessors * (streams ? kGroupsAtOnce : 1) / groups,
+                  keys / kLeastKeys});
     // Each count is a shader, and eager calls have many size classes.
     if (settings.in_place) splits = static_cast<int64_t>(std::bit_floor<std::uint64_t>(splits));
-    if (splits > 1) split_keys(graph, id, splits);
+    if (!width.multiple_of(4)) splits = 1;
+    if (splits > 1 || attention->sink) split_keys(graph, id, std::max<int64_t>(splits, 1));
   }
   if (graph.size() > size) graph.compact();
 }

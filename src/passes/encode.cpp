@@ -35,7 +35,7 @@ class Encoder {
     return graph_.add_constant(Map{std::move(body)}, dtype, std::move(sizes), origin_);
   }
 
-  bool is_int4() const { return matrix_.format->bits == 4; }
+  bool is_int4() const { return matrix_.format->bits() == 4; }
   Expr scale_of(const Expr& parameter) const {
     return is_int4() ? int4::scale(parameter) : parameter;
   }
@@ -50,7 +50,7 @@ class Encoder {
 
   /// Zero in the padding.
   Expr weight_at(const Index& row, const Index& k) const {
-    const Index flat = matrix_.transposed ? k * matrix_.rows + row : row * matrix_.columns + k;
+    const Index flat = matrix_.position_of({row, k});
     const Expr element = load(weight_, DType::Float32, unflatten(flat, graph_[weight_].sizes));
     return guard(less(k, matrix_.columns), element, real(0));
   }
@@ -62,7 +62,7 @@ class Encoder {
 
   Expr quantized(const Expr& x, const Expr& parameter) const {
     return clamp(call(fn::round, {x * (1 / scale_of(parameter)) + zero_point_of(parameter)}), 0,
-                 (1 << matrix_.format->bits) - 1);
+                 (1 << matrix_.format->bits()) - 1);
   }
 
   Expr squared_error(const Expr& x, const Expr& parameter) const {
@@ -81,7 +81,7 @@ class Encoder {
   Expr checked(const Expr& x, double limit) {
     graph_.errors.push_back(
         fmt::format("{} has an element that is not finite, or too large for int{}", origin_,
-                    matrix_.format->bits));
+                    matrix_.format->bits()));
     return where(check(x < limit, count(graph_.errors) - 1), x, real(0));
   }
 
@@ -151,7 +151,7 @@ class Encoder {
 
   Expr word(ValueId parameters) const {
     return matrix_.packed_word([&](const Coords& at) {
-      return cast(quantized(weight_at(at[0], at[1]), matrix_.parameters_at(parameters, at)[0]),
+      return cast(quantized(weight_at(at[0], at[1]), matrix_.parameters_at(parameters, at)(0)),
                   DType::Int32);
     });
   }

@@ -23,6 +23,23 @@ bool is_free(const Value& value) {
   return value.sources().empty() && cost(core) <= kFreeCost;
 }
 
+/// Where a load from a cat always finds the same part, makes it a load from that.
+void take_parts(const Graph& graph, Value& reader) {
+  const auto joins = [&](ValueId id) {
+    return graph[id].is<Map>() && !graph[id].pinned && graph[id].body()->op == Op::Guard;
+  };
+  if (std::ranges::none_of(reader.sources(), joins)) return;
+  reader.transform_exprs([&](const Expr& expr) {
+    return rewrite(expr, [&](const Expr& node) -> std::optional<Expr> {
+      if (node->op != Op::Load || !joins(node->value)) return {};
+      const Expr part = at(graph[node->value].body(), node->indices);
+      const bool plain = part->op == Op::Load && data_in(part->indices).empty() &&
+                         graph[part->value].dtype == graph[node->value].dtype;
+      return plain ? std::optional(part) : std::nullopt;
+    });
+  });
+}
+
 int total_cost(const Value& value) {
   int total = 0;
   value.for_each_expr([&](const Expr& expr) { total += cost(expr); });
@@ -232,9 +249,15 @@ std::optional<ValueId> original_of(const Graph& graph, const Value& value) {
 void inline_views(Graph& graph) {
   std::vector<bool> free(graph.size());
   for (ValueId id = 0; id < graph.size(); ++id) {
-    inline_loads(graph[id],
+    Value& value = graph[id];
+    if (is_free(value) && std::ranges::any_of(value.sources(), [&](ValueId source) {
+          return graph[source].layer == Layer::View;
+        }))
+      value.layer = Layer::View;
+    inline_loads(value,
                  [&](ValueId source) { return free[source] ? graph[source].body() : Expr(); });
-    free[id] = is_free(graph[id]);
+    take_parts(graph, value);
+    free[id] = is_free(value) || value.layer == Layer::View;
   }
   graph.compact();
 }

@@ -93,7 +93,7 @@ Magnitude Magnitudes::of_value(ValueId id) {
     result.zero = true;
     for (const Expr& part : concat->parts) result = either(result, of(id, part));
   }
-  if (value.is<Carried>()) result.depth = Depth::Activation;
+  if (value.is<Carried>() || value.is<LinearRecurrence>()) result.depth = Depth::Activation;
   if (value.is<SideOutput>() && value.overwrites && graph_[*value.overwrites].is<Carried>())
     result = values_[*value.overwrites];
   if (value.precision() != nullptr) {

@@ -43,7 +43,7 @@ bool suits_prologue(const Matmul& matvec, const Capabilities& caps) {
     const bool once =
         !uses_var(reduction, k.id) &&
         std::ranges::any_of(whole, [&](const Expr& one) { return one.same(reduction); });
-    return provably_le(reduction_extent(reduction), once ? k.a : kMostSplits);
+    return provably_le(reduction_extent(reduction), once ? k.a : kFewSplits);
   });
 }
 

@@ -37,7 +37,10 @@ std::optional<std::uint64_t> merge_key(const Graph& graph, const Value& value) {
   std::uint64_t key = ir::bind(matmul->a, matmul->k, Index::var(graph.next_var, k))->hash;
   key = hash_mix(hash_mix(key, k.hash()), static_cast<int>(value.dtype));
   key = hash_mix(key, static_cast<int>(matmul->precision.dtype));
-  key = hash_mix(key, matmul->b->op == Op::Load && graph[matmul->b->value].quantized ? 1 : 0);
+  if (const auto weights = dominant_load(graph, matmul->b)) {
+    const auto& quantized = graph[(*weights)->value].quantized;
+    if (quantized) key = hash_mix(key, std::hash<std::string_view>{}(quantized->format->name));
+  }
   for (const int axis : value.layout.order)
     key = hash_mix(hash_mix(key, axis), axis == column ? 0 : value.sizes[axis].hash());
   return key;

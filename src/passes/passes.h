@@ -20,7 +20,10 @@ struct Settings {
   bool textures = false;
   bool fuse = true;
   const ir::QuantFormat* weight_format = nullptr;  ///< to quantize weights to
-  bool shares_state = false;                       ///< other graphs use the same state
+  /// Quantized and float16 weights may be multiplied in float16, as may attention.
+  bool mixed = false;
+  bool may_use_host = false;  ///< tables may stay in the host's memory, if the GPU has no room
+  bool shares_state = false;  ///< other graphs use the same state
 
   /// Inputs and outputs stay in the caller's memory, as in an eager call. The next two are for
   /// that.
@@ -55,20 +58,15 @@ void inline_views(ir::Graph& graph);
 /// Finds the values that can be computed once, at load.
 void mark_constants(ir::Graph& graph, const Settings& settings);
 
-struct Encoded {
-  ir::ValueId words;
-  ir::ValueId parameters;
-};
-
 /// Quantizes the Stored value `weight` to int8 or int4. `gain`, if there is one, tells how large
 /// the inputs of each column tend to be, in terms of axis 0; errors count in proportion to it.
-Encoded encode(ir::Graph& graph, ir::ValueId weight, const ir::QuantizedMatrix& matrix,
-               const ir::Expr& gain);
+ir::Encoded encode(ir::Graph& graph, ir::ValueId weight, const ir::QuantizedMatrix& matrix,
+                   const ir::Expr& gain);
 
 struct QuantizedWeight {
   ir::ValueId weight;
   ir::QuantizedMatrix matrix;
-  Encoded encoded;
+  ir::Encoded encoded;
 };
 
 /// Adds the values that quantize the weights of linear layers and embeddings, if there is a
@@ -140,6 +138,13 @@ void repack_weights(ir::Graph& graph);
 /// graph alone if a tensor would be empty, or a matmul or attention would lose its loop.
 void fix_symbols(ir::Graph& graph, const Settings& settings);
 
+/// Lets matmuls with quantized weights multiply in float16 where the model has bfloat16, or is
+/// mixed. Rows of the other operand are scaled into its range.
+void halve_operands(ir::Graph& graph, const Settings& settings);
+/// Where many rows each choose an expert, puts those of one expert together in blocks, which are
+/// then the batch of a tiled matmul.
+void group_experts(ir::Graph& graph, const Settings& settings);
+
 /// Takes work out of the loads of a large matmul or attention, whose every tile would repeat it.
 void unfuse_operands(ir::Graph& graph, const Settings& settings);
 /// Notes which blocks of keys a mask empties, so that long attention can skip them.
@@ -190,7 +195,11 @@ double highest_fill(const ir::Attention& attention);
 bool can_choose_storage(const ir::Graph& graph, ir::ValueId id,
                         const std::vector<ir::ValueId>& users);
 
-inline constexpr int64_t kMostSplits = 16;
+/// The rows of a block of group_experts, or 1 if the value is to stay as it is.
+int64_t block_height(const ir::Value& value, const Settings& settings);
+
+/// The most shares of split attention that a matvec joins in its prologue.
+inline constexpr int64_t kFewSplits = 16;
 /// A kernel that reads no more tensors than this can give each a binding on all but the least
 /// devices.
 inline constexpr int kFewSources = 12;

@@ -213,8 +213,8 @@ void store_as_half(Graph& graph, const Settings& settings) {
       continue;
     }
     if (value.pinned && !value.is_constant()) continue;
-    if (value.is<Scan>() || value.is<Fourier>() || value.is<SideOutput>() ||
-        (value.is<Map>() && is_statistic(value)))
+    if (value.is<Scan>() || value.is<LinearRecurrence>() || value.is<Fourier>() ||
+        value.is<SideOutput>() || (value.is<Map>() && is_statistic(value)))
       continue;
     value.stored = settings.half_dtype;
   }

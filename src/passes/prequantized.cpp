@@ -293,7 +293,7 @@ class Prequantized {
     const ValueId parameters = part(DType::Float32, matrix.parameter_sizes(), parameter);
     // The dtype tells kernels in which precision they may multiply.
     const DType dtype = element->op == Op::Load ? graph_[element->value].dtype : DType::Float32;
-    return matrices_[key] = part(dtype, sizes, matrix.decode(words, parameters, own), matrix);
+    return matrices_[key] = part(dtype, sizes, matrix.decode({words, parameters}, own), matrix);
   }
 
   void keep_operands_quantized(Value& value) {

@@ -1,4 +1,4 @@
-// Weights in 8 or 4 bits. Until the last passes, kernels load from a matrix that decodes them.
+// Quantized weights. Until the last passes, kernels load from a matrix that decodes them.
 #include <algorithm>
 #include <map>
 
@@ -22,7 +22,7 @@ struct Use {
 
 bool loads_weight(const Graph& graph, const Expr& expr) {
   return expr->op == Op::Load && expr->dtype == DType::Float32 && graph[expr->value].is<Stored>() &&
-         graph[expr->value].rank() <= 2;
+         graph[expr->value].rank() <= (data_in(expr->indices).empty() ? 2 : 3);
 }
 
 /// The matrix whose rows, or parts of them, an operand runs along.
@@ -31,14 +31,21 @@ std::optional<QuantizedMatrix> matrix_of(const Graph& graph, const Expr& operand
   if (!loads_weight(graph, operand)) return {};
   const Index address = graph.address(operand);
   const int64_t along = step_of(address, k_var);
-  const Index rest = address - k_var * along;
+  Index rest = address - k_var * along;
+  const int64_t elements = graph[operand->value].numel().value();
+  // Data may choose one matrix of a stack, as among experts.
+  const Shape& sizes = graph[operand->value].sizes;
+  const int64_t stacked = count(sizes) == 3 ? sizes[0].value() : 1;
+  if (count(sizes) == 3) rest = rest - operand->indices[0] * (sizes[1] * sizes[2]);
   if (rest.terms().size() != 1 || rest.has_data() || uses_var(rest, k_var.as_atom()->id)) return {};
   const int64_t across = rest.terms()[0].coefficient;
-  const int64_t elements = graph[operand->value].numel().value();
   const int64_t pitch = std::max(along, across);
-  if (std::min(along, across) != 1 || elements % pitch != 0) return {};
+  if (std::min(along, across) != 1 || elements % (pitch * stacked) != 0) return {};
   if (along == 1) return QuantizedMatrix{.rows = elements / pitch, .columns = pitch};
-  return QuantizedMatrix{.rows = pitch, .columns = elements / pitch, .transposed = true};
+  return QuantizedMatrix{.rows = pitch * stacked,
+                         .columns = elements / pitch / stacked,
+                         .transposed = true,
+                         .stacked = stacked};
 }
 
 bool from_vectors(const Graph& graph, const Expr& expr) {
@@ -102,7 +109,7 @@ std::map<ValueId, Use> find_uses(const Graph& graph) {
   return uses;
 }
 
-/// For a weight whose file has its words and then its parameters.
+/// For a weight that its file has quantized. Its values and parameters only change places.
 Encoded split_bytes(Graph& graph, ValueId id) {
   const Value weight = graph[id];
   const QuantizedMatrix& matrix = weight.quantized.value();
@@ -110,6 +117,14 @@ Encoded split_bytes(Graph& graph, ValueId id) {
     return graph.add_constant(Stored{weight.as<Stored>()->bytes.part(offset, bytes)}, dtype,
                               std::move(sizes), weight.origin);
   };
+  if (matrix.format->in_file.bytes != 0) {
+    const ValueId file = part(DType::UInt8, {matrix.bytes()}, 0, matrix.bytes());
+    return {
+        graph.add_constant(Map{matrix.word_from_file(file)}, DType::Int32, matrix.word_sizes(),
+                           weight.origin),
+        graph.add_constant(Map{matrix.parameter_from_file(file)}, matrix.format->parameter_dtype,
+                           matrix.parameter_sizes(), weight.origin)};
+  }
   return {part(DType::Int32, matrix.word_sizes(), 0, matrix.word_bytes()),
           part(matrix.format->parameter_dtype, matrix.parameter_sizes(), matrix.word_bytes(),
                matrix.parameter_bytes())};
@@ -123,6 +138,13 @@ ValueId join(Graph& graph, ValueId id, const std::map<ValueId, Encoded>& parts,
     return load(parts.at(node->value).*which, dtype, {node->indices[0], axes_of(sizes)[1]});
   });
   return graph.add_constant(Map{body}, dtype, sizes, graph[id].origin);
+}
+
+/// Whether it only chooses among elements of quantized matrices, as a cat of their rows does.
+bool selects_quantized(const Graph& graph, const Expr& body) {
+  if (body->op == Op::Load) return graph[body->value].quantized.has_value();
+  return body->op == Op::Guard && sources_of(body->args[0]).empty() &&
+         selects_quantized(graph, body->args[1]) && selects_quantized(graph, body->args[2]);
 }
 
 }  // namespace
@@ -152,18 +174,23 @@ void quantize_weights(Graph& graph, const Settings& settings) {
   for (const auto& [id, matrix, encoded] : weights) {
     const Shape sizes{matrix.rows, matrix.columns};
     const Value weight = graph[id];
-    const ValueId decoded = graph.add(
-        {.primitive = Map{matrix.decode(encoded.words, encoded.parameters, axes_of(sizes))},
-         .dtype = weight.dtype,
-         .sizes = sizes,
-         .role = Role::Constant,
-         .quantized = matrix,
-         .pinned = true,
-         .origin = weight.origin});
+    const ValueId decoded = graph.add({.primitive = Map{matrix.decode(encoded, axes_of(sizes))},
+                                       .dtype = weight.dtype,
+                                       .sizes = sizes,
+                                       .role = Role::Constant,
+                                       .quantized = matrix,
+                                       .pinned = true,
+                                       .origin = weight.origin});
     elements[id] =
         load(decoded, weight.dtype, matrix.coords_of(flatten(axes_of(weight.sizes), weight.sizes)));
   }
-  for (ValueId id = 0; id < size; ++id) inline_loads(graph[id], elements);
+  for (ValueId id = 0; id < size; ++id) {
+    Value& value = graph[id];
+    inline_loads(value, elements);
+    if (value.is_constant() && value.is<Map>() && !value.pinned &&
+        selects_quantized(graph, value.body()))
+      elements[id] = value.body();
+  }
   graph.compact();
 }
 
@@ -179,14 +206,13 @@ void decode_in_kernels(Graph& graph) {
     }
     Encoded& own = parts[id];
     if (quantized_bits(graph[id].body()) != 0) {
-      for (const ValueId source : graph[id].sources())
-        (graph[source].dtype == DType::Int32 ? own.words : own.parameters) = source;
+      own = encoded_in(graph[id].body());
     } else {
       own = {join(graph, id, parts, &Encoded::words, DType::Int32, matrix->word_sizes()),
              join(graph, id, parts, &Encoded::parameters, matrix->format->parameter_dtype,
                   matrix->parameter_sizes())};
     }
-    elements[id] = matrix->decode(own.words, own.parameters, axes_of(graph[id].sizes));
+    elements[id] = matrix->decode(own, axes_of(graph[id].sizes));
   }
   if (!parts.empty()) graph.compact();
 }

@@ -82,6 +82,9 @@ void choose_layouts(Graph& graph) {
       if (!load || settled[(*load)->value]) continue;
       Value& source = graph[(*load)->value];
       if (source.is_constant()) settled[(*load)->value] = true;
+      // pack_weights leaves alone a stack of matrices that data chooses from.
+      if (source.is<Stored>() && !source.pinned && !data_in((*load)->indices).empty())
+        walk_contiguously(source, *load, value.as<Matmul>()->k);
       const bool flexible = source.is<Map>() || source.is<Concat>() || source.is<Attention>();
       if (source.is_constant() || !flexible || has_fixed_layout(source)) continue;
       settled[(*load)->value] = walk_contiguously(source, *load, value.as<Matmul>()->k);

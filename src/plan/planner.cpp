@@ -151,12 +151,32 @@ class Planner {
       last_stage_ = std::max(last_stage_, lead[*id] + 2);
     }
     for (const ValueId id : work_) stage_[id] = last_stage_ - 1 - lead[id];
+    advance_new_state(users);
     std::vector<int> depth(graph_.size());
     for (const ValueId id : work_)
       for (const ValueId source : loops_[id] >= 0 ? graph_[id].sources() : std::vector<ValueId>{})
         depth[id] = std::max(depth[id], depth[source] + 1);
     std::ranges::stable_sort(
         work_, {}, [&](ValueId id) { return std::tuple(stage_[id], loops_[id], depth[id]); });
+  }
+
+  /// What is only copied to state at the end would keep all that it reads until then.
+  void advance_new_state(const std::vector<std::vector<ValueId>>& users) {
+    for (const ValueId update : graph_.updates) {
+      const std::optional<ValueId> id = graph_[update].is<ir::Map>() && users[update].empty()
+                                            ? copied_by(graph_[update])
+                                            : std::nullopt;
+      if (!id || users[*id].size() > 1 || graph_[*id].overwrites) continue;
+      stage_[*id] = 1;
+      for (const ValueId source : graph_[*id].sources())
+        stage_[*id] = std::max(stage_[*id], stage_[source] + 1);
+    }
+  }
+
+  std::optional<ValueId> copied_by(const Value& map) const {
+    const ir::Expr body = map.body();
+    if (body->op != ir::Op::Load || !graph_[body->value].is<ir::Map>()) return {};
+    return body->value;
   }
 
   void place_memory() {
@@ -234,6 +254,7 @@ class Planner {
       });
     }
     if (value.is<ir::AttentionGradient>()) return kernels::attention_gradient(std::move(shader));
+    if (value.is<ir::LinearRecurrence>()) return kernels::linear_recurrence(std::move(shader));
     if (value.is<ir::Custom>()) return kernels::custom(std::move(shader));
     const bool by_rows = value.is<ir::Map>() && kernels::needs_threads_per_row(shader);
     auto* kernel = by_rows ? kernels::reduce : kernels::map;

@@ -74,7 +74,8 @@ bool Executable::bind(std::span<const gpu::ResourcePtr> shared,
   for (int i = 0; i < count(memory) - plan_.direct_ports; ++i) {
     const Region& region = plan_.regions[i];
     if (i < plan_.shared_regions) {
-      memory[i] = {shared[i]};
+      // State that grows has less memory than its place.
+      memory[i] = {shared[i], 0, region.is_image() ? 0 : gpu::size_of(*shared[i])};
     } else if (!region.is_image()) {
       gpu::ResourcePtr& buffer = next < grown.size() ? grown[next] : grown.emplace_back();
       ++next;
@@ -244,69 +245,6 @@ std::vector<Executable::Segment> Executable::record(const Symbols& symbols) cons
     segment.commands->end();
   }
   return segments;
-}
-
-void Executable::run_once() const {
-  constexpr int64_t kStagingBytes = 16 << 20;
-  constexpr int64_t kWorthWaiting = 1 << 20;
-  gpu::Stream& stream = gpu_.stream();
-  gpu::CommandsPtr commands;
-  gpu::ResourcePtr staging;
-  int64_t staged = 0;
-  double work = 0;
-  gpu::Ticket previous = 0;
-  // One batch runs while the host fills the next.
-  const auto flush = [&] {
-    if (commands) {
-      commands->barrier(Between::Host);
-      commands->end();
-      stream.wait(std::exchange(previous, stream.submit({commands})));
-    }
-    commands = stream.record();
-    commands->barrier(Between::Work);
-    staging = nullptr;
-    staged = 0;
-    work = 0;
-  };
-  flush();
-  for (const Turn turn : turns({})) {
-    const plan::Step& step = plan_.steps[turn.step];
-    if (work > 0 && work + work_of(turn) > gpu_.caps().flops_per_submission) flush();
-    if (step.barrier || turn.piece > 0) commands->barrier(Between::Work);
-    work += work_of(turn);
-    if (!step.upload) {
-      add_step(*commands, turn, {}, {});
-      continue;
-    }
-    const Place& place = step.dispatch.bindings[0].place;
-    gpu::Resource& target = *memory_[place.region].resource;
-    // Earlier steps may still be using its place in the arena. Only a large one is worth the wait.
-    const bool waits = place.region >= plan_.shared_regions;
-    if (gpu_.caps().unified_memory && gpu::is_mapped(target) &&
-        (!waits || place.bytes >= kWorthWaiting)) {
-      if (waits) flush();
-      if (waits) stream.wait(previous);
-      step.upload->for_each_piece([&](std::size_t offset, auto piece) {
-        gpu::write(target, place.offset + static_cast<int64_t>(offset), piece.data(),
-                   std::ssize(piece));
-      });
-      continue;
-    }
-    for (int64_t done = 0; done < std::ssize(step.upload->data);) {
-      if (staged == kStagingBytes) flush();
-      if (!staging) staging = gpu_.memory().pooled(kStagingBytes, gpu::Heap::Upload);
-      const int64_t bytes = std::min(std::ssize(step.upload->data) - done, kStagingBytes - staged);
-      step.upload->part(done, bytes).for_each_piece([&](std::size_t offset, auto piece) {
-        gpu::write(*staging, staged + static_cast<int64_t>(offset), piece.data(),
-                   std::ssize(piece));
-      });
-      commands->copy({staging, staged, bytes}, memory_[place.region].resource, place.offset + done);
-      done += bytes;
-      staged = round_up(staged + bytes, 16);
-    }
-  }
-  flush();
-  stream.wait(previous);
 }
 
 }  // namespace pumice::runtime

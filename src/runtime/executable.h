@@ -62,9 +62,6 @@ class Executable {
   void add_steps(gpu::Commands& commands, const Segment& segment, std::span<const gpu::Slice> last,
                  const Symbols& symbols) const;
 
-  /// Runs a plan that has uploads, and waits for it. Staging memory stays small.
-  void run_once() const;
-
   /// Adds the steps to the stream's batch. This needs no bind(): `regions` has the memory of all.
   gpu::Ticket enqueue(std::span<const gpu::Slice> regions, const Symbols& symbols) const;
 

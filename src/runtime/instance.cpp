@@ -27,13 +27,31 @@ Instance::Instance(const Instance& other, const std::unique_lock<std::mutex>& /*
   }
 }
 
+gpu::Slice Instance::state(const std::string& name) const {
+  const Place& place = module_->setup.states.at(name).place;
+  const gpu::ResourcePtr& buffer = setup_.memory[place.region];
+  return {buffer, place.offset, std::min(place.bytes, gpu::size_of(*buffer))};
+}
+
+void Instance::grow(const std::string& name, std::int64_t bytes) {
+  const auto lock = take_turn();
+  const Place& place = module_->setup.states.at(name).place;
+  const gpu::Slice old = state(name);
+  bytes = std::min(round_up(bytes, 16), place.bytes);
+  if (bytes <= old.bytes) return;
+  const gpu::ResourcePtr grown = allocate(gpu_, Region{bytes});
+  zero(gpu_, {grown, old.bytes, bytes - old.bytes});
+  gpu_.stream().copy(old, {grown, 0, old.bytes});
+  setup_.memory[place.region] = grown;
+}
+
 std::unique_lock<std::mutex> Instance::take_turn() const {
   gpu::refuse_bad_fork();
   return std::unique_lock(mutex_);
 }
 
-std::shared_ptr<const Instance> load_model(gpu::Gpu& gpu, WeightStore& store, ir::Lowered model,
-                                           const compile::Settings& settings) {
+std::shared_ptr<Instance> load_model(gpu::Gpu& gpu, WeightStore& store, ir::Lowered model,
+                                     const compile::Settings& settings) {
   std::vector<ir::Lowered> models;
   models.push_back(std::move(model));
   return std::make_shared<Instance>(gpu, store,

@@ -23,6 +23,12 @@ class Instance {
   const compile::Module& module() const { return *module_; }
   const LoadedSetup& setup() const { return setup_; }
 
+  /// The memory that the state of that name has now.
+  gpu::Slice state(const std::string& name) const;
+  /// Gives state that grows at least so many bytes, of which the new ones are zeros. Runners
+  /// must have forgotten their recordings.
+  void grow(const std::string& name, std::int64_t bytes);
+
   /// Calls of all its models take turns, since they may use the same state.
   std::unique_lock<std::mutex> take_turn() const;
 
@@ -34,7 +40,7 @@ class Instance {
 };
 
 /// Compiles and loads a model that shares its state with no other.
-std::shared_ptr<const Instance> load_model(gpu::Gpu& gpu, WeightStore& store, ir::Lowered model,
-                                           const compile::Settings& settings);
+std::shared_ptr<Instance> load_model(gpu::Gpu& gpu, WeightStore& store, ir::Lowered model,
+                                     const compile::Settings& settings);
 
 }  // namespace pumice::runtime

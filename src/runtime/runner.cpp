@@ -24,6 +24,11 @@ void Runner::prepare() {
   for (auto& [step, stage] : stages_) stage.prepare();
 }
 
+void Runner::forget_recordings() {
+  const auto lock = instance_->take_turn();
+  for (auto& [step, stage] : stages_) stage.forget_recordings();
+}
+
 void Runner::run_stage(StageRunner& runner, Frame& frame, const Observer& observe) {
   const compile::Stage& stage = runner.stage();
   std::vector<CallInput> inputs;
@@ -156,7 +161,12 @@ std::vector<DispatchTime> Runner::profile(std::span<const CallInput> inputs, int
 Stats Runner::stats() {
   const auto lock = instance_->take_turn();
   Stats total{.shaders_compiled = instance_->setup().shaders_compiled};
-  for (const Region& region : instance_->module().setup.regions) total.weight_bytes += region.bytes;
+  const compile::Setup& setup = instance_->module().setup;
+  for (int i = 0; i < count(setup.regions); ++i) {
+    total.weight_bytes += setup.growing_regions.contains(i)
+                              ? gpu::size_of(*instance_->setup().memory[i])
+                              : setup.regions[i].bytes;
+  }
   for (auto& [step, stage] : stages_) {
     const Stats one = stage.stats();
     for (const auto figure : {&Stats::dispatches, &Stats::barriers, &Stats::arena_bytes,

@@ -22,6 +22,8 @@ class Runner {
   const ir::Lowered& model() const { return model_; }
 
   void prepare();
+  /// Lets go of all that refers to the instance's memory, which is about to move.
+  void forget_recordings();
 
   /// As StageRunner::call.
   QueuedCall call(std::span<const CallInput> inputs, gpu::Heap heap, int skipped = 0);

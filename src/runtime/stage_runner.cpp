@@ -30,6 +30,12 @@ void StageRunner::prepare() {
     recording_for({});
 }
 
+void StageRunner::forget_recordings() {
+  recordings_.clear();
+  for (const auto& [key, executable] : executables_)
+    if (executable) executable->unbind();
+}
+
 compile::Specialized StageRunner::specialized(const Symbols& symbols) const {
   return compile::specialize(instance_.module(), stage_, compile::size_class(model_, symbols));
 }

@@ -36,6 +36,7 @@ class StageRunner {
 
   /// Plans now, so that what the device cannot do shows at load.
   void prepare();
+  void forget_recordings();
 
   /// Outputs arrive in `heap`. If that is the device's, inputs that the model changes are written
   /// back. The last `skipped` outputs are not taken out.

@@ -83,6 +83,14 @@ void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to
   }
 }
 
+void zero(gpu::Gpu& gpu, const gpu::Slice& slice) {
+  const gpu::CommandsPtr commands = gpu.stream().record();
+  commands->barrier(gpu::Commands::Between::Work);
+  commands->zero(slice);
+  commands->end();
+  gpu.stream().submit({commands});
+}
+
 void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
   gpu::Stream& stream = gpu.stream();
   if ((std::ssize(to) <= kFewBytes && gpu::is_mapped(*from.resource)) ||

@@ -18,4 +18,6 @@ void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to
 /// Waits for all earlier work, and for the copy.
 void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to);
 
+void zero(gpu::Gpu& gpu, const gpu::Slice& slice);
+
 }  // namespace pumice::runtime

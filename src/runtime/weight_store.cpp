@@ -7,7 +7,8 @@
 #include "base/parallel.h"
 #include "compile/pipeline.h"
 #include "compile/recipes.h"
-#include "runtime/executable.h"
+#include "runtime/loading.h"
+#include "runtime/room.h"
 
 namespace pumice::runtime {
 namespace {
@@ -19,15 +20,19 @@ class Digest final : public ByteSource {
  public:
   explicit Digest(Bytes bytes) : bytes_(std::move(bytes)) { XXH3_128bits_reset(&state_); }
 
+  std::string identity(const std::byte* from) const override {
+    return identity_.empty() ? "" : bytes_.source->identity(from);
+  }
   void verify() const override { bytes_.verify(); }
   void read(const std::byte* from, std::span<std::byte> to) const override {
     const std::size_t offset = from - bytes_.data.data();
     bytes_.part(offset, to.size()).copy_to(to.data());
-    if (offset == hashed_) add(to);
+    if (identity_.empty() && offset == hashed_) add(to);
   }
 
   /// Reads what has not been read yet.
   std::string value() const {
+    if (!identity_.empty()) return identity_;
     bytes_.part(hashed_, bytes_.data.size() - hashed_).for_each_piece([&](std::size_t, auto piece) {
       add(piece);
     });
@@ -44,6 +49,7 @@ class Digest final : public ByteSource {
   mutable XXH3_state_t state_{};
   mutable std::size_t hashed_ = 0;
   Bytes bytes_;
+  std::string identity_ = bytes_.identity();
 };
 
 /// By region, from the keys by value. Those of regions with state are empty.
@@ -70,7 +76,8 @@ gpu::ResourcePtr WeightStore::find_or_add(const Key& key, const gpu::ResourcePtr
   const std::scoped_lock lock(mutex_);
   std::weak_ptr<gpu::Resource>& entry = entries_[key];
   if (gpu::ResourcePtr found = entry.lock()) return found;
-  entry = fresh;
+  // A later model may find room on the GPU.
+  if (fresh && gpu::heap_of(*fresh) == gpu::Heap::Device) entry = fresh;
   return fresh;
 }
 
@@ -123,35 +130,36 @@ LoadedSetup WeightStore::load(compile::Setup& setup) {
 
 /// Returns the number of shaders that were compiled for it.
 int WeightStore::fill_the_rest(const compile::Setup& setup, std::vector<gpu::ResourcePtr>& memory) {
-  int64_t total = 0;
-  int64_t wanted = 0;
-  for (int i = 0; i < count(memory); ++i) {
-    total += setup.regions[i].bytes;
-    if (!memory[i]) wanted += setup.regions[i].bytes;
-  }
-  if (!gpu_.memory().has_room(wanted)) {
-    const auto megabytes = [](int64_t bytes) { return static_cast<double>(bytes) / 1e6; };
-    no_room(
-        "the model does not fit: it needs {:.0f} MB for weights and {:.0f} MB for caches and other "
-        "state, and {}",
-        megabytes(wanted - setup.state_bytes), megabytes(setup.state_bytes),
-        gpu_.memory().describe_room());
-  }
   std::vector<bool> missing;
+  int64_t total = 0;
   for (int i = 0; i < count(memory); ++i) {
     missing.push_back(!memory[i]);
+    total += setup.regions[i].bytes;
+  }
+  const std::set<int> on_host = tables_for_host(gpu_, setup, missing);
+  for (int i = 0; i < count(memory); ++i) {
     if (memory[i]) continue;
+    const Region& region = setup.regions[i];
     memory[i] = with_context(
         [&] { return fmt::format("the model's weights and state take {} bytes", total); },
-        [&] { return allocate(gpu_, setup.regions[i]); });
+        [&] {
+          return on_host.contains(i) ? gpu_.memory().allocate(region, gpu::Heap::Pinned)
+                                     : allocate(gpu_, region);
+        });
   }
   Executable executable(gpu_, compile::specialize_setup(setup, missing, gpu_.caps()));
   CallStatus status(gpu_, executable.errors());
   std::vector<gpu::ResourcePtr> given = memory;
   given.push_back(status.word);
   std::vector<gpu::ResourcePtr> arena;
+  const plan::Plan& plan = executable.plan();
+  // A table passes through the arena whole, on its way to be quantized or rearranged.
+  if (!setup.tables.empty() && !gpu_.memory().has_room(plan.arena_bytes)) {
+    for (const Region& region : std::span(plan.regions).subspan(plan.shared_regions))
+      if (!region.is_image()) arena.push_back(gpu_.memory().allocate(region, gpu::Heap::Pinned));
+  }
   executable.bind(given, arena);
-  executable.run_once();
+  run_once(gpu_, executable);
   // Damage comes first, since it may be why a check has failed.
   for (const ir::Value& value : setup.graph.values)
     if (const auto* stored = value.as<ir::Stored>()) stored->bytes.verify();

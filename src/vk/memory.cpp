@@ -45,7 +45,7 @@ auto Memory::with_relief(const Make& make) {
   }
 }
 
-ResourcePtr Memory::allocate(const Region& region) {
+ResourcePtr Memory::allocate(const Region& region, Heap heap) {
   refuse_bad_fork();
   // Large weights and arenas would leave much of a shared block unused. But drivers round an
   // allocation up to whole pages, and need not allow more than 4096 of them.
@@ -56,7 +56,7 @@ ResourcePtr Memory::allocate(const Region& region) {
   for (const VmaBudget& heap : heaps) allocations += heap.statistics.blockCount;
   const bool alone = !region.is_image() && region.bytes >= 2 * kPage && allocations < 2048 &&
                      round_up(region.bytes, kPage) - region.bytes <= region.bytes / 8;
-  return with_relief([&] { return create_resource(core_, region, Heap::Device, alone); });
+  return with_relief([&] { return create_resource(core_, region, heap, alone); });
 }
 
 ResourcePtr Memory::pooled(Region region, Heap heap) {

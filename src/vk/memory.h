@@ -67,7 +67,7 @@ class Memory {
   Memory(Core& core, std::function<void()> finish_work);
 
   /// For long use, of the size asked for.
-  ResourcePtr allocate(const Region& region);
+  ResourcePtr allocate(const Region& region, Heap heap = Heap::Device);
   /// At least that large. It goes back to a pool with its last pointer, and on the device it serves
   /// again at once: hold the pointer until all commands that use it are queued.
   ResourcePtr pooled(Region region, Heap heap = Heap::Device);

@@ -4,6 +4,7 @@
 #include "api/impl.h"
 #include "check/solve.h"
 #include "invented_gpus.h"
+#include "runtime/loading.h"
 #include "runtime/run.h"
 
 namespace pumice::testing {
@@ -52,7 +53,7 @@ TEST_F(SlowDevice, RunsOneDispatchInSeveralSubmissions) {
     executable.bind({}, arena);
     EXPECT_GE(submissions([&] { runtime::Run(gpu_, executable, {}).time(); }), least);
     EXPECT_GE(submissions([&] { executable.enqueue({}, {}); }), least);
-    EXPECT_GE(submissions([&] { executable.run_once(); }), least);
+    EXPECT_GE(submissions([&] { runtime::run_once(gpu_, executable); }), least);
   }
 }
 

@@ -8,7 +8,9 @@ from pydoc_data.topics import topics
 import pytest
 import torch
 import transformers
-from decoders import greedy
+from checks import relative_error
+from decoders import greedy, true_logits
+from gguf_files import write_gguf
 
 import pumice
 from pumice.llm import LanguageModel
@@ -29,6 +31,23 @@ def test_64_greedy_tokens(name):
     ids = tokenizer.encode("The history of the volcano begins")
     tokens = list(LanguageModel(model).generate(ids, 64, stop_ids=()))
     assert tokens == greedy(model, ids, 64)
+
+
+@pytest.mark.parametrize("type", ["Q8_0", "Q4_0"])
+def test_a_gguf_file_gives_the_logits_of_transformers_and_chats(tmp_path, type):
+    path = write_gguf(load(NAMES[1])[0], tmp_path / "smol.gguf", type, load(NAMES[1])[1])
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path, gguf_file=path.name, dtype=torch.float32
+    )
+    lm = LanguageModel.from_pretrained(path)
+    ids = lm.tokenizer.encode(TEXT)[:41]
+    for some in (ids[:-1], ids):
+        error = relative_error(torch.from_numpy(lm.logits(some)), true_logits(model, some))
+        print(type, error)
+        assert error < 1e-2
+    command = [sys.executable, "-m", "pumice.llm", path, "--max-new-tokens", "20"]
+    question = "What is the capital of France?\n"
+    assert "Paris" in subprocess.check_output(command, input=question, text=True)
 
 
 class Logits(torch.nn.Module):

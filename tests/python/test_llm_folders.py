@@ -16,7 +16,8 @@ import pumice
 from pumice.llm import LanguageModel
 from pumice.llm._chat import pieces
 
-STORED = Path(__file__).parents[1] / "data" / "llm-format-1"
+DATA = Path(__file__).parents[1] / "data"
+STORED = DATA / "llm-format-1"
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>"
 
 
@@ -52,15 +53,26 @@ def test_a_saved_model_gives_the_same_bits(tmp_path, kind, options):
         assert (folder / "model.pumice").stat().st_size < lm.stats.weight_bytes + 200_000
 
 
-@pytest.mark.parametrize("weights", ["int8", "int4"])
-def test_format_1_loads_without_pytorch(weights):
+@pytest.mark.parametrize(
+    ("version", "name"), [(1, "int8"), (1, "int4"), (2, "hybrid-gguf"), (2, "windows-int4")]
+)
+def test_stored_folders_load_without_pytorch(version, name):
+    stored = DATA / f"llm-format-{version}"
     script = (
         "import sys; sys.modules['torch'] = sys.modules['transformers'] = None\n"
         "from pumice.llm import LanguageModel\n"
         "print(list(LanguageModel.load(sys.argv[1]).generate([7], 12, stop_ids=())))"
     )
-    output = subprocess.check_output([sys.executable, "-c", script, STORED / weights], text=True)
-    assert json.loads(output) == json.loads((STORED / "tokens.json").read_text())[weights]
+    output = subprocess.check_output([sys.executable, "-c", script, stored / name], text=True)
+    assert json.loads(output) == json.loads((stored / "tokens.json").read_text())[name]
+
+
+def test_format_1_can_be_shortened_and_saved_again(tmp_path):
+    expected = json.loads((STORED / "tokens.json").read_text())["int4"]
+    LanguageModel.load(STORED / "int4", max_length=8).save(tmp_path)
+    assert list(LanguageModel.load(tmp_path).generate([7], 12, stop_ids=())) == expected[:7]
+    with pytest.raises(pumice.Error, match="max_length"):
+        LanguageModel.load(STORED / "int4", max_length=10_000)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +82,7 @@ def test_format_1_loads_without_pytorch(weights):
         ("model.pumice", None, "model.pumice: cannot read"),
         ("model.pumice", lambda data: data[:-100], "cut off"),
         ("pumice.json", lambda data: data[:20], "pumice.json: the file is damaged"),
-        ("pumice.json", lambda data: data.replace(b'version": 1', b'version": 2'), "version 2"),
+        ("pumice.json", lambda data: data.replace(b'version": 1', b'version": 3'), "version 3"),
     ],
 )
 def test_damaged_folders_are_refused(tmp_path, name, change, message):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from decoders import decoder, greedy, prompt
+from decoders import decoder, greedy, prompt, true_logits
 
 import pumice
 from pumice.llm import LanguageModel
@@ -92,20 +92,39 @@ def test_sampling_that_leaves_no_choice_is_greedy(lm, settings):
 
 
 @pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p"), [(0.3, 0, 1.0), (2.0, 6, 1.0), (0.5, 0, 0.5), (1.5, 20, 0.4)]
+    ("temperature", "top_k", "top_p", "min_p"),
+    [(0.3, 0, 1, 0), (2.0, 6, 1, 0), (0.5, 0, 0.5, 0), (1.5, 20, 0.4, 0), (0.7, 30, 0.9, 0.3)],
 )
-def test_draws_follow_the_distribution_of_transformers(lm, temperature, top_k, top_p):
+def test_draws_follow_the_distribution_of_transformers(lm, temperature, top_k, top_p, min_p):
     draws = 400
     scores = torch.from_numpy(lm.logits([7]))[None] / temperature
     scores = transformers.TopKLogitsWarper(top_k or 1100)(None, scores)
-    expected = transformers.TopPLogitsWarper(top_p)(None, scores).softmax(1)[0] * draws
-    settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    scores = transformers.TopPLogitsWarper(top_p)(None, scores)
+    expected = transformers.MinPLogitsWarper(min_p)(None, scores).softmax(1)[0] * draws
+    settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
     drawn = [tokens(lm, [7], 1, seed=seed, **settings)[0] for seed in range(draws)]
     counts = torch.bincount(torch.tensor(drawn), minlength=1100)
     assert (expected > 10).sum() > 2
     assert counts[expected == 0].sum() == 0
     assert counts[expected > 10].min() > 0
     assert ((counts - expected).abs() < 4 * expected.sqrt() + 2).all()
+
+
+@pytest.mark.parametrize(
+    ("repetition", "presence", "frequency"), [(0.3, 0, 0), (1, -2, 0), (0.5, 3, -1), (0.2, 0, 4)]
+)
+def test_penalties(lm, model, repetition, presence, frequency):
+    """They favour repeats here, since a random model makes few."""
+    ids, reply = prompt(13), []
+    for _ in range(12):
+        scores = true_logits(model, ids + reply)[None]
+        processor = transformers.RepetitionPenaltyLogitsProcessor(float(repetition))
+        scores = processor(torch.tensor([ids + reply]), scores)[0]
+        counts = torch.bincount(torch.tensor(reply, dtype=torch.int64), minlength=1100)
+        reply.append(int((scores - presence * (counts > 0) - frequency * counts).argmax()))
+    settings = {"repetition": repetition, "presence": presence, "frequency": frequency}
+    assert tokens(lm, ids, 12, **{f"{name}_penalty": x for name, x in settings.items()}) == reply
+    assert reply != tokens(lm, ids, 12)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +142,9 @@ def test_draws_follow_the_distribution_of_transformers(lm, temperature, top_k, t
         ([1], {"temperature": float("nan")}, "temperature is nan"),
         ([1], {"top_p": 1.5}, "top_p is 1.5"),
         ([1], {"top_k": -2}, "top_k is -2"),
+        ([1], {"min_p": 2}, "min_p is 2"),
+        ([1], {"repetition_penalty": 0}, "repetition_penalty is 0"),
+        ([1], {"presence_penalty": float("inf")}, "presence_penalty is inf"),
     ],
 )
 def test_bad_arguments_are_refused_at_once(lm, ids, settings, message):
@@ -140,20 +162,16 @@ def test_logits_that_are_nan_are_an_error():
     assert tokens(lm, prompt(4), 3) == greedy(model, prompt(4), 3)
 
 
-def test_a_model_that_does_not_fit_is_refused_with_the_figures():
-    layers = pumice.devices()[0].memory_bytes // 10**9 + 1
-    model = decoder(num_hidden_layers=layers, hidden_size=16, intermediate_size=16)
-    with pytest.raises(pumice.Error, match=r"does not fit: .* \d+ MB for caches .* MB free of"):
-        LanguageModel(model, max_length=10**9 // 256)
-    with pytest.raises(pumice.Error, match="would have 64000000000 elements"):
-        LanguageModel(model, max_length=10**9)
+def test_a_cache_beyond_all_limits_is_refused_with_the_figure():
+    with pytest.raises(pumice.Error, match=r"would have \d+ elements"):
+        LanguageModel(decoder(), max_length=10**9)
 
 
 def test_models_of_other_kinds_are_refused():
     with pytest.raises(pumice.UnsupportedError, match="not a decoder"):
         LanguageModel(decoder().model)
     with pytest.raises(pumice.UnsupportedError, match="cannot run as a decoder"):
-        LanguageModel(decoder("mamba", "eager", state_size=4))
+        LanguageModel(decoder("bloom", "eager", head_dim=...))
     windowed = decoder(
         "gpt_neo", "eager", attention_types=[[["global", "local"], 1]], window_size=8
     )

@@ -5,6 +5,7 @@ import argparse
 import contextlib
 import re
 import sys
+from typing import Any
 
 from .._core import Error
 from .._progress import Progress
@@ -13,6 +14,16 @@ from ._model import LanguageModel, is_saved
 
 # A model's text must not steer the terminal.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SAMPLING = (
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "repetition_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+    "seed",
+)
 
 
 def _arguments() -> argparse.Namespace:
@@ -21,27 +32,30 @@ def _arguments() -> argparse.Namespace:
     add(
         "model",
         metavar="MODEL",
-        help="a name on the Hugging Face Hub, a checkpoint or a saved folder",
+        help="a GGUF file, a name on the Hugging Face Hub, a checkpoint or a saved folder",
     )
     add("--device", help="an index or part of a name; by default the best GPU")
     add("--precision", choices=["native", "fp16", "bf16"])
     add("--weights", choices=["none", "int8", "int4"])
+    add("--kv-cache", choices=["native", "int8"])
     add("--max-length", type=int, help="of the whole conversation, in tokens; by default 2048")
     add("--max-new-tokens", type=int, default=512, help="of one reply")
     add("--temperature", type=float, default=0.0, help="by default 0: always the likeliest token")
     add("--top-k", type=int)
     add("--top-p", type=float)
+    add("--min-p", type=float)
+    add("--repetition-penalty", type=float)
+    add("--presence-penalty", type=float)
+    add("--frequency-penalty", type=float)
     add("--seed", type=int)
     add("--system", help="a system message")
     add("--save", metavar="FOLDER", help="also save the model, to load it quickly next time")
-    arguments = parser.parse_args()
-    if arguments.max_length is not None and is_saved(arguments.model):
-        parser.error("a saved model keeps the --max-length that it was saved with")
-    return arguments
+    return parser.parse_args()
 
 
-def _load(arguments: argparse.Namespace) -> LanguageModel:
-    options = {name: getattr(arguments, name) for name in ("device", "precision", "weights")}
+def _load(arguments: argparse.Namespace, sampling: dict[str, Any]) -> LanguageModel:
+    names = ("device", "precision", "weights", "kv_cache")
+    options = {name: getattr(arguments, name) for name in names}
     if arguments.max_length is not None:
         options["max_length"] = arguments.max_length
     with Progress() as progress:
@@ -57,11 +71,7 @@ def _load(arguments: argparse.Namespace) -> LanguageModel:
             progress("saving")
             model.save(arguments.save)
         progress("compiling shaders")
-        list(
-            model.generate(
-                [0], 1, arguments.temperature, top_k=arguments.top_k, top_p=arguments.top_p
-            )
-        )
+        list(model.generate([0], 1, **sampling))
     megabytes = model.stats.weight_bytes / 1e6
     print(
         f"{megabytes:.0f} MB on {model.device.name}, for {model.max_length} tokens", file=sys.stderr
@@ -103,10 +113,11 @@ def _converse(chat: Chat) -> int:
 
 def main() -> int:
     arguments = _arguments()
-    names = ("max_new_tokens", "temperature", "top_k", "top_p", "seed")
+    sampling = {name: getattr(arguments, name) for name in _SAMPLING}
     try:
-        generation = {name: getattr(arguments, name) for name in names}
-        return _converse(Chat(_load(arguments), arguments.system, **generation))
+        model = _load(arguments, sampling)
+        most = arguments.max_new_tokens
+        return _converse(Chat(model, arguments.system, max_new_tokens=most, **sampling))
     except Error as error:
         print(f"pumice: {error}", file=sys.stderr)
         return 1

@@ -1,8 +1,7 @@
-import json
 import operator
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,11 +12,11 @@ from .. import _core
 from .._core import DeviceInfo, Error, Stats
 from .._export import import_torch
 from .._loading import settings_from
-from .._progress import if_slow
-from . import _checkpoints
+from .._progress import if_slow, show_bytes
+from . import _checkpoints, _gguf
+from ._checkpoint_files import checkpoint_files
 from ._checkpoints import Folder
-
-Progress = Callable[[str], None]
+from ._conversion import Progress, Settings, convert, convert_gguf
 
 _LEAST_LENGTH = 4
 
@@ -46,9 +45,18 @@ def _ids(tokens: Any) -> list[int]:
     return [_integer(token, "a token id") for token in listed]
 
 
-def _stop_ids(model: Any) -> list[int]:
-    ids = model.generation_config.eos_token_id
-    return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)
+def _checked(max_length: Any, options: dict[str, Any]) -> tuple[int, Settings]:
+    settings = settings_from(options)
+    _core.check_options(settings)
+    if (length := _integer(max_length, "max_length")) < _LEAST_LENGTH:
+        raise Error(f"max_length is {max_length}, but must be at least {_LEAST_LENGTH}")
+    return length, settings
+
+
+def _gguf_tokenizer(file: _gguf.GgufFile) -> Any:
+    from ._gguf_tokenizer import tokenizer_of
+
+    return tokenizer_of(file)
 
 
 def is_saved(folder: Folder) -> bool:
@@ -67,6 +75,7 @@ class LanguageModel:
     _core: _core.LanguageModel
     _tokenizer: Any = None
     _tokenizer_files: _checkpoints.Files | None = None  # until the tokenizer is made from them
+    _make_tokenizer: Callable[[], Any] | None = None  # the same, for a GGUF file
     _tokenizer_error: Error | None = None
     _checkpoint = ""  # the folder that the tokenizer is from
 
@@ -74,53 +83,51 @@ class LanguageModel:
     def __init__(
         self, model: Any, max_length: int = 2048, *, progress: Progress = _silently, **options: Any
     ) -> None:
-        import_torch()
-        _checkpoints.import_transformers()
-        from ._step import export_step
-
-        settings = settings_from(options)
-        _core.check_options(settings)
-        if _integer(max_length, "max_length") < _LEAST_LENGTH:
-            raise Error(f"max_length is {max_length}, but must be at least {_LEAST_LENGTH}")
-        with tempfile.TemporaryDirectory() as folder:
-            progress("exporting")
-            export_step(model, int(max_length), Path(folder, "model.pumice"))
-            saved = {"format_version": 1, "precision": "native", "weights": "none"}
-            Path(folder, "pumice.json").write_text(
-                json.dumps(saved | {"stop_ids": _stop_ids(model)})
-            )
-            progress("moving the weights to the GPU")
-            try:
-                self._core = _core.LanguageModel.load(folder, settings)
-            except Error as error:
-                raise type(error)(str(error).removeprefix(f"{folder}: ")) from None
-
-    @classmethod
-    def from_pretrained(
-        cls, name: Folder, max_length: int = 2048, *, progress: Progress = _silently, **options: Any
-    ) -> Self:
-        """Takes a model and its tokenizer from the Hugging Face Hub, or from a folder like its."""
-        import_torch()
-        loaded = cls(
-            _checkpoints.read_model(name, progress), max_length, progress=progress, **options
-        )
-        if not Path(name).is_dir() or any(Path(name).glob("tokenizer*")):
-            progress("reading the tokenizer")
-            try:  # Now, while the checkpoint is this model's. Ids can be generated without it.
-                loaded.tokenizer = _checkpoints.read_tokenizer(
-                    name, f"cannot load the tokenizer of {name}"
-                )
-            except Error as error:
-                loaded._tokenizer_error = error
-            loaded._checkpoint = os.path.abspath(name)
-        return loaded
+        self._core = convert(lambda: model, lambda: None, *_checked(max_length, options), progress)
 
     @classmethod
     @if_slow("loading")
-    def load(cls, folder: Folder, **options: Any) -> Self:
-        """Loads what `save` wrote, with the precision and the weights that it had."""
+    def from_pretrained(
+        cls, name: Folder, max_length: int = 2048, *, progress: Progress = _silently, **options: Any
+    ) -> Self:
+        """Takes a model and its tokenizer from a GGUF file, a checkpoint or the Hub."""
+        loaded, wishes = cls.__new__(cls), _checked(max_length, options)
+        if _gguf.is_gguf(name):
+            file = _gguf.read(name)
+            loaded._core = convert_gguf(file, *wishes, progress)
+            loaded._make_tokenizer = partial(_gguf_tokenizer, file)
+            return loaded
+
+        def read() -> Any:
+            import_torch()
+            return _checkpoints.read_model(name, progress)
+
+        is_local = Path(name).is_dir()
+        if not is_local and checkpoint_files(name):
+            # This asks the Hub, whose files may be newer than those of the exported step.
+            loaded._read_tokenizer(name, progress)
+        loaded._core = convert(read, partial(checkpoint_files, name), *wishes, progress)
+        if not loaded._checkpoint and (not is_local or any(Path(name).glob("tokenizer*"))):
+            loaded._read_tokenizer(name, progress)
+        return loaded
+
+    def _read_tokenizer(self, name: Folder, progress: Progress) -> None:
+        progress("reading the tokenizer")
+        try:  # Now, while the checkpoint is this model's. Ids can be generated without it.
+            self.tokenizer = _checkpoints.read_tokenizer(
+                name, f"cannot load the tokenizer of {name}"
+            )
+        except Error as error:
+            self._tokenizer_error = error
+        self._checkpoint = os.path.abspath(name)
+
+    @classmethod
+    @if_slow("loading")
+    def load(cls, folder: Folder, max_length: int | None = None, **options: Any) -> Self:
+        """Loads what `save` wrote, with the options and by default the `max_length` that it had."""
         loaded = cls.__new__(cls)
-        loaded._core = _core.LanguageModel.load(folder, settings_from(options))
+        length = None if max_length is None else _integer(max_length, "max_length")
+        loaded._core = _core.LanguageModel.load(folder, settings_from(options), length, show_bytes)
         loaded._tokenizer_files = loaded._core.tokenizer_files()
         return loaded
 
@@ -142,12 +149,14 @@ class LanguageModel:
             raise self._tokenizer_error
         if self._tokenizer_files:
             self.tokenizer = _checkpoints.tokenizer_from(self._tokenizer_files)
+        if self._make_tokenizer is not None:
+            self.tokenizer = self._make_tokenizer()
         return self._tokenizer
 
     @tokenizer.setter
     def tokenizer(self, tokenizer: Any) -> None:
         self._tokenizer, self._tokenizer_files, self._tokenizer_error = tokenizer, None, None
-        self._checkpoint = ""
+        self._make_tokenizer, self._checkpoint = None, ""
 
     def generate(
         self,
@@ -159,6 +168,10 @@ class LanguageModel:
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
     ) -> Iterator[int]:
         """The tokens that follow `token_ids`, up to and including a stop id, or to `max_length`.
 
@@ -172,6 +185,12 @@ class LanguageModel:
             1.0 if top_p is None else top_p,
             None if seed is None else operator.index(seed) % 2**64,
             None if stop_ids is None else _ids(stop_ids),
+            min_p or 0.0,
+            (
+                1.0 if repetition_penalty is None else repetition_penalty,
+                presence_penalty or 0.0,
+                frequency_penalty or 0.0,
+            ),
         )
         return _tokens_of(stream)
 
@@ -194,7 +213,8 @@ class LanguageModel:
 
     @property
     def cache_bytes(self) -> int:
-        return self._core.cache_bytes
+        """What the cache has grown to."""
+        return self._core.cache_bytes()
 
     @property
     def tokens_computed(self) -> int:
