@@ -99,9 +99,10 @@ Tensor sorted_positions(const Tensor& x, int axis, bool descending) {
   Builder& builder = x.builder();
   if (x.rank() == 0 || x.size(axis).range().hi <= 1)
     return full(builder, x.sizes(), DType::Int32, {builder, ir::boolean(false)});
-  // Each key is read many times and by several shaders, which must all see the same bits.
+  // The keys of a long row are read by several shaders, which must all see the same bits.
+  constexpr int64_t kShortRow = 256;
   const Tensor keys = clone(sort_keys(x));
-  builder.graph()[keys.storage_value()].pinned = true;
+  builder.graph()[keys.storage_value()].pinned = x.size(axis).range().hi > kShortRow;
   const Expr key = keys.at(axes_of(x.sizes()));
   const ir::Sort sort{key, axis, descending};
   return builder.add({.primitive = sort, .dtype = DType::Int32, .sizes = x.sizes()});

@@ -210,8 +210,8 @@ std::string Hook::emit_new(const Expr& expr, const std::string& guard) {
     case Op::Cast:
       return emit_cast(args[0], expr->args[0]->dtype, expr->target);
     case Op::Check:
-      line(fmt::format("if ({0}) if ({1} < {2:#x}u) {1} = {3}u;", both(guard, "!" + args[0]),
-                       shader_.status(), kOverflowBit, expr->integer + 1));
+      line(fmt::format("if ({0}) if ({1} < {2:#x}u) {1} = uint({3});", both(guard, "!" + args[0]),
+                       shader_.status(), kOverflowBit, shader_.number(expr->integer + 1)));
       return args[0];
     default:
       return let(shader_.type(expr->dtype), fmt::format("{} ? {} : {}", args[0], args[1], args[2]));

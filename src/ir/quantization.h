@@ -1,4 +1,4 @@
-// Quantized weights. docs/llm.md specifies those that saved language models hold.
+// Quantized weights. docs/llm-folder.md specifies those that saved language models hold.
 #pragma once
 
 #include <array>

@@ -62,9 +62,9 @@ class Chooser {
       const auto own_rows = static_cast<int>(ceil_div(problem_.rows, sets));
       const int most = caps_.compiles_slowly ? 128 : std::min(caps_.most_threads(subgroup), 512);
       const int widest =
-          std::min(power_of_two_below(most / sets), (problem_.streams ? 4 : 8) * subgroup);
+          std::min(power_of_two_below(most / sets), (problem_.streams ? 8 : 16) * subgroup);
       for (int row_threads = widest; row_threads >= subgroup; row_threads /= 2) {
-        for (int turns = own == 3 ? 1 : kMostPacks / own; turns > 0; turns /= 2) {
+        for (int turns = own > 2 ? 1 : 2; turns > 0; turns /= 2) {
           const AttentionTile tile{.kernel = Kernel::Decode,
                                    .threads = sets * row_threads,
                                    .rows = sets * own_rows,

@@ -25,7 +25,7 @@ struct Terms {
 struct Term {
   std::string_view name;
   double Terms::* value;
-  std::array<double, 5> weights;  ///< by family_of()
+  std::array<double, 6> weights;  ///< by family_of()
 };
 
 constexpr std::array kTerms = {
@@ -38,13 +38,20 @@ double real(int64_t value) { return static_cast<double>(value); }
 
 Terms one_row_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
   const double groups = real(p.batch * ceil_div(std::max(p.m, p.n), t.n));
-  const double steps = real(ceil_div(p.k, t.k));
+  const double rounds = t.rounds();
+  const double round_steps = real(ceil_div(p.k, t.k));
+  const double steps = rounds * round_steps;
   const double pack = real(t.k / t.slices);
   const double columns = t.part_n * (p.paired ? 2 : 1);
   const double threads = t.threads;
-  const double registers = 24 + (t.halves ? pack / 2 : pack) + 5 * columns * t.stages + columns;
+  // A guess that is too low would leave a few workgroups for a second wave.
+  const double in_halves =
+      32 + 8 * columns * t.stages + (rounds > 1 ? 8 : 0) + (p.quantized_bits > 4 ? 8 : 0);
+  const double registers = t.halves ? in_halves : 24 + pack + (5 * t.stages + 1) * columns;
+  const double shared = p.quantized_bits != 0 ? footprint_of(p, t, caps).shared_bytes : 1;
   const double resident =
-      std::max(1.0, std::floor(std::min(65536 / (registers * threads), 2048 / threads)));
+      std::max(1.0, std::floor(std::min({65536 / (registers * threads), 2048 / threads,
+                                         caps.shared_bytes / shared})));
   const double load = std::ceil(groups / caps.multiprocessors);
   const double waves = std::ceil(load / resident);
   const double all = load * threads / 1e3;  // thousands of threads on a multiprocessor
@@ -55,26 +62,31 @@ Terms one_row_terms(const Problem& p, const Tiling& t, const Capabilities& caps)
   // Too few threads per column take only a part of each cache line.
   const double scattered =
       vectors ? std::max(0.0, 8.0 / t.slices - 1) : std::min(t.slices, 32) / 4.0;
-  return {.launch = 1,
-          .waves = waves,
-          .steps = waves * steps,
-          .load_rounds = waves * std::ceil(steps / t.stages),
-          .thread_flops = waves * multiplies / 1e2,
-          .slices = waves * t.slices / 1e2,
-          .loads = all * steps * columns,
-          .threads = all,
-          .accumulators = all * columns,
-          .load_code = columns * t.stages * (pack / 8),
-          .partial_cache_lines = all * steps * columns * scattered,
-          .thread_decodes = waves * decoded / 1e2,
-          .thread_prologue = waves * prologue / threads / 1e1,
-          .decodes = all * decoded / 1e2,
-          .staged_vector_reads = all * steps * pack / 1e2 * (t.stages_row ? 1 : 0),
-          .vector_reads = all * steps * pack * pack / 1e3 * (t.stages_row ? 0 : 1),
-          .prologue = load * prologue / 1e3,
-          .workgroups = load,
-          .half_flops = t.halves ? all * multiplies / 1e2 : 0,
-          .prologue_latency = prologue / threads / 1e1};
+  return {
+      .launch = 1,
+      .waves = waves,
+      .steps = waves * steps,
+      .load_rounds = waves * rounds * std::ceil(round_steps / t.stages),
+      .thread_flops = waves * multiplies / 1e2,
+      .slices = waves * t.slices / 1e2,
+      .loads = all * steps * columns,
+      .threads = all,
+      .accumulators = all * rounds * (columns + std::log2(std::min(t.slices, 32))),
+      .register_pressure = std::max(0.0, registers - 65536 / threads),
+      .load_code = columns * t.stages * (pack / 8),
+      .operand_bytes = real(p.batch * p.n * p.k * (p.paired ? 2 : 1)) / caps.multiprocessors / 1e4,
+      .partial_cache_lines = all * steps * columns * scattered,
+      .flops_at_low_occupancy = all * multiplies / 1e2 / (all / waves),
+      .barrier_threads = waves * threads / 1e3,
+      .thread_decodes = waves * decoded / 1e2,
+      .thread_prologue = waves * prologue / threads / 1e1,
+      .decodes = all * decoded / 1e2,
+      .staged_vector_reads = all * steps * pack / 1e2 * (t.stages_row ? 1 : 0),
+      .vector_reads = all * steps * pack * pack / 1e3 * (t.stages_row ? 0 : 1),
+      .prologue = load * prologue / 1e3,
+      .workgroups = load,
+      .half_flops = t.halves ? all * multiplies / 1e2 : 0,
+      .prologue_latency = prologue / threads / 1e1};
 }
 
 Terms fragment_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
@@ -164,7 +176,7 @@ Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
   const double area = t.m * t.n;
   // Integers take as long for each pack as floats do.
   const double multiplies =
-      area * t.k / 1e3 *
+      area * t.k / (t.halves && !matvec ? 2e3 : 1e3) *
       (p.is_integer() && !matvec ? (t.kernel == Kernel::Portable ? 4 : 8) / pack : 1);
   const double shared_reads = t.part_m > 0 ? multiplies / t.part_m + multiplies / t.part_n : 0;
   const double scalar =
@@ -175,7 +187,8 @@ Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
   // A multiprocessor gets `load` workgroups, and runs as many at once as its resources allow.
   // The H100 gives them all no more shared memory than one may have.
   const double waiting = staged * t.stages;
-  const double registers = 64 + (area * t.slices + 4 * waiting) / t.threads;
+  const double registers =
+      64 + (area * t.slices * (t.halves && !matvec ? 2 : 1) + 4 * waiting) / t.threads;
   const double resident =
       std::max(1.0, std::floor(std::min({65536 / (registers * t.threads), 2048.0 / t.threads,
                                          caps.shared_bytes / 16.0 / staging.packs})));
@@ -227,7 +240,8 @@ Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
       .short_loop_flops = has_long_loop(t, ceil_div(p.k, t.splits)) ? 0 : work * multiplies / 1e3,
       .store_rounds = waves * store_batches,
       .residual_rounds = p.residual ? waves * store_batches : 0,
-      .residual_waves = p.residual ? waves : 0};
+      .residual_waves = p.residual ? waves : 0,
+      .half_flops = t.halves && !matvec ? work * area * t.slices / 1e4 : 0};
 }
 
 std::optional<Tiling> quickest(const std::vector<Tiling>& all, const Problem& problem,
@@ -240,16 +254,16 @@ std::optional<Tiling> quickest(const std::vector<Tiling>& all, const Problem& pr
 
 }  // namespace
 
-int family_of(const Tiling& tiling) {
+int family_of(const Problem& problem, const Tiling& tiling) {
   constexpr int kOneRow = 4;
-  return tiling.kernel == Kernel::Matvec && tiling.m == 1 ? kOneRow
-                                                          : static_cast<int>(tiling.kernel);
+  if (tiling.kernel != Kernel::Matvec || tiling.m > 1) return static_cast<int>(tiling.kernel);
+  return kOneRow + (problem.quantized_bits != 0 ? 1 : 0);
 }
 
 double estimate(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
   if (!caps.fitted) return counted_time(problem, tiling, caps);
   const Terms terms = terms_of(problem, tiling, caps);
-  const int family = family_of(tiling);
+  const int family = family_of(problem, tiling);
   double total = 0;
   for (const Term& term : kTerms) total += term.weights.at(family) * terms.*term.value;
   return total;

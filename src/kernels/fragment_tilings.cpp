@@ -19,6 +19,7 @@ struct Shape {
   int stages;
   int buffers;
   int registers;
+  bool only_quantized = false;
 
   Tiling tiling(int splits) const {
     return {.kernel = Tiling::Kernel::Fragments,
@@ -77,6 +78,7 @@ Staging fragment_staging(const Tiling& tiling, const Capabilities& caps) {
 void add_fragment_tilings(const Problem& problem, const Capabilities& caps, int splits,
                           std::vector<Tiling>& found) {
   for (const Shape& shape : kShapes) {
+    if (shape.only_quantized && problem.quantized_bits == 0) continue;
     const Tiling tiling = shape.tiling(splits);
     const int64_t groups =
         problem.batch * splits * ceil_div(problem.m, tiling.m) * ceil_div(problem.n, tiling.n);

@@ -137,6 +137,7 @@ Problem Gemm::problem(std::span<const ir::Range> symbols, const Capabilities& ca
           .to_texture = value_.layout.is_texture(),
           .residual = residual,
           .quantized_bits = quantized_bits,
+          .narrowed = op_.precision.narrowed == DType::Float16,
           .fixed_k = k_.is_constant(),
           .prologue = op_.a->has_reduction,
           .paired = static_cast<bool>(op_.paired_b)};

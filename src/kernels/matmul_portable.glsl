@@ -1,6 +1,6 @@
 // A tiled matmul for any GPU. Each thread keeps PART_M x PART_N accumulators in registers. With
 // several SLICES, as many sets of threads share each step's K, which fills the GPU on small
-// problems.
+// problems. With HALVES, a word has two elements, and each 16 products are summed in float16.
 
 #define DOWN (TILE_M / PART_M)
 #define ACROSS (TILE_N / PART_N)
@@ -38,6 +38,12 @@ Quad acc[PART_M][PART_N / 4];
 int excess[PART_M];
 #endif
 
+#if HALVES
+f16vec2 group_sums[PART_M][PART_N];
+shared bool overflowed;
+bool wide = false;  // on a second attempt, which sums in float32
+#endif
+
 #define FOR_ACC \
   [[unroll]] for (int r = 0; r < PART_M; ++r) \
     [[unroll]] for (int q = 0; q < PART_N / 4; ++q)
@@ -46,7 +52,7 @@ int excess[PART_M];
 #define OWN_ROW(r) ((own_row + udiv(r, 4) * DOWN) * 4 + umod(r, 4))
 
 // Multiplies the word `w` of a pack.
-void add_outer_product(int step, int pack, int w) {
+void add_outer_product(int step, int pack, int w, const bool in_float32) {
   uvec4 a[PART_M / 4];
   uvec4 b[PART_N / 4];
   [[unroll]] for (int r = 0; r < PART_M / 4; ++r) {
@@ -55,7 +61,19 @@ void add_outer_product(int step, int pack, int w) {
   [[unroll]] for (int q = 0; q < PART_N / 4; ++q) {
     b[q] = tile[B_START(step) + pack * (TILE_N + SKEW) + w * QUADS + own_quad + q * ACROSS];
   }
+#if HALVES
+  FOR_ACC [[unroll]] for (int j = 0; j < 4; ++j) {
+    f16vec2 x = unpackFloat2x16(a[r / 4][r % 4]);
+    f16vec2 y = unpackFloat2x16(b[q][j]);
+    if (in_float32) {
+      acc[r][q][j] += dot(vec2(x), vec2(y));
+    } else {
+      group_sums[r][4 * q + j] = fma(x, y, group_sums[r][4 * q + j]);
+    }
+  }
+#else
   FOR_ACC acc[r][q] = add_products(acc[r][q], a[r / 4][r % 4], b[q]);
+#endif
 #if INTEGERS && MIXED_SIGNS
   [[unroll]] for (int r = 0; r < PART_M; ++r) excess[r] += dotPacked4x8EXT(int(a[r / 4][r % 4]), 0x80808080u);
 #endif
@@ -64,14 +82,27 @@ void add_outer_product(int step, int pack, int w) {
 // UNROLLED counts words.
 void multiply(int step) {
   const int own_packs = TILE_PACKS / SLICES;
-#if UNROLLED >= 4
+#if HALVES
+  if (wide) {
+    [[dont_unroll]] for (int word = 0; word < 4 * own_packs; ++word) add_outer_product(step, slice + (word >> 2) * SLICES, word & 3, true);
+    return;
+  }
+#define FOR_SUMS FOR_ACC [[unroll]] for (int j = 0; j < 4; ++j)
+  for (int first = 0; first < own_packs; first += 2) {
+    FOR_SUMS group_sums[r][4 * q + j] = f16vec2(0);
+    [[unroll]] for (int i = 0; i < min(own_packs, 2); ++i) {
+      [[unroll]] for (int w = 0; w < 4; ++w) add_outer_product(step, slice + (first + i) * SLICES, w, false);
+    }
+    FOR_SUMS acc[r][q][j] += float(group_sums[r][4 * q + j].x + group_sums[r][4 * q + j].y);
+  }
+#elif UNROLLED >= 4
   ROLLED for (int first = 0; first < own_packs; first += UNROLLED / 4)
   [[unroll]] for (int i = 0; i < min(own_packs, UNROLLED / 4); ++i) {
-    [[unroll]] for (int w = 0; w < 4; ++w) add_outer_product(step, slice + (first + i) * SLICES, w);
+    [[unroll]] for (int w = 0; w < 4; ++w) add_outer_product(step, slice + (first + i) * SLICES, w, false);
   }
 #else
   ROLLED for (int first = 0; first < 4 * own_packs; first += UNROLLED) {
-    [[unroll]] for (int w = 0; w < UNROLLED; ++w) add_outer_product(step, slice + (first >> 2) * SLICES, (first & 3) + w);
+    [[unroll]] for (int w = 0; w < UNROLLED; ++w) add_outer_product(step, slice + (first >> 2) * SLICES, (first & 3) + w, false);
   }
 #endif
 }
@@ -89,6 +120,18 @@ void main() {
   FOR_ACC excess[r] = 0;
   multiply_all();
   FOR_ACC acc[r][q] -= excess[r];
+#elif HALVES
+  if (THREAD == 0) overflowed = false;
+  multiply_all();
+  vec4 total = vec4(0);
+  FOR_ACC total += acc[r][q];
+  if (any(greaterThanEqual(floatBitsToUint(total) << 1, uvec4(0xff000000u)))) overflowed = true;
+  barrier();
+  if (overflowed) {
+    wide = true;
+    FOR_ACC acc[r][q] = Quad(0);
+    multiply_all();
+  }
 #else
   multiply_all();
 #endif

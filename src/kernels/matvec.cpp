@@ -95,6 +95,7 @@ class Matvec {
     shader_.define("PACKS", shader_.uniform(packs_));
     shader_.define("VECTORS", pack_ / per_vector());
     shader_.define("TILE_M", tiling_.m);
+    shader_.define("TILE_N", tiling_.n);
     shader_.define("LANES", tiling_.slices);
     shader_.define("COLUMNS", tiling_.part_n);
     shader_.define("ROLLED", shader_.loop_hint());
@@ -106,6 +107,9 @@ class Matvec {
     tiling_.stages_row ? define_prepare() : define_load();
     define_multiply();
     shader_.define("HALVES", halves_ ? 1 : 0);
+    // A second set of registers lets the next loads go out before these weights are decoded.
+    const bool doubles = halves_ && shader_.caps().fitted && tiling_.part_n * tiling_.stages <= 2;
+    shader_.define("LOADS_FIRST", doubles ? "true" : "false");
     if (halves_) define_wide_sum();
     define_store();
     Dispatch dispatch = std::move(shader_).finish(
@@ -151,12 +155,22 @@ class Matvec {
     const Index& k_var = matrices_.value().as<ir::Matmul>()->k;
     RowReducer reducer(shader_, hook, tiling_.threads,
                        matrices_.k().value() >= 8LL * tiling_.threads ? 8 : per_vector());
-    const Expr vector = reducer.with_reductions_done(
-        {matrices_.operand(0, batch, 0, k_var)},
-        [&](const Expr& reduction) { return !ir::uses_var(reduction, k_var.as_atom()->id); })[0];
+    const Expr row = matrices_.operand(0, batch, 0, k_var);
+    // Loads come back in their order, so those of the weights would hold these up.
+    if (matrices_.k().multiple_of(pack_)) {
+      reducer.load_ahead(row, matrices_.k(), [&](const Expr& load, const Index& k) {
+        return ir::bind(load, k_var, k);
+      });
+    }
+    hook.line("start_loads();");
+    const Expr vector = reducer.with_reductions_done({row}, [&](const Expr& reduction) {
+      return !ir::uses_var(reduction, k_var.as_atom()->id);
+    })[0];
     reducer.share_out(packs_ * pack_, [&](const ir::Coords& positions, const Expr& valid) {
       Exprs elements;
-      for (const Index& k : positions) elements.push_back(within_k(k, ir::bind(vector, k_var, k)));
+      for (const Index& k : positions)
+        elements.push_back(
+            within_k(k, reducer.with_loaded(ir::bind(vector, k_var, k), packs_ * pack_)));
       if (!valid.is(1)) hook.open(fmt::format("if ({})", hook.value(valid)));
       for (int i = 0; i < count(elements); i += per_vector()) {
         const std::string words = vector_at(hook, elements, i);

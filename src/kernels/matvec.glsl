@@ -1,7 +1,9 @@
 // A matmul with a few rows. A set of LANES threads reads COLUMNS columns of B, once, and keeps a
-// SUM for each row and column: a float, or a vec2 if there is a second B.
+// SUM for each row and column: a float, or a vec2 if there is a second B. A workgroup does that in
+// as many ROUNDS as its tile takes, and the loads of one are under way before the last has ended.
 //
-//   void prepare(int batch, int row_thread)         with STAGED_A, all compute the row of A into `staged`
+//   void prepare(int batch, int row_thread)         with STAGED_A, all compute the row of A into `staged`,
+//                                                   and call start_loads() on the way
 //   void load_a(int batch, int row, int pack)       otherwise, VECTORS uvec4 of it into a[row]
 //   void multiply(int batch, int column, int pack, bool early, uvec4 held[HELD], SUM acc[TILE_M])
 //   void store_c(int batch, int row, int column, SUM sum, bool early, uvec4 held[HELD_C])
@@ -34,9 +36,12 @@ shared uvec4 staged[VECTORS * (PACKS + 1)];
 #define STAGED(vector) staged[umod(vector, VECTORS) * (PACKS + 1) + udiv(vector, VECTORS)]
 #endif
 
+void start_loads();
+
 #pragma hooks
 
-#define TILE_N (THREADS / LANES * COLUMNS)
+#define ROUND_COLUMNS (THREADS / LANES * COLUMNS)
+#define ROUNDS (TILE_N / ROUND_COLUMNS)
 // The lanes that can shuffle, and the columns that each has left after they have.
 #define NEAR (LANES < SUBGROUP ? LANES : SUBGROUP)
 #define KEPT ceil_div(COLUMNS, NEAR)
@@ -45,53 +50,55 @@ shared SUM partial[LANES / NEAR][TILE_M * TILE_N];
 #define FOR_COLUMNS [[unroll]] for (int c = 0; c < COLUMNS; ++c)
 #define FOR_ROWS [[unroll]] for (int r = 0; r < TILE_M; ++r)
 #define EXISTS(pack) (PACKS % (LANES * STAGES) == 0 || pack < PACKS)
-#define MULTIPLY(pack, early) \
-  FOR_COLUMNS multiply(batch, min(first_column + own + c, N - 1), pack, early, held[s][c], acc[c])
-
-void main() {
-  if (SPARE_GROUP) return;
-  int blocks = ceil_div(N, TILE_N);
-  int batch = udiv(GROUP, blocks);
-  int first_column = umod(GROUP, blocks) * TILE_N;
-  int lane = umod(THREAD, LANES);
-  int own = udiv(THREAD, LANES) * COLUMNS;
-
-  SUM acc[COLUMNS][TILE_M];
-  FOR_COLUMNS FOR_ROWS acc[c][r] = SUM(0);
-
-  // The first weights, and what the epilogue reads, are on their way while A is computed.
-  uvec4 held[STAGES][COLUMNS][HELD];
-  [[unroll]] for (int s = 0; s < STAGES; ++s) {
-    if (EXISTS(lane + s * LANES)) MULTIPLY(lane + s * LANES, true);
-  }
-  uvec4 held_c[ceil_div(TILE_M * TILE_N, THREADS)][HELD_C];
-#define FOR_RESULTS \
-  [[unroll]] for (int i = 0; i < ceil_div(TILE_M * TILE_N, THREADS); ++i) \
-    if (ROW < min(TILE_M, M) && COLUMN < N)
+#define OWN(round) ((round) * ROUND_COLUMNS + udiv(THREAD, LANES) * COLUMNS)
+#define MULTIPLY(round, pack, early, weights) \
+  FOR_COLUMNS multiply(batch, min(first_column + OWN(round) + c, N - 1), pack, early, weights[c], acc[c])
+#define OWN_RESULTS ceil_div(TILE_M * TILE_N, THREADS)
 #define ROW udiv(THREAD + i * THREADS, TILE_N)
 #define COLUMN (first_column + umod(THREAD + i * THREADS, TILE_N))
-  FOR_RESULTS store_c(batch, ROW, COLUMN, SUM(0), true, held_c[i]);
-#if STAGED_A
-  prepare(batch, THREAD);
-  barrier();
-#endif
+#define FOR_RESULTS [[unroll]] for (int i = 0; i < OWN_RESULTS; ++i) if (ROW < min(TILE_M, M) && COLUMN < N)
 
+int batch;
+int first_column;
+int lane;
+SUM acc[COLUMNS][TILE_M];
+uvec4 held[STAGES][COLUMNS][HELD];
+uvec4 held_c[OWN_RESULTS][HELD_C];
+
+// The first weights, and what the epilogue reads, are on their way while A is computed.
+void start_loads() {
+  [[unroll]] for (int s = 0; s < STAGES; ++s) {
+    if (EXISTS(lane + s * LANES)) MULTIPLY(0, lane + s * LANES, true, held[s]);
+  }
+  FOR_RESULTS store_c(batch, ROW, COLUMN, SUM(0), true, held_c[i]);
+}
+
+void multiply_round(int round) {
+  FOR_COLUMNS FOR_ROWS acc[c][r] = SUM(0);
   ROLLED for (int first = 0; first < PACKS; first += LANES * STAGES) {
+    bool ends = first + LANES * STAGES >= PACKS;
+    int next_round = ROUNDS > 1 && ends ? round + 1 : round;
     [[unroll]] for (int s = 0; s < STAGES; ++s) {
       int pack = first + s * LANES + lane;
+      int next = ends ? s * LANES + lane : pack + LANES * STAGES;
+      bool goes_on = (!ends || round + 1 < ROUNDS) && EXISTS(next);
+      uvec4 arrived[COLUMNS][HELD] = held[s];
+      if (LOADS_FIRST && goes_on) MULTIPLY(next_round, next, true, held[s]);
       if (EXISTS(pack)) {
 #if STAGED_A
         [[unroll]] for (int q = 0; q < VECTORS; ++q) a[0][q] = staged[q * (PACKS + 1) + pack];
 #else
         FOR_ROWS load_a(batch, r, pack);
 #endif
-        MULTIPLY(pack, false);
+        MULTIPLY(round, pack, false, arrived);
       }
-      if (LANES * STAGES < PACKS && pack + LANES * STAGES < PACKS) MULTIPLY(pack + LANES * STAGES, true);
+      if (!LOADS_FIRST && goes_on) MULTIPLY(next_round, next, true, held[s]);
     }
   }
+}
 
-  // Of two lanes, each gives away half of its columns and adds up the other half.
+// Of two lanes, each gives away half of its columns and adds up the other half.
+void join_lanes(int own) {
   [[unroll]] for (int apart = 1; apart < NEAR; apart *= 2) {
     int half_way = COLUMNS / (2 * apart);
     bool upper = half_way > 0 && (lane & apart) != 0;
@@ -110,6 +117,24 @@ void main() {
     [[unroll]] for (int c = 0; c < KEPT; ++c) {
       FOR_ROWS partial[udiv(lane, NEAR)][r * TILE_N + own + c] = acc[c][r];
     }
+  }
+}
+
+void main() {
+  if (SPARE_GROUP) return;
+  int blocks = ceil_div(N, TILE_N);
+  batch = udiv(GROUP, blocks);
+  first_column = umod(GROUP, blocks) * TILE_N;
+  lane = umod(THREAD, LANES);
+#if STAGED_A
+  prepare(batch, THREAD);
+  barrier();
+#else
+  start_loads();
+#endif
+  [[dont_unroll]] for (int round = 0; round < ROUNDS; ++round) {
+    multiply_round(round);
+    join_lanes(OWN(round));
   }
   barrier();
   FOR_RESULTS {

@@ -8,6 +8,10 @@
 #define NONLINEAR 1
 #define FLOAT4 2
 
+// An instruction that does both "and" and "or" has room for one constant, so the other must not
+// look like one.
+#define IN_REGISTER(bits) (bits - 1u + gl_NumWorkGroups.z)
+
 // No level is further than this from its zero point.
 float nibbles_unit(const ivec3 coding) {
   return coding.z == NONLINEAR ? 128.0 : coding.z == FLOAT4 ? 8.0 : float(1 << coding.x + coding.y);
@@ -40,10 +44,10 @@ f16vec2 nibbles_pair(const ivec3 coding, ivec2 octet, const int i, f16vec2 offse
   } else if (coding.xy == ivec2(4, 0)) {
     // One shift serves two pairs.
     uint shifted = i < 2 ? low << 2 : low >> 6;
-    bits = i % 2 == 0 ? shifted & 0x003c003cu | 0x4c004c00u : shifted & 0x03c003c0u | 0x3c003c00u;
+    bits = i % 2 == 0 ? shifted & 0x003c003cu | IN_REGISTER(0x4c004c00u) : shifted & 0x03c003c0u | IN_REGISTER(0x3c003c00u);
     offset = offsets[i % 2];
   } else {
-    bits = nibbles_moved(low, i, coding.x, 10 - coding.x - coding.y) | 0x3c003c00u;
+    bits = nibbles_moved(low, i, coding.x, 10 - coding.x - coding.y) | IN_REGISTER(0x3c003c00u);
     if (coding.y > 0) bits |= nibbles_moved(uint(octet.y), i, coding.y, 10 - coding.y);
   }
 #if PRECISE_IS_FREE

@@ -1,8 +1,6 @@
 // Maps whose reductions are done by several threads per row.
 #include <algorithm>
 #include <bit>
-#include <map>
-#include <set>
 
 #include "ir/analysis.h"
 #include "kernels/row_reducer.h"
@@ -58,47 +56,6 @@ struct Shape {
   }
 };
 
-/// The loads that wait for nothing, outside all reductions and guards.
-std::vector<Expr> plain_loads(const Expr& body) {
-  std::vector<Expr> loads;
-  std::set<std::uint64_t> seen;
-  for (std::vector<Expr> open{body}; !open.empty();) {
-    const Expr node = open.back();
-    open.pop_back();
-    if (!seen.insert(node->hash).second || node->op == ir::Op::Reduce || node->op == ir::Op::Guard)
-      continue;
-    if (node->op == ir::Op::Load && std::ranges::none_of(node->indices, &Index::has_data))
-      loads.push_back(node);
-    open.insert(open.end(), node->args.begin(), node->args.end());
-  }
-  return loads;
-}
-
-/// With few rows nothing hides the wait for memory. So what is needed after the reductions, such as
-/// a norm's weights, is asked for before them.
-std::map<std::uint64_t, Expr> load_ahead(Shader& shader, Hook& hook, RowReducer& reducer,
-                                         const Shape& shape, const Expr& body, ir::Coords at) {
-  constexpr int64_t kMostVectors = 12;
-  const std::vector<Expr> loads = plain_loads(body);
-  const int64_t rounds = reducer.rounds(shape.columns);
-  std::map<std::uint64_t, Expr> loaded;
-  if (shader.allowance().refusals > 0 || shape.lanes > 1 || rounds > RowReducer::kMostUnrolled ||
-      rounds * count(loads) > kMostVectors ||
-      shader.target().bound(shape.rows) > 16LL * shader.caps().multiprocessors)
-    return loaded;
-  reducer.share_out(shape.columns, [&](const ir::Coords& positions, const Expr& valid) {
-    for (const Index& position : positions) {
-      ir::spread(position, shader.value().sizes, shape.axes.columns, at);
-      for (const Expr& load : loads) {
-        const Expr own = ir::at(load, at);
-        const Expr element = guard(valid, own, ir::constant(0, own->dtype));
-        loaded.try_emplace(own->hash, hook.named(hook.value(element), own->dtype));
-      }
-    }
-  });
-  return loaded;
-}
-
 void define_compute(Shader& shader, const Shape& shape, int64_t size) {
   const ir::Value& value = shader.value();
   Hook hook(shader, "void compute(int row, int row_thread, bool active_row)");
@@ -110,7 +67,15 @@ void define_compute(Shader& shader, const Shape& shape, int64_t size) {
     ir::spread(first + count(bodies), value.sizes, shape.axes.rows, coords);
     bodies.push_back(ir::at(value.body(), coords));
   }
-  const auto loaded = load_ahead(shader, hook, reducer, shape, bodies[0], rows[0]);
+  // With few rows nothing hides the wait for memory.
+  if (shape.lanes == 1 &&
+      shader.target().bound(shape.rows) <= 16LL * shader.caps().multiprocessors) {
+    reducer.load_ahead(bodies[0], shape.columns, [&](const Expr& load, const Index& position) {
+      ir::Coords at = rows[0];
+      ir::spread(position, value.sizes, shape.axes.columns, at);
+      return ir::at(load, at);
+    });
+  }
   bodies = reducer.with_reductions_done(bodies, [](const Expr&) { return true; });
 
   const Expr active = hook.named("active_row", DType::Bool);
@@ -120,11 +85,8 @@ void define_compute(Shader& shader, const Shape& shape, int64_t size) {
       for (const Index& position : positions) {
         ir::Coords at = rows[i];
         ir::spread(position, value.sizes, shape.axes.columns, at);
-        const Expr element = ir::rewrite(ir::at(bodies[i], at), [&](const Expr& node) {
-          const auto found = loaded.find(node->hash);
-          return found != loaded.end() ? std::optional(found->second) : std::nullopt;
-        });
-        lanes.push_back({at, element, active & valid});
+        lanes.push_back(
+            {at, reducer.with_loaded(ir::at(bodies[i], at), shape.columns), active & valid});
       }
     }
     hook.store(lanes);

@@ -8,6 +8,26 @@
 
 namespace pumice::kernels {
 
+namespace {
+
+/// The loads that wait for nothing, outside all reductions and guards.
+std::vector<Expr> plain_loads(const Expr& body) {
+  std::vector<Expr> loads;
+  std::set<std::uint64_t> seen;
+  for (std::vector<Expr> open{body}; !open.empty();) {
+    const Expr node = open.back();
+    open.pop_back();
+    if (!seen.insert(node->hash).second || node->op == ir::Op::Reduce || node->op == ir::Op::Guard)
+      continue;
+    if (node->op == ir::Op::Load && std::ranges::none_of(node->indices, &Index::has_data))
+      loads.push_back(node);
+    open.insert(open.end(), node->args.begin(), node->args.end());
+  }
+  return loads;
+}
+
+}  // namespace
+
 RowReducer::RowReducer(Shader& shader, codegen::Hook& hook, int64_t size, int64_t vector,
                        bool in_fours)
     : shader_(shader),
@@ -46,6 +66,34 @@ std::vector<Expr> RowReducer::with_reductions_done(std::vector<Expr> bodies,
       });
     }
   }
+}
+
+void RowReducer::load_ahead(const Expr& body, const Index& extent,
+                            const std::function<Expr(const Expr&, const Index&)>& at_position) {
+  constexpr int64_t kMostVectors = 12;
+  const std::vector<Expr> loads = plain_loads(body);
+  if (shader_.allowance().refusals > 0 || rounds(extent) > kMostUnrolled ||
+      rounds(extent) * count(loads) > kMostVectors)
+    return;
+  loaded_extent_ = extent;
+  share_out(extent, [&](const ir::Coords& positions, const Expr& valid) {
+    for (const Index& position : positions) {
+      for (const Expr& load : loads) {
+        const Expr own = at_position(load, position);
+        const Expr element = guard(valid, own, ir::constant(0, own->dtype));
+        loaded_.try_emplace(own->hash, hook_.named(hook_.value(element), own->dtype));
+      }
+    }
+  });
+}
+
+Expr RowReducer::with_loaded(const Expr& expr, const Index& extent) const {
+  // Threads that had no position then have loaded nothing.
+  if (extent != loaded_extent_) return expr;
+  return ir::rewrite(expr, [&](const Expr& node) {
+    const auto found = loaded_.find(node->hash);
+    return found != loaded_.end() ? std::optional(found->second) : std::nullopt;
+  });
 }
 
 int64_t RowReducer::rounds(const Index& extent) const {
@@ -132,7 +180,9 @@ std::vector<Expr> RowReducer::reduce_together(const std::vector<Expr>& reduction
           Expr sum = present(i);
           for (const Index& position : positions) {
             const Expr element = ir::bind(reduction->args[0], reduction->indices[0], position);
-            sum = ir::call(*reduction->function, {sum, guard(valid, element, reduction->args[1])});
+            sum = ir::call(*reduction->function,
+                           {sum, guard(valid, with_loaded(element, ir::reduction_extent(reduction)),
+                                       reduction->args[1])});
           }
           hook_.line(fmt::format("{} = {};", totals[i], hook_.value(sum)));
         }

@@ -16,8 +16,9 @@
 vec4 plus(vec4 a, vec4 b) { return a + b; }
 
 // Defines `type name(type x)`, which all threads must call and which gives each its row's total.
-// Threads less than `reach` apart exchange by `shuffle`; the rest go through `scratch`, in pairs
-// until few partial results are left.
+// Threads less than `reach` apart exchange by `shuffle`; the rest go through `scratch`. From there
+// a subgroup takes a partial result for each lane if it can. Otherwise they are joined in pairs
+// until few are left.
 #define DEFINE_ROW_REDUCTION(name, scratch, type, combine, shuffle, reach) \
   shared type scratch[ROW_SPAN > reach && ROW_THREADS > 1 ? THREADS : 1]; \
   type name(type x) { \
@@ -26,6 +27,14 @@ vec4 plus(vec4 a, vec4 b) { return a + b; }
       x = combine(x, shuffle(x, apart)); \
     } \
     if (ROW_SPAN <= reach || ROW_THREADS == 1) return x; \
+    if (THREAD_STRIDE == 1 && ROW_SPAN > 8 * reach && ROW_SPAN <= reach * reach) { \
+      if (umod(THREAD, reach) == 0) scratch[udiv(THREAD, reach)] = x; \
+      barrier(); \
+      x = scratch[udiv(THREAD - ROW_THREAD, reach) + umod(THREAD, ceil_div(ROW_SPAN, reach))]; \
+      [[unroll]] for (int i = 1; i * reach < ROW_SPAN; i *= 2) x = combine(x, shuffle(x, i)); \
+      barrier(); \
+      return x; \
+    } \
     [[unroll]] for (; apart * 8 < ROW_SPAN; apart *= 2) { \
       scratch[THREAD] = x; \
       barrier(); \

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <set>
 
 #include "kernels/kernels.h"
@@ -19,6 +20,13 @@ class RowReducer {
   /// Calls `work` for the vectors of positions below `extent` that are this thread's.
   void share_out(const ir::Index& extent,
                  const std::function<void(const ir::Coords&, const ir::Expr& valid)>& work);
+
+  /// Asks at once for what `body` loads at this thread's positions, such as a norm's weights, if
+  /// there are registers for that.
+  void load_ahead(const ir::Expr& body, const ir::Index& extent,
+                  const std::function<ir::Expr(const ir::Expr&, const ir::Index&)>& at_position);
+  /// `expr`, which is for a position below `extent`, without the loads that have been made.
+  ir::Expr with_loaded(const ir::Expr& expr, const ir::Index& extent) const;
 
   /// The rounds that share_out() takes.
   int64_t rounds(const ir::Index& extent) const;
@@ -44,6 +52,8 @@ class RowReducer {
   bool in_fours_;
   ir::Index row_thread_;
   std::set<std::string> exchanges_;
+  std::map<std::uint64_t, ir::Expr> loaded_;
+  ir::Index loaded_extent_;
 };
 
 }  // namespace pumice::kernels

@@ -14,6 +14,8 @@ constexpr int64_t kLongestRun = 1024;
 constexpr int64_t kFewestSlots = 512;
 constexpr int64_t kKeysPerThread = 8;
 constexpr int64_t kMergedAtOnce = 4;
+/// Counting does more work than a network, but waits less. That pays while the GPU is not full.
+constexpr int64_t kLongestCounted = 256;
 
 Expr precedes(const Expr& a, const Expr& b) {
   if (!is_float(a->dtype)) return a < b;
@@ -99,6 +101,16 @@ Dispatch sort(Shader shader) {
   }
   const auto longest = static_cast<std::uint64_t>(shader.target().bound(length));
   const int64_t run = std::min(static_cast<int64_t>(std::bit_ceil(longest)), kLongestRun);
+  const int64_t most_threads = std::bit_floor<unsigned>(shader.caps().invocations);
+  if (run <= std::min(kLongestCounted, most_threads) &&
+      shader.target().bound(rows) <= shader.caps().multiprocessors) {
+    const auto threads =
+        static_cast<int>(std::clamp(run * run / kKeysPerThread, run, most_threads));
+    shader.define("RUN", run);
+    Dispatch dispatch = std::move(shader).finish("sort_counting", threads, rows);
+    dispatch.label = fmt::format("sort {} x {}, by counting", rows, length);
+    return dispatch;
+  }
   const int64_t slots = std::max(run, kFewestSlots);
   const auto threads = static_cast<int>(slots / kKeysPerThread);
   const DType dtype = op.key->dtype;

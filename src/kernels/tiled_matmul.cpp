@@ -97,7 +97,9 @@ class TiledMatmul {
       return use_matrices(shader_, matrix_for(problem_, shader_.caps()), problem_.dtype);
     }
     shader_.prefer_subgroups(tiling_.subgroup);
-    use_half_dot(shader_, packed_dtype() == DType::Float16);
+    use_half_dot(shader_, packed_dtype() == DType::Float16 && !tiling_.halves);
+    shader_.define("HALVES", tiling_.halves ? 1 : 0);
+    if (tiling_.halves) use_float16(shader_);
     shader_.define("MIXED_SIGNS", shader_.caps().integer_dot == IntegerDot::Mixed ? 1 : 0);
     if (problem_.is_integer()) shader_.require_extension("GL_EXT_integer_dot_product");
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/dtype.h"
 #include "base/math.h"
@@ -34,6 +35,20 @@ std::vector<int> stage_counts(int64_t steps) {
   return counts;
 }
 
+/// Quantized weights are so few bytes that reading the row again for every few columns would tell.
+/// So there are also tiles of which each multiprocessor gets just one, two or four.
+std::set<int> round_counts(const Problem& problem, int round_columns, const Capabilities& caps) {
+  constexpr int64_t kWidest = 1024;
+  std::set<int> counts{1};
+  if (problem.m > 1 || problem.quantized_bits == 0) return counts;
+  for (const int64_t each : {1, 2, 4}) {
+    const int64_t tiles = std::max<int64_t>(each * caps.multiprocessors / problem.batch, 1);
+    const int64_t columns = std::min(ceil_div(problem.n, tiles), kWidest);
+    counts.insert(static_cast<int>(ceil_div(columns, round_columns)));
+  }
+  return counts;
+}
+
 void add_matvecs(const Problem& problem, const Capabilities& caps, int threads, int subgroup,
                  int pack, std::vector<Tiling>& found) {
   const int rows = static_cast<int>(std::min(problem.m, problem.n));
@@ -44,23 +59,23 @@ void add_matvecs(const Problem& problem, const Capabilities& caps, int threads, 
   const int acc = problem.paired ? 2 : 1;
   const int most_loads = caps.compiles_slowly ? acc : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
   const int64_t staged = (halves ? 2 : 4) * pack * (packs + 1) + 8LL * threads;
-  for (const int row_threads : tile_sizes(1, subgroup != 0 ? threads : 32, packs)) {
+  // Lanes that each load a long pack of the row would take a cache line apiece.
+  const bool may_stage = problem.m == 1 && problem.quantized_bits != 0 && problem.fixed_k;
+  for (const int lanes : tile_sizes(1, subgroup != 0 ? threads : 32, packs)) {
     for (const int own : tile_sizes(1, rows == 1 ? 8 : 1, columns)) {
-      const int n = threads / row_threads * own;
-      const int64_t sums = 4LL * acc * rows * n * ceil_div(row_threads, std::max(subgroup, 1));
-      // Lanes that each load a long pack of the row would take a cache line apiece.
-      const bool may_stage = rows == 1 && problem.m == 1 && problem.quantized_bits != 0 &&
-                             problem.fixed_k && staged + sums <= caps.shared_bytes;
-      if ((problem.prologue ? staged : 0) + sums > caps.shared_bytes) continue;
-      for (const int stages : tile_sizes(1, 4, ceil_div(packs, row_threads))) {
-        if (own * stages * acc > most_loads) continue;
-        Tiling tiling{
-            Kernel::Matvec, threads, rows,    n, pack * row_threads, 0, own, row_threads, stages, 1,
-            halves,         1,       subgroup};
-        tiling.stages_row = problem.prologue;
-        found.push_back(tiling);
-        tiling.stages_row = true;
-        if (may_stage && !problem.prologue) found.push_back(tiling);
+      for (const int rounds : round_counts(problem, threads / lanes * own, caps)) {
+        const int n = threads / lanes * own * rounds;
+        const int64_t sums = 4LL * acc * rows * n * ceil_div(lanes, std::max(subgroup, 1));
+        const bool has_room = staged + sums <= caps.shared_bytes;
+        if (problem.prologue ? !has_room : sums > caps.shared_bytes) continue;
+        const int64_t steps = ceil_div(packs, lanes);
+        for (const int stages : may_stage ? stage_counts(steps) : tile_sizes(1, 4, steps)) {
+          if (own * stages * acc > (threads > 512 ? most_loads / 2 : most_loads)) continue;
+          Tiling tiling{Kernel::Matvec, threads, rows,   n, pack * lanes, 0, own, lanes,
+                        stages,         1,       halves, 1, subgroup};
+          tiling.stages_row = problem.prologue || (may_stage && has_room);
+          found.push_back(tiling);
+        }
       }
     }
   }
@@ -85,7 +100,7 @@ bool fits_registers(const Tiling& tiling, int pack, const Capabilities& caps) {
   const int packs = tiling.stages * (tiling.m + tiling.n) * tiling.k / pack;
   const bool roomy =
       tiling.threads <= 256 && (tiling.kernel == Kernel::Khr || caps.registers > kMostAccumulators);
-  return tiling.m * tiling.n * tiling.slices <=
+  return tiling.m * tiling.n * tiling.slices * (tiling.halves ? 2 : 1) <=
              kMostAccumulators / (roomy ? 1 : 2) * tiling.threads &&
          packs <= most_packs * tiling.threads;
 }
@@ -114,7 +129,7 @@ bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) 
   const Staging staging = staging_of(problem, tiling, caps);
   if (tiling.slices > 1 && !staging.acc) return false;
   if (caps.compiles_slowly && !is_compact(tiling, unit, pack)) return false;
-  if (staging.packs > shared_packs(caps)) return false;
+  if (staging.packs + (tiling.halves ? 1 : 0) > shared_packs(caps)) return false;
   return caps.fitted ? fits_registers(tiling, pack, caps)
                      : fits(footprint_of(problem, tiling, caps), caps.registers, caps);
 }
@@ -128,7 +143,7 @@ void add_tiles(const Problem& problem, const Capabilities& caps, const Tiling& k
   const int most = portable && caps.fitted ? 128 : 256;
   const int least_area = portable ? 2048 : 1024;
   // Deep pipelines take registers, and only timings can tell whether they repay them.
-  const int most_packs = caps.fitted ? 32 : 16;
+  const int most_packs = kind.halves ? 8 : (caps.fitted ? 32 : 16);
   for (const int n : tile_sizes(portable && !caps.compiles_slowly ? 4 : 16, most, problem.n)) {
     // However few rows there are, some tile must have work for all threads.
     for (const int m : tile_sizes(16, std::max(most, least_area / n),
@@ -140,6 +155,7 @@ void add_tiles(const Problem& problem, const Capabilities& caps, const Tiling& k
           for (const int stages : stage_counts(caps.fitted ? ceil_div(k_size, k) : 1)) {
             Tiling tiling{kind.kernel, kind.threads, m, n, k, 0, 0, slices, stages, kind.splits};
             tiling.subgroup = kind.subgroup;
+            tiling.halves = kind.halves;
             tiling.prefetches = kind.prefetches;
             tiling.unrolled = kind.unrolled;
             if (!complete(problem, tiling, caps)) continue;
@@ -163,6 +179,12 @@ void add_leaner_tiles(const Problem& problem, const Capabilities& caps, Tiling k
   add_tiles(problem, caps, kind, found);
 }
 
+/// Two products then take one instruction.
+bool may_sum_in_halves(const Problem& problem, const Capabilities& caps) {
+  return problem.narrowed && problem.quantized_bits % 8 != 0 && caps.float16 && caps.fitted &&
+         !caps.half_dot;
+}
+
 }  // namespace
 
 std::string Problem::describe() const {
@@ -174,10 +196,10 @@ std::string Problem::describe() const {
 }
 
 std::string Problem::key() const {
-  return fmt::format(
-      "{} {} {:d}", describe(), dtype,
-      fmt::join({plain_a, plain_b, vector_a, vector_b, across_a, across_b, to_texture, residual},
-                ""));
+  return fmt::format("{} {} {:d}", describe(), dtype,
+                     fmt::join({plain_a, plain_b, vector_a, vector_b, across_a, across_b,
+                                to_texture, residual, narrowed},
+                               ""));
 }
 
 double Problem::flops() const {
@@ -186,14 +208,16 @@ double Problem::flops() const {
 
 std::string Tiling::describe() const {
   constexpr std::array kNames = {"matvec", "portable", "khr", "fragments"};
-  return fmt::format("{} {}x{}x{}{} t{}{} slices {} stages {}{}{}{}{}{}",
-                     kNames.at(static_cast<std::size_t>(kernel)), m, n, k,
-                     kernel == Kernel::Fragments ? fmt::format(" by {}x{}", part_m, part_n) : "",
-                     threads, subgroup != 0 ? fmt::format("/{}", subgroup) : "", slices, stages,
-                     prefetches ? "" : " unfetched", unrolled != 0 ? " rolled" : "",
-                     buffers == 1 ? "" : (buffers > 1 ? " double" : " direct"),
-                     splits > 1 ? fmt::format(" splits {}", splits) : "",
-                     stages_row ? " staged" : "");
+  return fmt::format(
+      "{} {}x{}x{}{} t{}{} slices {} stages {}{}{}{}{}{}{}{}",
+      kNames.at(static_cast<std::size_t>(kernel)), m, n, k,
+      kernel == Kernel::Fragments ? fmt::format(" by {}x{}", part_m, part_n) : "", threads,
+      subgroup != 0 ? fmt::format("/{}", subgroup) : "", slices, stages,
+      prefetches ? "" : " unfetched", unrolled != 0 ? " rolled" : "",
+      buffers == 1 ? "" : (buffers > 1 ? " double" : " direct"),
+      splits > 1 ? fmt::format(" splits {}", splits) : "", stages_row ? " staged" : "",
+      kernel == Kernel::Matvec && rounds() > 1 ? fmt::format(" rounds {}", rounds()) : "",
+      kernel == Kernel::Portable && halves ? " in halves" : "");
 }
 
 bool has_long_loop(const Tiling& tiling, int64_t least_k) {
@@ -206,7 +230,7 @@ int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& 
   // A matrix must start where a pack does, so shallow ones leave half of each empty.
   if (problem.is_integer())
     return portable ? kPackBytes : std::min(kPackBytes, caps.integer_matrix.k);
-  return portable && !(caps.half_dot && problem.dtype == DType::Float16) ? 4 : 8;
+  return portable && !tiling.halves && !(caps.half_dot && problem.dtype == DType::Float16) ? 4 : 8;
 }
 
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
@@ -257,8 +281,8 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
   const int widest_pack =
       thin_side == 1 && problem.quantized_bits != 0 ? (problem.quantized_bits == 8 ? 16 : 32) : 8;
   for (const int subgroup : caps.subgroup_sizes()) {
-    for (const int threads : {128, 256, 512}) {
-      if (threads > caps.most_threads(subgroup)) break;
+    for (const int threads : {128, 256, 512, 1024}) {
+      if (threads > caps.most_threads(subgroup) || (threads > 512 && widest_pack == 8)) break;
       for (int pack = widest_pack; thin && pack >= (caps.fitted ? widest_pack : 8); pack /= 2)
         add_matvecs(problem, caps, threads, subgroup, pack, caps.fitted ? found : matvecs);
       // One size serves all matrices, so that the check at a device's first use covers them.
@@ -275,6 +299,11 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
                           .splits = splits,
                           .subgroup = sized ? subgroup : 0};
         add_tiles(problem, caps, kind, found);
+        if (!matrices && may_sum_in_halves(problem, caps)) {
+          Tiling in_halves = kind;
+          in_halves.halves = true;
+          add_tiles(problem, caps, in_halves, found);
+        }
         if (!caps.fitted) add_leaner_tiles(problem, caps, kind, found);
       }
     }

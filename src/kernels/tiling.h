@@ -32,6 +32,7 @@ struct Problem {
   bool to_texture = false;
   bool residual = false;   ///< the epilogue reads a tensor as large as the result
   int quantized_bits = 0;  ///< of an operand that is quantized
+  bool narrowed = false;   ///< to float16, whose range the operands are known or made to suit
   bool fixed_k = false;    ///< it is the same throughout the class
   // These two occur only with one row.
   bool prologue = false;  ///< the row has reductions, and is computed once for each workgroup
@@ -63,7 +64,8 @@ struct Tiling {
   int stages = 1;
   /// Workgroups that share K. A second dispatch adds up their results.
   int splits = 1;
-  /// A Matvec may multiply weights of few bits in float16, and widen only the sum of each group.
+  /// Weights of few bits may be multiplied in float16. A Matvec widens the sum of each group, and
+  /// the Portable kernel that of each 16 products.
   bool halves = false;
   /// Copies of the operands' tiles in shared memory. With two, a step needs only one barrier.
   /// Fragments never has B there, and with none it has neither operand.
@@ -78,6 +80,8 @@ struct Tiling {
   /// A Matvec has its one row in shared memory. With a prologue it must.
   bool stages_row = false;
 
+  /// In which a Matvec goes through the columns of its tile.
+  int rounds() const { return n / (threads / slices * part_n); }
   std::string describe() const;
   auto fields() {
     return std::tie(kernel, threads, m, n, k, part_m, part_n, slices, stages, splits, halves,
@@ -129,8 +133,9 @@ Footprint footprint_of(const Problem& problem, const Tiling& tiling, const Capab
 /// The tilings that work on the device and are not plainly wasteful.
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps);
 
-/// The tilings that share a cost model: those of each kernel, and apart from them those of one row.
-int family_of(const Tiling& tiling);
+/// The tilings that share a cost model: those of each kernel, and apart from them those of one row,
+/// with plain or with quantized weights.
+int family_of(const Problem& problem, const Tiling& tiling);
 
 /// The terms of the fitted model that are not 0, as "name=value ".
 std::string describe_terms(const Problem& problem, const Tiling& tiling, const Capabilities& caps);

@@ -46,12 +46,13 @@ Effort matvec_effort(const Problem& p, const Tiling& t) {
   const double sharers = t.slices;
   return {
       .groups = p.batch * ceil_div(lines, t.n),
-      .steps = real(ceil_div(p.k, t.k)),
+      .steps = real(t.rounds() * ceil_div(p.k, t.k)),
       .instructions = columns * (to_load(pack, vectors, true) + t.m * pack) / (t.halves ? 2 : 1) +
                       t.m * pack * (t.halves ? 0.5 : 1.0),
-      .loaded_bytes = sides * t.n * t.k * bytes_of_b(p) * std::max(kCacheLine / run, 1.0),
+      .loaded_bytes =
+          sides * t.n / t.rounds() * t.k * bytes_of_b(p) * std::max(kCacheLine / run, 1.0),
       .waits = 1.0 / t.stages,
-      .ending = 40 + columns * t.m * 4 + 8 * std::log2(sharers) +
+      .ending = 40 + t.rounds() * (columns * t.m * 4 + 8 * std::log2(sharers)) +
                 2 * sharers / std::max(t.subgroup, 1) +
                 (t.stages_row ? 60 + 8 * real(p.k) / t.threads : 0),
       .distinct_bytes = real(sides * p.batch * lines * p.k) * bytes_of_b(p)};

@@ -30,7 +30,7 @@ struct CacheSettings {
   bool float16 = false;  ///< in place of float32
 };
 
-/// The operators of an exported step that keep state. docs/llm.md specifies them.
+/// The operators of an exported step that keep state. docs/llm-folder.md specifies them.
 class MemoryOperators {
  public:
   /// `sequence_length` is that of the whole sequence which the step is a part of.

@@ -1,4 +1,4 @@
-// The folder of a saved language model. docs/llm.md specifies it.
+// The folder of a saved language model. docs/llm-folder.md specifies it.
 #pragma once
 
 #include <filesystem>

@@ -46,7 +46,7 @@ struct Step {
 };
 
 /// `model` takes token ids [1, n] and the position of the first, and returns the last token's
-/// logits. Its further inputs are as docs/llm.md says for each format of the saved folder.
+/// logits. Its further inputs are as docs/llm-folder.md says for each format of the saved folder.
 Step lower_step(const ir::Model& model, const CacheSettings& settings);
 
 }  // namespace pumice::llm

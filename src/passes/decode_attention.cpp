@@ -110,12 +110,14 @@ std::optional<Forwarded> forwarded(const Graph& graph, const Expr& read, const I
   }
   if (!whole) return {};
   // The scatter still makes its checks.
-  const Expr valid = rewrite(scatter->valid, [](const Expr& node) {
-    return node->op == Op::Check ? std::optional(node->args[0]) : std::nullopt;
-  });
-  return Forwarded{load(*cache.overwrites, cache.dtype, read->indices),
-                   cast(ir::bind(scatter->element, point, flatten(at, slice)), cache.stored),
-                   position, valid};
+  const auto unchecked = [](const Expr& expr) {
+    return rewrite(expr, [](const Expr& node) {
+      return node->op == Op::Check ? std::optional(node->args[0]) : std::nullopt;
+    });
+  };
+  const Expr element = ir::bind(unchecked(scatter->element), point, flatten(at, slice));
+  return Forwarded{load(*cache.overwrites, cache.dtype, read->indices), cast(element, cache.stored),
+                   position, unchecked(scatter->valid)};
 }
 
 }  // namespace
@@ -125,7 +127,9 @@ void split_attention(Graph& graph, const Settings& settings) {
   constexpr int64_t kLeastKeys = 64;
   // Many keys take longer than a dispatch that joins the shares, and need more loads under way.
   constexpr int64_t kMostSplits = 64;
-  constexpr int64_t kGroupsAtOnce = 3;
+  constexpr int64_t kGroupsAtOnce = 2;
+  // While a growing cache has no more, a workgroup for each query is quicker than shares to join.
+  constexpr int64_t kFewKeys = 512;
   const auto bound = [&](const Index& size) { return upper_bound(size, settings.size_class); };
   const int size = graph.size();
   const std::vector<bool> has_statistics = have_side_outputs(graph);
@@ -139,7 +143,14 @@ void split_attention(Graph& graph, const Settings& settings) {
     const int64_t batch = bound(value.numel() / width) / rows;
     const int64_t groups = std::max<int64_t>(batch * ceil_div(rows, kLeastRows), 1);
     const int64_t keys = bound(extent_of(attention->key_var));
-    const bool streams = keys > kManyKeys && rows <= kLeastRows / 2;
+    const bool decodes = rows <= kLeastRows / 2;
+    if (decodes && keys <= kFewKeys && !attention->sink && !settings.in_place &&
+        !extent_of(attention->key_var).is_constant() &&
+        batch * rows <= settings.caps.multiprocessors) {
+      graph[id].as<Attention>()->rows.clear();
+      continue;
+    }
+    const bool streams = keys > kManyKeys && decodes;
     int64_t splits =
         std::min({streams ? kMostSplits : kFewSplits,
                   settings.caps.multiprocessors * (streams ? kGroupsAtOnce : 1) / groups,

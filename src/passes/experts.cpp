@@ -22,6 +22,10 @@ std::vector<int> slot_axes(const Value& value) {
 
 Index slots_of(const Value& value) { return product(pick(value.sizes, slot_axes(value))); }
 
+Expr with_expert(const Expr& weights, const Index& chosen, const Index& other) {
+  return replace(weights, Expr(chosen.as_atom()->data), from_index(other));
+}
+
 /// The slots in the order of their experts, in blocks of which each has one expert.
 struct Blocks {
   Index size;
@@ -57,10 +61,7 @@ class Grouper {
     const Coords own = axes_of(sizes);
     const Expr chosen = load(blocks.experts, DType::Int32, {own[0]});
     const Index stand_in = graph_.new_var(experts);
-    const Expr weights = substitute(matmul.b, [&](const Atom& atom) -> std::optional<Index> {
-      if (atom.hash == expert.as_atom()->hash) return stand_in;
-      return {};
-    });
+    const Expr weights = with_expert(matmul.b, expert, stand_in);
     const Index slot =
         to_index(load(blocks.slots, DType::Int32, {own[0] * height + own[1]}), slots);
     const Expr sum = result(DType::Float32);
@@ -152,9 +153,7 @@ class Grouper {
 
 /// Whether the weights depend on the slot only by its expert.
 bool has_plain_experts(const Value& value, const Index& expert) {
-  const Expr weights = substitute(value.as<Matmul>()->b, [&](const Atom& atom) {
-    return atom.hash == expert.as_atom()->hash ? std::optional<Index>(0) : std::nullopt;
-  });
+  const Expr weights = with_expert(value.as<Matmul>()->b, expert, 0);
   return std::ranges::none_of(slot_axes(value), [&](int axis) { return uses_var(weights, axis); });
 }
 

@@ -55,15 +55,30 @@ class Halver {
     matmul.precision = {.narrowed = DType::Float16};
   }
 
-  /// A norm that nothing else reads is done by the same kernel.
-  void take_in_norms() {
+  /// A matmul whose epilogue reads another of the same rows, as in a gated layer, leaves that to a
+  /// Map. The two then fill the GPU together.
+  void part_from_gate(Value& value) {
+    const Matmul& matmul = *value.as<Matmul>();
+    const auto is_gate = [&](ValueId id) {
+      const auto* other = graph_[id].as<Matmul>();
+      return other != nullptr && graph_[id].sizes == value.sizes &&
+             sources_of(other->a) == sources_of(matmul.a);
+    };
+    if (value.overwrites || std::ranges::none_of(sources_of(matmul.epilogue), is_gate)) return;
+    Value sums{.primitive = matmul, .sizes = value.sizes, .origin = value.origin};
+    sums.layout.order = value.layout.order;
+    sums.set_body(result(DType::Float32));
+    const Expr own = graph_.element(graph_.add(std::move(sums)));
+    value.primitive = Map{replace(matmul.epilogue, result(DType::Float32), own)};
+  }
+
+  /// A norm or a gate that nothing else reads is done by the same kernel.
+  void take_in_maps() {
     const auto users = graph_.users();
     for (const auto& [hash, id] : scaled_) {
       for (const ValueId source : graph_[id].sources()) {
         const Value& norm = graph_[source];
-        if (!norm.is<Map>() || norm.pinned || !norm.body()->has_reduction ||
-            users[source].size() > 1)
-          continue;
+        if (!norm.is<Map>() || norm.pinned || users[source].size() > 1) continue;
         Value fused = graph_[id];
         inline_loads(fused, [&](ValueId one) { return one == source ? norm.body() : Expr(); });
         if (reduction_axes(fused).columns == reduction_axes(graph_[id]).columns &&
@@ -127,11 +142,12 @@ void halve_operands(Graph& graph, const Settings& settings) {
       if (quantized_bits(matmul.b) % 8 != 0) matmul.precision = {.narrowed = DType::Float16};
     } else {
       halver.scale_rows(value);
+      halver.part_from_gate(value);
     }
     graph[id] = std::move(value);
   }
   if (!halver.has_changed()) return;
-  halver.take_in_norms();
+  halver.take_in_maps();
   graph.compact();
 }
 

@@ -16,8 +16,11 @@ namespace {
 bool is_free(const Value& value) {
   constexpr int kFreeCost = 8;
   if (!value.is<Map>() || value.pinned || value.body()->has_reduction) return false;
-  const bool widens = value.body()->op == Op::Cast && value.body()->target == DType::Float32 &&
-                      value.body()->args[0]->dtype == DType::Float32;
+  const auto casts = [&](DType from, DType to) {
+    return value.body()->op == Op::Cast && value.body()->target == to &&
+           value.body()->args[0]->dtype == from;
+  };
+  const bool widens = casts(DType::Float32, DType::Float32) || casts(DType::Int32, DType::Int64);
   const Expr& core = widens ? value.body()->args[0] : value.body();
   if (core->op == Op::Load) return std::ranges::none_of(core->indices, &Index::has_data);
   return value.sources().empty() && cost(core) <= kFreeCost;

@@ -152,6 +152,7 @@ class Planner {
     }
     for (const ValueId id : work_) stage_[id] = last_stage_ - 1 - lead[id];
     advance_new_state(users);
+    advance_cache_writes(users);
     std::vector<int> depth(graph_.size());
     for (const ValueId id : work_)
       for (const ValueId source : loops_[id] >= 0 ? graph_[id].sources() : std::vector<ValueId>{})
@@ -170,6 +171,20 @@ class Planner {
       stage_[*id] = 1;
       for (const ValueId source : graph_[*id].sources())
         stage_[*id] = std::max(stage_[*id], stage_[source] + 1);
+    }
+  }
+
+  /// Beside other work they take no time. Rows past the end of a sequence count for nothing, so it
+  /// does no harm if the call fails later.
+  void advance_cache_writes(const std::vector<std::vector<ValueId>>& users) {
+    for (const ValueId id : graph_.updates) {
+      const auto old = graph_[id].overwrites;
+      if (!old || graph_[*old].role != ir::Role::GrowingState || !users[id].empty()) continue;
+      std::vector<ValueId> before = graph_[id].sources();
+      before.insert(before.end(), users[*old].begin(), users[*old].end());
+      std::erase(before, id);
+      stage_[id] = 1;
+      for (const ValueId other : before) stage_[id] = std::max(stage_[id], stage_[other] + 1);
     }
   }
 

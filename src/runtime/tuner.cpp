@@ -144,7 +144,8 @@ class Tuner {
   void report(const Problem& problem, const Tiling& tiling, double microseconds, bool right) const {
     if (!debugging(Debug::Timings)) return;
     log_line(fmt::format("trial;{};{};{};{:.2f};{};{}", problem.key(), tiling.describe(),
-                         right ? "right" : "unproven", microseconds, kernels::family_of(tiling),
+                         right ? "right" : "unproven", microseconds,
+                         kernels::family_of(problem, tiling),
                          kernels::describe_terms(problem, tiling, caps_)));
   }
 

@@ -39,10 +39,10 @@ def test_long_prompts_and_split_keys(caps, precision, tolerance):
     model = decoder(num_hidden_layers=1)
     lm = LanguageModel(model, max_length=640, precision=precision)
     ids = prompt(600)
-    # Two chunks, a single token, and then one whose keys all lie in the first split.
+    # Two chunks, a single token whose keys are split, and then ones with few keys.
     for length in (515, 516, 1, 2):
         assert error_of(lm, model, ids[:length]) < tolerance
-    assert "splits" in lm.describe()
+        assert length == 515 or ("splits" in lm.describe()) == (length == 516)
 
 
 @pytest.mark.parametrize(("heads", "size"), [(1, 80), (4, 12), (12, 8)])

@@ -96,6 +96,15 @@ def experts(family, **sizes):
     return decoder(family, "eager", num_hidden_layers=1, num_experts_per_tok=2, **sizes)
 
 
+@pytest.mark.parametrize("length", [33, 300])
+def test_the_tokens_of_a_prompt_are_grouped_by_their_experts(length):
+    model = experts("gpt_oss", num_local_experts=5, layer_types=["full_attention"])
+    model.model.layers[0].mlp.router.bias.data[:2] = torch.tensor([50.0, -50.0])
+    lm = LanguageModel(model, max_length=512)
+    assert error_of(lm, model, prompt(length)) < 3e-5
+    assert "(routing)" in lm.describe()
+
+
 @pytest.mark.parametrize("family", ["mixtral", "gpt_oss"])
 def test_experts_are_quantized_and_saved(tmp_path, family):
     model = experts(family, num_local_experts=16, layer_types=["full_attention"])

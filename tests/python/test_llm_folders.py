@@ -67,10 +67,12 @@ def test_stored_folders_load_without_pytorch(version, name):
     assert json.loads(output) == json.loads((stored / "tokens.json").read_text())[name]
 
 
-def test_format_1_can_be_shortened_and_saved_again(tmp_path):
+def test_format_1_can_be_shortened_and_is_saved_whole(tmp_path):
     expected = json.loads((STORED / "tokens.json").read_text())["int4"]
-    LanguageModel.load(STORED / "int4", max_length=8).save(tmp_path)
-    assert list(LanguageModel.load(tmp_path).generate([7], 12, stop_ids=())) == expected[:7]
+    short = LanguageModel.load(STORED / "int4", max_length=8)
+    assert list(short.generate([7], 12, stop_ids=())) == expected[:7]
+    short.save(tmp_path)
+    assert list(LanguageModel.load(tmp_path).generate([7], 12, stop_ids=())) == expected
     with pytest.raises(pumice.Error, match="max_length"):
         LanguageModel.load(STORED / "int4", max_length=10_000)
 

@@ -175,5 +175,5 @@ def test_models_of_other_kinds_are_refused():
     windowed = decoder(
         "gpt_neo", "eager", attention_types=[[["global", "local"], 1]], window_size=8
     )
-    with pytest.raises(pumice.UnsupportedError, match="other logits with a cache"):
+    with pytest.raises(pumice.UnsupportedError, match="cannot run as a decoder"):
         LanguageModel(windowed, max_length=64)

@@ -22,7 +22,7 @@ MIXED = 4e-3
 
 
 def wide(kind="llama", **changes):
-    """Rows have whole blocks of every type, and activations the size that they have in `decoder`."""
+    """Rows have whole blocks of every type, and activations are as large as in `decoder`."""
     model = decoder(kind, **WIDE | changes)
     for weight in model.parameters():
         weight.data *= 0.4 if weight.ndim > 1 else 1
@@ -110,10 +110,10 @@ def test_converted_files_give_the_logits_of_their_checkpoints(name):
         assert relative_error(torch.from_numpy(lm.logits(IDS[:length])), row) < 1e-2
 
 
-def test_activations_beyond_float16_are_no_error(tmp_path):
+def test_activations_beyond_float16_are_no_error(tmp_path, caps):
     model = wide()
     with torch.no_grad():
-        model.model.layers[0].mlp.up_proj.weight *= 2e5
+        model.model.layers[0].post_attention_layernorm.weight *= 1e3
     assert_gives_its_logits(write_gguf(model, tmp_path / "model.gguf", "Q4_0"))
 
 

@@ -61,6 +61,23 @@ def test_rows_of_any_length_and_of_zeros(weights):
     assert_same(product, x @ table.T)
 
 
+@pytest.mark.parametrize(("columns", "depth"), [(1031, 96), (333, 1312), (5000, 32)])
+def test_a_matvec_takes_its_columns_in_rounds(caps, columns, depth):
+    model, x = Tied(columns, depth), torch.randn(1, depth)
+    table, product = pumice.compile(model, x, weights="int4", precision="fp16")(x)
+    assert_same(product, x @ table.T, 2e-3)
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_sums_that_overflow_float16_on_the_way(caps, rows):
+    model = nn.Linear(64, 48, bias=False)
+    model.weight.data[:] = torch.tensor([1.0] * 32 + [-1.0] * 32)
+    x = torch.full((rows, 64), 30_000.0)
+    x[:, 0] = 20_000
+    output = pumice.compile(model, x, weights="int4", precision="fp16")(x)
+    assert_same(output, pumice.compile(model, x, weights="int4")(x), 1e-2)
+
+
 def test_int4_is_closer_than_rounding_to_nearest():
     model = Tied(72, 96)
     x = torch.randn(1, 96)

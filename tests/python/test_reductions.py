@@ -110,7 +110,7 @@ def test_sorts_longer_than_shared_memory():
     check(sorts, with_ties(torch.float32, 2, 20_001), with_ties(torch.int64, 1025, 2))
 
 
-@pytest.mark.parametrize("length", [2, 3, 5, 9, 33, 1024, 1025, 4097])
+@pytest.mark.parametrize("length", [2, 3, 5, 9, 33, 200, 1024, 1025, 4097])
 def test_the_most_extreme_keys_come_before_what_fills_up_a_run(length):
     def sorts(*rows):
         return [x.argsort(descending=down, stable=True) for x in rows for down in (False, True)]
