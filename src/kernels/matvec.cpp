@@ -110,6 +110,8 @@ class Matvec {
     // A second set of registers lets the next loads go out before these weights are decoded.
     const bool doubles = halves_ && shader_.caps().fitted && tiling_.part_n * tiling_.stages <= 2;
     shader_.define("LOADS_FIRST", doubles ? "true" : "false");
+    const bool narrows = halves_ && problem_.narrowed && tiling_.m == 1;
+    shader_.define("NARROWS_A", narrows ? "true" : "false");
     if (halves_) define_wide_sum();
     define_store();
     Dispatch dispatch = std::move(shader_).finish(

@@ -73,6 +73,25 @@ void start_loads() {
   FOR_RESULTS store_c(batch, ROW, COLUMN, SUM(0), true, held_c[i]);
 }
 
+void read_a(int pack) {
+#if STAGED_A
+  [[unroll]] for (int q = 0; q < VECTORS; ++q) a[0][q] = staged[q * (PACKS + 1) + pack];
+#else
+  FOR_ROWS load_a(batch, r, pack);
+#endif
+}
+
+// Whether all of the row is below 2^-10, where float16 loses digits. The first pack mostly tells.
+bool is_faint() {
+  [[dont_unroll]] for (int pack = 0; pack < PACKS; ++pack) {
+    read_a(pack);
+    uvec4 raised = uvec4(0);
+    [[unroll]] for (int q = 0; q < VECTORS; ++q) raised |= (a[0][q] & 0x7fff7fffu) + 0x6c006c00u;
+    if (((raised.x | raised.y | raised.z | raised.w) & 0x80008000u) != 0) return false;
+  }
+  return true;
+}
+
 void multiply_round(int round) {
   FOR_COLUMNS FOR_ROWS acc[c][r] = SUM(0);
   ROLLED for (int first = 0; first < PACKS; first += LANES * STAGES) {
@@ -85,11 +104,7 @@ void multiply_round(int round) {
       uvec4 arrived[COLUMNS][HELD] = held[s];
       if (LOADS_FIRST && goes_on) MULTIPLY(next_round, next, true, held[s]);
       if (EXISTS(pack)) {
-#if STAGED_A
-        [[unroll]] for (int q = 0; q < VECTORS; ++q) a[0][q] = staged[q * (PACKS + 1) + pack];
-#else
-        FOR_ROWS load_a(batch, r, pack);
-#endif
+        read_a(pack);
         MULTIPLY(round, pack, false, arrived);
       }
       if (!LOADS_FIRST && goes_on) MULTIPLY(next_round, next, true, held[s]);
@@ -132,6 +147,7 @@ void main() {
 #else
   start_loads();
 #endif
+  bool faint = NARROWS_A && THREAD < TILE_N && is_faint();
   [[dont_unroll]] for (int round = 0; round < ROUNDS; ++round) {
     multiply_round(round);
     join_lanes(OWN(round));
@@ -142,7 +158,7 @@ void main() {
     for (int part = 0; part < LANES / NEAR; ++part) sum += partial[part][THREAD + i * THREADS];
 #if HALVES
     // An input or a partial sum may have overflowed float16.
-    if (any(greaterThanEqual(floatBitsToUint(vec2(sum)) << 1, uvec2(0xff000000u)))) sum = wide_sum(batch, ROW, COLUMN);
+    if (faint || any(greaterThanEqual(floatBitsToUint(vec2(sum)) << 1, uvec2(0xff000000u)))) sum = wide_sum(batch, ROW, COLUMN);
 #endif
     store_c(batch, ROW, COLUMN, sum, false, held_c[i]);
   }

@@ -137,7 +137,7 @@ void halve_operands(Graph& graph, const Settings& settings) {
     if (!(caps.float16 || caps.emulates_fragments) || !may_be_halved(graph, matmul, settings) ||
         !extent_of(matmul.k).is_constant())
       continue;
-    // A matvec computes a sum again if it overflows.
+    // A matvec computes its sums again if the row does not suit float16.
     if (is_matvec(value) && block_height(value, settings) == 1) {
       if (quantized_bits(matmul.b) % 8 != 0) matmul.precision = {.narrowed = DType::Float16};
     } else {

@@ -78,6 +78,16 @@ def test_sums_that_overflow_float16_on_the_way(caps, rows):
     assert_same(output, pumice.compile(model, x, weights="int4")(x), 1e-2)
 
 
+@pytest.mark.parametrize("size", [1e-20, 1e-6, 1, 1e20])
+def test_bfloat16_keeps_its_range_beside_int4(size):
+    model = Tied(72, 96).bfloat16()
+    for rows in (1, 3, 40):
+        x = (torch.randn(rows, 96) * size).bfloat16()
+        x[0, 0] = 0
+        table, product = pumice.compile(model, x, weights="int4")(x)
+        assert relative_error(product, x.double() @ table.double().T) < 1.6e-2
+
+
 def test_int4_is_closer_than_rounding_to_nearest():
     model = Tied(72, 96)
     x = torch.randn(1, 96)
