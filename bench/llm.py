@@ -95,7 +95,7 @@ class _HostMemory(threading.Thread):
         while True:
             sizes = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", Path("/proc/self/status").read_text())
             self.most = max(self.most, 1024 * sum(map(int, sizes)))
-            time.sleep(0.02)
+            time.sleep(0.2)
 
 
 def measure(contest: Contest, path: str, started: float, timed: bool, profile: bool) -> Any:

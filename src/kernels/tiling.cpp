@@ -58,7 +58,7 @@ void add_matvecs(const Problem& problem, const Capabilities& caps, int threads, 
       problem.dtype == DType::Float16 && caps.float16 && problem.quantized_bits % 8 != 0;
   const int acc = problem.paired ? 2 : 1;
   const int most_loads = caps.compiles_slowly ? acc : (rows == 1 ? 8 : (rows == 2 ? 4 : 2));
-  const int64_t staged = (halves ? 2 : 4) * pack * (packs + 1) + 8LL * threads;
+  const int64_t staged = (packs + 1) * pack * (halves ? 2 : 4) + 8LL * threads;
   // Lanes that each load a long pack of the row would take a cache line apiece.
   const bool may_stage = problem.m == 1 && problem.quantized_bits != 0 && problem.fixed_k;
   for (const int lanes : tile_sizes(1, subgroup != 0 ? threads : 32, packs)) {

@@ -50,7 +50,7 @@ Effort matvec_effort(const Problem& p, const Tiling& t) {
       .instructions = columns * (to_load(pack, vectors, true) + t.m * pack) / (t.halves ? 2 : 1) +
                       t.m * pack * (t.halves ? 0.5 : 1.0),
       .loaded_bytes =
-          sides * t.n / t.rounds() * t.k * bytes_of_b(p) * std::max(kCacheLine / run, 1.0),
+          real(t.n) / t.rounds() * sides * t.k * bytes_of_b(p) * std::max(kCacheLine / run, 1.0),
       .waits = 1.0 / t.stages,
       .ending = 40 + t.rounds() * (columns * t.m * 4 + 8 * std::log2(sharers)) +
                 2 * sharers / std::max(t.subgroup, 1) +

@@ -13,7 +13,6 @@ from typing import Any
 
 from .._core import Error, UnsupportedError
 from ._checkpoint_files import CONFIG, GENERATION_CONFIG, weight_files
-from ._collector import without_collecting
 
 Folder = str | os.PathLike[str]
 Files = dict[str, bytes]
@@ -111,7 +110,6 @@ def _read(name: str, config: Any) -> tuple[Any, Any]:
     return model, report
 
 
-@without_collecting()
 def read_model(name: Folder, progress: Callable[[str], None]) -> Any:
     """The weights of a safetensors checkpoint are lazy. Those of any other are in memory."""
     transformers = import_transformers()

@@ -12,6 +12,7 @@ from .. import _core
 from .._export import import_torch
 from .._progress import show_bytes
 from . import _checkpoints, _gguf
+from ._collector import without_collecting
 
 Progress = Callable[[str], None]
 Settings = dict[str, str]
@@ -22,7 +23,7 @@ _BITS = {"int8": 8.0, "int4": 4.5}
 
 def _key(files: list[str]) -> str:
     """Changes with the model's files, and with the code that exports it."""
-    own = sorted(Path(__file__).parent.rglob("*.py"))
+    own = sorted(map(str, Path(__file__).parent.rglob("*.py")))
     states = [(os.path.abspath(file), os.stat(file)) for file in [*files, *own]]
     changes = [(path, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in states]
     versions = [
@@ -61,10 +62,11 @@ def convert(
             description = line.decode()
             archive.write_bytes(contents)
         else:
-            model = read()
-            # Files that were missing have been downloaded by now.
-            key = key or (_key(known) if (known := files()) else None)
-            facts = _export(model, archive, settings, progress)
+            with without_collecting():
+                model = read()
+                # Files that were missing have been downloaded by now.
+                key = key or (_key(known) if (known := files()) else None)
+                facts = _export(model, archive, settings, progress)
             description = json.dumps(facts | {"mixed": mixed})
             if key and facts["weights"]:
                 _core.cache_step(key, b"%b\n%b" % (description.encode(), archive.read_bytes()))
@@ -81,7 +83,6 @@ def convert_gguf(
         check(file)
         progress("reading the checkpoint")
         import_torch()
-        from ._collector import without_collecting
         from ._gguf_model import build
         from ._weights import Source, lazy
 
@@ -89,8 +90,7 @@ def convert_gguf(
             name = None if entry.type in ("F32", "F16", "BF16") else entry.type
             return lazy(Source(((entry.path, entry.offset, entry.size),), entry.shape, dtype, name))
 
-        with without_collecting():
-            return build(file, load)
+        return build(file, load)
 
     types = {entry.type for entry in file.tensors.values()}
     mixed = bool(types - {"F32", "BF16"})

@@ -12,7 +12,6 @@ import torch
 from .._core import Error, UnsupportedError
 from .._tracing import patching
 from . import _exporting
-from ._collector import without_collecting
 from ._forward import Forward
 from ._kinds import check_model, text_side
 from ._operators import OPERATORS
@@ -112,7 +111,6 @@ def trace_step(model: Any) -> tuple[Any, dict[str, Source]]:
 
 def export_step(model: Any, path: Path) -> dict[str, Any]:
     """Writes the archive, and returns what else the core needs to know."""
-    with without_collecting():
-        exported, sources = trace_step(model)
-        _exporting.save(exported, path)
+    exported, sources = trace_step(model)
+    _exporting.save(exported, path)
     return {"stop_ids": _stop_ids(model), "longest": _longest(model), **_whereabouts(sources)}
