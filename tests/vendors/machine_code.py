@@ -43,7 +43,7 @@ def _parse(listing):
     lanes = widest = 32 if "exec_lo" in listing or "vcc_lo" in listing else 64
     if simd := re.search(r"^SIMD(\d+) shader", listing, re.MULTILINE):
         lanes = int(simd[1])
-        widest = max(int(n) for n in re.findall(r"\b(?:mad|add|mul) \((\d+)", listing))
+        widest = max(map(int, re.findall(r"\b(?:mad|add|mul) \((\d+)", listing)), default=lanes)
     code, places, loops = [], {}, set()
     for line in listing.splitlines():
         text = line.removeprefix("MESA: info: ").partition(";")[0].strip()

@@ -92,6 +92,21 @@ def _llama(path):
     LanguageModel(model.eval(), weights="int4").save(path)
 
 
+def _gguf(shape, layers, keys, path):
+    import tempfile
+    from dataclasses import replace
+    from unittest import mock
+
+    from bench import gguf_files
+    from pumice.llm import LanguageModel
+
+    whole = gguf_files.SHAPES[shape]
+    small = replace(whole, vocabulary=8192, keys=whole.keys | keys)
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(gguf_files.SHAPES, small=small):
+        gguf_files.write("small", "Q4_K_M", f"{folder}/model.gguf", layers)
+        LanguageModel.from_pretrained(f"{folder}/model.gguf", max_length=8192).save(path)
+
+
 def _matmul(dtype, path):
     import torch
 
@@ -166,6 +181,8 @@ MODELS = {
     "bert": Model("bert.pt2", _bert, _FP16),
     "bert_fp32": Model("bert.pt2", _bert),
     "llama_int4": Model("llama", _llama),
+    "experts": Model("experts", partial(_gguf, "qwen3-30b-a3b", 1, {"expert_count": 16})),
+    "hybrid": Model("hybrid", partial(_gguf, "qwen3.5-4b", 2, {"full_attention_interval": 2})),
     **_single("unet", _unet),
     **_single("vae", _vae),
     **_single("matmul", _matmul, "float16"),
