@@ -104,9 +104,12 @@ def test_experts_and_hybrids_stay_quantized(tmp_path, family):
     ],
 )
 def test_converted_files_give_the_logits_of_their_checkpoints(name):
-    lm = LanguageModel.from_pretrained(CONVERTED / f"{name}.gguf", max_length=32)
-    expected = torch.from_numpy(np.load(CONVERTED / "logits.npz")[name])
-    for row, length in zip(expected, range(4, 25, 4), strict=True):
+    path = CONVERTED / f"{name}.gguf"
+    lm, model = LanguageModel.from_pretrained(path, max_length=32), reference(path)
+    # With LongRoPE, a prefix by itself has other logits than within the whole.
+    expected = {length: true_logits(model, IDS[:length]) for length in range(4, 24, 4)}
+    expected[24] = torch.from_numpy(np.load(CONVERTED / "logits.npz")[name][-1])
+    for length, row in expected.items():
         assert relative_error(torch.from_numpy(lm.logits(IDS[:length])), row) < 1e-2
 
 
