@@ -19,14 +19,16 @@ void require_room(gpu::Gpu& gpu, const Needs& needs) {
   // An integrated GPU's own memory is the host's too.
   const bool twice = gpu.caps().unified_memory && all > free_host_bytes();
   if (!twice && memory.has_room(all - on_host)) return;
-  no_room(
-      "the model does not fit: it needs {:.0f} MB for weights and {:.0f} MB for caches and other "
-      "state, and {}{}",
-      megabytes(needs.weights), megabytes(needs.state), memory.describe_room(),
-      needs.tables == 0 ? ""
-                        : fmt::format("; experts and embeddings, {:.0f} MB, could stay on the "
-                                      "host, which has {:.0f} MB free",
-                                      megabytes(needs.tables), megabytes(free_host_bytes())));
+  no_room("the model does not fit: it needs {:.0f} MB for weights{}, and {}{}",
+          megabytes(needs.weights),
+          needs.state == 0
+              ? ""
+              : fmt::format(" and {:.0f} MB for caches and other state", megabytes(needs.state)),
+          memory.describe_room(),
+          needs.tables == 0 ? ""
+                            : fmt::format("; experts and embeddings, {:.0f} MB, could stay on the "
+                                          "host, which has {:.0f} MB free",
+                                          megabytes(needs.tables), megabytes(free_host_bytes())));
 }
 
 std::set<int> tables_for_host(gpu::Gpu& gpu, const compile::Setup& setup,

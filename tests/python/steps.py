@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import torch
+from decoders import FAMILIES
+from safetensors.torch import save_file
 
 from pumice.llm._reference import Reference
 
@@ -58,3 +60,19 @@ def stepped_logits(exported, sources, ids, sizes):
             (logits,) = interpreter.run(*weights, tokens, position, *spans)
         start += size
     return logits
+
+
+def saved_in_mxfp4(folder):
+    """A gpt-oss with the weights of the checkpoint that this writes."""
+    model = FAMILIES["gpt_oss"]()
+    model.config.quantization_config = {"quant_method": "mxfp4"}
+    model.config.save_pretrained(folder)
+    tensors = model.state_dict()
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        count, depth, rows = tensors[name].shape
+        blocks = torch.randint(256, (count, rows, depth // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(121, 124, blocks.shape[:-1], dtype=torch.uint8)
+        tensors.pop(name).copy_(from_mxfp4(blocks, scales).mT)
+        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+    save_file(tensors, folder / "model.safetensors")
+    return model

@@ -3,9 +3,8 @@
 import pytest
 import torch
 from checks import relative_error
-from decoders import FAMILIES, decoder, prompt, true_logits
-from safetensors.torch import save_file
-from steps import from_mxfp4
+from decoders import decoder, prompt, true_logits
+from steps import saved_in_mxfp4
 
 import pumice
 from pumice.llm import LanguageModel, _conversion
@@ -19,17 +18,7 @@ def errors(lm, model):
 
 
 def test_experts_stay_in_mxfp4(tmp_path):
-    model = FAMILIES["gpt_oss"]()
-    model.config.quantization_config = {"quant_method": "mxfp4"}
-    model.config.save_pretrained(tmp_path)
-    tensors = model.state_dict()
-    for name in [name for name in tensors if name.endswith("_proj")]:
-        count, depth, rows = tensors[name].shape
-        blocks = torch.randint(256, (count, rows, depth // 32, 16), dtype=torch.uint8)
-        scales = torch.randint(121, 124, blocks.shape[:-1], dtype=torch.uint8)
-        tensors.pop(name).copy_(from_mxfp4(blocks, scales).mT)
-        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
-    save_file(tensors, tmp_path / "model.safetensors")
+    model = saved_in_mxfp4(tmp_path)
     lm = LanguageModel.from_pretrained(tmp_path, max_length=32)
     assert max(errors(lm, model)) < 3e-5
     size = (tmp_path / "model.safetensors").stat().st_size

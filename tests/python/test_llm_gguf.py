@@ -143,3 +143,5 @@ def test_bad_files_get_one_line(tmp_path):
         path.write_bytes(contents)
         with pytest.raises(pumice.Error, match=rf"^[^\n]*{cause}[^\n]*$"):
             LanguageModel.from_pretrained(path)
+    with pytest.raises(pumice.Error, match=r"name a GGUF file in it, such as .*model.gguf"):
+        LanguageModel.from_pretrained(tmp_path)

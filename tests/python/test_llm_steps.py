@@ -8,7 +8,7 @@ import torch
 from checks import relative_error
 from decoders import FAMILIES, WINDOWED, decoder, prompt, true_logits
 from safetensors.torch import load_file, save_file
-from steps import calls, from_mxfp4, stepped_logits, windows_of
+from steps import calls, saved_in_mxfp4, stepped_logits, windows_of
 from transformers.models.mistral import modeling_mistral
 
 from pumice.llm._checkpoint_files import checkpoint_files
@@ -108,17 +108,7 @@ def test_a_tied_head_that_the_checkpoint_has_too(differs, tmp_path):
 
 
 def test_experts_in_mxfp4(tmp_path):
-    model = FAMILIES["gpt_oss"]()
-    model.config.quantization_config = {"quant_method": "mxfp4"}
-    model.config.save_pretrained(tmp_path)
-    tensors = model.state_dict()
-    for name in [name for name in tensors if name.endswith("_proj")]:
-        count, depth, rows = tensors[name].shape
-        blocks = torch.randint(256, (count, rows, depth // 32, 16), dtype=torch.uint8)
-        scales = torch.randint(121, 124, blocks.shape[:-1], dtype=torch.uint8)
-        tensors.pop(name).copy_(from_mxfp4(blocks, scales).mT)
-        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
-    save_file(tensors, tmp_path / "model.safetensors")
+    model = saved_in_mxfp4(tmp_path)
     _, sources = check(read(tmp_path), model)
     assert [source.format for source in sources.values()].count("MXFP4_APART") == 4
 

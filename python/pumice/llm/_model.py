@@ -103,6 +103,8 @@ class LanguageModel:
             return _checkpoints.read_model(name, progress)
 
         is_local = Path(name).is_dir()
+        if not Path(name, "config.json").exists() and (inside := sorted(Path(name).glob("*.gguf"))):
+            raise Error(f"{name} is a folder; name a GGUF file in it, such as {inside[0]}")
         if not is_local and checkpoint_files(name):
             # This asks the Hub, whose files may be newer than those of the exported step.
             loaded._read_tokenizer(name, progress)
