@@ -26,7 +26,7 @@ Expr power_of_two(const Expr& biased_exponent) {
 bool may_be_halved(const Graph& graph, const Matmul& matmul, const Settings& settings) {
   const DType least = matmul.precision.least();
   const bool quantized = quantized_bits(matmul.b) != 0;
-  if (least == DType::BFloat16) return quantized;
+  if (least == DType::BFloat16) return quantized && matmul.precision.dtype == least;
   return least == DType::Float32 && settings.mixed &&
          (quantized || holds_exactly(graph, matmul.b, DType::Float16));
 }

@@ -1,6 +1,9 @@
 // Quantized weights. Until the last passes, kernels load from a matrix that decodes them.
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <map>
+#include <set>
 
 #include "ir/analysis.h"
 #include "passes/inlining.h"
@@ -147,6 +150,53 @@ bool selects_quantized(const Graph& graph, const Expr& body) {
          selects_quantized(graph, body->args[1]) && selects_quantized(graph, body->args[2]);
 }
 
+/// The greatest `size_of` some words from the middle of `bytes`.
+template <typename Word>
+double sampled(const Bytes& bytes, double (*size_of)(Word)) {
+  constexpr std::size_t kSample = 8192;
+  const std::size_t all = bytes.data.size() / sizeof(Word);
+  std::vector<Word> words(std::min(all, kSample));
+  bytes.part((all - words.size()) / 2 * sizeof(Word), words.size() * sizeof(Word))
+      .copy_to(reinterpret_cast<std::byte*>(words.data()));
+  double top = 0;
+  for (const Word word : words) top = std::max(top, size_of(word));
+  return top;
+}
+
+/// Whether a sample shows that float16 has the digits of a bfloat16 weight. A large element that
+/// the sample misses is an error when a kernel decodes it.
+bool suits_float16(const Value& weight) {
+  const Bytes& bytes = weight.as<Stored>()->bytes;
+  const auto& matrix = weight.quantized;
+  const auto scales = [&] { return bytes.part(matrix->word_bytes(), matrix->parameter_bytes()); };
+  double top = 0;
+  if (!matrix) {
+    top = sampled<std::uint16_t>(bytes, [](std::uint16_t bits) -> double {
+      return std::abs(std::bit_cast<float>(std::uint32_t{bits} << 16U));
+    });
+  } else if (matrix->format == &quant_format("int8")) {
+    top = sampled<float>(scales(), [](float scale) { return 127.0 * scale; });
+  } else if (matrix->format == &quant_format("int4")) {
+    top = sampled<std::uint16_t>(
+        scales(), [](std::uint16_t bits) { return std::ldexp(8.0, bits / 16 % 64 - 40); });
+  } else if (matrix->format->in_file.apart) {
+    const std::size_t blocks = bytes.data.size() / matrix->format->in_file.bytes;
+    top = sampled<std::uint8_t>(bytes.part(bytes.data.size() - blocks, blocks),
+                                [](std::uint8_t bits) { return std::ldexp(4.0, bits - 127); });
+  }
+  return top >= 0x1p-10 && top <= 0x1p10;
+}
+
+/// Keeps halve_operands from the bfloat16 matmuls that read such a matrix.
+void keep_range(Graph& graph, const std::function<bool(ValueId)>& needs_it) {
+  for (Value& value : graph.values) {
+    Matmul* matmul = value.as<Matmul>();
+    if (matmul != nullptr && matmul->precision.dtype == DType::BFloat16 &&
+        std::ranges::any_of(sources_of(matmul->b), needs_it))
+      matmul->precision.dtype = DType::Float32;
+  }
+}
+
 }  // namespace
 
 std::vector<QuantizedWeight> add_encoders(Graph& graph, const QuantFormat* format) {
@@ -171,6 +221,7 @@ void quantize_weights(Graph& graph, const Settings& settings) {
   const std::vector<QuantizedWeight> weights = add_encoders(graph, settings.weight_format);
   if (weights.empty()) return;
   std::vector<Expr> elements(size);
+  std::set<ValueId> suitable;
   for (const auto& [id, matrix, encoded] : weights) {
     const Shape sizes{matrix.rows, matrix.columns};
     const Value weight = graph[id];
@@ -181,6 +232,7 @@ void quantize_weights(Graph& graph, const Settings& settings) {
                                        .quantized = matrix,
                                        .pinned = true,
                                        .origin = weight.origin});
+    if (weight.dtype == DType::BFloat16 && suits_float16(weight)) suitable.insert(decoded);
     elements[id] =
         load(decoded, weight.dtype, matrix.coords_of(flatten(axes_of(weight.sizes), weight.sizes)));
   }
@@ -191,10 +243,15 @@ void quantize_weights(Graph& graph, const Settings& settings) {
         selects_quantized(graph, value.body()))
       elements[id] = value.body();
   }
+  keep_range(graph, [&](ValueId id) { return graph[id].quantized && !suitable.contains(id); });
   graph.compact();
 }
 
 void decode_in_kernels(Graph& graph) {
+  // Nothing is known of the scales that a model has brought along.
+  keep_range(graph, [&](ValueId id) {
+    return graph[id].quantized && graph[id].quantized->format->block == QuantFormat::kAnyBlock;
+  });
   const int size = graph.size();
   std::map<ValueId, Encoded> parts;
   std::vector<Expr> elements(size);

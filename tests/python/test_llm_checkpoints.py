@@ -38,6 +38,19 @@ def test_bfloat16_in_four_bits_is_as_near_as_its_own_rounding(tmp_path):
     assert "int4" in lm.describe()
 
 
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_only_weights_that_suit_float16_are_multiplied_in_it(tmp_path, weights):
+    model = decoder(num_hidden_layers=1).bfloat16()
+    model.model.layers[0].self_attn.o_proj.weight.data *= 1e-7
+    model.save_pretrained(tmp_path / "checkpoint")
+    lm = LanguageModel.from_pretrained(tmp_path / "checkpoint", max_length=32, weights=weights)
+    lm.save(tmp_path / "saved")
+    for one in (lm, LanguageModel.load(tmp_path / "saved")):
+        one.logits(prompt(20))
+        assert "down_proj (operand)" in one.describe()
+        assert "o_proj (operand)" not in one.describe()
+
+
 def test_progress_is_told_in_bytes(tmp_path, monkeypatch):
     told = []
     monkeypatch.setattr(_conversion, "show_bytes", lambda *counts: told.append(counts))

@@ -88,6 +88,17 @@ def test_bfloat16_keeps_its_range_beside_int4(size):
         assert relative_error(product, x.double() @ table.double().T) < 1.6e-2
 
 
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+@pytest.mark.parametrize("size", [1e-8, 1e5])
+def test_bfloat16_weights_keep_their_range(weights, size):
+    model, x = nn.Linear(96, 72, bias=False), torch.randn(40, 96).bfloat16().float()
+    model.weight.data = (torch.randn(72, 96) * size).bfloat16().float()
+    expected = pumice.compile(model, x, weights=weights)(x)
+    narrowed = pumice.compile(model, x, weights=weights, precision="bf16")(x)
+    own = pumice.compile(model.bfloat16(), x.bfloat16(), weights=weights)(x.bfloat16())
+    assert max(relative_error(narrowed, expected), relative_error(own, expected)) < 1.6e-2
+
+
 def test_int4_is_closer_than_rounding_to_nearest():
     model = Tied(72, 96)
     x = torch.randn(1, 96)
