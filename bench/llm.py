@@ -80,7 +80,7 @@ def rate(lm: LanguageModel, context: int, prompt: int, generated: int, **samplin
 
 def show_profile(lm: LanguageModel, position: int, tokens: int) -> None:
     print(f"  GPU time for {tokens} tokens at {position}", file=sys.stderr)
-    times = sorted(lm._core.profile(position, tokens), key=lambda one: one.kernel)
+    times = sorted(lm._core.profile(position, tokens, 1), key=lambda one: one.kernel)
     for kernel, group in itertools.groupby(times, lambda one: one.kernel):
         each = [one.microseconds for one in group]
         print(f"    {len(each):3} x {statistics.mean(each):7.1f} us  {kernel}", file=sys.stderr)

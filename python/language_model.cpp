@@ -2,8 +2,10 @@
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -18,6 +20,34 @@ LanguageModel reporting(const nb::callable& on_bytes, const std::function<Langua
     on_bytes(done, total);
   });
   return interruptibly(load);
+}
+
+using Words = nb::ndarray<const std::uint32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Allowed = std::function<std::optional<Words>(std::optional<std::int64_t>)>;
+
+decltype(Generation::allowed) as_masks(std::optional<Allowed> allowed) {
+  if (!allowed) return {};
+  return [allowed = *std::move(allowed)](auto previous) -> std::optional<TokenMask> {
+    const std::optional<Words> words = allowed(previous);
+    if (!words) return {};
+    return TokenMask(words->data(), words->data() + words->size());
+  };
+}
+
+void bind_token_stream(nb::module_& m) {
+  nb::class_<Logprobs>(m, "Logprobs")
+      .def_ro("chosen", &Logprobs::chosen)
+      .def_ro("top", &Logprobs::top);
+  nb::class_<TokenStream>(m, "TokenStream")
+      .def("next",
+           [](TokenStream& stream) {
+             // Getting the GIL back can take longer than a step.
+             return stream.ready() ? stream.next() : without_gil([&] { return stream.next(); });
+           })
+      .def("ready", &TokenStream::ready)
+      .def("close", &TokenStream::close)
+      .def("logprobs", &TokenStream::logprobs)
+      .def("cached_tokens", &TokenStream::cached_tokens);
 }
 
 void bind_conversion(nb::module_& m) {
@@ -41,7 +71,7 @@ void bind_conversion(nb::module_& m) {
 
 void bind_language_model(nb::module_& m) {
   bind_conversion(m);
-  nb::class_<TokenStream>(m, "TokenStream").def("next", &TokenStream::next, WithoutGil());
+  bind_token_stream(m);
   nb::class_<LanguageModel>(m, "LanguageModel")
       .def_static(
           "load",
@@ -80,13 +110,21 @@ void bind_language_model(nb::module_& m) {
           "generate",
           [](const LanguageModel& model, TokenIds prompt, std::int64_t max_new_tokens,
              float temperature, std::int64_t top_k, float top_p, std::optional<std::uint64_t> seed,
-             std::optional<TokenIds> stop_ids, float min_p, std::array<float, 3> penalties) {
-            return model.generate(std::move(prompt), max_new_tokens,
-                                  {temperature, top_k, top_p, seed, std::move(stop_ids),
-                                   check_signals, min_p, penalties[0], penalties[1], penalties[2]});
+             std::optional<TokenIds> stop_ids, float min_p, std::array<float, 3> penalties,
+             std::optional<std::int64_t> logprobs, std::optional<Allowed> allowed) {
+            return model.generate(
+                std::move(prompt), max_new_tokens,
+                {temperature, top_k, top_p, seed, std::move(stop_ids), check_signals, min_p,
+                 penalties[0], penalties[1], penalties[2], logprobs, as_masks(std::move(allowed))});
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
-          nb::arg(), nb::arg())
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def(
+          "step",
+          [](const LanguageModel& model, const std::vector<TokenStream>& streams) {
+            model.step(streams, check_signals);
+          },
+          WithoutGil())
       .def("logits",
            [](const LanguageModel& model, const TokenIds& prompt) {
              return to_numpy(without_gil([&] { return model.logits(prompt, check_signals); }));
@@ -97,6 +135,7 @@ void bind_language_model(nb::module_& m) {
       .def("profile", &LanguageModel::profile, WithoutGil())
       .def("tokens_computed", &LanguageModel::tokens_computed, WithoutGil())
       .def_prop_ro("max_length", &LanguageModel::max_length)
+      .def_prop_ro("max_batch", &LanguageModel::max_batch)
       .def_prop_ro("vocabulary_size", &LanguageModel::vocabulary_size)
       .def_prop_ro("stop_ids", &LanguageModel::stop_ids)
       .def("cache_bytes", &LanguageModel::cache_bytes, WithoutGil())

@@ -49,6 +49,7 @@ struct PUMICE_API Options {
   std::string method;  ///< of a .pte file; by default "forward", or its only one
   std::string data;    ///< the .ptd file of a .pte, or a folder of them; by default those beside it
   KvCache kv_cache = KvCache::Native;  ///< of a language model
+  std::int64_t max_batch = 1;          ///< the sequences that a language model decodes together
 
   /// Sets an option by the name and value that the command line uses: set("precision", "fp16").
   Options& set(std::string_view name, std::string_view value);

@@ -8,8 +8,10 @@
 #include "api/impl.h"
 #include "base/disk_cache.h"
 #include "base/log.h"
-#include "llm/decoder.h"
 #include "llm/save.h"
+#include "llm/scheduler.h"
+#include "llm/turns.h"
+#include "plan/plan.h"
 #include "runtime/room.h"
 
 namespace pumice {
@@ -21,18 +23,26 @@ struct LanguageModel::Impl {
   llm::ModelFolder folder;
   Options options;
   Device device;
-  std::recursive_mutex mutex;  ///< a poll may look at the model
   llm::Decoder decoder;
-  bool busy = false;  ///< but it may not run it
+  llm::Scheduler scheduler;
+  llm::Turns turns;  ///< with those two
+
+  std::mutex mutex;                                      ///< for what follows
+  std::vector<std::weak_ptr<llm::Sequence>> being_read;  ///< by next(), in the order of the first
 };
 
 struct TokenStream::Impl {
+  Impl(LanguageModel owner, TokenIds prompt, llm::Request request, std::function<void()> check)
+      : model(std::move(owner)),
+        sequence(std::make_shared<llm::Sequence>(std::move(prompt), std::move(request))),
+        poll(std::move(check)) {}
+
   LanguageModel model;
-  TokenIds tokens;
-  std::size_t end;  ///< the most tokens that there will be
-  llm::StepHeader settings;
-  TokenIds stop_ids;
+  llm::SequencePtr sequence;
   std::function<void()> poll;
+  std::once_flag first_read;
+  std::mutex mutex;
+  std::optional<Logprobs> logprobs;
 };
 
 namespace {
@@ -49,14 +59,20 @@ Options merged(llm::ModelFolder& folder, Options given) {
   if (given.kv_cache == KvCache::Int8) folder.kv_cache = "int8";
   if (folder.version == 1 && given.kv_cache == KvCache::Int8)
     fail("the folder has format 1, whose cache cannot be int8; convert the model again");
+  if (folder.version == 1) given.max_batch = 1;
   return given.set("precision", folder.precision)
       .set("weights", folder.weights)
       .set("kv_cache", folder.kv_cache);
 }
 
-llm::Step lowered(const ir::Model& step, const llm::ModelFolder& folder) {
+llm::Step lowered(const ir::Model& step, const llm::ModelFolder& folder, const Options& options,
+                  const Capabilities& caps) {
   const Timed timed("lowering");
-  return llm::lower_step(step, folder.cache_settings());
+  llm::CacheSettings settings = folder.cache_settings();
+  settings.max_batch = options.max_batch;
+  settings.most_bytes = std::min(caps.binding_bytes, caps.allocation_bytes);
+  settings.grows = !plan::has_few_bindings(caps);
+  return llm::lower_step(step, settings);
 }
 
 compile::Settings settings_for(const Device& device, const Options& options, bool mixed) {
@@ -130,14 +146,43 @@ llm::StepHeader header_for(const Generation& generation, std::int64_t vocabulary
   return header;
 }
 
-/// Gives `work` the decoder to itself.
-template <typename Work>
-auto in_turn(LanguageModel::Impl& model, const Work& work) {
+/// Gives `work` the scheduler to itself, unless `is_done` first.
+void in_turn(LanguageModel::Impl& model, const std::function<void(llm::Scheduler&)>& work,
+             const std::function<bool()>& is_done = {}) {
   gpu::refuse_bad_fork();
-  const std::scoped_lock lock(model.mutex);
-  if (std::exchange(model.busy, true)) fail("the model cannot be run from within its own poll");
-  const std::unique_ptr<bool, void (*)(bool*)> done(&model.busy, [](bool* busy) { *busy = false; });
-  return work(model.decoder);
+  const llm::Turns::Turn turn(model.turns, is_done);
+  if (turn.is_nested()) fail("the model cannot be run from within its own poll");
+  if (turn.is_held()) work(model.scheduler);
+}
+
+/// `sequence` and those that go along with it, whose readers keep up.
+std::vector<llm::SequencePtr> batch_with(LanguageModel::Impl& model,
+                                         const llm::SequencePtr& sequence) {
+  constexpr std::size_t kMostUnread = 8;
+  if (model.options.max_batch == 1) return {sequence};
+  std::vector<llm::SequencePtr> batch;
+  {
+    const std::scoped_lock lock(model.mutex);
+    std::erase_if(model.being_read, [](const auto& one) { return one.expired(); });
+    for (const auto& one : model.being_read) batch.push_back(one.lock());
+  }
+  std::erase_if(batch, [](const llm::SequencePtr& one) {
+    return !one || one->outbox.has_ended() || one->outbox.unread() >= kMostUnread;
+  });
+  return batch;
+}
+
+std::optional<llm::Outbox::Token> next_of(LanguageModel::Impl& model,
+                                          const llm::SequencePtr& sequence,
+                                          const std::function<void()>& poll) {
+  const auto is_ready = [&] { return sequence->outbox.is_ready(); };
+  while (!is_ready()) {
+    in_turn(
+        model,
+        [&](llm::Scheduler& scheduler) { scheduler.step(batch_with(model, sequence), poll); },
+        is_ready);
+  }
+  return sequence->outbox.take();
 }
 
 void save_as(const LanguageModel::Impl& model, llm::ModelFolder saved,
@@ -153,8 +198,10 @@ LanguageModel::Impl::Impl(llm::ModelFolder saved, const ir::Model& step, const O
     : folder(std::move(saved)),
       options(merged(folder, given)),
       device(Device::open(options.device)),
-      decoder(gpu_of(device), store_of(device), lowered(step, folder),
-              settings_for(device, options, folder.mixed)) {
+      decoder(gpu_of(device), store_of(device),
+              lowered(step, folder, options, gpu_of(device).caps()),
+              settings_for(device, options, folder.mixed)),
+      scheduler(decoder) {
   step.verify_storages();
   device.trim();  // The staging memory of the weights.
 }
@@ -190,40 +237,94 @@ TokenStream LanguageModel::generate(TokenIds prompt, std::int64_t max_new_tokens
   if (max_new_tokens < 0) fail("max_new_tokens is {}, but must be 0 or more", max_new_tokens);
   check_prompt(*this, prompt, max_new_tokens > 0 ? 1 : 0);
   if (generation.stop_ids) check_ids(*this, *generation.stop_ids, "stop_ids");
-  const std::size_t end =
-      prompt.size() + std::min(max_new_tokens, max_length() - std::ssize(prompt));
-  const llm::StepHeader header = header_for(generation, vocabulary_size(), prompt.size());
-  return Access::wrap<TokenStream>(std::make_shared<TokenStream::Impl>(
-      TokenStream::Impl{*this, std::move(prompt), end, header,
-                        generation.stop_ids.value_or(stop_ids()), std::move(generation.poll)}));
+  if (generation.logprobs.value_or(0) < 0)
+    fail("logprobs is {}, but must be 0 or more", generation.logprobs.value_or(0));
+  llm::Request request{
+      .header = header_for(generation, vocabulary_size(), prompt.size()),
+      .end = prompt.size() + std::min(max_new_tokens, max_length() - std::ssize(prompt)),
+      .stop_ids = generation.stop_ids.value_or(stop_ids()),
+      .logprobs = generation.logprobs,
+      .allowed = std::move(generation.allowed)};
+  auto stream = Access::wrap<TokenStream>(std::make_shared<TokenStream::Impl>(
+      *this, std::move(prompt), std::move(request), std::move(generation.poll)));
+  if (max_new_tokens == 0) stream.close();
+  return stream;
 }
 
 std::optional<std::int64_t> TokenStream::next() {
+  gpu::refuse_bad_fork();
   Impl& stream = *impl_;
-  return in_turn(
-      Access::impl(stream.model), [&](llm::Decoder& decoder) -> std::optional<std::int64_t> {
-        if (stream.tokens.size() == stream.end) return {};
-        const std::int64_t token = decoder.next(stream.tokens, stream.settings,
-                                                stream.tokens.size() + 1 < stream.end, stream.poll);
-        stream.tokens.push_back(token);
-        if (std::ranges::count(stream.stop_ids, token) != 0) stream.end = stream.tokens.size();
-        return token;
-      });
+  LanguageModel::Impl& model = Access::impl(stream.model);
+  if (model.options.max_batch > 1 && !ready()) {
+    std::call_once(stream.first_read, [&] {
+      const std::scoped_lock lock(model.mutex);
+      model.being_read.push_back(stream.sequence);
+    });
+  }
+  std::optional<llm::Outbox::Token> token = next_of(model, stream.sequence, stream.poll);
+  if (!token) return {};
+  const std::scoped_lock lock(stream.mutex);
+  stream.logprobs = std::move(token->logprobs);
+  return token->id;
+}
+
+bool TokenStream::ready() const { return impl_->sequence->outbox.is_ready(); }
+void TokenStream::close() { impl_->sequence->outbox.close(); }
+std::int64_t TokenStream::cached_tokens() const { return impl_->sequence->cached; }
+
+std::optional<Logprobs> TokenStream::logprobs() const {
+  const std::scoped_lock lock(impl_->mutex);
+  return impl_->logprobs;
+}
+
+void LanguageModel::step(std::span<const TokenStream> streams,
+                         const std::function<void()>& poll) const {
+  std::vector<llm::SequencePtr> wanted;
+  for (const TokenStream& stream : streams) {
+    if (&Access::impl(Access::impl(stream).model) != &*impl_) fail("a stream is another model's");
+    wanted.push_back(Access::impl(stream).sequence);
+  }
+  in_turn(*impl_, [&](llm::Scheduler& scheduler) { scheduler.step(wanted, poll); });
 }
 
 Array LanguageModel::logits(const TokenIds& prompt, const std::function<void()>& poll) const {
   check_prompt(*this, prompt, 0);
-  return in_turn(*impl_, [&](llm::Decoder& decoder) { return decoder.logits(prompt, poll); });
+  const auto sequence = std::make_shared<llm::Sequence>(
+      prompt, llm::Request{.header = {.prompt = static_cast<std::int32_t>(prompt.size())},
+                           .end = prompt.size() + 1,
+                           .keeps_logits = true});
+  in_turn(*impl_, [&](llm::Scheduler& scheduler) {
+    while (!sequence->outbox.is_ready()) scheduler.step({&sequence, 1}, poll);
+  });
+  return sequence->outbox.take().value().logits.value();
 }
 
 void LanguageModel::reset() const {
-  in_turn(*impl_, [](llm::Decoder& decoder) { decoder.truncate(0); });
+  in_turn(*impl_, [](llm::Scheduler& scheduler) { scheduler.reset(); });
 }
 
-std::vector<DispatchTime> LanguageModel::profile(std::int64_t position, std::int64_t tokens) const {
-  return in_turn(*impl_, [&](llm::Decoder& decoder) { return decoder.profile(position, tokens); });
+std::vector<DispatchTime> LanguageModel::profile(std::int64_t position, std::int64_t tokens,
+                                                 std::int64_t sequences) const {
+  const std::int64_t most_tokens = impl_->decoder.model().most_tokens;
+  if (tokens < 1 || tokens > most_tokens || position < 0 || position > max_length() - tokens)
+    fail("a step has from 1 to {} tokens, and ends within {}", most_tokens, max_length());
+  if (sequences < 1 || sequences > max_batch())
+    fail("a step has from 1 to {} sequences", max_batch());
+  std::vector<DispatchTime> times;
+  in_turn(*impl_, [&](llm::Scheduler& scheduler) {
+    scheduler.reset();
+    try {
+      times = impl_->decoder.profile(position, tokens, static_cast<int>(sequences));
+    } catch (...) {
+      scheduler.reset();
+      throw;
+    }
+    scheduler.reset();
+  });
+  return times;
 }
 
+std::int64_t LanguageModel::max_batch() const { return impl_->options.max_batch; }
 std::int64_t LanguageModel::max_length() const { return impl_->decoder.model().max_length; }
 std::int64_t LanguageModel::vocabulary_size() const { return impl_->decoder.model().vocabulary; }
 const TokenIds& LanguageModel::stop_ids() const { return impl_->folder.stop_ids; }
@@ -233,13 +334,13 @@ std::string LanguageModel::describe() const { return impl_->decoder.runner().des
 
 std::int64_t LanguageModel::cache_bytes() const {
   gpu::refuse_bad_fork();
-  const std::scoped_lock lock(impl_->mutex);
-  return impl_->decoder.cache_bytes();
+  const llm::Turns::Turn turn(impl_->turns);
+  return impl_->decoder.context().bytes();
 }
 
 std::int64_t LanguageModel::tokens_computed() const {
   gpu::refuse_bad_fork();
-  const std::scoped_lock lock(impl_->mutex);
+  const llm::Turns::Turn turn(impl_->turns);
   return impl_->decoder.tokens_computed();
 }
 

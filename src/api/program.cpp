@@ -78,6 +78,7 @@ std::vector<Program> api::make_programs(const Device& device, std::vector<ir::Lo
                                         const Options& options, bool borrows) {
   check_enums(options);
   if (options.kv_cache != KvCache::Native) fail("the option kv_cache is for language models");
+  if (options.max_batch != 1) fail("the option max_batch is for language models");
   gpu::Gpu& gpu = gpu_of(device);
   compile::Settings settings(gpu.caps(), options);
   settings.borrows = borrows && !options.tune;  // The tuner runs plans in memory of their own.

@@ -35,6 +35,11 @@ struct Function {
   }
 };
 
+/// A paged tensor has a table with the first row in memory of each page of so many rows. fn::paged
+/// gives the place of a row, from its entry in that table and its number. A page that is written to
+/// is in one table alone.
+inline constexpr int kPageRows = 64;
+
 namespace fn {
 
 using enum Function::Class;
@@ -57,6 +62,7 @@ inline constexpr Function bit_or{"bit_or", Cheap, "", "{0} | {1}", "{0} || {1}"}
 inline constexpr Function bit_xor{"bit_xor", Cheap, "", "{0} ^ {1}", "{0} != {1}"};
 inline constexpr Function bit_not{"bit_not", Cheap, "", "~{0}", "!{0}"};
 inline constexpr Function bit_at{"bit_at", Cheap, "", "1 << {0}"};
+inline constexpr Function paged{"paged", Cheap, "", "{0} + ({1} & 63)"};
 inline constexpr Function from_bits{"from_bits", Bits, "", "intBitsToFloat({0})"};
 inline constexpr Function to_bits{"to_bits", Bits, "floatBitsToInt({0})"};
 inline constexpr Function philox{"philox", Transcendental, "", "philox_word({0}, {1}, {2})"};

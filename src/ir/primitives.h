@@ -173,6 +173,7 @@ struct Scan {
 /// columns. Each column has a state along `inner`, and needs no other's. A step multiplies that by
 /// `decay` and adds `key` times a number: `value`, or with a `rate`, (value - state . key) * rate.
 /// Its result is state . query. A side output has the last state, by heads, columns and `inner`.
+/// With a `state_row`, both have a further first axis: a batch, and the rows that this chooses.
 struct LinearRecurrence {
   Expr query;
   Expr key;
@@ -180,9 +181,11 @@ struct LinearRecurrence {
   Expr decay;
   Expr rate;
   Expr initial;
+  Expr state_row;
   Expr epilogue;
   Index inner;
-  PUMICE_PRIMITIVE("linear_recurrence", query, key, value, decay, rate, initial, epilogue, inner)
+  PUMICE_PRIMITIVE("linear_recurrence", query, key, value, decay, rate, initial, state_row,
+                   epilogue, inner)
 };
 
 /// The value that it overwrites, after one write for each `point` where `valid` holds.

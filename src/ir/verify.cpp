@@ -101,10 +101,12 @@ struct Rules {
             "a scan has an axis, a function, and an identity of its elements' type");
   }
   void operator()(const LinearRecurrence& op) const {
-    require(value.rank() == 3 && op.query && op.key && op.value && op.decay && op.initial &&
+    const int steps = op.state_row ? 1 : 0;
+    require(value.rank() == steps + 3 && op.query && op.key && op.value && op.decay && op.initial &&
                 op.epilogue && extent_of(op.inner).is_constant(),
             "a linear recurrence has steps, heads, columns, and a state of a fixed size");
-    require(!uses_any(op.query, {2}) && !uses_any(op.key, {2}) && !uses_any(op.initial, {0}),
+    require(!uses_any(op.query, {steps + 2}) && !uses_any(op.key, {steps + 2}) &&
+                !uses_any(op.initial, {steps}),
             "queries and keys are the same for all columns, and the first state for all steps");
   }
   void operator()(const Scatter& scatter) const {

@@ -75,8 +75,8 @@ class Attention {
       shader_.define("FORWARDS", 1);
       define_load("new_key", &ir::Attention::new_key, problem_.head, tile_.head, op_.key);
       define_load("new_value", &ir::Attention::new_value, problem_.width, tile_.width, op_.value);
-      Hook position(shader_, "int new_position()");
-      position.finish(position.value(op_.new_position));
+      Hook position(shader_, "int new_position(int batch)");
+      position.finish(position.value(ir::at(op_.new_position, coords_in(position, nullptr))));
     }
     define_score();
     define_masks();

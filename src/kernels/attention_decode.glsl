@@ -51,7 +51,7 @@ void main() {
   FOR_ROWS end = max(end, limits[r] = min(key_limit(batch, ROW), KEYS));
   int start = split_of(batch) * TILE_N;
 #ifdef FORWARDS
-  int fresh = new_position();
+  int fresh = new_position(batch);
 #define UPDATE(packs, line) if (KEY(first) == fresh && fresh < end) FOR_PACKS packs[t][p] = lines[line][PACK]
 #else
 #define UPDATE(packs, line)

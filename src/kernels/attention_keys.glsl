@@ -10,7 +10,7 @@
 //   int key_limit(int batch, int row)                  with LIMITED, all keys from here on are masked
 //   int live_blocks(int batch, int row, int key)       with LIVE_WORDS, as in ir::Attention
 //   int split_of(int batch)                            which of SPLITS workgroups this one is
-//   load_new_key, load_new_value, int new_position()   with FORWARDS, for a position not yet stored
+//   load_new_key, load_new_value, new_position(batch)  with FORWARDS, for a position not yet stored
 //   void store(int batch, int row, int quad, vec4 results)
 //   void store_statistics(int batch, int row, float highest, float total)
 
@@ -30,7 +30,7 @@ int end;
 int row_at(int row) { return ROWS % TILE_M == 0 ? first_row + row : min(first_row + row, ROWS - 1); }
 
 #ifdef FORWARDS
-#define LATEST(load, load_new, key, pack) ((key) == new_position() ? load_new(batch, 0, pack) : load(batch, key, pack))
+#define LATEST(load, load_new, key, pack) ((key) == new_position(batch) ? load_new(batch, 0, pack) : load(batch, key, pack))
 #else
 #define LATEST(load, load_new, key, pack) load(batch, key, pack)
 #endif

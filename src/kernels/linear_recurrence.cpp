@@ -15,7 +15,11 @@ class LinearRecurrence {
       : shader_(shader),
         value_(shader.value()),
         op_(*value_.as<ir::LinearRecurrence>()),
-        depth_(extent_of(op_.inner).value()) {
+        depth_(extent_of(op_.inner).value()),
+        steps_(value_.sizes[value_.rank() - 3]),
+        width_(value_.sizes.back()),
+        head_axes_(op_.state_row ? std::vector{0, 2} : std::vector{1}),
+        heads_(ir::product(ir::pick(value_.sizes, head_axes_))) {
     constexpr int64_t kOwnQuads = 4;
     const int64_t quads = ceil_div(depth_, 4);
     subgroup_ = shader.caps().subgroup;
@@ -28,15 +32,15 @@ class LinearRecurrence {
   Dispatch generate() {
     const int threads = default_threads(shader_.caps());
     const int64_t columns = threads / lanes_;
-    const int64_t longest = shader_.target().bound(value_.sizes[0]);
+    const int64_t longest = shader_.target().bound(steps_);
     // Several workgroups fit one multiprocessor.
     int64_t tile = shader_.caps().compiles_slowly ? 2 : std::max(8 >> refusals(), 1);
     while (tile > 1 && (tile >= 2 * longest ||
                         16 * tile * (2 * quads_ + columns) > shader_.caps().shared_bytes))
       tile /= 2;
     shader_.use_subgroups(threads, subgroup_);
-    shader_.define("STEPS", shader_.uniform(value_.sizes[0]));
-    shader_.define("WIDTH", shader_.uniform(value_.sizes[2]));
+    shader_.define("STEPS", shader_.uniform(steps_));
+    shader_.define("WIDTH", shader_.uniform(width_));
     shader_.define("TILE", tile);
     shader_.define("LANES", lanes_);
     shader_.define("OWN", quads_ / lanes_);
@@ -45,8 +49,8 @@ class LinearRecurrence {
                                                                               : "[[unroll]]");
     define_loads();
     define_stores();
-    Dispatch dispatch = std::move(shader_).finish(
-        "linear_recurrence", threads, value_.sizes[1] * ceil_div(value_.sizes[2], columns));
+    Dispatch dispatch =
+        std::move(shader_).finish("linear_recurrence", threads, heads_ * ceil_div(width_, columns));
     dispatch.label = fmt::format("linear recurrence {} x {}, {} lanes", ir::to_string(value_.sizes),
                                  depth_, lanes_);
     dispatch.flops = (op_.rate ? 7.0 : 5.0) *
@@ -60,9 +64,11 @@ class LinearRecurrence {
 
   /// An axis that the hook has no argument for is at 0.
   ir::Coords coords_in(Hook& hook, bool step, bool column) const {
-    return {step ? hook.variable("step", value_.sizes[0]) : 0,
-            hook.variable("head", value_.sizes[1]),
-            column ? hook.variable("column", value_.sizes[2]) : 0};
+    ir::Coords at(value_.rank());
+    if (step) at[value_.rank() - 3] = hook.variable("step", steps_);
+    ir::spread(hook.variable("head", heads_), value_.sizes, head_axes_, at);
+    if (column) at.back() = hook.variable("column", width_);
+    return at;
   }
 
   void define_quad(std::string_view signature, const Expr& element, bool step, bool column) {
@@ -107,8 +113,12 @@ class LinearRecurrence {
     for (const ir::ValueId id : shader_.side_outputs()) {
       std::vector<codegen::Lane> lanes;
       for (int i = 0; i < 4; ++i) {
-        lanes.push_back({{own[1], own[2], first + i},
-                         hook.named(fmt::format("state[{}]", i), DType::Float32),
+        ir::Coords place{own[value_.rank() - 2], own.back(), first + i};
+        if (op_.state_row) {
+          place.insert(place.begin(),
+                       ir::to_index(ir::at(op_.state_row, own), shader_.graph()[id].sizes[0]));
+        }
+        lanes.push_back({place, hook.named(fmt::format("state[{}]", i), DType::Float32),
                          ir::less(first + (depth_ % 4 == 0 ? 0 : i), depth_)});
       }
       hook.store_to(id);
@@ -121,6 +131,10 @@ class LinearRecurrence {
   const ir::Value& value_;
   const ir::LinearRecurrence& op_;
   int64_t depth_;
+  Index steps_;
+  Index width_;
+  std::vector<int> head_axes_;
+  Index heads_;  ///< of the whole batch
   int subgroup_ = 0;
   int64_t lanes_ = 1;
   int64_t quads_ = 0;  ///< of a column's state, with padding

@@ -1,7 +1,8 @@
 #include "llm/decoder.h"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
+#include <bit>
 
 #include "runtime/transfer.h"
 
@@ -10,15 +11,23 @@ namespace {
 
 constexpr std::int64_t kWordBytes = 4;
 
-/// `length` must outlive the arguments.
-std::vector<runtime::CallInput> arguments_for(const gpu::Slice& words, const std::int64_t& length,
-                                              std::span<const std::int64_t> spans,
-                                              const StepHeader& settings) {
-  std::vector<runtime::CallInput> arguments{{{DType::Int32, {&length, 1}}, words}};
-  for (const std::int64_t span : spans) arguments.push_back({{DType::Int64, {}, span}});
-  for (const bool flag : settings.flags()) arguments.push_back({{DType::Int64, {}, flag ? 1 : 0}});
-  return arguments;
-}
+/// Those of Sampling.
+struct Flags {
+  bool draws = false;
+  bool by_count = false;
+  bool by_mass = false;
+  bool adjusts = false;
+
+  explicit Flags(std::span<const StepRow> rows) {
+    for (const auto& [header, tokens, allowed] : rows) {
+      draws |= header.temperature > 0;
+      by_count |= header.top_k > 0;
+      by_mass |= header.top_p < 1;
+      adjusts |= allowed != nullptr || header.repetition_penalty != 1 ||
+                 header.presence_penalty != 0 || header.frequency_penalty != 0;
+    }
+  }
+};
 
 }  // namespace
 
@@ -32,122 +41,86 @@ Decoder::Decoder(gpu::Gpu& gpu, runtime::WeightStore& store, Step model,
   runner_.prepare();
 }
 
-void Decoder::truncate(std::size_t length) {
-  cached_.resize(context_.rewind(static_cast<std::int64_t>(std::min(length, cached_.size()))));
-  ahead_.reset();
+std::vector<runtime::CallInput> Decoder::arguments_for(std::span<const StepRow> rows,
+                                                       Sizes& sizes) {
+  const std::int64_t tokens = std::ssize(rows[0].tokens);
+  const auto position = [](const StepRow& row) { return row.header.position; };
+  const std::int64_t length =
+      context_.length_for(position(std::ranges::max(rows, {}, position)) + tokens);
+  const Flags flags(rows);
+  std::vector<std::int32_t> words;
+  const auto append = [&](const auto& more) {
+    words.insert(words.end(), more.begin(), more.end());
+  };
+  for (const StepRow& row : rows) {
+    append(std::bit_cast<std::array<std::int32_t, kHeaderWords>>(row.header));
+    for (const std::int64_t token : row.tokens) words.push_back(static_cast<std::int32_t>(token));
+    context_.add_page_tables(row.header.slot, length, words);
+    if (row.allowed != nullptr)
+      append(std::span(*row.allowed).first(model_.mask_words()));
+    else if (flags.adjusts)
+      words.resize(words.size() + model_.mask_words(), -1);
+  }
+  sizes = {std::ssize(words) / std::ssize(rows)};
+  if (model_.max_batch > 1) sizes.insert(sizes.begin(), std::ssize(rows));
+
+  std::vector<runtime::CallInput> arguments{
+      {{DType::Int32, sizes}, runtime::stage(gpu_, std::as_bytes(std::span(words)))}};
+  const auto add = [&](std::int64_t number) { arguments.push_back({{DType::Int64, {}, number}}); };
+  add(tokens);
+  for (const std::int64_t window : model_.windows) {
+    const bool slides = window != 0 && window < length;
+    add(slides ? std::clamp<std::int64_t>(window - 1 + tokens, 2, length) : length);
+  }
+  for (const bool flag : {flags.draws, flags.by_count, flags.by_mass, flags.adjusts})
+    add(flag ? 1 : 0);
+  return arguments;
 }
 
-gpu::Slice Decoder::stage_step(StepHeader header, std::size_t position, Tokens tokens) {
-  header.position = static_cast<std::int32_t>(position);
-  std::vector<std::int32_t> words(kHeaderWords);
-  std::memcpy(words.data(), &header, sizeof header);
-  for (const std::int64_t token : tokens) words.push_back(static_cast<std::int32_t>(token));
-  return runtime::stage(gpu_, std::as_bytes(std::span(words)));
-}
-
-runtime::QueuedCall Decoder::queue(const gpu::Slice& words, const StepHeader& settings,
-                                   bool logits) {
-  const std::int64_t length = words.bytes / kWordBytes;
-  const std::vector<std::int64_t> spans = context_.make_room(length - kHeaderWords);
-  runtime::QueuedCall call = runner_.call(arguments_for(words, length, spans, settings),
-                                          gpu::Heap::Download, logits ? 0 : 1);
-  context_.advance(length - kHeaderWords);
-  if (call.status) unfinished_.emplace_back(call.status, cached_.size());
-  computed_ += length - kHeaderWords;
+runtime::QueuedCall Decoder::queue(std::span<const StepRow> rows, bool logits) {
+  Sizes sizes;
+  runtime::QueuedCall call =
+      runner_.call(arguments_for(rows, sizes), gpu::Heap::Download, logits ? 0 : 1);
+  for (const StepRow& row : rows) {
+    context_.advance(row.header.slot, std::ssize(row.tokens));
+    computed_ += std::ssize(row.tokens);
+  }
   return call;
 }
 
-void Decoder::finish(const runtime::QueuedCall& call, const Poll& poll) {
-  if (poll) poll();
-  try {
-    gpu_.stream().wait(call.ticket);
-    if (call.status) call.status->throw_if_failed();
-  } catch (const Error&) {
-    truncate(0);
-    throw;
-  }
-  std::erase_if(unfinished_, [&](const auto& step) { return step.first == call.status; });
+void Decoder::wait(const runtime::QueuedCall& call) {
+  gpu_.stream().wait(call.ticket);
+  if (call.status) call.status->throw_if_failed();
 }
 
-void Decoder::drop_failed_steps() {
-  for (const auto& [status, position] : unfinished_) {
-    if (position >= cached_.size()) continue;
-    gpu_.stream().wait(status->ticket);
-    if (status->code() != 0) truncate(position);
-  }
-  unfinished_.clear();
-}
-
-runtime::QueuedCall Decoder::start(Tokens tokens, const StepHeader& settings, bool logits,
-                                   const Poll& poll) {
-  // The last token is computed in any case, for its logits.
-  const Tokens earlier = tokens.first(tokens.size() - 1);
-  const bool alike =
-      context_.are_alike(std::exchange(sequence_length_, std::ssize(tokens)), std::ssize(tokens));
-  truncate(alike ? std::ranges::mismatch(earlier, cached_).in1 - earlier.begin() : 0);
-  drop_failed_steps();
-  std::optional<runtime::QueuedCall> before;
-  for (;;) {
-    const Tokens rest = tokens.subspan(cached_.size());
-    const Tokens chunk = rest.first(std::min<std::size_t>(rest.size(), model_.most_tokens));
-    const bool last = chunk.size() == rest.size();
-    const StepHeader header =
-        last ? settings : StepHeader{.prompt = static_cast<std::int32_t>(tokens.size())};
-    // The next prompt of a chat tends to differ shortly before this one's end, or after it.
-    const bool is_prompt = std::ssize(tokens) == settings.prompt;
-    if (last && is_prompt) context_.take_snapshot();
-    runtime::QueuedCall call =
-        queue(stage_step(header, cached_.size(), chunk), header, logits && last);
-    cached_.insert(cached_.end(), chunk.begin(), chunk.end());
-    if (last && is_prompt) context_.take_snapshot();
-    if (before) finish(*before, poll);
-    if (last) return call;
-    before = std::move(call);
-  }
-}
-
-std::int64_t Decoder::next(Tokens tokens, const StepHeader& settings, bool ahead,
-                           const Poll& poll) {
-  const bool foreseen = ahead_ && settings == settings_ && std::ranges::equal(tokens, cached_);
-  const runtime::QueuedCall call =
-      foreseen ? *std::exchange(ahead_, std::nullopt) : start(tokens, settings, false, poll);
-  std::optional<runtime::QueuedCall> following;
-  // A cache that must grow may not fit, which is for the next call to tell.
-  if (ahead && context_.has_room() && context_.are_alike(sequence_length_, std::ssize(tokens) + 1))
-    following = queue(call.outputs[0], settings, false);
-  finish(call, poll);
+std::int64_t Decoder::token_of(const runtime::QueuedCall& call, int row) {
   std::int32_t token = 0;
-  gpu::read(*call.outputs[0].resource, sizeof(StepHeader), reinterpret_cast<std::byte*>(&token),
+  gpu::read(*call.outputs[0].resource, row * kWordBytes, reinterpret_cast<std::byte*>(&token),
             kWordBytes);
-  if (following) cached_.push_back(token);
-  ahead_ = std::move(following);
-  settings_ = settings;
   return token;
 }
 
-Array Decoder::logits(Tokens tokens, const Poll& poll) {
-  const runtime::QueuedCall call =
-      start(tokens, {.prompt = static_cast<std::int32_t>(tokens.size())}, true, poll);
-  finish(call, poll);
+Array Decoder::logits_of(const runtime::QueuedCall& call, int row) const {
   Array logits(DType::Float32, {model_.vocabulary});
-  gpu::read(*call.outputs[1].resource, 0, logits.bytes().data(), call.outputs[1].bytes);
+  const std::int64_t bytes = std::ssize(logits.bytes());
+  gpu::read(*call.outputs[1].resource, row * bytes, logits.bytes().data(), bytes);
   return logits;
 }
 
-std::vector<DispatchTime> Decoder::profile(std::int64_t position, std::int64_t tokens) {
+std::vector<DispatchTime> Decoder::profile(std::int64_t position, std::int64_t tokens,
+                                           int sequences) {
   constexpr int kRepeats = 9;
-  if (tokens < 1 || tokens > model_.most_tokens || position < 0 ||
-      position > model_.max_length - tokens) {
-    fail("a step has from 1 to {} tokens, and ends within {}", model_.most_tokens,
-         model_.max_length);
+  const std::vector<std::int64_t> ids(tokens);
+  std::vector<StepRow> rows;
+  for (int slot = 0; slot < sequences; ++slot) {
+    if (!context_.open(slot)) no_room("the state of {} sequences does not fit", sequences);
+    context_.jump(slot, position);
+    context_.make_room(slot, tokens, [] { return false; });
+    context_.advance(slot, tokens);
+    rows.push_back({{.position = static_cast<std::int32_t>(position), .slot = slot}, ids});
   }
-  truncate(0);
-  context_.jump(position);
-  const gpu::Slice words = stage_step({}, position, std::vector<std::int64_t>(tokens));
-  const std::int64_t length = words.bytes / kWordBytes;
-  const std::vector<std::int64_t> spans = context_.make_room(tokens);
-  context_.advance(tokens);
-  return runner_.profile(arguments_for(words, length, spans, {}), kRepeats);
+  Sizes sizes;
+  return runner_.profile(arguments_for(rows, sizes), kRepeats);
 }
 
 }  // namespace pumice::llm

@@ -34,8 +34,8 @@ Tensor scales_for(const Tensor& rows, int64_t block) {
 
 }  // namespace
 
-MemoryOperators::MemoryOperators(CacheSettings settings, std::function<Expr()> sequence_length)
-    : settings_(settings), sequence_length_(std::move(sequence_length)) {
+MemoryOperators::MemoryOperators(CacheSettings settings, StepFacts facts)
+    : settings_(settings), facts_(std::move(facts)) {
   const auto define = [this](std::string_view schema,
                              Tensor (MemoryOperators::*build)(const Call&)) {
     registry_.def(schema, [this, build](const Call& c) { return (this->*build)(c); });
@@ -51,30 +51,58 @@ int64_t MemoryOperators::window_of(const Index& length) const {
   return windows_.contains(length) ? windows_.at(length) : 0;
 }
 
-Tensor MemoryOperators::written(const Tensor& rows, const Expr& position, int64_t capacity) {
-  Builder& builder = rows.builder();
+int MemoryOperators::group_for(int64_t window, const Index& length) {
+  const int64_t longest = settings_.max_length;
+  if (window >= longest) window = 0;
+  const auto found = std::ranges::find(memory_.groups, window, &CacheGroup::window);
+  if (found != memory_.groups.end()) return static_cast<int>(found - memory_.groups.begin());
+  const int64_t rows = window == 0 ? longest : std::min(window - 1 + kMostTokens, longest);
+  memory_.groups.push_back({window, rows, rows < longest});
+  const Index pages = ceil_div(window == 0 ? length : rows, ir::kPageRows);
+  table_starts_.push_back(table_words() + (settings_.is_paged() ? pages : 0));
+  return count(memory_.groups) - 1;
+}
+
+Index MemoryOperators::place_of(int group, const Index& row, const Index& cache_rows) const {
+  if (!settings_.is_paged()) return row;
+  const Expr page = facts_.table_word(table_starts_[group] + row / ir::kPageRows);
+  return ir::to_index(call(fn::paged, {page, from_index(row)}), cache_rows);
+}
+
+int64_t MemoryOperators::rows_for(const CacheGroup& group, const Tensor& rows) const {
+  constexpr int64_t kMostElements = std::numeric_limits<std::int32_t>::max();
   const int64_t width = rows.size(1).value();
   const auto row_bytes = width * static_cast<int64_t>(item_size(rows.dtype()));
-  constexpr int64_t kMostElements = std::numeric_limits<std::int32_t>::max();
-  if (capacity * width > kMostElements) {
+  const int64_t one = settings_.is_paged() ? round_up(group.rows, ir::kPageRows) : group.rows;
+  if (one * width > kMostElements) {
     fail(
         "max_length is {}, so a layer's cache would not fit: it would have {} elements ({:.0f} "
         "MB), and the limit is {}",
-        settings_.max_length, capacity * width, static_cast<double>(capacity * row_bytes) / 1e6,
+        settings_.max_length, one * width, static_cast<double>(one * row_bytes) / 1e6,
         kMostElements);
   }
-  const Cache& cache = memory_.caches.emplace_back(fmt::format("cache {}", memory_.caches.size()),
-                                                   capacity, capacity < settings_.max_length);
-  const Tensor state =
-      new_state(builder, rows.dtype(), {capacity, width}, cache.name, ir::Role::GrowingState);
+  if (!settings_.is_paged()) return one;
+  const int64_t wanted =
+      settings_.grows ? settings_.max_batch * one : one + (settings_.max_batch - 1) * ir::kPageRows;
+  const int64_t most = std::min(kMostElements / width, settings_.most_bytes / row_bytes);
+  return std::max(std::min(wanted, most / ir::kPageRows * ir::kPageRows), one);
+}
+
+Tensor MemoryOperators::written(int group, const Tensor& rows, const Expr& position) {
+  Builder& builder = rows.builder();
+  CacheGroup& own = memory_.groups[group];
+  const Cache& cache =
+      own.caches.emplace_back(fmt::format("cache {}", caches_++), rows_for(own, rows));
+  const Tensor state = new_state(builder, rows.dtype(), {cache.rows, rows.size(1)}, cache.name,
+                                 ir::Role::GrowingState);
   const Index point = builder.graph().new_var(rows.numel());
   const Coords at = ir::unflatten(point, rows.sizes());
   const Index row = ir::to_index(position, settings_.max_length) + at[0];
-  const ir::Scatter scatter{
-      .element = cast(rows.at(at), rows.dtype()),
-      .valid = ir::boolean(true),
-      .target = {from_index(cache.is_ring ? row % capacity : row), from_index(at[1])},
-      .point = point};
+  const Index place = place_of(group, own.is_ring ? row % own.rows : row, cache.rows);
+  const ir::Scatter scatter{.element = cast(rows.at(at), rows.dtype()),
+                            .valid = ir::boolean(true),
+                            .target = {from_index(place), from_index(at[1])},
+                            .point = point};
   Tensor after = builder.add({.primitive = scatter,
                               .dtype = state.dtype(),
                               .sizes = state.sizes(),
@@ -94,18 +122,18 @@ Tensor MemoryOperators::cached(const Call& c) {
       length.as_atom() == nullptr || windows_.try_emplace(length, window).first->second != window)
     fail("this is no cache of a language model");
   const int64_t longest = settings_.max_length;
-  const int64_t capacity =
-      window == 0 || window >= longest ? longest : std::min(window - 1 + kMostTokens, longest);
+  const int group = group_for(window, length);
   const Expr position = cast(c.tensor("position").at({}), DType::Int32);
   const auto row_of = [&](const Index& key) {
     if (window == 0 || window >= longest) return key;
-    return (ir::to_index(position - static_cast<double>(window - 1), longest) + key) % capacity;
+    return (ir::to_index(position - static_cast<double>(window - 1), longest) + key) %
+           memory_.groups[group].rows;
   };
-  const auto reading = [&](const ElementAt& element) {
-    return builder.mark(
-        builder.map({length, rows.size(1)}, rows.dtype(),
-                    [&](const Coords& at) { return element({row_of(at[0]), at[1]}); }),
-        ir::Layer::View);
+  const auto element = [&](const Tensor& cache, const Index& key, const Index& column) {
+    return cache.at({place_of(group, row_of(key), cache.size(0)), column});
+  };
+  const auto reading = [&](const ElementAt& read) {
+    return builder.mark(builder.map({length, rows.size(1)}, rows.dtype(), read), ir::Layer::View);
   };
   if (!settings_.int8) {
     const bool narrows = settings_.float16 && rows.dtype() == DType::Float32;
@@ -117,7 +145,8 @@ Tensor MemoryOperators::cached(const Call& c) {
                               "a key or a value overflows float16; use kv_cache=\"int8\"");
           return where(fits, x, ir::real(0));
         });
-    return reading(elements_of(written(kept, position, capacity)));
+    const Tensor all = written(group, kept, position);
+    return reading([&](const Coords& at) { return element(all, at[0], at[1]); });
   }
   constexpr int64_t kBlock = 32;
   const int64_t block = head % kBlock == 0 ? kBlock : head;
@@ -125,10 +154,11 @@ Tensor MemoryOperators::cached(const Call& c) {
   const Tensor levels = builder.map(rows.sizes(), DType::Int8, [&](const Coords& at) {
     return call(fn::round, {rows.at(at) / scales.at({at[0], at[1] / block})});
   });
-  const Tensor all_scales = written(scales, position, capacity);
-  const Tensor all_levels = written(levels, position, capacity);
+  const Tensor all_scales = written(group, scales, position);
+  const Tensor all_levels = written(group, levels, position);
   return reading([&](const Coords& at) {
-    return cast(all_levels.at(at), DType::Float32) * all_scales.at({at[0], at[1] / block});
+    return cast(element(all_levels, at[0], at[1]), DType::Float32) *
+           element(all_scales, at[0], at[1] / block);
   });
 }
 
@@ -145,7 +175,9 @@ Tensor MemoryOperators::preceded(const Call& c) {
   const int64_t kept = c.integer("count");
   require_rank(rows, 2, 2, "the rows");
   if (kept == 0) return clone(rows);
-  const Tensor state = new_summary(builder, rows.dtype(), {kept, rows.size(1)});
+  // The state of a sequence is whole words.
+  const Tensor state =
+      new_summary(builder, rows.dtype(), {kept, round_up(rows.size(1).value(), 2)});
   const ir::ValueId before = state.storage_value();
   const Tensor old(builder, before);
   const ElementAt element = [&](const Coords& at) {
@@ -154,7 +186,7 @@ Tensor MemoryOperators::preceded(const Call& c) {
   Tensor all = builder.mark(builder.map({rows.size(0) + kept, rows.size(1)}, rows.dtype(), element),
                             ir::Layer::View);
   const Tensor last = builder.map(state.sizes(), state.dtype(), [&](const Coords& at) {
-    return element({at[0] + rows.size(0), at[1]});
+    return element({at[0] + rows.size(0), min(at[1], rows.size(1) - 1)});
   });
   lower::keep_as_state(last, before, memory_.summaries.back());
   return all;
@@ -197,7 +229,7 @@ Tensor MemoryOperators::beyond(const Call& c) {
   const int64_t length = std::min(c.integer("length"), settings_.max_length);
   memory_.turning_points.push_back(length);
   return c.builder().map({}, DType::Bool, [&](const Coords&) {
-    return sequence_length_() > static_cast<double>(length);
+    return facts_.sequence_length() > static_cast<double>(length);
   });
 }
 

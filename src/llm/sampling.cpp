@@ -73,7 +73,8 @@ Expr find_cut(const Tensor& levels, const std::function<Expr(const Expr& level)>
   return start;
 }
 
-Tensor penalized(const Tensor& logits, const Penalties& penalties) {
+Tensor adjusted(const Tensor& logits, const Sampling& sampling) {
+  const Penalties& penalties = sampling.penalties;
   Builder& builder = logits.builder();
   const Index size = logits.numel();
   // How often each token is in the prompt, and how often after it.
@@ -93,9 +94,12 @@ Tensor penalized(const Tensor& logits, const Penalties& penalties) {
     const Expr made = counts.at({1, at[0]});
     const Expr lowered =
         where(logit < 0, logit * penalties.repetition, logit / penalties.repetition);
-    return where(counts.at({0, at[0]}) + made > 0, lowered, logit) -
-           where(made > 0, penalties.presence + penalties.frequency * cast(made, DType::Float32),
-                 real(0));
+    const Expr penalized =
+        where(counts.at({0, at[0]}) + made > 0, lowered, logit) -
+        where(made > 0, penalties.presence + penalties.frequency * cast(made, DType::Float32),
+              real(0));
+    const Expr bit = sampling.mask_word(at[0] / 32) & call(fn::bit_at, {from_index(at[0] % 32)});
+    return where(equal(bit, 0), ir::lowest(DType::Float32), penalized);
   });
 }
 
@@ -119,23 +123,28 @@ Element survivors(const Tensor& logits, const Sampling& sampling) {
   });
   const Expr by_count =
       guard(is_on(sampling.by_count),
-            find_cut(
-                levels, [](const Expr&) { return real(1); },
-                [&](const Expr&) { return cast(sampling.top_k, DType::Float32); }),
+            where(sampling.top_k > 0,
+                  find_cut(
+                      levels, [](const Expr&) { return real(1); },
+                      [&](const Expr&) { return cast(sampling.top_k, DType::Float32); }),
+                  whole(kLevels)),
             whole(kLevels));
   const auto likelihood = [&](const Expr& level) {
     const Expr behind = cast(level, DType::Float32) * (unit / sampling.temperature);
     return where(level <= by_count, call(fn::exp, {-behind}), real(0));
   };
-  const Expr by_mass =
-      guard(is_on(sampling.by_mass),
-            find_cut(levels, likelihood, [&](const Expr& total) { return total * sampling.top_p; }),
-            whole(kLevels));
+  const Expr by_mass = guard(
+      is_on(sampling.by_mass),
+      where(sampling.top_p < 1,
+            find_cut(
+                levels, likelihood, [&](const Expr& total) { return total * sampling.top_p; }),
+            whole(kLevels)),
+      whole(kLevels));
   return [=](const Index& token) {
     const Expr share = call(fn::exp, {(logits.at({token}) - top) / sampling.temperature});
     return guard(is_on(sampling.by_count + sampling.by_mass),
                  levels.at({token}) <= minimum(by_count, by_mass), ir::boolean(true)) &
-           guard(is_on(sampling.by_share), ~(share < sampling.min_p), ir::boolean(true));
+           ~(share < sampling.min_p);
   };
 }
 
@@ -155,19 +164,20 @@ Expr sample(const Tensor& raw, const Sampling& sampling) {
   constexpr int kChunk = 512;
   Builder& builder = raw.builder();
   const Index size = raw.numel();
-  const Tensor lowered = penalized(raw, sampling.penalties);
-  const Tensor logits = builder.mark(builder.map({size}, DType::Float32,
-                                                 [&](const Coords& at) {
-                                                   return guard(is_on(sampling.penalizes),
-                                                                lowered.at(at), raw.at(at));
-                                                 }),
-                                     ir::Layer::View);
+  const Tensor lowered = adjusted(raw, sampling);
+  const Tensor logits =
+      builder.mark(builder.map({size}, DType::Float32,
+                               [&](const Coords& at) {
+                                 return guard(is_on(sampling.adjusts), lowered.at(at), raw.at(at));
+                               }),
+                   ir::Layer::View);
   const Expr never = ir::lowest(DType::Float32);
   const Element survives = survivors(logits, sampling);
   const Tensor noisy = kept(builder, {size}, DType::Float32, [&](const Coords& at) {
     const Expr logit = logits.at(at);
-    return where(survives(at[0]) | call(fn::is_nan, {logit}),
-                 logit + sampling.temperature * gumbel(at[0], sampling), never);
+    const Expr drawn = where(survives(at[0]) | call(fn::is_nan, {logit}),
+                             logit + sampling.temperature * gumbel(at[0], sampling), never);
+    return where(sampling.temperature > 0, drawn, logit);
   });
   const Element score = [&](const Index& token) {
     return guard(ir::less(token, size),

@@ -15,13 +15,13 @@ struct Penalties {
   ir::Expr frequency;
 };
 
-/// The first five are flags: sizes of 0 or 1, so that a plan has only the work that they call for.
+/// The first four are flags: sizes of 0 or 1, so that a plan has only the work that they call for.
+/// A flag that is set in vain, for another sequence of a batch, changes nothing.
 struct Sampling {
   ir::Index draws;
   ir::Index by_count;
   ir::Index by_mass;
-  ir::Index by_share;
-  ir::Index penalizes;
+  ir::Index adjusts;  ///< by penalties and the mask
   ir::Expr temperature;
   ir::Expr top_k;
   ir::Expr top_p;
@@ -29,6 +29,7 @@ struct Sampling {
   ir::Expr key;      ///< of the random numbers
   ir::Expr counter;  ///< differs from one token to the next
   Penalties penalties;
+  std::function<ir::Expr(const ir::Index&)> mask_word;  ///< has a bit for each allowed token
 };
 
 /// The chosen position in the vector `raw` of logits, as an int32 with reductions that suit one

@@ -1,6 +1,7 @@
 // Decode attention: few queries and many keys.
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "ir/analysis.h"
 #include "passes/inlining.h"
@@ -84,7 +85,25 @@ Expr key_in_row(const Index& row, const Index& key, const Expr& written) {
   return from_index((to_index(written, ring->b) - (ring->a - key)) % ring->b);
 }
 
-std::optional<Forwarded> forwarded(const Graph& graph, const Expr& read, const Index& key) {
+/// For a row of a paged cache, the node of fn::paged that gives it.
+Expr paged_in(const Expr& row) {
+  if (row->op == Op::Call && row->function == &fn::paged) return row;
+  const Atom* atom = row->op == Op::FromIndex ? row->indices[0].as_atom() : nullptr;
+  return atom != nullptr && atom->data ? paged_in(Expr(atom->data)) : Expr();
+}
+
+/// The member of a batch whose page table has that entry.
+Index owner_of(const Expr& paged) {
+  const Expr& entry = paged->args[0];
+  return entry->indices.at(0);
+}
+
+Index as_index(const Expr& row) {
+  return row->op == Op::FromIndex ? row->indices[0]
+                                  : to_index(row, std::numeric_limits<std::int32_t>::max());
+}
+
+std::optional<Forwarded> forwarded(Graph& graph, const Expr& read, const Index& key) {
   if (read->op != Op::Load) return {};
   const Value& cache = graph[read->value];
   const Scatter* scatter = cache.as<Scatter>();
@@ -94,18 +113,35 @@ std::optional<Forwarded> forwarded(const Graph& graph, const Expr& read, const I
   const auto moves = [&](const Index& index) { return uses_var(index, key.as_atom()->id); };
   const auto axis = std::ranges::find_if(read->indices, moves) - read->indices.begin();
   if (axis == cache.rank()) return {};
-  const Expr position = key_in_row(read->indices[axis], key, scatter->target[axis]);
-  if (!position) return {};
-  const Index& point = scatter->point;
   Shape slice = cache.sizes;
   slice[axis] = 1;
+
+  // Of a batch with paged caches, only the write of the reader's own sequence matters.
+  Index row = read->indices[axis];
+  const Expr paged = paged_in(from_index(row));
+  const Index member = paged ? owner_of(paged) : 0;
+  const Index members = paged ? graph[paged->args[0]->value].sizes[0] : 1;
+  if (extent_of(scatter->point) != members * product(slice) || product(slice).is(1)) return {};
+  const Index point = graph.new_var(product(slice));
+  const auto own = [&](const Expr& expr) {
+    return ir::bind(expr, scatter->point, member * product(slice) + point);
+  };
+  Expr target = own(scatter->target[axis]);
+  if (paged) {
+    target = paged_in(target);
+    if (!target || owner_of(target) != member) return {};
+    target = Expr(target->args[1]);
+    row = as_index(paged->args[1]);
+  }
+  const Expr position = key_in_row(row, key, target);
+  if (!position) return {};
   const Coords written = unflatten(point, slice);
   Coords at = read->indices;
   at[axis] = 0;
-  bool whole = extent_of(point) == product(slice) && !uses_var(position, point.as_atom()->id) &&
-               !uses_var(scatter->valid, point.as_atom()->id);
+  bool whole = !uses_var(position, point.as_atom()->id) &&
+               !uses_var(own(scatter->valid), point.as_atom()->id);
   for (int i = 0; i < cache.rank(); ++i) {
-    whole &= i == axis || (scatter->target[i].same(from_index(written[i])) &&
+    whole &= i == axis || (own(scatter->target[i]).same(from_index(written[i])) &&
                            !uses_var(at[i], key.as_atom()->id));
   }
   if (!whole) return {};
@@ -115,9 +151,9 @@ std::optional<Forwarded> forwarded(const Graph& graph, const Expr& read, const I
       return node->op == Op::Check ? std::optional(node->args[0]) : std::nullopt;
     });
   };
-  const Expr element = ir::bind(unchecked(scatter->element), point, flatten(at, slice));
+  const Expr element = ir::bind(unchecked(own(scatter->element)), point, flatten(at, slice));
   return Forwarded{load(*cache.overwrites, cache.dtype, read->indices), cast(element, cache.stored),
-                   position, unchecked(scatter->valid)};
+                   position, unchecked(own(scatter->valid))};
 }
 
 }  // namespace

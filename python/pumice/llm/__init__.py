@@ -4,5 +4,6 @@ Loading a saved folder needs neither PyTorch nor `transformers`.
 """
 
 from ._model import LanguageModel
+from ._stream import Logprobs, TokenStream
 
-__all__ = ["LanguageModel"]
+__all__ = ["LanguageModel", "Logprobs", "TokenStream"]

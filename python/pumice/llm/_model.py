@@ -1,6 +1,6 @@
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from . import _checkpoints, _gguf
 from ._checkpoint_files import checkpoint_files
 from ._checkpoints import Folder
 from ._conversion import Progress, Settings, convert, convert_gguf
+from ._stream import Allowed, TokenStream, as_words
 
 _LEAST_LENGTH = 4
 
@@ -174,10 +175,14 @@ class LanguageModel:
         repetition_penalty: float | None = None,
         presence_penalty: float | None = None,
         frequency_penalty: float | None = None,
-    ) -> Iterator[int]:
+        logprobs: int | None = None,
+        allowed: Allowed | None = None,
+    ) -> TokenStream:
         """The tokens that follow `token_ids`, up to and including a stop id, or to `max_length`.
 
-        What the prompt has in common with the tokens of the call before is not computed again.
+        What the prompt has in common with a sequence in the cache is not computed again. Up to
+        `max_batch` streams that are being read are decoded together. `allowed` is called before
+        each choice with the token chosen before, if any, and gives a bit for each token, or None.
         """
         stream = self._core.generate(
             _ids(token_ids),
@@ -193,8 +198,18 @@ class LanguageModel:
                 presence_penalty or 0.0,
                 frequency_penalty or 0.0,
             ),
+            None if logprobs is None else _integer(logprobs, "logprobs"),
+            None if allowed is None else as_words(allowed),
         )
-        return _tokens_of(stream)
+        return TokenStream(stream)
+
+    def step(self, streams: Iterable[TokenStream]) -> None:
+        """Runs one step for these streams, after which those that are `ready` can be read.
+
+        A step has a token for each of up to `max_batch` of them, or a chunk of one prompt. The
+        others wait for a place in their order. If a stream fails, reading it raises the error.
+        """
+        self._core.step([stream._core for stream in streams])
 
     def logits(self, token_ids: Any) -> NDArray[np.float32]:
         """The scores of all tokens for the place after `token_ids`."""
@@ -228,6 +243,10 @@ class LanguageModel:
         return self._core.max_length
 
     @property
+    def max_batch(self) -> int:
+        return self._core.max_batch
+
+    @property
     def vocabulary_size(self) -> int:
         return self._core.vocabulary_size
 
@@ -239,7 +258,3 @@ class LanguageModel:
     @property
     def device(self) -> DeviceInfo:
         return self._core.device
-
-
-def _tokens_of(stream: _core.TokenStream) -> Iterator[int]:
-    yield from iter(stream.next, None)
