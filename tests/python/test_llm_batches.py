@@ -147,7 +147,8 @@ def test_a_common_prefix_is_computed_and_kept_once(lm, model):
     assert together(lm, streams)[0] == [greedy(model, ids, 20) for ids in prompts]
     assert [stream.cached_tokens for stream in streams] == [0, 500, 500, 500]
     assert lm.tokens_computed == 500 + 4 * (5 + 19)
-    assert lm.cache_bytes < 2 * (2 * 600) * ROW_BYTES
+    # Seven pages are shared, each sequence has two of its own, and the pool has a quarter to spare.
+    assert lm.cache_bytes <= 2 * 19 * 64 * ROW_BYTES
 
 
 def test_conversations_that_take_turns_stay_in_the_cache(lm):
