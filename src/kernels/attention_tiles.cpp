@@ -57,12 +57,14 @@ class Chooser {
     const int own = padded(packs, lanes) / lanes;
     if (own > kMostPacks) return;
     // Threads that have several rows each leave room for more keys to be on their way.
-    for (int most_rows = problem_.streams ? kMostPacks / own : 1; most_rows > 0; most_rows /= 2) {
+    const bool streams = problem_.streams || 2 * problem_.batch >= caps_.multiprocessors;
+    // Where workgroups abound, smaller ones have less to join in the end.
+    const int subgroups = problem_.batch > 2LL * caps_.multiprocessors ? 4 : (streams ? 8 : 16);
+    for (int most_rows = streams ? kMostPacks / own : 1; most_rows > 0; most_rows /= 2) {
       const auto sets = static_cast<int>(ceil_div(problem_.rows, most_rows));
       const auto own_rows = static_cast<int>(ceil_div(problem_.rows, sets));
       const int most = caps_.compiles_slowly ? 128 : std::min(caps_.most_threads(subgroup), 512);
-      const int widest =
-          std::min(power_of_two_below(most / sets), (problem_.streams ? 8 : 16) * subgroup);
+      const int widest = std::min(power_of_two_below(most / sets), subgroups * subgroup);
       for (int row_threads = widest; row_threads >= subgroup; row_threads /= 2) {
         for (int turns = own > 2 ? 1 : 2; turns > 0; turns /= 2) {
           const AttentionTile tile{.kernel = Kernel::Decode,

@@ -25,7 +25,7 @@ struct Terms {
 struct Term {
   std::string_view name;
   double Terms::* value;
-  std::array<double, 6> weights;  ///< by family_of()
+  std::array<double, 7> weights;  ///< by family_of()
 };
 
 constexpr std::array kTerms = {
@@ -124,6 +124,7 @@ Terms fragment_terms(const Problem& p, const Tiling& t, const Capabilities& caps
   const double own_results = t.part_m * t.part_n / real(kFragmentLanes);
   const double residual = p.residual ? 1 : 0;
   return {.launch = 1,
+          .waves = waves,
           .steps = direct ? 0 : chain,
           .thread_loads = chain * (a + b) / threads / std::sqrt(subgroups),
           .thread_scalar_loads = chain * scalar / threads,
@@ -152,6 +153,7 @@ Terms fragment_terms(const Problem& p, const Tiling& t, const Capabilities& caps
           .store_rounds = waves * std::ceil(own_results / (narrow ? 4 : 8) / staging.merged_runs),
           .residual_rounds = residual * waves * area / threads,
           .residual_waves = residual * load * area / 1e3 / together,
+          .workgroups = load,
           .distinct_loads = groups / caps.multiprocessors * steps * (t.m + t.n) * t.k / 8e3,
           .lone_flops = flops / together,
           .uneven_flops = flops * (uneven - 1),
@@ -256,6 +258,8 @@ std::optional<Tiling> quickest(const std::vector<Tiling>& all, const Problem& pr
 
 int family_of(const Problem& problem, const Tiling& tiling) {
   constexpr int kOneRow = 4;
+  constexpr int kSkinny = 6;
+  if (tiling.kernel == Kernel::Fragments && problem.is_skinny()) return kSkinny;
   if (tiling.kernel != Kernel::Matvec || tiling.m > 1) return static_cast<int>(tiling.kernel);
   return kOneRow + (problem.quantized_bits != 0 ? 1 : 0);
 }

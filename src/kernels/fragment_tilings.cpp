@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <span>
 
 #include "base/math.h"
 #include "kernels/tiling.h"
@@ -40,6 +41,24 @@ constexpr auto kShapes = std::to_array<Shape>({
 #include "kernels/fragment_shapes.inc"
 });
 
+/// For Problem::is_skinny(). Decoding leaves the tensor cores idle unless there are many subgroups.
+constexpr auto kSkinnyShapes = std::to_array<Shape>({
+    {16, 16, 1, 1, 4, 2, 2, 0, 56},   {16, 16, 1, 1, 8, 2, 2, 0, 64},
+    {16, 16, 1, 1, 16, 2, 2, 0, 64},  {16, 16, 1, 8, 2, 4, 2, 2, 64},
+    {16, 32, 1, 1, 4, 2, 2, 0, 80},   {16, 32, 1, 1, 8, 2, 2, 0, 96},
+    {16, 32, 1, 1, 16, 2, 2, 0, 108}, {16, 32, 1, 4, 2, 4, 2, 2, 96},
+    {32, 16, 1, 2, 8, 2, 2, 0, 126},  {32, 16, 1, 4, 4, 4, 2, 1, 104},
+    {32, 16, 1, 8, 2, 4, 2, 2, 96},   {32, 32, 1, 1, 4, 2, 2, 0, 160},
+    {32, 32, 1, 1, 8, 2, 2, 0, 164},  {32, 32, 1, 8, 1, 4, 2, 2, 122},
+    {32, 48, 1, 1, 8, 2, 2, 0, 195},  {64, 16, 1, 4, 2, 4, 2, 1, 164},
+    {64, 16, 1, 6, 2, 4, 2, 1, 140},  {64, 16, 1, 8, 2, 4, 2, 1, 120},
+    {64, 16, 1, 16, 1, 4, 2, 2, 107}, {64, 32, 1, 4, 1, 4, 2, 1, 183},
+});
+
+std::span<const Shape> shapes_for(const Problem& problem) {
+  return problem.is_skinny() ? std::span<const Shape>(kSkinnyShapes) : kShapes;
+}
+
 bool is_compact(const Tiling& tiling) {
   return tiling.threads <= 128 && tiling.part_m * tiling.part_n <= 1024 &&
          tiling.k <= 2 * kFragmentK * tiling.slices;
@@ -48,7 +67,7 @@ bool is_compact(const Tiling& tiling) {
 }  // namespace
 
 int fragment_registers(const Problem& problem, const Tiling& tiling) {
-  const auto shape = std::ranges::find(kShapes, tiling,
+  const auto shape = std::ranges::find(shapes_for(problem), tiling,
                                        [&](const Shape& one) { return one.tiling(tiling.splits); });
   // Elements of B that are wider, or are loaded one by one, wait in a register each.
   const bool packed = problem.plain_b || problem.across_b || problem.quantized_bits != 0;
@@ -56,8 +75,8 @@ int fragment_registers(const Problem& problem, const Tiling& tiling) {
 }
 
 int span_of(const Problem& problem, const Tiling& tiling) {
-  if (problem.quantized_bits == 0 || tiling.buffers == 0) return 1;
-  const int chunks = tiling.k / kFragmentK / tiling.slices;
+  if (problem.quantized_bits == 0) return 1;
+  const int chunks = tiling.buffers == 0 ? tiling.stages : tiling.k / kFragmentK / tiling.slices;
   return std::gcd(chunks, problem.quantized_bits == 8 ? 2 : 4);
 }
 
@@ -77,7 +96,7 @@ Staging fragment_staging(const Tiling& tiling, const Capabilities& caps) {
 
 void add_fragment_tilings(const Problem& problem, const Capabilities& caps, int splits,
                           std::vector<Tiling>& found) {
-  for (const Shape& shape : kShapes) {
+  for (const Shape& shape : shapes_for(problem)) {
     if (shape.only_quantized && problem.quantized_bits == 0) continue;
     const Tiling tiling = shape.tiling(splits);
     const int64_t groups =
@@ -85,7 +104,11 @@ void add_fragment_tilings(const Problem& problem, const Capabilities& caps, int 
     const int registers = std::min(255, 65536 / static_cast<int>(round_up(tiling.threads, 128)));
     const int emulation = caps.emulates_fragments ? 2 * tiling.threads : 0;
     // Sharing K is for problems that would not fill the GPU otherwise.
-    if ((splits > 1 || tiling.slices > 1) && groups > 4LL * caps.multiprocessors) continue;
+    const bool shares = splits > 1 || (tiling.slices > 1 && !problem.is_skinny());
+    if (shares && groups > 4LL * caps.multiprocessors) continue;
+    if (problem.is_skinny() && (tiling.m >= 2 * std::max<int64_t>(problem.m, 16) ||
+                                (splits > 1 && 2 * problem.k < splits * tiling.k)))
+      continue;
     if (tiling.threads <= caps.invocations && (!caps.compiles_slowly || is_compact(tiling)) &&
         fragment_registers(problem, tiling) <= registers &&
         16 * (fragment_staging(tiling, caps).packs + emulation) <= caps.shared_bytes)

@@ -165,6 +165,17 @@ std::optional<Int8Parts> as_int8(const ir::Graph& graph, const Expr& operand) {
   return Int8Parts{choose(yes->loaded, no->loaded), choose(yes->filled, no->filled)};
 }
 
+Expr padded_operand(int side, const Index& k, const Index& end,
+                    const std::function<Expr(const Index&)>& element) {
+  const Expr inside = element(k);
+  if (ir::provably_lt(k, end)) return inside;
+  // A guard would hide that neighbours are decoded together, and the zeros of A are enough.
+  constexpr int kBlock = ir::QuantizedMatrix::kRowAlignment;
+  if (side == 1 && end.multiple_of(kBlock) && ir::quantized_bits(inside) != 0)
+    return element(min(k / kBlock, end / kBlock - 1) * kBlock + k % kBlock);
+  return guard(ir::less(k, end), inside, ir::real(0));
+}
+
 ir::ValueId split_k(ir::Graph& graph, ir::ValueId id, const Tiling& tiling) {
   ir::Value parts = graph[id];
   const ir::Coords axes = ir::axes_of(parts.sizes);
@@ -174,8 +185,11 @@ ir::ValueId split_k(ir::Graph& graph, ir::ValueId id, const Tiling& tiling) {
   const Index share = ceil_div(whole, tiling.splits * tiling.k) * tiling.k;
   const Index k =
       Index::var(parts.rank(), tiling.splits) * share + (matmul.k = graph.new_var(share));
-  for (Expr* operand : {&matmul.a, &matmul.b})
-    *operand = guard(ir::less(k, whole), ir::bind(*operand, var, k), ir::real(0));
+  for (const int side : {0, 1}) {
+    Expr& operand = matmul.operand(side);
+    operand =
+        padded_operand(side, k, whole, [&](const Index& at) { return ir::bind(operand, var, at); });
+  }
   parts.layout = {.order = parts.layout.order};
   parts.layout.order.insert(parts.layout.order.begin(), parts.rank());
   parts.sizes.emplace_back(tiling.splits);

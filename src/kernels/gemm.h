@@ -54,6 +54,10 @@ struct Int8Parts {
 };
 std::optional<Int8Parts> as_int8(const ir::Graph& graph, const ir::Expr& operand);
 
+/// An element of an operand whose K goes on beyond `end`, where it adds nothing to the sum.
+ir::Expr padded_operand(int side, const ir::Index& k, const ir::Index& end,
+                        const std::function<ir::Expr(const ir::Index&)>& element);
+
 /// Lets `tiling.splits` workgroups share K of a matmul. It becomes a Map that adds up
 /// the results of a new matmul, whose id is returned, and then does the epilogue.
 ir::ValueId split_k(ir::Graph& graph, ir::ValueId id, const Tiling& tiling);

@@ -84,14 +84,26 @@ uvec4 next_a[STAGES][2 * DOWN];
 
 #endif
 
-#define B_STAGES (SPAN > 1 ? 1 : STAGES)
+// With one set of registers for B, the next span is asked for as soon as this one has arrived.
+#define B_STAGES (SPAN > 1 && BUFFERS > 0 ? 1 : STAGES / SPAN)
+#define LOADS_FIRST (SPAN > 1 && B_STAGES == 1)
 uvec4 next_b[B_STAGES][COLUMN_GROUPS][HELD_B];
 
-void fetch(int step, const int chunk) {
+// A chunk beyond the step's is one of the `next` step.
+#define AHEAD(chunk) pack_at((chunk) < OWN_CHUNKS ? step : next, (chunk) % OWN_CHUNKS)
+
+void fetch_b(int step, int next, const int chunk) {
   uvec4 unused[SPAN * GROUP_SIZE];
-  FOR(g, COLUMN_GROUPS) load_b(batch, group_at(g), pack_at(step, chunk), true, next_b[chunk % B_STAGES][g], unused);
+  if (STEPS > 1 || chunk < OWN_CHUNKS) FOR(g, COLUMN_GROUPS) {
+    load_b(batch, group_at(g), AHEAD(chunk), true, next_b[chunk % OWN_CHUNKS / SPAN % B_STAGES][g], unused);
+  }
+}
+
+void fetch_direct_a(int step, int next, const int chunk) {
 #if BUFFERS == 0
-  FOR(r, 2 * DOWN) next_a[chunk % STAGES][r] = load_a(batch, row_at(own_row + r * 8 + (lane >> 2)), pack_at(step, chunk));
+  if (STEPS > 1 || chunk < OWN_CHUNKS) FOR(r, 2 * DOWN) {
+    next_a[chunk % STAGES][r] = load_a(batch, row_at(own_row + r * 8 + (lane >> 2)), AHEAD(chunk));
+  }
 #endif
 }
 
@@ -103,14 +115,6 @@ void multiply(int step, const int chunk, uvec4 fetched[COLUMN_GROUPS][HELD_B]) {
     uvec4 a[DOWN];
     FOR(r, DOWN) a[r] = FRAGMENT_A(r, h);
     FOR(r, DOWN) FOR(c, ACROSS) multiply_add(acc[r][c], a[r], fragment_of(PACK_B(2 * c), PACK_B(2 * c + 1), h).xzyw);
-  }
-}
-
-void fetch_ahead(int step, int next, const int chunk) {
-  if (chunk < OWN_CHUNKS) {
-    fetch(step, chunk);
-  } else if (STEPS > 1) {
-    fetch(next, chunk - OWN_CHUNKS);
   }
 }
 
@@ -155,7 +159,10 @@ void main() {
 #if BUFFERS > 0
   fetch_a(0);
 #endif
-  FOR(chunk, B_STAGES) fetch(0, chunk);
+  FOR(span, B_STAGES) {
+    fetch_b(0, 0, span * SPAN);
+    FOR(i, SPAN) fetch_direct_a(0, 0, span * SPAN + i);
+  }
   // What the epilogue reads for a small tile is asked for at the very start.
   const bool held_from_start = PART_M * PART_N <= 1024 * SLICES && MERGED == RUNS && OWN_RUNS <= 4;
   if (held_from_start) FOR(i, OWN_RUNS) store(0, i, true);
@@ -176,18 +183,15 @@ void main() {
 #if BUFFERS > 0
     if (STEPS > 1) fetch_a(next);
 #endif
-#if SPAN > 1
     FOR(span, OWN_CHUNKS / SPAN) {
-      uvec4 fetched[COLUMN_GROUPS][HELD_B] = next_b[0];
-      fetch_ahead(step, next, (span + 1) * SPAN);
-      FOR(i, SPAN) multiply(step, span * SPAN + i, fetched);
+      uvec4 fetched[COLUMN_GROUPS][HELD_B] = next_b[span % B_STAGES];
+      if (LOADS_FIRST) fetch_b(step, next, (span + 1) * SPAN);
+      FOR(i, SPAN) {
+        multiply(step, span * SPAN + i, fetched);
+        if (!LOADS_FIRST && i == SPAN - 1) fetch_b(step, next, (span + B_STAGES) * SPAN);
+        fetch_direct_a(step, next, span * SPAN + i + STAGES);
+      }
     }
-#else
-    FOR(chunk, OWN_CHUNKS) {
-      multiply(step, chunk, next_b[chunk % STAGES]);
-      fetch_ahead(step, next, chunk + STAGES);
-    }
-#endif
 #if STASHES_LAST
     if (BUFFERS == 1) barrier();
     stash_a(step + 1);

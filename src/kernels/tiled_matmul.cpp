@@ -146,7 +146,9 @@ class TiledMatmul {
   }
 
   Expr element(int side, const Index& batch, const Index& line, const Index& k) const {
-    return guard(ir::less(k, matrices_.k()), matrices_.operand(side, batch, line, k), ir::real(0));
+    return padded_operand(side, k, matrices_.k(), [&](const Index& at) {
+      return matrices_.operand(side, batch, line, at);
+    });
   }
 
   std::string packed(Hook& hook, const std::vector<Expr>& elements) {

@@ -274,7 +274,8 @@ std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps)
   const bool emulated = problem.is_half() && caps.emulates_fragments;
   const bool fragments = emulated || (problem.is_half() && matrices && caps.fragments);
   const int64_t thin_side = std::min(problem.m, problem.n);
-  const bool thin = thin_side <= kMostMatvecRows && !problem.to_texture;
+  const bool thin =
+      thin_side <= kMostMatvecRows && !problem.to_texture && !(fragments && problem.is_skinny());
   std::vector<Tiling> found;
   std::vector<Tiling> matvecs;
   // With one row, a thread takes about 16 bytes of quantized weights at once.

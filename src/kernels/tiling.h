@@ -40,6 +40,10 @@ struct Problem {
 
   bool is_half() const { return item_size(dtype) == 2; }
   bool is_integer() const { return dtype == DType::Int8; }
+  /// A few rows against quantized weights, as in the batched decode of a language model.
+  bool is_skinny() const {
+    return quantized_bits != 0 && batch == 1 && m > 1 && m <= 128 && n >= m;
+  }
   double flops() const;
   std::string describe() const;
   /// All fields, as text.
@@ -134,7 +138,7 @@ Footprint footprint_of(const Problem& problem, const Tiling& tiling, const Capab
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps);
 
 /// The tilings that share a cost model: those of each kernel, and apart from them those of one row,
-/// with plain or with quantized weights.
+/// with plain or with quantized weights, and Fragments for a skinny problem.
 int family_of(const Problem& problem, const Tiling& tiling);
 
 /// The terms of the fitted model that are not 0, as "name=value ".

@@ -1,6 +1,7 @@
 #include "llm/sampling.h"
 
 #include <cfloat>
+#include <limits>
 
 #include "builder/common.h"
 #include "builder/reduction.h"
@@ -13,10 +14,10 @@ namespace {
 
 using Element = std::function<Expr(const Index&)>;
 
-// A cut is searched among kWays ^ kRounds levels, kWays at a time.
-constexpr int kWays = 64;
-constexpr int kRounds = 4;
-constexpr int kLevels = 1 << 24;
+// A token's level tells how far it is behind the likeliest. A cut is found in a histogram of kBins
+// levels to a bin, and then in one of that bin's levels.
+constexpr int kBins = 1 << 12;
+constexpr int kLevels = kBins * kBins;
 
 Expr real(double value) { return constant(value, DType::Float32); }
 Expr whole(int64_t value) { return ir::integer_constant(value, DType::Int32); }
@@ -39,39 +40,115 @@ Expr first_greatest(Builder& builder, const Index& length, const Element& score,
   });
 }
 
-/// The least level at which the weights of all up to it reach `goal`, which is given their total.
-Expr find_cut(const Tensor& levels, const std::function<Expr(const Expr& level)>& weight,
-              const std::function<Expr(const Expr& total)>& goal) {
-  constexpr int kParts = 32;
-  Builder& builder = levels.builder();
-  const Index share = ceil_div(levels.numel(), kParts * 4) * 4;
-  Expr start = whole(0);
-  std::optional<Tensor> coarsest;
-  for (int round = 0, width = kLevels / kWays; round < kRounds; ++round, width /= kWays) {
-    const Tensor sums = kept(builder, {kParts, kWays}, DType::Float32, [&](const Coords& at) {
-      const Expr end = start + from_index(at[1] + 1) * width;
-      return builder.sum({share}, DType::Float32, [&](const Coords& i) {
-        const Index token = at[0] * share + i[0];
-        const Expr level =
-            guard(ir::less(token, levels.numel()), levels.at({token}), whole(kLevels));
-        return where(level < end, weight(level), real(0));
+/// Finds the levels at which top-k and top-p cut. All that is added up in no fixed order is an
+/// integer, so a seed always gives the same tokens.
+class Cuts {
+ public:
+  /// Tokens at kLevels count for nothing. `fall` is what a level takes from the log of a weight.
+  Cuts(Tensor levels, Expr fall, const Expr& wanted)
+      : builder_(levels.builder()),
+        levels_(std::move(levels)),
+        fall_(std::move(fall)),
+        coarseness_(ceil_div(levels_.numel().value(), kMostInt / kBins)),
+        bins_(histogram({kBins, 2}, 2,
+                        [&](const Expr& level, const Index& part) {
+                          return Write{{ir::to_index(level / kBins, kBins), part},
+                                       where(ir::less(part, 1), whole(1),
+                                             (level & (kBins - 1)) / whole(coarseness_)),
+                                       wanted & (level < kLevels)};
+                        })),
+        masses_(running([&](const Index& bin) {
+          // Within a bin, the exponential is as good as straight.
+          const Expr tokens = cast(bins_.at({bin, 0}), DType::Float32);
+          const Expr within = cast(bins_.at({bin, 1}), DType::Float32) / maximum(tokens, 1);
+          return tokens * weight(cast(from_index(bin * kBins), DType::Float32) +
+                                 within * static_cast<double>(coarseness_));
+        })) {}
+
+  struct Cut {
+    Expr level;  ///< the last that stays
+    Expr mass;   ///< of all that stays
+  };
+
+  Cut none() const { return {whole(kLevels), masses_.at({kBins - 1})}; }
+
+  Cut by_count(const Expr& tokens) const {
+    const Tensor totals = running([&](const Index& bin) { return bins_.at({bin, 0}); });
+    const Expr bin = first_to_reach(totals, tokens);
+    const Tensor inner = within(bin);
+    const Expr last = first_to_reach(running([&](const Index& i) { return inner.at({i}); }),
+                                     tokens - before(totals, bin));
+    const Tensor mass = kept(builder_, {}, DType::Float32, [&](const Coords&) {
+      return before(masses_, bin) + builder_.sum({kBins}, DType::Float32, [&](const Coords& i) {
+        return where(from_index(i[0]) <= last, mass_at(inner, bin, i[0]), real(0));
       });
     });
-    if (!coarsest) coarsest = sums;
-    const auto up_to = [&](const Tensor& parts, const Index& way) {
-      return builder.sum({kParts}, DType::Float32,
-                         [&](const Coords& i) { return parts.at({i[0], way}); });
-    };
-    start = kept(builder, {}, DType::Int32, [&](const Coords&) {
-              const Expr wanted = goal(up_to(*coarsest, kWays - 1));
-              const Expr short_of = builder.sum({kWays}, DType::Int32, [&](const Coords& way) {
-                return up_to(sums, way[0]) < wanted;
-              });
-              return start + minimum(short_of, kWays - 1) * width;
-            }).at({});
+    return {bin * kBins + last, mass.at({})};
   }
-  return start;
-}
+
+  Expr by_mass(const Expr& mass) const {
+    const Expr bin = first_to_reach(masses_, mass);
+    const Tensor inner = within(bin);
+    return bin * kBins +
+           first_to_reach(running([&](const Index& i) { return mass_at(inner, bin, i); }),
+                          mass - before(masses_, bin));
+  }
+
+ private:
+  static constexpr int64_t kMostInt = std::numeric_limits<std::int32_t>::max();
+
+  Expr weight(const Expr& level) const { return call(fn::exp, {-level * fall_}); }
+
+  Expr mass_at(const Tensor& inner, const Expr& bin, const Index& i) const {
+    return cast(inner.at({i}), DType::Float32) *
+           weight(cast(bin * kBins + from_index(i), DType::Float32));
+  }
+
+  /// With so many `writes` for each token.
+  Tensor histogram(Shape sizes, int writes,
+                   const std::function<Write(const Expr&, const Index&)>& write) const {
+    return builder_.scatter(
+        builder_.map(std::move(sizes), DType::Int32, [](const Coords&) { return whole(0); }),
+        {levels_.numel(), writes},
+        [&](const Coords& at) { return write(levels_.at({at[0]}), at[1]); }, &fn::add);
+  }
+
+  Tensor within(const Expr& bin) const {
+    return histogram({kBins}, 1, [&](const Expr& level, const Index&) {
+      return Write{{ir::to_index(level & (kBins - 1), kBins)}, whole(1), equal(level / kBins, bin)};
+    });
+  }
+
+  Tensor running(const Element& element) const {
+    const DType dtype = element(0)->dtype;
+    return builder_.scan(
+        builder_.map({kBins}, dtype, [&](const Coords& at) { return element(at[0]); }), 0, fn::add,
+        constant(0, dtype));
+  }
+
+  static Expr before(const Tensor& totals, const Expr& bin) {
+    return where(bin > 0, totals.at({ir::to_index(bin - 1, kBins)}), constant(0, totals.dtype()));
+  }
+
+  /// Or the last, if none does.
+  Expr first_to_reach(const Tensor& totals, const Expr& goal) const {
+    return kept(builder_, {}, DType::Int32,
+                [&](const Coords&) {
+                  return builder_.reduce(
+                      fn::min, {kBins}, ir::highest(DType::Int32), [&](const Coords& i) {
+                        return where(totals.at(i) >= goal, from_index(i[0]), whole(kBins - 1));
+                      });
+                })
+        .at({});
+  }
+
+  Builder& builder_;
+  Tensor levels_;
+  Expr fall_;
+  int64_t coarseness_;  ///< of the sums of levels, which keeps them within a word
+  Tensor bins_;         ///< the tokens of each, and the sum of their levels within it
+  Tensor masses_;       ///< up to and with each bin
+};
 
 Tensor adjusted(const Tensor& logits, const Sampling& sampling) {
   const Penalties& penalties = sampling.penalties;
@@ -116,30 +193,24 @@ Element survivors(const Tensor& logits, const Sampling& sampling) {
   const Expr top = extreme(fn::max);
   const Expr span = minimum(top - extreme(fn::min), sampling.temperature * kHopeless);
   const Expr unit = kept(builder, {}, DType::Float32, [&](const Coords&) {
-                      return maximum(span / kLevels, FLT_MIN);
+                      return maximum(span / (kLevels - 8), FLT_MIN);
                     }).at({});
   const Tensor levels = kept(builder, logits.sizes(), DType::Int32, [&](const Coords& at) {
-    return minimum((top - logits.at(at)) / unit, kLevels - 1);
+    return minimum((top - logits.at(at)) / unit, kLevels);
   });
-  const Expr by_count =
-      guard(is_on(sampling.by_count),
-            where(sampling.top_k > 0,
-                  find_cut(
-                      levels, [](const Expr&) { return real(1); },
-                      [&](const Expr&) { return cast(sampling.top_k, DType::Float32); }),
-                  whole(kLevels)),
-            whole(kLevels));
-  const auto likelihood = [&](const Expr& level) {
-    const Expr behind = cast(level, DType::Float32) * (unit / sampling.temperature);
-    return where(level <= by_count, call(fn::exp, {-behind}), real(0));
+  const Expr counts = sampling.top_k > 0;
+  const Expr weighs = sampling.top_p < 1;
+  const Cuts cuts(levels, unit / sampling.temperature, counts | weighs);
+  const Cuts::Cut all = cuts.none();
+  const Cuts::Cut top_k = cuts.by_count(sampling.top_k);
+  const auto where_wanted = [](const Index& flag, const Expr& wanted, const Expr& yes,
+                               const Expr& no) {
+    return guard(is_on(flag), where(wanted, yes, no), no);
   };
-  const Expr by_mass = guard(
-      is_on(sampling.by_mass),
-      where(sampling.top_p < 1,
-            find_cut(
-                levels, likelihood, [&](const Expr& total) { return total * sampling.top_p; }),
-            whole(kLevels)),
-      whole(kLevels));
+  const Expr by_count = where_wanted(sampling.by_count, counts, top_k.level, all.level);
+  const Expr mass = where_wanted(sampling.by_count, counts, top_k.mass, all.mass);
+  const Expr by_mass =
+      where_wanted(sampling.by_mass, weighs, cuts.by_mass(mass * sampling.top_p), all.level);
   return [=](const Index& token) {
     const Expr share = call(fn::exp, {(logits.at({token}) - top) / sampling.temperature});
     return guard(is_on(sampling.by_count + sampling.by_mass),
@@ -175,7 +246,7 @@ Expr sample(const Tensor& raw, const Sampling& sampling) {
   const Element survives = survivors(logits, sampling);
   const Tensor noisy = kept(builder, {size}, DType::Float32, [&](const Coords& at) {
     const Expr logit = logits.at(at);
-    const Expr drawn = where(survives(at[0]) | call(fn::is_nan, {logit}),
+    const Expr drawn = guard(survives(at[0]) | call(fn::is_nan, {logit}),
                              logit + sampling.temperature * gumbel(at[0], sampling), never);
     return where(sampling.temperature > 0, drawn, logit);
   });
