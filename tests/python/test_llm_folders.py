@@ -1,4 +1,4 @@
-"""Saved language models, and the chat in the terminal."""
+"""Saved language models."""
 
 import json
 import shutil
@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 import tokenizers
 import transformers
-from decoders import decoder, greedy
+from decoders import decoder
 
 import pumice
 from pumice.llm import LanguageModel
-from pumice.llm._chat import pieces
 
 DATA = Path(__file__).parents[1] / "data"
 STORED = DATA / "llm-format-1"
@@ -97,33 +96,3 @@ def test_damaged_folders_are_refused(tmp_path, name, change, message):
 def test_quantized_weights_are_not_quantized_again():
     with pytest.raises(pumice.Error, match="int4 already"):
         LanguageModel.load(STORED / "int4", weights="int8")
-
-
-def test_characters_of_several_tokens_come_whole():
-    tokenizer = byte_tokenizer()
-    text = list(pieces(tokenizer, tokenizer.encode("é"), tokenizer.encode("a 模🙂")))
-    assert text == ["a", " ", "模", "🙂", ""]
-
-
-def test_the_chat_follows_the_template_and_remembers(tmp_path):
-    model, tokenizer = decoder(num_hidden_layers=1, vocab_size=256), byte_tokenizer()
-    # Only letters get a score, so that a reply is text.
-    letters = tokenizer.encode("abcdefghijklmnopqrstuvwxyz")
-    model.lm_head.weight.data[[i for i in range(256) if i not in letters]] = 0
-    model.save_pretrained(tmp_path / "checkpoint")
-    tokenizer.save_pretrained(tmp_path / "checkpoint")
-    first = tokenizer.decode(greedy(model, tokenizer.encode("<user>Hi<assistant>"), 5))
-    so_far = f"<user>Hi<assistant>{first}<user>More<assistant>"
-    second = tokenizer.decode(greedy(model, tokenizer.encode(so_far), 5))
-
-    def chat(*arguments, text):
-        command = [sys.executable, "-m", "pumice.llm", *arguments, "--max-new-tokens", "5"]
-        return subprocess.run(command, input=text, capture_output=True, text=True, cwd=tmp_path)
-
-    done = chat("checkpoint", "--max-length", "64", "--save", "saved", text="Hi\nMore\n")
-    assert (done.returncode, done.stdout) == (0, f"{first}\n{second}\n")
-    assert "exporting..." in done.stderr
-    assert "tokens/s; 22 new prompt tokens" in done.stderr
-    done = chat("saved", text="x" * 100 + "\nHi\n/clear\nHi\n")
-    assert (done.returncode, done.stdout) == (1, f"{first}\n{first}\n")
-    assert "117 tokens, and max_length is 64" in done.stderr

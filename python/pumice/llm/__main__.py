@@ -1,17 +1,25 @@
-"""Chats with a language model in the terminal. /clear forgets the conversation, Ctrl-C stops a
-reply, and Ctrl-D leaves."""
+"""Chats with a language model in the terminal. There, /help lists the commands and keys."""
 
 import argparse
-import contextlib
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from .._core import Error
 from .._progress import Progress
 from ._chat import Chat
-from ._model import LanguageModel, is_saved
+from ._command_line import add_model_arguments, announce, load_model, require_extra
+from ._model import LanguageModel
 
+_HELP = """\
+/clear     forgets the conversation
+/help      shows this
+/exit      leaves, as Ctrl-D does
+Enter      sends the message; a pasted paragraph is one message
+Alt-Enter  starts a new line
+Up, Down   recall earlier messages, and Ctrl-R searches them
+Ctrl-C     stops a reply, or discards what is typed"""
 # A model's text must not steer the terminal.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SAMPLING = (
@@ -28,17 +36,8 @@ _SAMPLING = (
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m pumice.llm", description=__doc__)
+    add_model_arguments(parser)
     add = parser.add_argument
-    add(
-        "model",
-        metavar="MODEL",
-        help="a GGUF file, a name on the Hugging Face Hub, a checkpoint or a saved folder",
-    )
-    add("--device", help="an index or part of a name; by default the best GPU")
-    add("--precision", choices=["native", "fp16", "bf16"])
-    add("--weights", choices=["none", "int8", "int4"])
-    add("--kv-cache", choices=["native", "int8"])
-    add("--max-length", type=int, help="of the whole conversation, in tokens; by default 2048")
     add("--max-new-tokens", type=int, default=512, help="of one reply")
     add("--temperature", type=float, default=0.0, help="by default 0: always the likeliest token")
     add("--top-k", type=int)
@@ -54,29 +53,19 @@ def _arguments() -> argparse.Namespace:
 
 
 def _load(arguments: argparse.Namespace, sampling: dict[str, Any]) -> LanguageModel:
-    names = ("device", "precision", "weights", "kv_cache")
-    options = {name: getattr(arguments, name) for name in names}
-    if arguments.max_length is not None:
-        options["max_length"] = arguments.max_length
     with Progress() as progress:
-        if is_saved(arguments.model):
-            progress("moving the weights to the GPU")
-            model = LanguageModel.load(arguments.model, **options)
-            progress("reading the tokenizer")
-        else:
-            model = LanguageModel.from_pretrained(arguments.model, progress=progress, **options)
-        if model.tokenizer is None:
-            raise Error(f"{arguments.model} has no tokenizer")
+        model = load_model(arguments, progress)
         if arguments.save:
             progress("saving")
             model.save(arguments.save)
         progress("compiling shaders")
         list(model.generate([0], 1, **sampling))
-    megabytes = model.stats.weight_bytes / 1e6
-    print(
-        f"{megabytes:.0f} MB on {model.device.name}, for {model.max_length} tokens", file=sys.stderr
-    )
+    announce(model)
     return model
+
+
+def _note(text: str) -> None:
+    print(f"[{text}]", file=sys.stderr)
 
 
 def _answer(chat: Chat, message: str) -> None:
@@ -87,37 +76,45 @@ def _answer(chat: Chat, message: str) -> None:
     except KeyboardInterrupt:
         note = f"stopped; {chat.pace}"
     print(flush=True)
-    print(f"[{note}]", file=sys.stderr)
+    _note(note)
 
 
-def _converse(chat: Chat) -> int:
-    interactive = sys.stdin.isatty()
+def _converse(chat: Chat, interactive: bool) -> int:
+    messages: Iterable[str] = sys.stdin
     if interactive:
-        with contextlib.suppress(ImportError):
-            import readline  # noqa: F401  It gives input() editing and a history.
+        from ._line_editor import typed_messages
+
+        messages = typed_messages()
+        _note("/help lists the commands")
     status = 0
-    while True:
-        try:
-            message = input("> " if interactive else "").strip()
-        except EOFError:
-            return status
+    for message in map(str.strip, messages):
         try:
             if message == "/clear":
                 chat.clear()
+            elif message == "/help":
+                print(_HELP, file=sys.stderr)
+            elif message == "/exit":
+                break
+            elif interactive and re.fullmatch(r"/[a-z]+", message):
+                _note(f"{message} is not a command; /help lists them")
             elif message:
                 _answer(chat, message)
         except Error as error:
-            print(f"pumice: {error}. /clear starts a new conversation", file=sys.stderr)
+            print(f"pumice: {error}", file=sys.stderr)
             status = 0 if interactive else 1
+    return status
 
 
 def main() -> int:
     arguments = _arguments()
     sampling = {name: getattr(arguments, name) for name in _SAMPLING}
+    interactive = sys.stdin.isatty()
     try:
+        if interactive:
+            require_extra("llm", "prompt_toolkit")
         model = _load(arguments, sampling)
-        most = arguments.max_new_tokens
-        return _converse(Chat(model, arguments.system, max_new_tokens=most, **sampling))
+        chat = Chat(model, arguments.system, _note, arguments.max_new_tokens, **sampling)
+        return _converse(chat, interactive)
     except Error as error:
         print(f"pumice: {error}", file=sys.stderr)
         return 1

@@ -1,11 +1,13 @@
 """A conversation, as text."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from ._model import LanguageModel
+from . import LanguageModel, TokenStream
+from ._prompts import Prompter, end_ids
 
 
 def pieces(tokenizer: Any, context: list[int], tokens: Iterable[int]) -> Iterator[str]:
@@ -46,52 +48,70 @@ class Pace:
 
 
 class Chat:
-    """A model without a chat template continues each message as plain text."""
+    """A model without a chat template continues each message as plain text.
 
-    def __init__(self, model: LanguageModel, system: str | None, **generation: Any) -> None:
+    `notify` is told when turns are forgotten.
+    """
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        system: str | None,
+        notify: Callable[[str], None],
+        max_new_tokens: int,
+        **sampling: Any,
+    ) -> None:
         self._model = model
-        self._generation = generation
+        self._prompter = Prompter(model.tokenizer)
+        self._notify = notify
+        self._max_new_tokens = max_new_tokens
+        self._sampling = sampling
         self._opening = [{"role": "system", "content": system}] if system else []
-        self._turns: list[dict[str, str]] = []
+        self._messages: list[dict[str, str]] = []  # the user's and the assistant's in turn
         self.pace = Pace()
 
     def clear(self) -> None:
-        self._turns = []
+        self._messages = []
 
-    def _prompt(self, turn: dict[str, str]) -> list[int]:
-        tokenizer = self._model.tokenizer
-        if not tokenizer.chat_template:
-            return list(tokenizer.encode(turn["content"]))
-        return list(
-            tokenizer.apply_chat_template(
-                [*self._opening, *self._turns, turn], add_generation_prompt=True, return_dict=False
-            )
-        )
+    def _prompt(self, asked: dict[str, str]) -> tuple[list[int], int]:
+        """The tokens, and how many of the oldest turns they leave out to make room for a reply."""
+        prompter, length = self._prompter, self._model.max_length
+        if not prompter.template:
+            return prompter.encode_plain(asked["content"]), 0
+        most = length - max(1, min(self._max_new_tokens, length // 4))
+        for dropped in range(len(self._messages) // 2 + 1):
+            messages = [*self._opening, *self._messages[2 * dropped :], asked]
+            prompt = prompter.encode(prompter.render(messages))
+            if len(prompt) <= most:
+                break
+        return prompt, dropped
 
-    def _timed(self, tokens: Iterator[int]) -> Iterator[int]:
-        pace = self.pace = Pace()
-        computed = self._model.tokens_computed
+    def _timed(self, tokens: TokenStream, prompt_length: int) -> Iterator[int]:
+        pace = self.pace
         start = time.perf_counter()
         for token in tokens:
             pace.tokens += 1
             if pace.tokens == 1:
                 pace.prompt_seconds = time.perf_counter() - start
-                # The step of this token is under way already, unless it is the only one.
-                ahead = self._generation["max_new_tokens"] > 1
-                pace.prompt_tokens = self._model.tokens_computed - computed - ahead
+                pace.prompt_tokens = prompt_length - tokens.cached_tokens
             pace.seconds = time.perf_counter() - start - pace.prompt_seconds
             yield token
 
     def reply(self, message: str) -> Iterator[str]:
-        """What has been said stays in the conversation, even if the reply is cut short."""
-        model = self._model
-        turn = {"role": "user", "content": message}
-        prompt = self._prompt(turn)
-        ends = {*model.stop_ids, model.tokenizer.eos_token_id} - {None}
-        stop_ids = [end for end in ends if end < model.vocabulary_size]
-        tokens = model.generate(prompt, stop_ids=stop_ids, **self._generation)
+        """What has been said stays in the conversation, even if the reply is cut short. A message
+        that is too long on its own is an error, and changes nothing."""
+        model, self.pace = self._model, Pace()
+        asked = {"role": "user", "content": message}
+        prompt, dropped = self._prompt(asked)
+        tokens = model.generate(
+            prompt, self._max_new_tokens, stop_ids=end_ids(model), **self._sampling
+        )
+        if dropped:
+            turns = "turn" if dropped == 1 else f"{dropped} turns"
+            self._notify(f"dropped the oldest {turns} to fit {model.max_length} tokens")
         answer = {"role": "assistant", "content": ""}
-        self._turns += [turn, answer]
-        for piece in pieces(model.tokenizer, prompt, self._timed(tokens)):
-            answer["content"] += piece
-            yield piece
+        self._messages = [*self._messages[2 * dropped :], asked, answer]
+        with closing(tokens):
+            for piece in pieces(model.tokenizer, prompt, self._timed(tokens, len(prompt))):
+                answer["content"] += piece
+                yield piece
