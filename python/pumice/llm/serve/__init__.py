@@ -1,0 +1,1 @@
+"""A server with OpenAI's HTTP protocol: `python -m pumice.llm.serve MODEL`."""
