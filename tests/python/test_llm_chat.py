@@ -63,15 +63,17 @@ def test_the_oldest_turns_make_room(monkeypatch):
     assert notices == [f"dropped the oldest {n} to fit 64 tokens" for n in ("turn", "2 turns")]
 
 
-# A model that repeats its prompt in hexadecimal, which the terminal's echo cannot be taken for.
+# A chat that repeats each message in hexadecimal, which the terminal's echo cannot be taken for.
 REPEATING = """
-import sys
+import sys, time
 from pumice.llm import __main__ as command
 
 class Repeating:
     pace = "pace"
     def __init__(self, *_, **__): pass
-    def reply(self, message): yield f"<{message.encode().hex()}>"
+    def reply(self, message):
+        yield f"<{message.encode().hex()}>"
+        time.sleep(100 if message == "slowly" else 0)
 
 command._load, command.Chat = lambda *_: None, Repeating
 sys.exit(command.main())
@@ -95,6 +97,9 @@ def test_typing_on_a_terminal():
         assert sent("\x1b[200~one\r\rtwo\r\x1b[201~\r") == "one\n\ntwo"
         assert sent("not\rmarked\r\n\tat all\r") == "not\nmarked\n\tat all"
         assert sent("a\x1b\rb\r") == "a\nb"
+        assert sent("slowly\r") == "slowly"
+        terminal.sendintr()
+        terminal.expect("stopped")
         type_in("half a li\x03")
         assert sent("né\r") == "né"
         type_in("")

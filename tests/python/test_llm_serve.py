@@ -28,6 +28,7 @@ ASKED = [{"role": "user", "content": f"Hi {SECRET}"}]
 CHAT = {"model": "any", "messages": ASKED, "temperature": 0, "max_tokens": 12}
 ENDLESS = {"prompt": SECRET, "max_tokens": 1000, "ignore_eos": True}
 CAPACITY = 24
+COMPLETIONS = "/v1/completions"
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +157,7 @@ def test_completions_of_each_kind_of_prompt(server, expected):
 
 def test_the_end_of_the_context_and_cached_tokens(server):
     body = ENDLESS | {"prompt": prompt(1020)}
-    first, again = (server.ask(body, "/v1/completions")[1] for _ in range(2))
+    first, again = (server.ask(body, COMPLETIONS)[1] for _ in range(2))
     assert (first["usage"]["total_tokens"], first["choices"][0]["finish_reason"]) == (
         1024,
         "length",
@@ -303,7 +304,7 @@ def nested(depth):
     ],
 )
 def test_a_bad_parameter_is_named(server, param, change):
-    arguments = (change, "/v1/completions") if "prompt" in change else (CHAT | change,)
+    arguments = (change, COMPLETIONS) if "prompt" in change else (CHAT | change,)
     status, body = server.ask(*arguments)
     error = body["error"]
     assert (status, error["type"], error["param"]) == (400, "invalid_request_error", param)
@@ -320,6 +321,23 @@ def test_bad_bodies(server):
         assert refusal.value.code == "context_length_exceeded"
     assert server.ask(None, "/v1/nothing", "GET")[0] == 404
     assert server.ask(None, method="GET")[0] == 405
+
+
+def test_references_as_deep_as_is_allowed(server):
+    def chain(count, depth):
+        def link(i):
+            schema = {"$ref": f"#/$defs/{i}"}
+            for _ in range(depth):
+                schema = {"additionalProperties": schema}
+            return schema
+
+        links = {str(i): link(i + 1) for i in range(count - 1)}
+        return CHAT | with_schema(link(0) | {"$defs": links | {str(count - 1): {}}})
+
+    assert server.ask(chain(256, 17))[0] == 200
+    for count, depth, fault in ((257, 0, "256 different $refs"), (256, 18, "5000 values")):
+        status, body = server.ask(chain(count, depth))
+        assert (status, fault in body["error"]["message"]) == (400, True)
 
 
 def test_a_remote_reference_is_not_fetched(server):
@@ -359,35 +377,106 @@ def test_web_pages_and_strangers_are_kept_out(server):
     assert server.ask(None, "/health", "GET", {"Authorization": ""})[0] == 200
 
 
-def test_a_full_queue_and_clients_that_leave(server, expected):
-    wait_until(lambda: server.sequences() == 0)
-    # Each has sequences that run or wait, and all of them would take thousands of steps.
-    bodies = [ENDLESS | {"n": CAPACITY // 4, "stream": i % 2 == 0} for i in range(4)]
-    connections = [server.send(body, "/v1/completions") for body in bodies]
-    wait_until(lambda: server.sequences() == CAPACITY)
+# With less patience, and with a fault that quotes the prompt of any request that has this seed.
+FAULTY = """
+import sys
+from pumice.llm import LanguageModel
+from pumice.llm.serve import __main__, _app
+
+generate = LanguageModel.generate
+
+def faulty(model, ids, *arguments, **options):
+    def allowed(previous):
+        if previous is not None:
+            raise ValueError(model.tokenizer.decode(ids))
+    fault = dict(allowed=allowed) if options.get("seed") == 13 else dict()
+    return generate(model, ids, *arguments, **options | fault)
+
+LanguageModel.generate, _app.PATIENCE_SECONDS = faulty, 2
+sys.exit(__main__.main())
+"""
+
+
+@pytest.fixture(scope="module")
+def saved(checkpoint, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    LanguageModel.from_pretrained(checkpoint[0], 1024).save(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def small(saved):
+    """It takes minutes for what fills its queue."""
+    flags = ("--max-batch", 2, "--max-queue", 398)
+    with serving(saved, *flags, command=[sys.executable, "-c", FAULTY]) as server:
+        yield server
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(10) == 0
+
+
+def test_a_full_queue_and_clients_that_leave(small, expected):
+    connections = []
+    for i in range(4):
+        connections.append(small.send(ENDLESS | {"n": 100, "stream": i % 2 == 0}, COMPLETIONS))
+        wait_until(lambda: small.sequences() == 100 * len(connections))
     with pytest.raises(openai.RateLimitError):
-        chat(server)
-    for connection in reversed(connections):
-        before = server.sequences()
-        connection.close()
-        wait_until(lambda before=before: server.sequences() == before - CAPACITY // 4, 5)
-    assert chat(server).choices[0].message.content == expected(ASKED)[1]
+        chat(small)
+    while connections:
+        connections.pop().close()
+        wait_until(lambda: small.sequences() == 100 * len(connections), 10)
+    assert chat(small, timeout=20).choices[0].message.content == expected(ASKED)[1]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_ends_it(checkpoint, tmp_path, number):
-    LanguageModel.from_pretrained(checkpoint[0], 1024).save(tmp_path)
-    with serving(tmp_path, "--max-batch", 1) as server:
+def test_clients_that_stall_lose_their_places(small):
+    with socket.create_connection(("127.0.0.1", small.port), timeout=60) as deaf:
+        request = ENDLESS | {"n": 100, "stream": True, "logprobs": 20}
+        body = json.dumps(request).encode()
+        head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+        deaf.sendall(f"{head}\r\n\r\n".encode() + body)
+        wait_until(lambda: small.sequences() == 100)
+        assert small.ask(None, headers={"Content-Length": 10})[0] == 408
+        wait_until(lambda: small.sequences() == 0)
+        assert b"[DONE]" not in deaf.makefile("rb").read()
+
+
+def test_one_failure_leaves_the_others_alone(small, expected):
+    other = chat(small, stream=True, max_tokens=200)
+    with pytest.raises(openai.InternalServerError):
+        chat(small, seed=13)
+    with pytest.raises(openai.APIError, match="ValueError"):
+        list(chat(small, seed=13, stream=True))
+    assert "".join(c.choices[0].delta.content or "" for c in other) == expected(ASKED, 200)[1]
+    assert small.log().count("a request failed: ValueError") == 2
+    assert SECRET not in small.log()
+
+
+def test_sigterm_ends_it(saved):
+    with serving(saved, "--max-batch", 1) as server:
         body = ENDLESS | {"n": 100}
-        streaming = server.send(body | {"stream": True}, "/v1/completions").getresponse()
-        waiting = server.send(body, "/v1/completions")
+        streaming = server.send(body | {"stream": True}, COMPLETIONS).getresponse()
+        waiting = server.send(body, COMPLETIONS)
         wait_until(lambda: server.sequences() == 200)
-        server.process.send_signal(number)
+        server.process.terminate()
         *_, last, done, _ = streaming.read().split(b"\n\n")
         assert json.loads(last.removeprefix(b"data: "))["error"]["code"] == "shutting_down"
         assert (done, waiting.getresponse().status) == (b"data: [DONE]", 503)
         assert server.process.wait(10) == 0
         assert server.log().splitlines()[-1].startswith("serving")
+
+
+def test_a_signal_that_a_library_swallows_still_ends_it():
+    program = """
+import signal, time
+from pumice.llm.serve import _signals
+
+_signals._SECONDS_TO_EXIT = 0.1
+with _signals.until_signal():
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    except KeyboardInterrupt:
+        time.sleep(100)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
 
 
 def test_refusals_come_before_the_model_is_loaded():

@@ -107,7 +107,7 @@ class Prompter:
             encode = self.guarded_tokenizer.encode_batch_fast
             ids = encode([rendering.guarded], add_special_tokens=False)[0].ids
             if self._count_controls(ids) <= most:
-                return ids
+                return list(ids)
         raise Error("a message spells a control token, which this tokenizer cannot keep as text")
 
     def encode_plain(self, text: str) -> list[int]:

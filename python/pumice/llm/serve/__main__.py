@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from ..._progress import Progress
 from .. import _sampling_defaults
 from .._command_line import add_model_arguments, announce, load_model, require_extra
 from ._address import listen
+from ._signals import until_signal
 
 
 def _arguments() -> argparse.Namespace:
@@ -50,9 +50,10 @@ def _public_name(model: str) -> str:
 def _serve(arguments: argparse.Namespace) -> None:
     require_extra("serve", "starlette", "uvicorn", "pydantic", "llguidance", "transformers")
     with listen(arguments.host, arguments.port, arguments.api_key is not None) as listener:
-        from ._engine import Engine, warm_up
+        from ._engine import Engine
         from ._jobs import Planner
         from ._server import run
+        from ._warm_up import warm_up
 
         with Progress() as progress:
             model = load_model(arguments, progress, max_batch=arguments.max_batch)
@@ -68,17 +69,12 @@ def _serve(arguments: argparse.Namespace) -> None:
 
 def main() -> int:
     arguments = _arguments()
-    # A shell starts its background jobs with SIGINT ignored.
-    for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
-        _serve(arguments)
+        with until_signal():
+            _serve(arguments)
     except Error as error:
         print(f"pumice: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        pass
     return 0
 
 

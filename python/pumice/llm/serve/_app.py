@@ -3,12 +3,11 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import aclosing
 from typing import Any
 
-import anyio
 from pydantic_core import to_json
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -44,6 +43,19 @@ async def _read_body(request: Request) -> bytes:
     except TimeoutError:
         raise ApiError(f"the body took over {PATIENCE_SECONDS} s", status=408) from None
     return bytes(body)
+
+
+async def _while_connected(work: Awaitable[None], receive: Receive) -> None:
+    """After the body, all that can be received is that the client has gone."""
+    task, departure = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+    departure.add_done_callback(lambda _: task.cancel())
+    try:
+        await task
+    except asyncio.CancelledError:
+        if not departure.done():
+            raise
+    finally:
+        departure.cancel()
 
 
 async def _start(send: Send, headers: dict[str, str]) -> None:
@@ -86,13 +98,7 @@ class _Generation:
         try:
             with self._engine.places(1):
                 body = await _read_body(Request(scope, receive))
-                with anyio.CancelScope() as waiting:
-                    departure = asyncio.ensure_future(receive())
-                    departure.add_done_callback(lambda _: waiting.cancel())
-                    try:
-                        await self._answer(body, send)
-                    finally:
-                        departure.cancel()
+                await _while_connected(self._answer(body, send), receive)
         except ClientDisconnect:
             pass
         except Exception as error:

@@ -115,7 +115,7 @@ class JsonObjects(JsonArguments):
         while (start := text.find("{", end)) >= 0:
             call, end = DECODER.raw_decode(text, start)
             keys = (self.arguments_key, "arguments", "parameters")
-            arguments = next((call[key] for key in keys if call.get(key) is not None), {})
+            arguments: Any = next((call[key] for key in keys if call.get(key) is not None), {})
             if isinstance(arguments, str):
                 arguments = DECODER.decode(arguments)
             yield Call(call.get(self.name_key), arguments), end
@@ -145,7 +145,8 @@ class TaggedArguments(Syntax):
         tail = re.compile(rf"\s*{_loosely(TAG.findall(self.closing)[0])}")
         end = 0
         while found := head.search(text, end):
-            name, end, arguments = found["name"], found.end(), {}
+            name, end = found["name"], found.end()
+            arguments: dict[str, Any] = {}
             while found := argument.match(text, end):
                 key, end = found["key"], found.end()
                 arguments[key] = value_of(found["value"], key, functions.get(name))

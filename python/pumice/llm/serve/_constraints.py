@@ -11,7 +11,33 @@ from ._errors import ApiError
 
 Allowed = Callable[[int | None], NDArray[np.uint32]]
 
+MAX_SCHEMA_VALUES = 5000
+MAX_REFERENCES = 256
+# llguidance follows references by recursion, as deep as those limits allow.
+STACK_BYTES = 64 * 2**20
+
 _LIMITS = LLParserLimits(verbose_errors=False)
+
+
+def check_schema(schema: Any, param: str) -> None:
+    waiting, values, references = [schema], 0, set()
+    while waiting and values <= MAX_SCHEMA_VALUES:
+        item, values = waiting.pop(), values + 1
+        if isinstance(item, list):
+            waiting += item
+        elif isinstance(item, dict):
+            waiting += item.values()
+            if isinstance(reference := item.get("$ref"), str):
+                references.add(reference)
+    if values > MAX_SCHEMA_VALUES:
+        fault = f"has more than {MAX_SCHEMA_VALUES} values"
+    elif len(references) > MAX_REFERENCES:
+        fault = f"has more than {MAX_REFERENCES} different $refs"
+    elif not all(reference.startswith("#") for reference in references):
+        fault = "has a $ref that does not begin with #, and nothing is fetched"
+    else:
+        return
+    raise ApiError(f"a schema in {param} {fault}", param, "invalid_schema")
 
 
 class _Tokens:

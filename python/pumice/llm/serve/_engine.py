@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from .. import LanguageModel, TokenStream
 from ._errors import ApiError
 
@@ -40,7 +38,7 @@ class Sequence:
                     self.cached_tokens = stream.cached_tokens
         except StopIteration:
             self.end()
-        except Exception as error:
+        except BaseException as error:  # A panic in the grammar's library is no Exception.
             self.end(error)
         return self.ended or (is_first and self.cached_tokens is not None)
 
@@ -147,28 +145,3 @@ class Engine:
                 sequence.end(error)
             return live
         return [sequence for sequence in live if sequence.collect()]
-
-
-def warm_up(model: LanguageModel, defaults: dict[str, Any]) -> None:
-    """Compiles the shaders that the first requests would wait for."""
-    random = np.random.default_rng(0)
-
-    def run(count: int, length: int, **sampling: Any) -> None:
-        shape = (count, max(1, min(length, model.max_length - count - 2)))
-        prompts = random.integers(model.vocabulary_size, size=shape)
-        # They leave one by one, so that each size of batch comes up.
-        streams = [
-            model.generate(prompt, count + 1 + i, stop_ids=(), **sampling)
-            for i, prompt in enumerate(prompts)
-        ]
-        sequences = [Sequence(stream, False) for stream in streams]
-        while sequences := [sequence for sequence in sequences if not sequence.ended]:
-            model.step([sequence.stream for sequence in sequences])
-            for sequence in sequences:
-                if sequence.collect() and sequence.error:
-                    raise sequence.error
-
-    for sampling in ({"temperature": 0.0}, defaults):
-        run(1, 40, **sampling)
-        run(model.max_batch, 4, **sampling)
-    model.reset()

@@ -9,10 +9,10 @@ from ..._core import Error
 from .. import LanguageModel
 from .._prompts import Prompter, Rendering, end_ids
 from ._choices import Choice
-from ._constraints import Allowed, Constraints
+from ._constraints import Allowed, Constraints, check_schema
 from ._engine import Sequence
 from ._errors import ApiError, unsupported
-from ._lark import literal, refuse_remote_references
+from ._lark import literal
 from ._replies import Blocks, Channels, Layout, Reader, Wishes
 from ._requests import ChatRequest, CompletionRequest, Request
 from ._responses import ChatForm, CompletionForm, Form
@@ -85,7 +85,8 @@ class Planner:
         markup = " ".join(template.thinking or ())
         if template.has_channels:
             markup = Channels.MARKUP
-            self._ends += {prompter.controls.get(Channels.CALL_END)} - {None, *self._ends}
+            if Channels.CALL_END in prompter.controls:
+                self._ends = sorted({*self._ends, prompter.controls[Channels.CALL_END]})
         self._chat_table = vocabulary.table_with(markup)
         markup += template.syntax.markup if template.syntax else ""
         self._markup_table = vocabulary.table_with(markup)
@@ -211,8 +212,9 @@ class Planner:
         param = "tools" if wishes.must_call or wishes.schema is None else "response_format"
         if request.ignore_eos:
             raise unsupported("ignore_eos", f"is not supported where {param} is enforced")
-        refuse_remote_references(wishes.schema, "response_format")
-        refuse_remote_references([f.parameters for f in wishes.functions.values()], "tools")
+        check_schema(wishes.schema, "response_format")
+        for function in wishes.functions.values():
+            check_schema(function.parameters, "tools")
         return self._constraints.compile(layout.grammar(), param, count)
 
     def _choices(

@@ -6,10 +6,10 @@ from typing import Any
 from ._errors import ApiError
 
 ANY_TEXT = "/(?s:.*)/"
+MAX_GRAMMAR_LENGTH = 2**20
 
 # With free whitespace, a weak model can go on with it for ever.
 _JSON_OPTIONS = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
-_DATA_KEYWORDS = ("const", "enum", "default", "examples")
 
 
 def literal(text: str) -> str:
@@ -25,24 +25,18 @@ def either(*choices: str) -> str:
     return f"({' | '.join(choices)})"
 
 
-def refuse_remote_references(schema: Any, param: str) -> None:
-    if isinstance(schema, dict):
-        reference = schema.get("$ref")
-        if isinstance(reference, str) and not reference.startswith("#"):
-            raise ApiError(f"{param}: a $ref must point within the schema, from '#'", param)
-        schema = [value for key, value in schema.items() if key not in _DATA_KEYWORDS]
-    if isinstance(schema, list):
-        for item in schema:
-            refuse_remote_references(item, param)
-
-
 class Grammar:
     """Each method adds a definition, and returns its name."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
+        self._length = 0
 
     def _define(self, prefix: str, body: str, attributes: str = "") -> str:
+        self._length += len(body)
+        if self._length > MAX_GRAMMAR_LENGTH:
+            message = f"the schemas make a grammar of more than {MAX_GRAMMAR_LENGTH} characters"
+            raise ApiError(message, code="invalid_schema")
         name = f"{prefix}{len(self._lines)}"
         self._lines.append(f"{name}{attributes}: {body}")
         return name
@@ -63,4 +57,4 @@ class Grammar:
         return self.rule(f"%json {json.dumps(schema | {'x-guidance': options})}")
 
     def starting_with(self, body: str) -> str:
-        return "\n".join([f"start: {body}", *self._lines])
+        return "\n".join([f"start: {self.rule(body)}", *self._lines])

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import os
 import socket
 import sys
 import threading
@@ -13,13 +12,14 @@ import uvicorn
 
 from ._address import is_loopback, url_of
 from ._app import application
+from ._constraints import STACK_BYTES
 from ._engine import Engine
 from ._guard import Guard
 from ._jobs import Planner
+from ._signals import exit_soon
 
 _MAX_CONNECTIONS = 4096
 _SECONDS_FOR_CLIENTS = 1
-_SECONDS_TO_EXIT = 4
 
 
 class _Server(uvicorn.Server):
@@ -34,10 +34,7 @@ class _Server(uvicorn.Server):
         print(self._greeting, file=sys.stderr, flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # A thread cannot be interrupted while it compiles a shader or a grammar.
-        last_resort = threading.Timer(_SECONDS_TO_EXIT, os._exit, [0])
-        last_resort.daemon = True
-        last_resort.start()
+        exit_soon()
         self._engine.stop()
         await super().shutdown(sockets)
         await asyncio.to_thread(self._engine.join)
@@ -73,4 +70,5 @@ def run(
     sys.setswitchinterval(0.0002)
     gc.collect()
     gc.freeze()
+    threading.stack_size(STACK_BYTES)
     _Server(config, engine, f"serving {name} at {url_of(listener)}/v1").run([listener])
