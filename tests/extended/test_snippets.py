@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from servers import serving
 from snippets import ROOT, snippets
 from test_cli import execute
 from test_llm_folders import STORED
@@ -67,12 +68,19 @@ PYTHON_CONTEXTS = {
 }
 
 
-@pytest.mark.parametrize("page", sorted({s.page for s in written_in("python")}))
+@pytest.mark.parametrize("page", sorted({s.page for s in written_in("python")} - {"server.md"}))
 def test_python(page, tmp_path):
     code = [s.code for s in written_in("python") if s.page == page]
     given, result = PYTHON_CONTEXTS[page]
     (tmp_path / "page.py").write_text("\n".join([given, *code, f"assert {result}"]))
     execute(sys.executable, "page.py")
+
+
+def test_the_server_and_its_client():
+    command, client = (s.code for s in snippets() if s.page == "server.md")
+    with serving(*command.removeprefix("python -m pumice.llm.serve").split()) as server:
+        code = client.replace(":8000", f":{server.port}")
+        execute(sys.executable, "-c", f"{code}assert reply.choices[0].message.content")
 
 
 CPP_START = """
@@ -140,6 +148,8 @@ def test_cpp(tmp_path):
 NOT_HERE = [
     # Other files of this suite run these.
     r"^pip install|^\./dev wheel|ray_batches\.py",
+    # It runs until it is stopped, and has a test above.
+    r"pumice\.llm\.serve",
     # These run suites of tests, or rewrite the checkout.
     r"^\./dev (test|lint|vendors|extended|fuzz)",
     r"pytest|tests\.opinfo|pumice_(huge_)?tests|tests\.extended",
