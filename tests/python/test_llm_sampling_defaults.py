@@ -4,8 +4,9 @@ import json
 from types import SimpleNamespace
 
 import pytest
+from chat_models import write_checkpoint
 
-from pumice.llm import _sampling_defaults
+from pumice.llm import LanguageModel, _sampling_defaults
 
 
 @pytest.mark.parametrize(
@@ -27,3 +28,12 @@ def test_those_of_a_gguf_file():
     keys = {"temp": 0.5, "top_k": -1, "penalty_repeat": 1.25, "mirostat": 2}
     file = SimpleNamespace(metadata={f"general.sampling.{key}": x for key, x in keys.items()})
     assert _sampling_defaults.of_gguf(file) == {"temperature": 0.5, "repetition_penalty": 1.25}
+
+
+def test_they_survive_saving(tmp_path):
+    write_checkpoint(tmp_path / "checkpoint", do_sample=True, top_k=7)
+    LanguageModel.from_pretrained(tmp_path / "checkpoint").save(tmp_path / "saved")
+    model = LanguageModel.load(tmp_path / "saved")
+    assert model.tokenizer.chat_template
+    model.save(tmp_path / "again")
+    assert _sampling_defaults.read(tmp_path / "again") == {"top_k": 7}

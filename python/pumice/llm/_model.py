@@ -13,7 +13,7 @@ from .._core import DeviceInfo, Error, Stats
 from .._export import import_torch
 from .._loading import settings_from
 from .._progress import if_slow, show_bytes
-from . import _checkpoints, _gguf
+from . import _checkpoints, _gguf, _sampling_defaults
 from ._checkpoint_files import checkpoint_files
 from ._checkpoints import Folder
 from ._conversion import Progress, Settings, convert, convert_gguf
@@ -79,6 +79,7 @@ class LanguageModel:
     _make_tokenizer: Callable[[], Any] | None = None  # the same, for a GGUF file
     _tokenizer_error: Error | None = None
     _checkpoint = ""  # the folder that the tokenizer is from
+    _sampling: _sampling_defaults.Defaults | None = None  # the publisher's, which `save` keeps
 
     @if_slow("converting the model")
     def __init__(
@@ -97,6 +98,7 @@ class LanguageModel:
             file = _gguf.read(name)
             loaded._core = convert_gguf(file, *wishes, progress)
             loaded._make_tokenizer = partial(_gguf_tokenizer, file)
+            loaded._sampling = _sampling_defaults.of_gguf(file)
             return loaded
 
         def read() -> Any:
@@ -112,6 +114,7 @@ class LanguageModel:
         loaded._core = convert(read, partial(checkpoint_files, name), *wishes, progress)
         if not loaded._checkpoint and (not is_local or any(Path(name).glob("tokenizer*"))):
             loaded._read_tokenizer(name, progress)
+        loaded._sampling = _sampling_defaults.of_folder(name)
         return loaded
 
     def _read_tokenizer(self, name: Folder, progress: Progress) -> None:
@@ -132,6 +135,7 @@ class LanguageModel:
         length = None if max_length is None else _integer(max_length, "max_length")
         loaded._core = _core.LanguageModel.load(folder, settings_from(options), length, show_bytes)
         loaded._tokenizer_files = loaded._core.tokenizer_files()
+        loaded._sampling = _sampling_defaults.of_folder(folder)
         return loaded
 
     @if_slow("saving")
@@ -143,6 +147,8 @@ class LanguageModel:
         files = self._tokenizer_files
         if files is None:
             files = {} if self.tokenizer is None else _checkpoints.files_of(self.tokenizer)
+            if files and self._sampling:
+                files |= _sampling_defaults.as_files(self._sampling)
         self._core.save(folder, files, self._checkpoint)
 
     @property
