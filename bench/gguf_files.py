@@ -251,7 +251,28 @@ def _fp32_values(name: str, dimensions: Dimensions, rng: np.random.Generator) ->
     return rng.normal(0, 0.3 if "conv1d" in name else _STD, dimensions)
 
 
-def write(shape: str, type: str, path: str | os.PathLike[str], layers: int | None = None) -> None:
+def _add_tokenizer(writer: Any, size: int) -> None:
+    """Byte-level BPE, whose other tokens are made-up words."""
+    from tokenizers import pre_tokenizers
+
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "ab"]
+    tokens += [f"\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}w{i}" for i in range(len(tokens), size)]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("llama-bpe")
+    writer.add_token_list([*tokens[:-1], "<|end_of_text|>"])
+    writer.add_token_types([gguf.TokenType.NORMAL] * (size - 1) + [gguf.TokenType.CONTROL])
+    writer.add_token_merges(["a b"])
+    writer.add_bos_token_id(size - 1)
+    writer.add_eos_token_id(size - 1)
+
+
+def write(
+    shape: str,
+    type: str,
+    path: str | os.PathLike[str],
+    layers: int | None = None,
+    tokenizer: bool = False,
+) -> None:
     """`type` is that of all matrices, or "Q4_K_M" for a mix of Q4_K and Q6_K."""
     model = SHAPES[shape]
     layers = layers or model.layers
@@ -259,7 +280,10 @@ def write(shape: str, type: str, path: str | os.PathLike[str], layers: int | Non
     for key, value in {**model.keys, "block_count": layers, "vocab_size": model.vocabulary}.items():
         add = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
         add[value.__class__](f"{model.architecture}.{key}", value)
-    writer.add_tokenizer_model("no_vocab")
+    if tokenizer:
+        _add_tokenizer(writer, model.vocabulary)
+    else:
+        writer.add_tokenizer_model("no_vocab")
     tensors = [(*one, _type_of(*one, type, model.tied)) for one in _tensors(model, layers)]
     for name, dimensions, stored in tensors:
         ggml_type = gguf.GGMLQuantizationType[stored]

@@ -19,9 +19,9 @@ from pumice.llm import LanguageModel, _sampling_defaults
     ],
 )
 def test_those_of_a_checkpoint(tmp_path, settings, defaults):
-    assert _sampling_defaults.read(tmp_path) == {}
+    assert _sampling_defaults.of_folder(tmp_path) == {}
     (tmp_path / "generation_config.json").write_text(json.dumps(settings))
-    assert _sampling_defaults.read(tmp_path) == defaults
+    assert _sampling_defaults.of_folder(tmp_path) == defaults
 
 
 def test_those_of_a_gguf_file():
@@ -36,4 +36,4 @@ def test_they_survive_saving(tmp_path):
     model = LanguageModel.load(tmp_path / "saved")
     assert model.tokenizer.chat_template
     model.save(tmp_path / "again")
-    assert _sampling_defaults.read(tmp_path / "again") == {"top_k": 7}
+    assert LanguageModel.load(tmp_path / "again").sampling_defaults == {"top_k": 7}

@@ -45,8 +45,8 @@ class Scripted:
         model = SimpleNamespace(
             tokenizer=tokenizer, max_length=4096, vocabulary_size=300, stop_ids=[2]
         )
-        model.generate = self._generate
-        self._planner = Planner(model, {})
+        model.generate, model.sampling_defaults = self._generate, {}
+        self._planner = Planner(model)
 
     def _generate(self, prompt, _, allowed, **sampling):
         self.prompt, self._allowed = self.tokenizer.decode(prompt), allowed

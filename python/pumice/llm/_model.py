@@ -262,5 +262,10 @@ class LanguageModel:
         return self._core.stop_ids
 
     @property
+    def sampling_defaults(self) -> dict[str, float]:
+        """What its publisher recommends, as arguments for `generate`."""
+        return dict(self._sampling or {})
+
+    @property
     def device(self) -> DeviceInfo:
         return self._core.device

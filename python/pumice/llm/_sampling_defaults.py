@@ -53,10 +53,6 @@ def of_folder(name: str | os.PathLike[str]) -> Defaults:
     return _usable(settings | ({"temperature": 0} if settings.get("do_sample") is False else {}))
 
 
-def read(name: str | os.PathLike[str]) -> Defaults:
-    return of_gguf(_gguf.read(name)) if _gguf.is_gguf(name) else of_folder(name)
-
-
 def as_files(defaults: Defaults) -> dict[str, bytes]:
     """What a saved folder has beside its tokenizer."""
     return {_SAVED: json.dumps(defaults).encode()} if defaults else {}

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ..._core import Error
 from ..._progress import Progress
-from .. import _sampling_defaults
 from .._command_line import add_model_arguments, announce, load_model, require_extra
 from ._address import listen
 from ._signals import until_signal
@@ -58,7 +57,7 @@ def _serve(arguments: argparse.Namespace) -> None:
         with Progress() as progress:
             model = load_model(arguments, progress, max_batch=arguments.max_batch)
             progress("indexing the vocabulary")
-            planner = Planner(model, _sampling_defaults.read(arguments.model))
+            planner = Planner(model)
             progress("compiling shaders")
             warm_up(model, planner.defaults)
         announce(model)

@@ -72,10 +72,10 @@ def _wishes(request: ChatRequest) -> Wishes:
 
 
 class Planner:
-    def __init__(self, model: LanguageModel, defaults: dict[str, float]) -> None:
+    def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self.max_length = model.max_length
-        self.defaults: dict[str, Any] = {"temperature": 1.0} | defaults
+        self.defaults: dict[str, Any] = {"temperature": 1.0} | model.sampling_defaults
         tokenizer = model.tokenizer
         self._prompter = prompter = Prompter(tokenizer)
         self._vocabulary = vocabulary = Vocabulary(tokenizer, model.vocabulary_size)
