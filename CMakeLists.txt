@@ -121,8 +121,8 @@ if(PUMICE_TESTS)
   find_package(GTest CONFIG REQUIRED)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(pumice_tests ${test_sources})
-  set_source_files_properties(tests/cpp/misuse_test.cpp PROPERTIES COMPILE_DEFINITIONS
-                              PUMICE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+  set_source_files_properties(tests/cpp/misuse_test.cpp tests/cpp/threads_test.cpp
+                              PROPERTIES COMPILE_DEFINITIONS PUMICE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
   # The tests take longer to optimize than to run.
   target_compile_options(pumice_tests PRIVATE $<$<NOT:$<CXX_COMPILER_ID:MSVC>>:-O0>)
   target_precompile_headers(pumice_tests PRIVATE src/base/standard.h <gtest/gtest.h>)

@@ -18,7 +18,7 @@ struct Flags {
   bool by_mass = false;
   bool adjusts = false;
 
-  explicit Flags(std::span<const StepRow> rows) {
+  Flags(std::span<const StepRow> rows, std::int64_t max_batch) {
     for (const auto& [header, tokens, allowed] : rows) {
       draws |= header.temperature > 0;
       by_count |= header.top_k > 0;
@@ -26,6 +26,11 @@ struct Flags {
       adjusts |= allowed != nullptr || header.repetition_penalty != 1 ||
                  header.presence_penalty != 0 || header.frequency_penalty != 0;
     }
+    if (max_batch == 1) return;
+    // Each combination has its own plans, and a whole batch would wait while one is made.
+    adjusts |= rows[0].tokens.size() > 1;
+    by_count = by_mass = by_count || by_mass || adjusts;
+    draws |= adjusts;
   }
 };
 
@@ -47,7 +52,7 @@ std::vector<runtime::CallInput> Decoder::arguments_for(std::span<const StepRow> 
   const auto position = [](const StepRow& row) { return row.header.position; };
   const std::int64_t length =
       context_.length_for(position(std::ranges::max(rows, {}, position)) + tokens);
-  const Flags flags(rows);
+  const Flags flags(rows, model_.max_batch);
   std::vector<std::int32_t> words;
   const auto append = [&](const auto& more) {
     words.insert(words.end(), more.begin(), more.end());

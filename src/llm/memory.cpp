@@ -111,6 +111,15 @@ Tensor MemoryOperators::written(int group, const Tensor& rows, const Expr& posit
   return after;
 }
 
+int MemoryOperators::overflow_error(Builder& builder) {
+  std::vector<std::string>& errors = builder.graph().errors;
+  if (!overflow_error_) {
+    overflow_error_ = count(errors);
+    errors.emplace_back("a key or a value overflows float16; use kv_cache=\"int8\"");
+  }
+  return *overflow_error_;
+}
+
 Tensor MemoryOperators::cached(const Call& c) {
   Builder& builder = c.builder();
   const Tensor rows = c.tensor("rows");
@@ -140,9 +149,7 @@ Tensor MemoryOperators::cached(const Call& c) {
     const Tensor kept =
         !narrows ? rows : builder.map(rows.sizes(), DType::Float16, [&](const Coords& at) {
           const Expr x = rows.at(at);
-          const Expr fits =
-              builder.checked(~(magnitude(x) > ir::kLargestHalf),
-                              "a key or a value overflows float16; use kv_cache=\"int8\"");
+          const Expr fits = ir::check(~(magnitude(x) > ir::kLargestHalf), overflow_error(builder));
           return where(fits, x, ir::real(0));
         });
     const Tensor all = written(group, kept, position);

@@ -76,6 +76,8 @@ class MemoryOperators {
   std::int64_t rows_for(const CacheGroup& group, const ops::Tensor& rows) const;
   /// A new cache after `rows` have been written to it.
   ops::Tensor written(int group, const ops::Tensor& rows, const ir::Expr& position);
+  /// All layers have the same, and so the same shader.
+  int overflow_error(ops::Builder& builder);
   ops::Tensor new_summary(ops::Builder& builder, DType dtype, ir::Shape sizes);
 
   CacheSettings settings_;
@@ -85,6 +87,7 @@ class MemoryOperators {
   std::map<ir::Index, std::int64_t> windows_;
   ir::Coords table_starts_{0};  ///< by group, and last their end
   int caches_ = 0;
+  std::optional<int> overflow_error_;
 };
 
 /// The most tokens of one step. A ring has room for so many beside its window.

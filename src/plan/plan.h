@@ -69,7 +69,7 @@ struct Plan {
   std::vector<Place> outputs;
   /// The status word, if any step can fail.
   std::optional<Place> status;
-  /// By number: those of the graph's checks, and then one for each step that may overflow.
+  /// By number: those of the graph's checks, and then for each step, that of its overflow.
   std::vector<std::string> errors;
   int64_t arena_bytes = 0;
   int64_t peak_live_bytes = 0;

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "base/parallel.h"
 #include "ir/analysis.h"
 #include "kernels/gemm.h"
 #include "kernels/kernels.h"
@@ -65,6 +66,7 @@ class Planner {
     generic.generic = true;
     const std::set<ValueId> alike = parts_of_long_concats();
     for (const ValueId id : work_) add_step(alike.contains(id) ? generic : target, id);
+    generate_all();
     if (settings_.ask) {
       fit_to_driver(plan_.steps, settings_, [&](int step, const codegen::Allowance& allowance) {
         return regenerate(step, allowance);
@@ -81,7 +83,7 @@ class Planner {
   struct Recipe {
     const codegen::Target* target;
     ValueId id;
-    int overflow_error = -1;
+    int overflow_error;
   };
 
   /// The value whose kernel writes this one.
@@ -283,11 +285,10 @@ class Planner {
     return dispatch;
   }
 
-  void generate(Recipe& recipe, const codegen::Allowance& allowance, Step& step) {
+  void generate(const Recipe& recipe, const codegen::Allowance& allowance, Step& step) const {
     const Value& value = graph_[recipe.id];
-    const int error = recipe.overflow_error >= 0 ? recipe.overflow_error : count(plan_.errors);
     const auto make = [&](bool in_pieces) {
-      codegen::Shader shader(*recipe.target, recipe.id, error, allowance);
+      codegen::Shader shader(*recipe.target, recipe.id, recipe.overflow_error, allowance);
       if (in_pieces) shader.allow_pieces();
       step.dispatch = dispatch_for(std::move(shader), step);
     };
@@ -297,10 +298,27 @@ class Planner {
                    if (!step.dispatch.grid && work_of(step) > settings_.caps.flops_per_submission)
                      make(true);
                  });
+  }
+
+  /// A language model has hundreds of steps, and its callers wait for each new plan.
+  void generate_all() {
+    constexpr int kStepsOfThread = 32;
+    parallel_for(
+        count(plan_.steps),
+        [&](int i) {
+          if (!plan_.steps[i].upload)
+            generate(recipes_[i], {settings_.caps.registers}, plan_.steps[i]);
+        },
+        count(plan_.steps) / kStepsOfThread);
+    for (int i = 0; i < count(plan_.steps); ++i) note_errors(recipes_[i], plan_.steps[i]);
+  }
+
+  void note_errors(const Recipe& recipe, const Step& step) {
     if (std::ranges::any_of(step.dispatch.bindings, &Binding::shared_status))
       plan_.status = status_;
-    if (step.dispatch.may_overflow && std::exchange(recipe.overflow_error, error) < 0)
-      plan_.errors.push_back(overflow_message(value));
+    if (!step.dispatch.may_overflow) return;
+    plan_.errors.resize(std::max(count(plan_.errors), recipe.overflow_error + 1));
+    plan_.errors[recipe.overflow_error] = overflow_message(graph_[recipe.id]);
   }
 
   std::optional<Step> regenerate(int index, const codegen::Allowance& allowance) {
@@ -316,6 +334,7 @@ class Planner {
       *tiling = *found->second;
     }
     generate(recipes_[index], allowance, step);
+    note_errors(recipes_[index], step);
     return step;
   }
 
@@ -328,7 +347,7 @@ class Planner {
     const auto* scatter = value.as<ir::Scatter>();
     if (target.bound(scatter != nullptr ? extent_of(scatter->point) : value.numel()) <= 0) return;
     Step& step = plan_.steps.emplace_back(Step{.origin = value.origin, .loop = loops_[id]});
-    recipes_.push_back({&target, id});
+    recipes_.push_back({&target, id, count(graph_.errors) + count(recipes_)});
     if (step.loop >= 0) step.rounds = extent_of(graph_[step.loop].as<ir::Recurrence>()->step);
     step.most_bytes = target.bound(value.numel() * item_size(value.stored));
     for (const ValueId source : step.loop >= 0 ? value.sources() : std::vector<ValueId>{})
@@ -341,7 +360,6 @@ class Planner {
       return;
     }
     if (tilings_.contains(id)) step.tile = tilings_.at(id);
-    generate(recipes_.back(), {settings_.caps.registers}, step);
   }
 
   Graph graph_;

@@ -25,6 +25,14 @@ int64_t share_out(int64_t groups, Executable::Turn turn, int64_t per_axis, gpu::
   return rows * launch.groups[0] * turn.piece;
 }
 
+/// Whether a step since the last barrier may write to the status word.
+bool follows_report(std::span<const plan::Step> steps, int step) {
+  for (; step > 0 && !steps[step].barrier; --step)
+    if (std::ranges::any_of(steps[step - 1].dispatch.bindings, &plan::Binding::shared_status))
+      return true;
+  return false;
+}
+
 }  // namespace
 
 gpu::ResourcePtr allocate(gpu::Gpu& gpu, const Region& region) {
@@ -185,6 +193,10 @@ void Executable::add_step(gpu::Commands& commands, Turn turn, std::span<const gp
 
 void Executable::add_steps(gpu::Commands& commands, const Segment& segment,
                            std::span<const gpu::Slice> last, const Symbols& symbols) const {
+  // Steps may report failures side by side, but validation takes that for a hazard if they are in
+  // two command buffers.
+  if (!segment.turns.empty() && follows_report(plan_.steps, segment.turns[0].step))
+    commands.barrier(Between::Shaders);
   for (const Turn turn : segment.turns) {
     if (plan_.steps[turn.step].barrier || turn.piece > 0) commands.barrier(Between::Shaders);
     add_step(commands, turn, last, symbols);

@@ -46,6 +46,29 @@ TEST(Threads, ShareADeviceAProgramAKernelAndTensorsThatTheyOnlyRead) {
   for (auto& thread : threads) thread.get();
 }
 
+TEST(Threads, ShareTheBatchOfALanguageModel) {
+  constexpr int kThreads = 5;
+  constexpr int kTokens = 20;
+  const auto reply = [](const LanguageModel& model, int id) {
+    TokenStream stream = model.generate({3 + id, 4, 5}, kTokens, {.stop_ids = TokenIds{}});
+    TokenIds tokens;
+    while (const auto token = stream.next()) tokens.push_back(*token);
+    return tokens;
+  };
+  constexpr const char* kFolder = PUMICE_TEST_DATA "/llm-format-2/windows-int4";
+  const LanguageModel model = LanguageModel::load(kFolder, {.max_batch = 3});
+  std::vector<std::future<TokenIds>> threads;
+  for (int id = 0; id < kThreads; ++id)
+    threads.push_back(std::async(std::launch::async, reply, model, id));
+  TokenStream endless = model.generate({9}, model.max_length(), {.stop_ids = TokenIds{}});
+  while (!endless.ready()) model.step({&endless, 1});
+  EXPECT_GT(model.cache_bytes(), 0);
+  endless.close();
+  EXPECT_FALSE(endless.next());
+  const LanguageModel alone = LanguageModel::load(kFolder);
+  for (int id = 0; id < kThreads; ++id) EXPECT_EQ(threads[id].get(), reply(alone, id));
+}
+
 TEST(Threads, KeepTheOrderOfTheirCallsInTheBackground) {
   const Device device = Device::open();
   const auto work = [&](int size) {

@@ -64,7 +64,10 @@ PYTHON_CONTEXTS = {
         PTE_AND_DECODER,
         "scores.numel() == 6 and pumice.load('model.pt2')(tokens).dist(model(tokens)) < 1e-5",
     ),
-    "llm.md": ("", "len(list(lm.generate(ids, 2))) == 2"),
+    "llm.md": (
+        "",
+        "len(list(lm.generate(ids, 2))) == 2 and len({*map(tuple, replies.values())}) == 3",
+    ),
 }
 
 

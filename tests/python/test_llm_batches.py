@@ -85,6 +85,8 @@ def test_one_step_serves_all_sequences(lm, model):
     made, steps = together(lm, [lm.generate(ids, 20, stop_ids=()) for ids in prompts])
     assert made == [greedy(model, ids, 20) for ids in prompts]
     assert steps == len(prompts) + 19
+    # Attention does not wait for the write to its page.
+    assert lm.describe().index("attention") < lm.describe().index("pumice.cached")
 
 
 def test_sequences_join_and_leave_with_their_own_settings(lm, folder):
@@ -119,6 +121,13 @@ def test_streams_that_are_read_go_along(lm, model):
     assert made == expected
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda x: list(lm.generate(x, 24, stop_ids=())), prompts)) == expected
+
+
+def test_threads_may_read_one_stream(lm, model):
+    stream = lm.generate(prompt(6), 60, stop_ids=())
+    with ThreadPoolExecutor(3) as pool:
+        shares = list(pool.map(list, [stream] * 3))
+    assert sorted(itertools.chain(*shares)) == sorted(greedy(model, prompt(6), 60))
 
 
 def test_a_stream_that_nobody_reads_stops(lm):

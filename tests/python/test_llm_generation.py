@@ -110,6 +110,17 @@ def test_draws_follow_the_distribution_of_transformers(lm, temperature, top_k, t
     assert ((counts - expected).abs() < 4 * expected.sqrt() + 2).all()
 
 
+@pytest.mark.parametrize("cut", [{"top_k": 5}, {"top_p": 0.004}, {"top_k": 20, "top_p": 0.23}])
+def test_a_cut_among_logits_that_are_nearly_tied(lm, cut):
+    """With one token ruled out, the range is that of the temperature, and dwarfs the others'."""
+    mask = np.full(35, -1, np.int32)
+    mask[0] = -2
+    likeliest = 1 + np.argsort(-lm.logits([7])[1:])
+    settings = {"temperature": 300.0, "allowed": lambda _: mask} | cut
+    drawn = {tokens(lm, [7], 1, seed=seed, **settings)[0] for seed in range(60)}
+    assert drawn == set(likeliest[:5].tolist())
+
+
 @pytest.mark.parametrize(
     ("repetition", "presence", "frequency"), [(0.3, 0, 0), (1, -2, 0), (0.5, 3, -1), (0.2, 0, 4)]
 )

@@ -68,6 +68,30 @@ def test_a_matvec_takes_its_columns_in_rounds(caps, columns, depth):
     assert_same(product, x @ table.T, 2e-3)
 
 
+@pytest.mark.parametrize(
+    "mask",
+    [
+        "",
+        "emulated-fragments",
+        pytest.param("large-gpu,emulated-fragments", marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize(
+    ("weights", "rows", "columns", "depth"),
+    [
+        ("int4", 3, 200, 1312),
+        ("int8", 13, 72, 416),
+        ("int4", 29, 136, 2080),
+        ("int4", 100, 333, 96),
+    ],
+)
+def test_a_few_rows_and_a_k_that_no_tile_divides(monkeypatch, mask, weights, rows, columns, depth):
+    monkeypatch.setenv("PUMICE_CAPS", mask)
+    model, x = Tied(columns, depth), torch.randn(rows, depth)
+    table, product = pumice.compile(model, x, weights=weights, precision="fp16")(x)
+    assert_same(product, x @ table.T, 2e-3)
+
+
 @pytest.mark.parametrize("rows", [1, 40])
 def test_sums_that_overflow_float16_on_the_way(caps, rows):
     model = nn.Linear(64, 48, bias=False)

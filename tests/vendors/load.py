@@ -15,3 +15,5 @@ for name, path, options in map(json.loads, sys.argv[1:]):
     for tokens in (512, 1):
         model.reset()
         model.logits([1] * tokens)
+    if model.max_batch > 1:
+        model.step([model.generate([1], 1, 1.0, top_p=0.9) for _ in range(model.max_batch)])

@@ -181,6 +181,7 @@ MODELS = {
     "bert": Model("bert.pt2", _bert, _FP16),
     "bert_fp32": Model("bert.pt2", _bert),
     "llama_int4": Model("llama", _llama),
+    "llama_batch": Model("llama", _llama, {"max_batch": 16}),
     "experts": Model("experts", partial(_gguf, "qwen3-30b-a3b", 1, {"expert_count": 16})),
     "hybrid": Model("hybrid", partial(_gguf, "qwen3.5-4b", 2, {"full_attention_interval": 2})),
     **_single("unet", _unet),

@@ -1,5 +1,6 @@
 """The tokens of one generation."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -37,13 +38,15 @@ class TokenStream:
 
     def __init__(self, core: _core.TokenStream) -> None:
         self._core = core
+        self._reading = threading.RLock()  # The core keeps the GIL for a token that is ready.
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> int:
         try:
-            token = self._core.next()
+            with self._reading:
+                token = self._core.next()
         except BaseException:
             self.close()
             raise
