@@ -107,7 +107,7 @@ void add_fragment_tilings(const Problem& problem, const Capabilities& caps, int 
     const bool shares = splits > 1 || (tiling.slices > 1 && !problem.is_skinny());
     if (shares && groups > 4LL * caps.multiprocessors) continue;
     if (problem.is_skinny() && (tiling.m >= 2 * std::max<int64_t>(problem.m, 16) ||
-                                (splits > 1 && 2 * problem.k < splits * tiling.k)))
+                                (splits > 1 && 2 * problem.k < int64_t{splits} * tiling.k)))
       continue;
     if (tiling.threads <= caps.invocations && (!caps.compiles_slowly || is_compact(tiling)) &&
         fragment_registers(problem, tiling) <= registers &&

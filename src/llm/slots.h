@@ -35,7 +35,7 @@ class Slots {
   /// False if all slots are busy.
   bool seat(const SequencePtr& sequence, Prefix prefix);
   /// Parts it from its holder, and forgets its tokens from `length` on, or earlier if it must.
-  void vacate(int slot, std::int64_t length = 0);
+  void vacate(int id, std::int64_t length = 0);
   /// Empties the slot that was used longest ago and is not busy. False if there is none.
   bool reclaim();
 
