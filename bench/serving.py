@@ -142,7 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.serving", description=__doc__)
     add = parser.add_argument
     add("--llama-batched-bench", metavar="PROGRAM", help="llama.cpp's, built for Vulkan")
-    add("--batches", type=int, nargs="+", default=[16, 64])
+    add("--batches", type=int, nargs="+", default=[2, 4, 16, 64])
     add("--type", default="Q4_0", help="of the GGUF file")
     add("--layers", type=int, help="instead of all")
     arguments = parser.parse_args()

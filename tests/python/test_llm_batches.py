@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -219,6 +220,38 @@ def test_a_sequence_that_fails_leaves_the_others_alone():
     for failure in (second, fourth):
         assert "logits are NaN" in str(failure)
     assert replies(lm, prompts[::2], 10) == expected[::2]
+
+
+@pytest.mark.parametrize("family", ["gemma3_text", "lfm2"])
+def test_streams_that_come_pause_and_go_at_random(family, tmp_path):
+    LanguageModel(FAMILIES[family](), max_length=600).save(tmp_path)
+    alone, lm = (LanguageModel.load(tmp_path, max_batch=size) for size in (1, 3))
+    rng = random.Random(0)
+    texts, running, compared = [prompt(60), prompt(505, 1)], [], 0
+    for _ in range(300):
+        if len(running) < 5 and rng.random() < 0.3:
+            text = rng.choice(texts)
+            ids = text[: len(text) - rng.choice([0, 0, 1, 9, 30])][:560]
+            ids += prompt(rng.choice([0, 1, 4]) if ids else 4, rng.randrange(99))
+            settings = rng.choice([{}, {"allowed": lambda _: None}, {"repetition_penalty": 0.8}])
+            alone.reset()
+            expected = list(alone.generate(ids, 12, stop_ids=range(20), **settings))
+            stream = lm.generate(ids, 12, stop_ids=range(20), **settings)
+            running.append((stream, expected.copy()))
+            texts.append(ids + expected)
+        if running and rng.random() < 0.04:
+            running.pop(rng.randrange(len(running)))[0].close()
+        if rng.random() < 0.01:
+            lm.reset()
+        lm.step([stream for stream, _ in running if rng.random() < 0.9])
+        for stream, expected in running.copy():
+            while stream.ready and expected:
+                assert next(stream) == expected.pop(0)
+                compared += 1
+            if not expected:
+                assert list(stream) == []
+                running.remove((stream, expected))
+    assert compared > 150
 
 
 def test_logprobs(lm, model):
