@@ -59,7 +59,11 @@ Options merged(llm::ModelFolder& folder, Options given) {
   if (given.kv_cache == KvCache::Int8) folder.kv_cache = "int8";
   if (folder.version == 1 && given.kv_cache == KvCache::Int8)
     fail("the folder has format 1, whose cache cannot be int8; convert the model again");
-  if (folder.version == 1) given.max_batch = 1;
+  if (folder.version == 1 && std::exchange(given.max_batch, 1) > 1) {
+    log_line(
+        "warning: the folder has format 1, which runs one sequence at a time; convert the model "
+        "again for a batch");
+  }
   return given.set("precision", folder.precision)
       .set("weights", folder.weights)
       .set("kv_cache", folder.kv_cache);

@@ -338,10 +338,11 @@ def test_bad_batches(lm, folder):
 
 
 @pytest.mark.parametrize(("version", "size"), [(1, 1), (2, 4)])
-def test_stored_folders_open_with_a_batch(version, size):
+def test_stored_folders_open_with_a_batch(capfd, version, size):
     path = Path(__file__).parents[1] / "data" / f"llm-format-{version}"
     for folder in (file.parent for file in path.rglob("pumice.json")):
         lm = LanguageModel.load(folder, max_batch=4)
         assert lm.max_batch == size
+        assert ("one sequence at a time" in capfd.readouterr().err) == (size == 1)
         prompts = [[3, 4, 5], [6, 7, 8]]
         assert replies(lm, prompts, 4) == replies(LanguageModel.load(folder), prompts, 4)
