@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "base/platform.h"
+#include "base/files.h"
 #include "outputs.h"
 #include "progress.h"
 
@@ -19,10 +19,15 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Json = nlohmann::ordered_json;
 
-Program load(const Request& request) {
+Options options_of(const Request& request) {
   Options options;
   for (const auto& [name, value] : request.settings) options.set(name, value);
-  return with_progress("loading", [&] { return Program::load(request.model, options); });
+  return options;
+}
+
+Program load(const Request& request) {
+  return with_progress("loading",
+                       [&] { return Program::load(request.model, options_of(request)); });
 }
 
 /// Floats from 0.5 to 1 with either sign. Integers are 0, which is a valid index into anything.
@@ -44,7 +49,7 @@ Array made_up(const TensorInfo& info) {
 
 std::vector<Array> read_inputs(const Request& request) {
   std::vector<Array> inputs;
-  for (const std::string& path : request.inputs) inputs.push_back(Array::load(path));
+  for (const std::string& path : request.inputs) inputs.push_back(Array::load(path_of(path)));
   return inputs;
 }
 
@@ -121,8 +126,19 @@ void run(const Request& request) {
   const std::vector<Array> outputs = with_progress("running", [&] { return program.run(inputs); });
   with_progress("writing", [&] { save_outputs(outputs, request.output); });
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    fmt::print("{}: {} {}\n", output_path(request.output, i).string(),
+    fmt::print("{}: {} {}\n", text_of(output_path(request.output, i)),
                dtype_name(outputs[i].dtype()), outputs[i].sizes());
+  }
+}
+
+void generate(const Request& request) {
+  const LanguageModel model = with_progress(
+      "loading", [&] { return LanguageModel::load(request.model, options_of(request)); });
+  TokenStream stream = model.generate(request.prompt, request.max_new_tokens);
+  for (auto token = with_progress("reading the prompt", [&] { return stream.next(); }); token;
+       token = stream.next()) {
+    fmt::print("{}\n", *token);
+    if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
   }
 }
 

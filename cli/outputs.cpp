@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 /// It no longer fits once the file is renamed or written to.
 std::string note_for(const fs::path& path, bool last) {
   std::error_code error;
-  return fmt::format("{} {} {} {}", path.filename().string(), fs::file_size(path, error),
+  return fmt::format("{} {} {} {}", text_of(path.filename()), fs::file_size(path, error),
                      fs::last_write_time(path, error).time_since_epoch().count(),
                      last ? "last" : "more");
 }
@@ -28,10 +28,10 @@ bool is_output(const fs::path& path) { return has_note(path, true) || has_note(p
 std::set<std::size_t> positions_in(const fs::path& folder) {
   std::set<std::size_t> positions;
   for (const fs::path& path : fs::directory_iterator(folder)) {
-    const std::string name = path.filename();
+    const std::string name = text_of(path.filename());
     std::size_t position = 0;
     std::from_chars(name.data(), name.data() + name.size(), position);
-    if (name == output_path({}, position)) positions.insert(position);
+    if (path.filename() == output_path({}, position)) positions.insert(position);
   }
   return positions;
 }
@@ -50,7 +50,7 @@ std::vector<fs::path> stale_files(const fs::path& folder, std::size_t count) {
       fail(
           "{} would pass for an output of this run, and may not be Pumice's to delete; remove it, "
           "or choose another folder",
-          path.string());
+          text_of(path));
     }
   }
   return stale;

@@ -1,10 +1,13 @@
 #pragma once
 
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <cstdio>
 #include <future>
+#include <string>
+
+#include "base/platform.h"
 
 namespace pumice::cli {
 
@@ -12,17 +15,20 @@ namespace pumice::cli {
 template <typename Work>
 auto with_progress(const char* what, const Work& work) {
   using namespace std::chrono_literals;
-  if (::isatty(STDERR_FILENO) == 0) return work();
+  if (!errors_go_to_terminal()) return work();
   std::future<void> counting;
   std::promise<void> running;  // Its end, which comes first, ends the counting.
   counting = std::async(std::launch::async, [what, end = running.get_future()] {
     const auto start = std::chrono::steady_clock::now();
     if (end.wait_for(2s) == std::future_status::ready) return;
+    std::string line;
     do {
       const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
-      std::fprintf(stderr, "\r%s... %.1f s", what, spent.count());
+      line = fmt::format("{}... {:.1f} s", what, spent.count());
+      fmt::print(stderr, "\r{}", line);
     } while (end.wait_for(100ms) == std::future_status::timeout);
-    std::fputs("\r\x1b[K", stderr);
+    // With spaces, since a Windows console may show escape sequences as they are.
+    fmt::print(stderr, "\r{:{}}\r", "", line.size());
   });
   return work();
 }

@@ -262,6 +262,7 @@ NB_MODULE(_core, m) {
   m.def("devices", &devices, WithoutGil(), "The devices that offer Vulkan 1.1.");
   m.def("synchronize", &synchronize, Interruptibly(),
         "Waits for all queued work, and raises if a call failed unseen.");
+  m.def("replace_by", api::replace_by, WithoutGil());
   m.def("is_in_bad_fork", api::is_in_bad_fork);
   m.def("check_options", [](const Settings& settings) { options_from(settings); });
   m.def("supports", &supports_operator);

@@ -1,4 +1,4 @@
-"""The build backend for pip: scikit-build-core's, with the C++ libraries from conda-forge.
+"""The build backend for pip: scikit-build-core's, on Linux with tools from conda-forge.
 
 It needs a C++ compiler and nothing else, not even Python's headers. With
 `--config-settings libraries=system` it fetches nothing, and CMake must find the libraries.
@@ -19,9 +19,6 @@ from scikit_build_core.build import (
     prepare_metadata_for_build_editable,
 )
 
-from .environment import CONDA_PACKAGES, ROOT
-from .wheel import build_self_contained
-
 __all__ = [
     "build_editable",
     "build_sdist",
@@ -37,16 +34,20 @@ Settings = dict[str, Any] | None
 
 
 def _split(config_settings: Settings) -> tuple[bool, dict[str, Any]]:
-    """Whether to fetch the libraries, and the settings that are scikit-build-core's."""
+    """Whether to fetch the tools, and the settings that are scikit-build-core's."""
     rest = dict(config_settings or {})
     source = rest.pop("libraries", "conda-forge")
     if source not in ("conda-forge", "system"):
         sys.exit(f"libraries is {source!r}, but must be 'conda-forge' or 'system'")
-    return source == "conda-forge", rest
+    if source == "system":
+        rest["cmake.define.PUMICE_SYSTEM_LIBRARIES"] = "ON"
+    return source == "conda-forge" and sys.platform == "linux", rest
 
 
 def _packages() -> list[str]:
     """Those for building, with a Python of this one's version for its headers."""
+    from .environment import CONDA_PACKAGES
+
     listed = CONDA_PACKAGES.read_text().partition("# Run and test")[0].splitlines()
     python = "python {}.{}.*".format(*sys.version_info)
     return [python if line.startswith("python ") else line for line in listed]
@@ -71,7 +72,10 @@ def build_wheel(
     fetch, rest = _split(config_settings)
     if not fetch:
         return build.build_wheel(wheel_directory, rest, metadata_directory)
+    # These work only on Linux.
     from .conda_install import install
+    from .environment import ROOT
+    from .wheel import build_self_contained
 
     # The folders lie as those of ./dev do, so a ccache serves both.
     with tempfile.TemporaryDirectory(dir=ROOT, prefix=".dev-") as scratch:

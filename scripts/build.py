@@ -8,6 +8,8 @@ from pathlib import Path
 
 from .environment import BUILD, PACKAGE, PREFIX, ROOT, variables
 
+_DEVELOPING = ("-DPUMICE_PYTHON=ON", "-DPUMICE_TESTS=ON")
+
 
 def cmake_options(prefix: Path = PREFIX) -> list[str]:
     return [
@@ -15,6 +17,9 @@ def cmake_options(prefix: Path = PREFIX) -> list[str]:
         f"-DCMAKE_PREFIX_PATH={prefix}",
         f"-DPython_EXECUTABLE={prefix / 'bin' / 'python'}",
         "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache",
+        "-DCMAKE_C_COMPILER_LAUNCHER=ccache",
+        # Every build has the same libraries then, with their licences.
+        "-DFETCHCONTENT_TRY_FIND_PACKAGE_MODE=NEVER",
         "-DCMAKE_BUILD_TYPE=Release",
         "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG",
     ]
@@ -27,11 +32,15 @@ def _quietly(*command: str | Path) -> None:
         sys.exit(done.stdout + done.stderr)
 
 
+def make(folder: Path, *targets: str) -> None:
+    _quietly("ninja", "-C", folder, "-j", str(os.cpu_count() or 1), "-k", "0", *targets)
+
+
 def build_apart(folder: Path, options: list[str], *targets: str) -> None:
     """With other options than the usual ones, such as sanitizers."""
     print(f"dev: building in {folder}; the first time takes a few minutes", file=sys.stderr)
-    _quietly("cmake", "-S", ROOT, "-B", folder, *cmake_options(), *options, "-DPUMICE_PYTHON=OFF")
-    _quietly("ninja", "-C", folder, "-j", str(os.cpu_count() or 1), "-k", "0", *targets)
+    _quietly("cmake", "-S", ROOT, "-B", folder, *cmake_options(), *options)
+    make(folder, *targets)
 
 
 def _write_metadata() -> None:
@@ -49,9 +58,8 @@ def _write_metadata() -> None:
 def build(*targets: str) -> None:
     if not (BUILD / "build.ninja").exists():
         print("dev: building; the first time takes a few minutes", file=sys.stderr)
-        _quietly("cmake", "-S", ROOT, "-B", BUILD, *cmake_options(), "-DPUMICE_TESTS=ON")
-    jobs = str(os.cpu_count() or 1)
-    _quietly("ninja", "-C", BUILD, "-j", jobs, "-k", "0", "pumice_cli", "_core", *targets)
+        _quietly("cmake", "-S", ROOT, "-B", BUILD, *cmake_options(), *_DEVELOPING)
+    make(BUILD, "pumice_cli", "pumice_static", "_core", *targets)
     _quietly("cmake", "--install", BUILD, "--prefix", PACKAGE)
     _write_metadata()
     # Links, so that a change to a Python file needs no build.

@@ -53,14 +53,20 @@ def _find_pip(scratch: Path) -> list[str | Path]:
     return [sys.executable, next(scratch.rglob("pip-*.whl")) / "pip"]
 
 
-def install_conda(listing: Path, prefix: Path) -> None:
-    """py-rattler is a conda client that pip can install."""
+def install_conda(packages: list[str], prefix: Path, platform: str = "") -> None:
+    """Unless it has them already. py-rattler is a conda client that pip can install."""
+    wanted = "\n".join([*packages, str(prefix.resolve())])
+    stamp = prefix / "conda.txt"
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    print(f"dev: installing packages from conda-forge into {prefix}", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=WORK) as scratch:
         boot = Path(scratch, "boot")
         _pip_install(_find_pip(Path(scratch)), "--target", boot, "py-rattler")
         script = ROOT / "scripts" / "conda_install.py"
-        command: list[str | Path] = [sys.executable, script, listing, prefix]
+        command: list[str | Path] = [sys.executable, script, prefix, platform, *packages]
         subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(boot)})
+    stamp.write_text(wanted)
 
 
 def set_up() -> None:
@@ -68,8 +74,8 @@ def set_up() -> None:
     stamp = PREFIX / "installed.txt"
     if stamp.exists() and stamp.read_text() == wanted:
         return
-    print("dev: installing dependencies into .dev/env (0.7 GB to download)", file=sys.stderr)
-    install_conda(CONDA_PACKAGES, PREFIX)
+    print("dev: setting up; the first time there is 0.7 GB to download", file=sys.stderr)
+    install_conda(CONDA_PACKAGES.read_text().splitlines(), PREFIX)
     _pip_install([PYTHON, "-m", "pip"], "--no-deps", "-r", PIP_PACKAGES)
     stamp.write_text(wanted)
 

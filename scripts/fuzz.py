@@ -17,6 +17,8 @@ _SANITIZE = "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=a
 
 def _build() -> None:
     options = [
+        f"-DCMAKE_C_COMPILER={PREFIX / 'bin' / 'clang-22'}",
+        f"-DCMAKE_C_FLAGS_RELEASE=-O1 -g1 {_SANITIZE}",
         f"-DCMAKE_CXX_COMPILER={PREFIX / 'bin' / 'clang++-22'}",
         f"-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -D_GLIBCXX_ASSERTIONS {_SANITIZE}",
         "-DPUMICE_FUZZ=ON",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import environment
+from . import environment, platforms
 from .build import build, build_apart
 from .environment import BUILD, PREFIX, PYTHON, ROOT, WORK
 from .wheel import build_self_contained
@@ -94,8 +94,29 @@ def _test_python(marks: str, variables: dict[str, str]) -> None:
         _call(PYTHON, "-m", "pytest", "-q", *_PARALLEL, "-m", marks, folder, **variables)
 
 
+def _platform_in(job: str, arguments: list[str]) -> tuple[str | None, list[str]]:
+    parser = argparse.ArgumentParser(f"./dev {job}", add_help=job != "test", allow_abbrev=False)
+    parser.add_argument("--platform", choices=platforms.TARGETS, help="by default this machine's")
+    if job != "test":
+        return parser.parse_args(arguments).platform, []
+    known, rest = parser.parse_known_args(arguments)
+    return known.platform, rest
+
+
+def _test_platform(name: str, arguments: list[str]) -> None:
+    _prepare()  # For the answers of Linux.
+    with environment.locked():
+        built = platforms.TARGETS[name]().tests()
+    variables = _checked() | {"GALLIVM_PERF": "nopt", "PUMICE_WHEEL": str(built)}
+    _call(PYTHON, "-m", "pytest", "-q", f"tests/platforms/test_{name}.py", *arguments, **variables)
+
+
 def test(arguments: list[str]) -> None:
-    """run the tests on lavapipe with validation; any arguments go to pytest alone"""
+    """run the tests on lavapipe, or --platform windows or aarch64; other arguments go to pytest"""
+    platform, arguments = _platform_in("test", arguments)
+    if platform:
+        _test_platform(platform, arguments)
+        return
     _prepare(*([] if arguments else ["pumice_tests"]))
     # These shaders take lavapipe longer to optimize than to run.
     variables = _checked() | {"GALLIVM_PERF": "nopt"}
@@ -106,6 +127,8 @@ def test(arguments: list[str]) -> None:
         _test_python("not slow", variables)
         libraries(["-m", "not slow"])
         vendors(["--quick"])
+        with environment.locked():
+            platforms.compile_for_windows()
 
 
 def vendors(arguments: list[str]) -> None:
@@ -157,8 +180,13 @@ def fuzz(arguments: list[str]) -> None:
     _call(PYTHON, "-m", "scripts.fuzz", *arguments)
 
 
-def wheel(_: list[str]) -> None:
-    """build a self-contained wheel in dist/"""
+def wheel(arguments: list[str]) -> None:
+    """build a self-contained wheel in dist/, also for --platform windows or aarch64"""
+    if platform := _platform_in("wheel", arguments)[0]:
+        with environment.locked():
+            environment.set_up()
+            print(platforms.TARGETS[platform]().wheel())
+        return
     _prepare()
     # The options are the same and the folder is as deep as BUILD, so ccache has the objects.
     print(build_self_contained(PREFIX, WORK / "wheel", ROOT / "dist", environment.variables(), {}))

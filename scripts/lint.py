@@ -81,7 +81,7 @@ def main() -> None:
     files = _files(arguments.paths)
     if not files:
         parser.error("no file of the repository matches")
-    cpp = [name for name in files if name.endswith((".cpp", ".h"))]
+    cpp = [name for name in files if name.endswith((".c", ".cpp", ".h"))]
     python = [name for name in files if name.endswith((".py", ".pyi")) or name == "dev"]
 
     fix = arguments.fix

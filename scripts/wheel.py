@@ -1,4 +1,4 @@
-"""Builds a wheel that holds the shared libraries it needs."""
+"""Builds a wheel, which for Linux is tagged with the oldest C library that it runs on."""
 
 import json
 import os
@@ -20,7 +20,7 @@ _BUILD = (
 def build_self_contained(
     prefix: Path, folder: Path, output: Path, variables: dict[str, str], settings: dict[str, Any]
 ) -> Path:
-    """Builds in `folder`, with the tools and libraries of the conda environment at `prefix`."""
+    """Builds in `folder`, with the tools of the conda environment at `prefix`."""
     extra = settings.get("cmake.args", [])
     arguments = cmake_options(prefix) + (extra.split(";") if isinstance(extra, str) else extra)
     settings = {"build-dir": str(folder), **settings, "cmake.args": arguments}
@@ -37,7 +37,9 @@ def build_self_contained(
 
     with tempfile.TemporaryDirectory() as raw, tempfile.TemporaryDirectory() as repaired:
         python("-c", _BUILD, raw, json.dumps(settings))
-        python("-m", "auditwheel", "repair", "-w", repaired, *Path(raw).glob("*.whl"))
-        (wheel,) = Path(repaired).iterdir()
+        (wheel,) = Path(raw).glob("*.whl")
+        if "-linux_" in wheel.name:
+            python("-m", "auditwheel", "repair", "-w", repaired, wheel)
+            (wheel,) = Path(repaired).iterdir()
         output.mkdir(exist_ok=True)
         return Path(shutil.move(wheel, output / wheel.name))

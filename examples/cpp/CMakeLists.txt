@@ -2,8 +2,8 @@
 cmake_minimum_required(VERSION 3.20)
 project(pumice_examples LANGUAGES CXX)
 
-find_package(pumice REQUIRED)
-foreach(name top_score tensors own_operator generate)
+find_package(pumice 0.1 REQUIRED)
+foreach(name top_score tensors own_operator generate frames)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE pumice::pumice)
 endforeach()

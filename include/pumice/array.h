@@ -58,6 +58,8 @@ class PUMICE_API Array {
   }
 
  private:
+  friend struct Access;
+
   /// Nothing for a type that may stand for the bits of any dtype.
   template <typename T>
   static constexpr std::optional<DType> only_dtype() {

@@ -31,6 +31,10 @@ struct MemoryStats {
   std::int64_t cached = 0;    ///< kept for later tensors
   std::int64_t reserved = 0;  ///< taken from the driver, in blocks that hold the other two
   std::int64_t free = 0;      ///< what is left of the budget for tensors, beside what is cached
+  // These are counts.
+  std::int64_t allocations = 0;       ///< of the buffers, images and Allocations, used or cached
+  std::int64_t blocks = 0;            ///< of the VkDeviceMemory objects that hold them
+  std::int64_t allocations_made = 0;  ///< since the device was opened; reuse does not count
 };
 
 /// How one of a device's fast paths, such as cooperative matrices, did beside its plain twin.
@@ -67,7 +71,8 @@ class PUMICE_API Device {
   std::vector<PathCheck> check() const;
 
   MemoryStats memory() const;
-  /// Frees the cached memory.
+  /// Waits for all queued work, and gives the driver back all memory that no tensor, allocation,
+  /// program or language model uses.
   void trim() const;
 
   struct Impl;

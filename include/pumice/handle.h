@@ -32,6 +32,7 @@ class Handle {
     return impl_.get();
   }
   Impl& operator*() const { return *operator->(); }
+  const std::shared_ptr<Impl>& shared() const { return impl_; }
   bool operator==(const Handle&) const = default;
 
  private:

@@ -36,6 +36,8 @@ struct Launch {
   /// Specialization constants. Each set of values makes a pipeline of its own.
   std::vector<Constant> specialization;
   std::vector<Block> uniforms;
+  /// In place of the Kernel's own. Each size makes a pipeline of its own.
+  std::optional<std::array<int, 3>> workgroup;
 };
 
 /// A compute shader of your own. docs/cpp.md lists the functions that it gets for each tensor.
@@ -56,6 +58,10 @@ class PUMICE_API Kernel {
   Kernel(std::string glsl, std::vector<Parameter> parameters,
          std::array<int, 3> workgroup = {64, 1, 1});
 
+  /// A compiled shader with the entry point "main". Its bindings in set 0 are the parameters and
+  /// then the uniform blocks. Constants are matched by their order, and not by their names.
+  static Kernel from_spirv(std::span<const std::uint32_t> words, std::vector<Parameter> parameters);
+
   /// Queues a dispatch, with a tensor for each parameter.
   void run(const std::vector<Tensor>& tensors, const Launch& launch) const;
 
@@ -63,6 +69,7 @@ class PUMICE_API Kernel {
 
  private:
   friend struct Access;
+  explicit Kernel(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
   detail::Handle<Impl, "Kernel"> impl_;
 };
 

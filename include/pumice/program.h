@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -94,6 +95,11 @@ class PUMICE_API Program {
   static Program load(const std::filesystem::path& path, const Device& device,
                       const Options& options = {});
 
+  /// Loads the contents of such a file, which may be freed as soon as this returns.
+  static Program load(std::span<const std::byte> contents, const Options& options = {});
+  static Program load(std::span<const std::byte> contents, const Device& device,
+                      const Options& options = {});
+
   /// Loads several methods of a .pte file, or all if `names` is empty. They share their weights and
   /// the state that the file has them share, such as a KV cache, and their calls take turns.
   static std::map<std::string, Program> load_methods(const std::filesystem::path& path,
@@ -107,6 +113,8 @@ class PUMICE_API Program {
   /// Queues a call and returns without waiting. A later call never changes these outputs. Inputs
   /// may have any layout, and outputs are row-major buffers.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+  /// The same into tensors or views of any layout, which have the dtypes and sizes of the results.
+  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) const;
 
   /// Uploads, runs and downloads in one submission, and waits for it.
   std::vector<Array> run(const std::vector<Array>& inputs) const;

@@ -8,6 +8,7 @@
 #include <pumice/device.h>
 #include <pumice/dtype.h>
 #include <pumice/error.h>
+#include <pumice/frames.h>
 #include <pumice/functions.h>
 #include <pumice/graph.h>
 #include <pumice/kernel.h>
@@ -17,3 +18,4 @@
 #include <pumice/program.h>
 #include <pumice/tensor.h>
 #include <pumice/value.h>
+#include <pumice/version.h>

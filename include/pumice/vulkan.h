@@ -19,8 +19,12 @@ struct DeviceHandles {
   const VkDeviceCreateInfo* created_with = nullptr;
   std::uint32_t queue_family = 0;  ///< it must offer compute
   VkQueue queue = VK_NULL_HANDLE;
-  /// Locked around each use of the queue, for applications that submit from other threads.
+  /// Locked around each use of a queue, for applications that submit from other threads.
   std::mutex* queue_mutex = nullptr;
+  /// A second queue, if there is one to spare. With it, Tensor::read() need not wait behind later
+  /// work on a GPU that has memory of its own.
+  VkQueue transfer_queue = VK_NULL_HANDLE;
+  std::uint32_t transfer_queue_family = 0;
 };
 
 /// When the last use of the Device ends, Pumice waits for its own work and frees its own objects.
@@ -53,6 +57,12 @@ PUMICE_API Tensor wrap(const Device& device, const Buffer& buffer, DType dtype, 
 /// The dtype follows from the format.
 PUMICE_API Tensor wrap(const Device& device, const Image& image, Sizes sizes,
                        Packing packing = Packing::Channels);
+
+/// The buffer or image of a tensor on an adopted device, which stays the tensor's. From now on
+/// Pumice takes it and hands it back as if it were wrapped, an image in VK_IMAGE_LAYOUT_GENERAL.
+/// Keep the tensor, with that memory, until your own work on it has finished.
+PUMICE_API Buffer buffer_of(const Tensor& tensor);
+PUMICE_API Image image_of(const Tensor& tensor);
 
 /// Makes all work that is queued from now on wait for a semaphore. `value` is that of a timeline
 /// semaphore. The signal of a binary semaphore must have been submitted.

@@ -3,6 +3,7 @@
 Importing this package loads neither PyTorch nor a GPU driver.
 """
 
+from . import _libraries  # noqa: F401
 from ._compare import Comparison, compare
 from ._core import (
     DeviceInfo,

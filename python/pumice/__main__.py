@@ -1,6 +1,8 @@
 """Starts the command-line tool that ships inside the package."""
 
 import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +11,12 @@ from . import _core
 
 def main() -> None:
     tool = Path(_core.__file__).parent / "bin" / "pumice"
-    os.execv(tool, ["pumice", *sys.argv[1:]])
+    if sys.platform != "win32":
+        os.execv(tool, ["pumice", *sys.argv[1:]])
+    # Windows cannot replace a process. Ctrl-C reaches both, and the tool's end is this one's.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    status = subprocess.call([tool.with_suffix(".exe"), *sys.argv[1:]])
+    sys.exit(status - (status >> 31 << 32))  # Python takes it as a signed number.
 
 
 if __name__ == "__main__":

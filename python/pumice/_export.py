@@ -175,7 +175,7 @@ def compile(
     **options: Any,
 ) -> Program:
     """Exports a model and loads it. The program has the weights as they are now."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder) / "model.pt2"
         export(model, args, path, kwargs, dynamic_shapes)
         here = _host.device_option(tensors_of(model, args, kwargs))

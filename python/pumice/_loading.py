@@ -78,7 +78,7 @@ def _restore_files(
 
 
 def _restore_contents(source: Contents, options: dict[str, Any]) -> Loaded:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, "model.pt2")
         path.write_bytes(source.data)
         return Loaded.from_temporary(path, options)

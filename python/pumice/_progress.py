@@ -29,9 +29,20 @@ def show_bytes(done: int, total: int) -> None:
         _bars.pop(threading.get_ident(), None)
 
 
-def _show(stage: str, start: float, thread: int, end: str = "") -> None:
-    seconds, bar = time.monotonic() - start, _bars.get(thread, "")
-    print(f"\r{stage}... {seconds:.1f} s{bar}\x1b[K", end=end, file=sys.stderr, flush=True)
+class _LastLine:
+    """It erases with spaces, since a Windows console may show escape sequences as they are."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+        self._width = 0
+
+    def show(self, stage: str, start: float, end: str = "") -> None:
+        text = f"{stage}... {time.monotonic() - start:.1f} s{_bars.get(self._thread, '')}"
+        print(f"\r{text:{self._width}}", end=end, file=sys.stderr, flush=True)
+        self._width = 0 if end else len(text)
+
+    def erase(self) -> None:
+        print(f"\r{'':{self._width}}\r", end="", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -40,16 +51,16 @@ def if_slow(stage: str) -> Iterator[None]:
     if not _on_terminal() or not _line.acquire(blocking=False):
         yield
         return
-    start, done, thread = time.monotonic(), threading.Event(), threading.get_ident()
-    _bars.pop(thread, None)
+    start, done, line = time.monotonic(), threading.Event(), _LastLine()
+    _bars.pop(threading.get_ident(), None)
 
     def count() -> None:
         if done.wait(_PATIENCE):
             return
-        _show(stage, start, thread)
+        line.show(stage, start)
         while not done.wait(0.1):
-            _show(stage, start, thread)
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            line.show(stage, start)
+        line.erase()
 
     counter = threading.Thread(target=count, daemon=True)
     with contextlib.ExitStack() as afterwards:
@@ -69,7 +80,7 @@ class Progress:
         self._lock = threading.Lock()
         self._done = threading.Event()
         self._live = False
-        self._thread = threading.get_ident()
+        self._last_line = _LastLine()
 
     def __enter__(self) -> Self:
         self._live = _on_terminal() and _line.acquire(blocking=False)
@@ -86,7 +97,7 @@ class Progress:
     def __call__(self, stage: str) -> None:
         with self._lock:
             if self._live and self._stage:
-                _show(self._stage, self._start, self._thread, "\n")
+                self._last_line.show(self._stage, self._start, "\n")
             self._stage, self._start = stage, time.monotonic()
             if stage and not self._live:
                 print(f"{stage}...", file=sys.stderr, flush=True)
@@ -95,4 +106,4 @@ class Progress:
         while not self._done.wait(0.1):
             with self._lock:
                 if self._stage:
-                    _show(self._stage, self._start, self._thread)
+                    self._last_line.show(self._stage, self._start)

@@ -7,13 +7,14 @@ its writes never fail, and it runs in a thread, which gets no signals.
 import io
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ._core import Error
+from ._core import Error, replace_by
 
 
 class _Draft(io.BufferedWriter):
@@ -26,6 +27,14 @@ class _Draft(io.BufferedWriter):
             except OSError as error:
                 self.failure = error
         return len(data)
+
+
+def _unnamed(folder: Path) -> io.FileIO | None:
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.stat("/proc/self/fd")
+            return io.FileIO(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "w")
+    return None
 
 
 @contextmanager
@@ -42,18 +51,13 @@ def _replacing(target: Path) -> Iterator[io.FileIO]:
     target = Path(os.path.realpath(target))
     temporary = target.with_name(f".pumice-{secrets.token_hex(4)}.tmp")
     try:
-        os.stat("/proc/self/fd")
-        file = io.FileIO(os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "w")
-    except OSError:
-        file = io.FileIO(temporary, "x")
-    try:
-        with file:
+        with _unnamed(target.parent) or io.FileIO(temporary, "x") as file:
             yield file
             if not temporary.exists():
                 # Only with a descriptor for the source does os.link follow the link in /proc.
                 number = file.fileno()
                 os.link(f"/proc/self/fd/{number}", temporary, src_dir_fd=number)
-        temporary.replace(target)
+        replace_by(target, temporary)
     finally:
         temporary.unlink(missing_ok=True)
 

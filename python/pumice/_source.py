@@ -2,13 +2,27 @@
 
 import hashlib
 import mmap
+import shutil
+import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 from ._core import Error
 
 _SMALL = 1 << 20
+
+
+def _outlasting_its_folder(path: Path) -> BinaryIO:
+    if sys.platform != "win32":
+        return path.open("rb")
+    # A mapped file cannot be deleted. This copy goes by itself when its last handle is closed.
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    with path.open("rb") as file:
+        shutil.copyfileobj(file, copy)
+    copy.flush()
+    return copy
 
 
 @dataclass(frozen=True)
@@ -22,7 +36,7 @@ class Contents:
         """A mapping costs a file descriptor in place of memory, so only large files get one."""
         if path.stat().st_size < _SMALL:
             return cls(path.read_bytes())
-        with path.open("rb") as file:
+        with _outlasting_its_folder(path) as file:
             return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "formats/npy.h"
 
 namespace pumice {
@@ -45,9 +46,9 @@ void Array::check_view(std::size_t size, std::size_t alignment, std::optional<DT
 }
 
 Array Array::load(const std::filesystem::path& path) {
-  return with_context([&] { return path.string(); },
+  return with_context([&] { return text_of(path); },
                       [&] {
-                        const Bytes file = map_file(path).in_memory();
+                        const Bytes file = open_file(path).in_memory();
                         const formats::Npy npy = formats::parse_npy(file);
                         Array array(npy.dtype, npy.sizes);
                         npy.copy_to(array.bytes());

@@ -32,6 +32,9 @@ PUMICE_API std::vector<Program> duplicate(const std::vector<Program>& programs);
 /// The files that weights were looked for in, beside the model's own.
 PUMICE_API std::vector<std::filesystem::path> data_files(const Program& program);
 
+/// Unlike Python's own, it replaces a file that is open on Windows too.
+PUMICE_API void replace_by(const std::filesystem::path& target, const std::filesystem::path& file);
+
 /// Whether this process was forked from one that had started Vulkan, and so cannot use it.
 PUMICE_API bool is_in_bad_fork();
 

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <map>
 
 #include "api/calls.h"
-#include "api/impl.h"
+#include "api/eager.h"
 #include "api/strided.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -122,7 +121,7 @@ Device Device::open(std::string_view selector) {
     const Device device(std::make_shared<Impl>(index));
     open.by_index.emplace(std::pair(mask, index), device);
     // Handlers run last to first, so this comes before those of the driver that was just loaded.
-    std::ignore = std::atexit(finish_work_at_exit);
+    call_at_exit(finish_work_at_exit);
     if (!environment("PUMICE_VALIDATE").empty()) finish_work_before_statics_go();
     const DeviceInfo& info = device.info();
     if (debugging(Debug::Device)) {
@@ -149,7 +148,17 @@ std::vector<PathCheck> Device::check() const {
 
 MemoryStats Device::memory() const { return gpu_of(*this).memory().stats(); }
 
-void Device::trim() const { gpu_of(*this).memory().trim(); }
+void Device::trim() const {
+  gpu::Gpu& gpu = gpu_of(*this);
+  flush();
+  impl_->watcher.settle_all();
+  // Those without constants hold no memory, and would only have to be planned again.
+  for (auto* plans : {&impl_->compiled, &impl_->size_classes})
+    plans->erase_if([](const api::Compiled& plan) { return !plan.weights.empty(); });
+  gpu.stream().trim();
+  gpu.memory().trim();
+  gpu.memory().free_empty_blocks();
+}
 
 void synchronize() {
   for (const Device& device : open_devices().all()) device.synchronize();

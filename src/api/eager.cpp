@@ -94,7 +94,7 @@ std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands
   Device::Impl& owner = Access::impl(device);
   runtime::Statuses statuses;
   for (const Tensor* tensor : operands.tensors_)
-    runtime::inherit(statuses, Access::impl(*tensor).statuses);
+    runtime::inherit(statuses, Access::impl(*tensor).statuses());
   std::vector<Tensor> results;
   if (gathering != nullptr) gathering->order_before(compiled, operands);
   compile::Symbols& symbols = operands.symbols_;
@@ -130,9 +130,9 @@ std::vector<Tensor> run(const Device& device, const Compiled& compiled, Operands
     if (status) owner.watcher.watch(status);
   }
   if (statuses.empty()) return results;
-  for (const Tensor& result : results) Access::impl(result).statuses = statuses;
+  for (const Tensor& result : results) Access::impl(result).overwrite_statuses(statuses);
   for (const int operand : compiled.mutated)
-    Access::impl(*operands.tensors_[operand]).statuses = statuses;
+    Access::impl(*operands.tensors_[operand]).overwrite_statuses(statuses);
   return results;
 }
 
@@ -149,7 +149,7 @@ void copy_elements(const Tensor& from, const Tensor& to) {
   const auto compiled = device.compiled.get(
       operands.key(), [&] { return compile_call(device, {operands, body, {}, {}, true}); });
   run(from.device(), *compiled, operands);
-  Access::impl(to).statuses = Access::impl(from).statuses;
+  Access::impl(to).overwrite_statuses(Access::impl(from).statuses());
 }
 
 }  // namespace pumice::api

@@ -21,7 +21,7 @@ ops::Tensor viewed(const ops::Tensor& memory, const Extents::View& view) {
     ir::Index position = view.offset;
     for (int axis = 0; axis < count(at); ++axis)
       position = position + at[axis] * view.strides[axis];
-    return ir::Coords{position};
+    return memory.rank() == 1 ? ir::Coords{position} : ir::unflatten(position, memory.sizes());
   });
   seen.declare({view.strides, view.offset});
   return seen;

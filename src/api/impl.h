@@ -78,25 +78,49 @@ struct Tensor::Impl {
   api::TensorType type;
   gpu::Slice memory = {};  ///< all that it may take; null while it is unbound
   api::QuantizedPtr quantized = {};
-  runtime::Statuses statuses = {};  ///< of the calls that it comes from
+  runtime::Statuses own_statuses = {};
 
-  /// What eager operators see of a tensor from strided(), whose `type` is that of its memory.
+  /// What operators see of a tensor whose `type` is that of its memory. The strides and the offset
+  /// are over the row-major elements of that.
   struct View {
     Sizes sizes;
     Sizes strides;
     std::int64_t offset = 0;
-    std::vector<int> order = {};  ///< the axes of the memory, if it has no gaps; or else it has one
+    std::vector<int> order =
+        {};  ///< the axes of the memory, if it takes all of that in their order
   };
   std::shared_ptr<const View> view = {};
 
+  /// Where a view of the public interface lies in its base, as that was when the view was made.
+  struct Alias {
+    std::shared_ptr<Impl> base;
+    api::TensorType type;
+    gpu::Slice memory;
+    Sizes strides;
+    std::int64_t offset = 0;
+  };
+  std::shared_ptr<const Alias> alias = {};
+
+  /// Of the calls that it comes from. Views share those of their base.
+  const runtime::Statuses& statuses() const { return (alias ? *alias->base : *this).own_statuses; }
+  /// For a write to all its elements.
+  void overwrite_statuses(const runtime::Statuses& fresh) {
+    if (alias) return runtime::inherit(alias->base->own_statuses, runtime::Statuses(fresh));
+    own_statuses = fresh;
+  }
+
   /// Throws if there is none.
   const gpu::Slice& bound_memory() const;
-  /// Whether its bytes can be copied as they are to and from the host or a program.
+  /// Whether its memory is a row-major buffer of Pumice's own.
   bool is_plain() const {
     return type.layout == Layout{} && gpu::is_own_buffer(*bound_memory().resource);
   }
-  /// The bytes of a plain tensor.
-  gpu::Slice dense() const;
+  /// The bytes of a buffer, unless it is a view that has gaps or another order.
+  std::optional<gpu::Slice> bytes_in_order() const;
+  /// The same if they can be copied as they are to and from the host or a program.
+  std::optional<gpu::Slice> contiguous() const {
+    return is_plain() ? bytes_in_order() : std::nullopt;
+  }
 };
 
 struct Allocation::Impl {
@@ -118,6 +142,9 @@ struct Access {
   template <typename Public>
   static Public wrap(std::shared_ptr<typename Public::Impl> impl) {
     return Public(std::move(impl));
+  }
+  static Array array(DType dtype, Sizes sizes, std::shared_ptr<std::byte> data) {
+    return {dtype, std::move(sizes), std::move(data)};
   }
 };
 

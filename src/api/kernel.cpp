@@ -6,6 +6,7 @@
 
 #include "api/eager.h"
 #include "api/graph.h"
+#include "api/spirv_kernel.h"
 #include "base/disk_cache.h"
 #include "builder/stored.h"
 #include "runtime/transfer.h"
@@ -16,7 +17,12 @@ struct Kernel::Impl {
   std::string glsl;
   std::vector<Parameter> parameters;
   std::array<int, 3> workgroup;
-  std::string identity;  ///< the same for kernels that are the same
+  std::string identity;                   ///< the same for kernels that are the same
+  std::vector<std::uint32_t> spirv = {};  ///< in place of `glsl`
+
+  const std::array<int, 3>& workgroup_for(const Launch& launch) const {
+    return launch.workgroup ? *launch.workgroup : workgroup;
+  }
 };
 
 namespace {
@@ -74,7 +80,30 @@ std::int32_t bits_of(const Launch::Constant& constant) {
       constant.value);
 }
 
+void check_workgroup(const std::array<int, 3>& workgroup) {
+  constexpr int kLongestSide = 1 << 16;
+  if (std::ranges::min(workgroup) < 1 || std::ranges::max(workgroup) > kLongestSide)
+    fail("a workgroup cannot be {} x {} x {}", workgroup[0], workgroup[1], workgroup[2]);
+}
+
+/// Throws unless the parameters are sound.
+std::string identity_of(const std::vector<Kernel::Parameter>& parameters, std::string_view code) {
+  if (parameters.empty()) fail("a kernel needs at least one tensor");
+  std::string identity;
+  std::set<std::string> names;
+  for (const auto& [name, use, layout] : parameters) {
+    check_name(name, names);
+    api::check_enum(use, Kernel::Use::ReadWrite, "Kernel::Use");
+    api::check_enums(layout.value_or(Layout{}));
+    identity += fmt::format(" {} {} {} {}", name, static_cast<int>(use),
+                            layout ? static_cast<int>(layout->backing) : -1,
+                            layout ? static_cast<int>(layout->packing) : -1);
+  }
+  return "#kernel " + fingerprint(identity.append("\n").append(code));
+}
+
 void check_launch(const Kernel::Impl& kernel, std::size_t tensors, const Launch& launch) {
+  check_workgroup(kernel.workgroup_for(launch));
   if (tensors != kernel.parameters.size())
     fail("the kernel takes {} tensors, but got {}", kernel.parameters.size(), tensors);
   if (launch.threads.empty() || launch.threads.size() > 3)
@@ -106,7 +135,7 @@ std::vector<std::byte> padded(const Launch::Block& block) {
 /// `forms` has the layout and the rank of each tensor.
 std::shared_ptr<const UserKernel> describe(const Kernel::Impl& kernel, const Launch& launch,
                                            const std::vector<std::pair<Layout, int>>& forms) {
-  UserKernel custom{kernel.glsl, kernel.workgroup};
+  UserKernel custom{kernel.glsl, kernel.workgroup_for(launch)};
   for (int i = 0; i < count(forms); ++i) {
     const auto& [name, use, layout] = kernel.parameters[i];
     if (layout && *layout != forms[i].first)
@@ -116,23 +145,23 @@ std::shared_ptr<const UserKernel> describe(const Kernel::Impl& kernel, const Lau
   }
   std::set<std::string> names;
   for (const Launch::Constant& constant : launch.push) {
-    check_name(constant.name, names);
+    if (kernel.spirv.empty()) check_name(constant.name, names);
     custom.push.push_back({constant.name, type_of(constant)});
   }
   for (const Launch::Constant& constant : launch.specialization) {
-    check_name(constant.name, names);
+    if (kernel.spirv.empty()) check_name(constant.name, names);
     custom.specialization.push_back(
         {constant.name, type_of(constant), static_cast<std::uint32_t>(bits_of(constant))});
   }
   for (const Launch::Block& block : launch.uniforms)
     custom.blocks.push_back({block.members, std::ssize(block.bytes)});
+  if (!kernel.spirv.empty()) api::fit_spirv(kernel.spirv, custom);
   return std::make_shared<const UserKernel>(std::move(custom));
 }
 
-int64_t most_threads(const Kernel::Impl& kernel, int axis, const Capabilities& caps) {
+int64_t most_threads(const std::array<int, 3>& workgroup, int axis, const Capabilities& caps) {
   const int64_t groups = axis == 0 ? caps.workgroups_per_axis : kMostGroupRows;
-  return std::min<int64_t>(groups * kernel.workgroup.at(axis),
-                           std::numeric_limits<std::int32_t>::max());
+  return std::min<int64_t>(groups * workgroup.at(axis), std::numeric_limits<std::int32_t>::max());
 }
 
 /// The graph is one value that works on its inputs in place.
@@ -159,9 +188,10 @@ api::Compiled compile_launch(Device::Impl& device, const Kernel::Impl& kernel, c
   custom.kernel = describe(kernel, launch, forms);
   for (int id = 0; id < count(operands.symbols()); ++id) {
     const int axis = id - api::Operands::kFirstSymbol;
-    graph.symbols.push_back(axis >= 0 && axis < 3
-                                ? ir::Range{0, most_threads(kernel, axis, device.gpu.caps())}
-                                : api::word_symbol(id).range());
+    graph.symbols.push_back(
+        axis >= 0 && axis < 3
+            ? ir::Range{0, most_threads(custom.kernel->workgroup, axis, device.gpu.caps())}
+            : api::word_symbol(id).range());
     if (axis >= 0)
       (axis < 3 ? custom.threads : custom.push_constants)
           .push_back(ir::Index::symbol(id, graph.symbols.back()));
@@ -177,41 +207,59 @@ api::Compiled compile_launch(Device::Impl& device, const Kernel::Impl& kernel, c
   return compiled;
 }
 
+/// A shader sees all of a buffer or a texture, so it works on copies of the views that are less.
+void run_on_copies(const Kernel& kernel, const std::vector<Tensor>& tensors, const Launch& launch) {
+  const std::vector<Kernel::Parameter>& parameters = Access::impl(kernel).parameters;
+  std::map<const Tensor::Impl*, Tensor> copies;
+  std::vector<Tensor> whole = tensors;
+  for (Tensor& tensor : whole) {
+    const Tensor::Impl* impl = &Access::impl(tensor);
+    if (!impl->view) continue;
+    if (!copies.contains(impl)) copies.emplace(impl, tensor.to(tensor.layout()));
+    tensor = copies.at(impl);
+  }
+  kernel.run(whole, launch);
+  for (int i = 0; i < count(tensors); ++i)
+    if (parameters[i].use != Kernel::Use::Read && Access::impl(tensors[i]).view)
+      api::copy_elements(whole[i], tensors[i]);
+}
+
 }  // namespace
 
 Kernel::Kernel(std::string glsl, std::vector<Parameter> parameters, std::array<int, 3> workgroup) {
-  if (parameters.empty()) fail("a kernel needs at least one tensor");
-  constexpr int kLongestSide = 1 << 16;
-  if (std::ranges::min(workgroup) < 1 || std::ranges::max(workgroup) > kLongestSide)
-    fail("a workgroup cannot be {} x {} x {}", workgroup[0], workgroup[1], workgroup[2]);
-  std::string identity = fmt::format("{} {} {}", workgroup[0], workgroup[1], workgroup[2]);
-  std::set<std::string> names;
-  for (const auto& [name, use, layout] : parameters) {
-    check_name(name, names);
-    api::check_enum(use, Use::ReadWrite, "Kernel::Use");
-    api::check_enums(layout.value_or(Layout{}));
-    identity += fmt::format(" {} {} {} {}", name, static_cast<int>(use),
-                            layout ? static_cast<int>(layout->backing) : -1,
-                            layout ? static_cast<int>(layout->packing) : -1);
-  }
-  identity = "#kernel " + fingerprint(identity + "\n" + glsl);
+  std::string identity = identity_of(parameters, glsl);
+  check_workgroup(workgroup);
   impl_ = std::make_shared<Impl>(without_version(std::move(glsl)), std::move(parameters), workgroup,
                                  std::move(identity));
 }
 
+Kernel Kernel::from_spirv(std::span<const std::uint32_t> words, std::vector<Parameter> parameters) {
+  if (words.data() == nullptr) fail("the SPIR-V is null");
+  std::string identity =
+      identity_of(parameters, {reinterpret_cast<const char*>(words.data()), words.size_bytes()});
+  return Kernel(std::make_shared<Impl>("", std::move(parameters), api::check_spirv(words),
+                                       std::move(identity),
+                                       std::vector(words.begin(), words.end())));
+}
+
 void Kernel::run(const std::vector<Tensor>& tensors, const Launch& launch) const {
   check_launch(*impl_, tensors.size(), launch);
+  if (std::ranges::any_of(tensors,
+                          [](const Tensor& one) { return Access::impl(one).view != nullptr; }))
+    return run_on_copies(*this, tensors, launch);
+  const std::array<int, 3>& workgroup = impl_->workgroup_for(launch);
   const Device& device = tensors[0].device();
   gpu::Gpu& gpu = gpu_of(device);
   api::Operands operands;
   operands.note_text(impl_->identity);
+  operands.note(workgroup);
   for (const Tensor& tensor : tensors) operands.add(tensor);
   for (int axis = 0; axis < 3; ++axis) {
     const int threads =
         axis < count(launch.threads) ? fixed_word(launch.threads[axis], "a count of threads") : 1;
-    if (threads > most_threads(*impl_, axis, gpu.caps())) {
+    if (threads > most_threads(workgroup, axis, gpu.caps())) {
       unsupported("the launch has {} threads along {}, and this device takes {}", threads,
-                  "xyz"[axis], most_threads(*impl_, axis, gpu.caps()));
+                  "xyz"[axis], most_threads(workgroup, axis, gpu.caps()));
     }
     operands.add_word(threads);
   }

@@ -7,6 +7,7 @@
 
 #include "api/impl.h"
 #include "base/disk_cache.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "llm/save.h"
 #include "llm/scheduler.h"
@@ -193,7 +194,7 @@ void save_as(const LanguageModel::Impl& model, llm::ModelFolder saved,
              const std::filesystem::path& folder) {
   llm::save(gpu_of(model.device), store_of(model.device), std::move(saved), model.options.weights,
             folder);
-  model.device.trim();
+  gpu_of(model.device).memory().trim();
 }
 
 }  // namespace
@@ -207,19 +208,19 @@ LanguageModel::Impl::Impl(llm::ModelFolder saved, const ir::Model& step, const O
               settings_for(device, options, folder.mixed)),
       scheduler(decoder) {
   step.verify_storages();
-  device.trim();  // The staging memory of the weights.
+  gpu_of(device).memory().trim();  // The staging memory of the weights.
 }
 
 LanguageModel LanguageModel::load(const std::filesystem::path& folder, const Options& options,
                                   std::optional<std::int64_t> max_length) {
   api::check_enums(options);
-  return with_context([&] { return folder.string(); },
+  return with_context([&] { return text_of(folder); },
                       [&] { return opened(llm::ModelFolder::read(folder), options, max_length); });
 }
 
 LanguageModel api::load_step(const std::filesystem::path& archive, std::string_view description,
                              const Options& options, std::int64_t max_length) {
-  return opened(llm::ModelFolder::exported(map_file(archive), description), options, max_length);
+  return opened(llm::ModelFolder::exported(open_file(archive), description), options, max_length);
 }
 
 void api::require_room(const Options& options, std::int64_t weights, std::int64_t tables) {

@@ -24,7 +24,7 @@ void api::check_enums(const Options& options) {
 
 Options& Options::set(std::string_view name, std::string_view value) {
   const auto choice = [&](std::initializer_list<std::string_view> values) {
-    const auto* found = std::ranges::find(values, value);
+    const auto found = std::ranges::find(values, value);
     if (found != values.end()) return static_cast<std::uint8_t>(found - values.begin());
     std::string all;
     for (const std::string_view one : values)

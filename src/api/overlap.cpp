@@ -14,6 +14,7 @@ struct Extent {
   std::uint64_t begin = 0;
   std::uint64_t end = 0;
   Layout layout;
+  const void* view = nullptr;  ///< if its elements have gaps or another order
 
   bool operator==(const Extent&) const = default;
   bool overlaps(const Extent& other) const {
@@ -28,12 +29,15 @@ Extent extent_of(const Array& array) {
 
 Extent extent_of(const Tensor& tensor) {
   const Tensor::Impl& impl = Access::impl(tensor);
-  const gpu::Slice& memory = impl.bound_memory();
-  const std::int64_t bytes = dense_bytes(impl.type.dtype, impl.type.sizes);
+  const std::optional<gpu::Slice> in_order = impl.bytes_in_order();
+  const gpu::Slice& memory = in_order ? *in_order : impl.memory;
+  const std::int64_t bytes =
+      in_order ? memory.bytes : dense_bytes(impl.type.dtype, impl.type.sizes);
   const auto begin = static_cast<std::uint64_t>(memory.offset);
   const bool dense = impl.type.layout == Layout{} || bytes == 0;
   return {gpu::memory_key(*memory.resource), begin,
-          begin + (dense ? bytes : std::max(bytes, impl.type.region.bytes)), impl.type.layout};
+          begin + (dense ? bytes : std::max(bytes, impl.type.region.bytes)), impl.type.layout,
+          in_order ? nullptr : impl.view.get()};
 }
 
 template <typename Input>
@@ -58,5 +62,7 @@ void check_overlaps(const ir::Lowered& model, const std::vector<Array>& inputs) 
 void check_overlaps(const ir::Lowered& model, const std::vector<Tensor>& inputs) {
   check_all(model, inputs);
 }
+
+bool may_overlap(const Tensor& a, const Tensor& b) { return extent_of(a).overlaps(extent_of(b)); }
 
 }  // namespace pumice::api

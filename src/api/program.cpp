@@ -1,5 +1,7 @@
 #include "api/program.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "api/calls.h"
@@ -47,18 +49,116 @@ Tensor as_input(const Program::Impl& program, int position, const Tensor& tensor
       position < count(program.inputs) ? program.inputs[position].dtype : DType::Int8;
   if (tensor.quantization() != nullptr && is_float(wanted))
     return call("_to_copy", {tensor, wanted}, {.layout = Layout{}})[0];
-  return Access::impl(tensor).is_plain() ? tensor : tensor.to(Layout{});
+  return Access::impl(tensor).contiguous() ? tensor : tensor.to(Layout{});
 }
 
 runtime::QueuedCall start_call(Program::Impl& program,
                                std::span<const runtime::CallInput> arguments,
-                               std::span<const HostStrides> strides, gpu::Heap heap) {
+                               std::span<const HostStrides> strides, gpu::Heap heap,
+                               std::span<const runtime::CallOutput> targets = {}) {
   if (program.reads_strides) {
     std::vector<compile::Given> given;
     for (const runtime::CallInput& argument : arguments) given.push_back(argument.given);
     compile::check_strides(program.model(), given, strides);
   }
-  return program.runner.call(arguments, heap);
+  return program.runner.call(arguments, heap, 0, targets);
+}
+
+void check_sizes(int position, const Tensor& output, const Sizes& sizes) {
+  if (output.sizes() != sizes)
+    fail("output {} has the sizes {}, but the result has {}", position, output.sizes(), sizes);
+}
+
+/// Checks the caller's tensors, and gives the memory of those that a call can write by itself.
+std::vector<runtime::CallOutput> targets_in(const Program::Impl& program,
+                                            const std::vector<Tensor>& inputs,
+                                            std::span<const runtime::CallInput> arguments,
+                                            const std::vector<Tensor>& outputs) {
+  const ir::Lowered& model = program.model();
+  if (outputs.size() != model.outputs.size())
+    fail("the program has {} outputs, but got {}", model.outputs.size(), outputs.size());
+  const compile::Symbols symbols = runtime::symbols_of(model, arguments);
+  std::vector<runtime::CallOutput> targets;
+  for (const Tensor& output : outputs) {
+    const int i = count(targets);
+    const DType dtype = model.outputs[i].dtype;
+    if (&gpu_of(output.device()) != &gpu_of(program.device))
+      fail("output {} is on another device than the program", i);
+    if (output.dtype() != dtype && (output.quantization() == nullptr || !is_float(dtype)))
+      fail("output {} is {}, but the result is {}", i, output.dtype(), dtype);
+    if (model.host_steps.empty())
+      check_sizes(i, output, compile::evaluate(model.outputs[i].sizes, symbols));
+    const auto overlaps = [&](const Tensor& other) { return api::may_overlap(output, other); };
+    const std::optional<gpu::Slice> bytes = Access::impl(output).contiguous();
+    // Views with gaps may interleave, so those are written one after the other.
+    const auto collides = [&](const Tensor& other) {
+      return bytes && Access::impl(other).contiguous() && overlaps(other);
+    };
+    if (std::ranges::any_of(std::span(outputs).first(i), collides) ||
+        std::ranges::any_of(model.mutated_inputs,
+                            [&](int input) { return collides(inputs[input]); }))
+      fail("output {} shares memory with another tensor that the call writes to", i);
+    const bool is_direct = bytes && bytes->bytes > 0 && output.dtype() == dtype;
+    targets.push_back({is_direct ? *bytes : gpu::Slice{},
+                       (output.is_view() && is_direct && bytes->bytes % 16 != 0) ||
+                           std::ranges::any_of(inputs, overlaps)});
+  }
+  return targets;
+}
+
+/// Writes a result to a tensor of the caller's, unless the call has done so itself.
+void hand_over(const Tensor& result, const Tensor& target) {
+  const gpu::Slice& has = Access::impl(result).memory;
+  const std::optional<gpu::Slice> wanted = Access::impl(target).contiguous();
+  if (result.dtype() != target.dtype())
+    target.copy_from(result);
+  else if (wanted && wanted->resource == has.resource)
+    Access::impl(target).overwrite_statuses(Access::impl(result).statuses());
+  else
+    api::copy_elements(result, target);
+}
+
+std::vector<Tensor> run_on_device(Program::Impl& impl, const std::vector<Tensor>& inputs,
+                                  std::span<const HostStrides> strides,
+                                  const std::vector<Tensor>* outputs) {
+  const Device& device = impl.device;
+  api::check_overlaps(impl.model(), inputs);
+  std::vector<Tensor> plain;
+  std::vector<runtime::CallInput> arguments;
+  runtime::Statuses statuses;
+  for (const Tensor& tensor : inputs) {
+    const int position = count(plain);
+    const Tensor& input = plain.emplace_back(as_input(impl, position, tensor));
+    compile::Given given{input.dtype(), input.sizes()};
+    if (takes_number(impl, position, input.dtype(), input.sizes()))
+      given.number = tensor.read().as<std::int64_t>()[0];
+    arguments.push_back({given, *Access::impl(input).contiguous()});
+    runtime::inherit(statuses, Access::impl(input).statuses());
+  }
+  const std::vector<runtime::CallOutput> targets =
+      outputs != nullptr ? targets_in(impl, inputs, arguments, *outputs)
+                         : std::vector<runtime::CallOutput>{};
+  runtime::QueuedCall queued = start_call(impl, arguments, strides, gpu::Heap::Device, targets);
+  if (queued.status) {
+    statuses.push_back(queued.status);
+    Access::impl(device).watcher.watch(queued.status);
+  }
+  for (const int i : impl.model().mutated_inputs) {
+    Access::impl(plain[i]).overwrite_statuses(statuses);
+    hand_over(plain[i], inputs[i]);
+  }
+  std::vector<Tensor> results;
+  for (int i = 0; i < count(queued.sizes); ++i) {
+    if (outputs != nullptr) check_sizes(i, (*outputs)[i], queued.sizes[i]);
+    api::TensorType type(impl.outputs[i].dtype, std::move(queued.sizes[i]), {},
+                         gpu_of(device).caps());
+    results.push_back(
+        api::make_tensor(device, std::move(type), std::move(queued.outputs[i].resource)));
+    Access::impl(results.back()).overwrite_statuses(statuses);
+  }
+  for (int i = 0; outputs != nullptr && i < count(results); ++i)
+    hand_over(results[i], (*outputs)[i]);
+  return results;
 }
 
 }  // namespace
@@ -96,48 +196,17 @@ std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs) const {
   return api::run(*this, inputs, {});
 }
 
+void Program::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) const {
+  run_on_device(*impl_, inputs, {}, &outputs);
+}
+
 std::vector<Array> Program::run(const std::vector<Array>& inputs) const {
   return api::run(*this, inputs, {});
 }
 
 std::vector<Tensor> api::run(const Program& program, const std::vector<Tensor>& inputs,
                              std::span<const HostStrides> strides) {
-  Program::Impl& impl = Access::impl(program);
-  const Device& device = impl.device;
-  check_overlaps(impl.model(), inputs);
-  std::vector<Tensor> plain;
-  std::vector<runtime::CallInput> arguments;
-  runtime::Statuses statuses;
-  for (const Tensor& tensor : inputs) {
-    const int position = count(plain);
-    const Tensor::Impl& input = Access::impl(plain.emplace_back(as_input(impl, position, tensor)));
-    compile::Given given{input.type.dtype, input.type.sizes};
-    if (takes_number(impl, position, input.type.dtype, input.type.sizes))
-      given.number = tensor.read().as<std::int64_t>()[0];
-    arguments.push_back({given, input.dense()});
-    runtime::inherit(statuses, input.statuses);
-  }
-  runtime::QueuedCall queued = start_call(impl, arguments, strides, gpu::Heap::Device);
-  if (queued.status) {
-    statuses.push_back(queued.status);
-    Access::impl(device).watcher.watch(queued.status);
-  }
-  for (const int i : impl.model().mutated_inputs) {
-    Access::impl(plain[i]).statuses = statuses;
-    if (plain[i].dtype() != inputs[i].dtype())
-      call("copy_", {inputs[i], plain[i]});
-    else if (!Access::impl(inputs[i]).is_plain())
-      api::copy_elements(plain[i], inputs[i]);
-  }
-  std::vector<Tensor> results;
-  for (int i = 0; i < count(queued.sizes); ++i) {
-    api::TensorType type(impl.outputs[i].dtype, std::move(queued.sizes[i]), {},
-                         gpu_of(device).caps());
-    results.push_back(
-        api::make_tensor(device, std::move(type), std::move(queued.outputs[i].resource)));
-    Access::impl(results.back()).statuses = statuses;
-  }
-  return results;
+  return run_on_device(Access::impl(program), inputs, strides, nullptr);
 }
 
 std::vector<Array> api::run(const Program& program, const std::vector<Array>& inputs,

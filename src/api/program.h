@@ -29,6 +29,8 @@ std::vector<Program> make_programs(const Device& device, std::vector<ir::Lowered
 /// Throws if inputs have memory in common where that would change PyTorch's result.
 void check_overlaps(const ir::Lowered& model, const std::vector<Array>& inputs);
 void check_overlaps(const ir::Lowered& model, const std::vector<Tensor>& inputs);
+/// For views with gaps, whether the bytes from the first to the last element do.
+bool may_overlap(const Tensor& a, const Tensor& b);
 
 }  // namespace api
 }  // namespace pumice

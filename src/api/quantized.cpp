@@ -40,16 +40,21 @@ Quantization per_tensor(const Argument& dtype, const Argument& scale, const Argu
 
 Quantized::Quantized(gpu::Gpu& gpu, Quantization given) : parameters(std::move(given)) {
   const auto& [dtype, scales, zero_points, axis] = parameters;
-  if (dtype != DType::Int8 && dtype != DType::UInt8)
-    unsupported("a quantized tensor is int8 or uint8, not {}", dtype);
+  if (dtype != DType::Int8 && dtype != DType::UInt8 && dtype != DType::Int32)
+    unsupported("a quantized tensor is int8, uint8 or int32, not {}", dtype);
   if (scales.size() != zero_points.size())
     fail("there are {} scales, but {} zero points", scales.size(), zero_points.size());
   if (!axis && scales.size() != 1) fail("there are {} scales, but no axis", scales.size());
   for (const float scale : scales)
     if (!(scale > 0) || !std::isnormal(scale)) fail("{} cannot be a scale", scale);
   const int lowest = dtype == DType::Int8 ? -128 : 0;
-  for (const std::int32_t zero : zero_points)
-    if (zero < lowest || zero > lowest + 255) fail("the zero point {} is no {}", zero, dtype);
+  constexpr std::int32_t kExactInFloat = 1 << 24;
+  for (const std::int32_t zero : zero_points) {
+    if (dtype != DType::Int32 && (zero < lowest || zero > lowest + 255))
+      fail("the zero point {} is no {}", zero, dtype);
+    if (zero < -kExactInFloat || zero > kExactInFloat)
+      unsupported("the zero point is {}, and the limit is {} either way", zero, kExactInFloat);
+  }
   if (!axis) return;
   std::vector<float> rows = scales;
   for (const float scale : scales) rows.push_back(1 / scale);

@@ -4,7 +4,6 @@
 
 #include "api/eager.h"
 #include "compile/signature.h"
-#include "runtime/transfer.h"
 
 namespace pumice {
 
@@ -13,6 +12,7 @@ using api::TensorType;
 namespace {
 
 TensorType resized(const Tensor::Impl& tensor, Sizes sizes) {
+  if (tensor.alias) fail("a view has the sizes and the memory that it was made with");
   TensorType type(tensor.type.dtype, std::move(sizes), tensor.type.layout,
                   gpu_of(tensor.device).caps());
   if (tensor.quantized) tensor.quantized->check_fits(type.dtype, type.sizes);
@@ -72,8 +72,15 @@ const gpu::Slice& Tensor::Impl::bound_memory() const {
   return memory;
 }
 
-gpu::Slice Tensor::Impl::dense() const {
-  return {memory.resource, memory.offset, dense_bytes(type.dtype, type.sizes)};
+std::optional<gpu::Slice> Tensor::Impl::bytes_in_order() const {
+  const gpu::Slice& all = bound_memory();
+  if (!view) return gpu::Slice{all.resource, all.offset, dense_bytes(type.dtype, type.sizes)};
+  if (type.layout != Layout{}) return {};
+  int64_t elements = 1;
+  for (int axis = count(view->sizes) - 1; axis >= 0; elements *= view->sizes[axis--])
+    if (view->sizes[axis] != 1 && view->strides[axis] != elements) return {};
+  const auto width = static_cast<int64_t>(item_size(type.dtype));
+  return gpu::Slice{all.resource, all.offset + view->offset * width, elements * width};
 }
 
 Allocation::Allocation(const Requirements& requirements, const Device& device)
@@ -99,39 +106,23 @@ Tensor Tensor::empty(DType dtype, Sizes sizes, Layout layout, const Device& devi
 
 DType Tensor::dtype() const { return impl_->type.dtype; }
 
-const Sizes& Tensor::sizes() const { return impl_->type.sizes; }
+const Sizes& Tensor::sizes() const { return impl_->view ? impl_->view->sizes : impl_->type.sizes; }
 
 const Device& Tensor::device() const { return impl_->device; }
 
 Layout Tensor::layout() const { return impl_->type.layout; }
 
 Sizes Tensor::padded_sizes() const {
+  if (is_view()) return sizes();
   return compile::evaluate(impl_->type.packed().padded_sizes(impl_->type.shape()), {});
 }
 
 Sizes Tensor::strides() const {
+  if (is_view()) return impl_->alias->strides;
   return compile::evaluate(impl_->type.packed().strides(impl_->type.shape()), {});
 }
 
 std::array<std::int64_t, 3> Tensor::extents() const { return impl_->type.region.extents; }
-
-Array Tensor::read() const {
-  if (!impl_->is_plain()) return to(Layout{}).read();
-  Array array(dtype(), sizes());
-  runtime::download(gpu_of(device()), impl_->memory, array.bytes());
-  for (const auto& status : impl_->statuses) status->throw_if_failed();
-  return array;
-}
-
-void Tensor::write(const Array& array) const {
-  if (array.dtype() != dtype() || array.sizes() != sizes()) {
-    fail("the array is {} {}, but the tensor is {} {}", array.dtype(), array.sizes(), dtype(),
-         sizes());
-  }
-  if (!impl_->is_plain()) return api::copy_elements(Tensor(array, device()), *this);
-  runtime::upload(gpu_of(device()), array.bytes(), impl_->memory);
-  impl_->statuses.clear();
-}
 
 Tensor Tensor::to(Layout layout) const {
   Tensor copy = empty(dtype(), sizes(), layout, device());

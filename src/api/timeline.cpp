@@ -8,7 +8,7 @@ Event::Event(Device device, bool timed)
     : device_(std::move(device)), mark_(gpu_of(device_).stream().mark(timed)) {}
 
 bool Event::is_reached() const {
-  if (!gpu_of(device_).stream().has_reached(*mark_)) return false;
+  if (!gpu_of(device_).stream().has_reached(mark_->ticket)) return false;
   wait();
   return true;
 }

@@ -50,6 +50,23 @@ Tensor wrap(const Device& device, const Image& image, Sizes sizes, Packing packi
   return api::make_tensor({device, std::move(type), std::move(memory)});
 }
 
+Buffer buffer_of(const Tensor& tensor) {
+  const Tensor::Impl& impl = Access::impl(tensor);
+  gpu::Gpu& gpu = adopted(impl.device);
+  if (impl.type.region.is_image()) fail("the tensor is a texture; image_of() gives its handle");
+  const std::optional<gpu::Slice> bytes = impl.bytes_in_order();
+  if (!bytes) fail("the elements of the view have gaps or another order; ask its base");
+  return gpu::expose_buffer(gpu, *bytes);
+}
+
+Image image_of(const Tensor& tensor) {
+  const Tensor::Impl& impl = Access::impl(tensor);
+  gpu::Gpu& gpu = adopted(impl.device);
+  if (!impl.type.region.is_image()) fail("the tensor is a buffer; buffer_of() gives its handle");
+  if (impl.view) fail("a view has no image of its own; ask its base");
+  return gpu::expose_image(gpu, impl.bound_memory().resource);
+}
+
 void wait(const Device& device, VkSemaphore semaphore, std::uint64_t value) {
   adopted(device).stream().wait(checked(semaphore, value));
 }

@@ -15,7 +15,7 @@ class Joined final : public ByteSource {
       : parts_(std::move(parts)), identity_(std::move(identity)) {
     std::size_t size = 0;
     for (const Bytes& part : parts_) ends_.push_back(size += part.data.size());
-    addresses_ = map_zeros(size);
+    addresses_ = reserve_addresses(size);
   }
 
   std::span<const std::byte> data() const { return addresses_.data; }

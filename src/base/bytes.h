@@ -13,16 +13,16 @@ namespace pumice {
 /// Memory that is not set. Throws Error if there is none.
 std::shared_ptr<std::byte> allocate_on_host(std::size_t bytes);
 
-/// A mapped file, or a member of an archive in one. Its errors name the file.
+/// An open file, or a member of an archive in one. Its errors name the file.
 class ByteSource {
  public:
   virtual ~ByteSource() = default;
 
   virtual std::string path() const { return ""; }
-  /// Empty, or a text that tells what lies from the mapped address `from` on, without reading it.
+  /// Empty, or a text that tells what lies from the address `from` on, without reading it.
   /// Threads may then read at once and in any order.
   virtual std::string identity(const std::byte* /*from*/) const { return ""; }
-  /// Fills `to` with what the file has for the mapped address `from`.
+  /// Fills `to` with what the file has for the address `from`.
   virtual void read(const std::byte* from, std::span<std::byte> to) const = 0;
   /// Throws unless all that has been read is as it was written.
   virtual void verify() const = 0;
@@ -30,8 +30,7 @@ class ByteSource {
 
 /// Read-only bytes together with whatever keeps them alive.
 ///
-/// With a `source`, take their contents from the methods and not from `data`: a mapping shows
-/// whatever is written to its file later, and kills the process if the file has become shorter.
+/// With a `source`, take their contents from the methods: `data` has only their addresses.
 struct Bytes {
   std::shared_ptr<const void> owner;
   std::span<const std::byte> data;

@@ -35,8 +35,8 @@ Choice& choice() {
 std::filesystem::path folder() {
   const std::string variable = environment("PUMICE_CACHE_DIR");
   const std::scoped_lock lock(choice().mutex);
-  const std::filesystem::path root = choice().root.value_or(
-      variable.empty() ? default_cache_directory() : std::filesystem::path(variable));
+  const std::filesystem::path root =
+      choice().root.value_or(variable.empty() ? default_cache_directory() : path_of(variable));
   return root.empty() ? root : root / "v2";
 }
 
@@ -98,7 +98,7 @@ std::optional<Bytes> read_cached(const std::string& name) {
   std::error_code error;
   if (folder().empty() || !std::filesystem::exists(folder() / name, error)) return {};
   try {
-    const Bytes file = map_file(folder() / name).in_memory();
+    const Bytes file = open_file(folder() / name).in_memory();
     if (file.data.size() < kFingerprintLength) return {};
     Bytes contents{file.owner, file.data.first(file.data.size() - kFingerprintLength)};
     if (!file.text().ends_with(seal(name, contents))) return {};

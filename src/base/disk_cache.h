@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/platform.h"
+#include "base/files.h"
 
 namespace pumice {
 

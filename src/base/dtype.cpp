@@ -36,7 +36,7 @@ std::size_t item_size(DType dtype) { return row_of(dtype).size; }
 std::string_view dtype_name(DType dtype) { return row_of(dtype).name; }
 
 DType dtype_from_name(std::string_view name) {
-  const auto* row = std::ranges::find(kRows, name, &Row::name);
+  const auto row = std::ranges::find(kRows, name, &Row::name);
   if (row == kRows.end()) unsupported("the dtype {} is not supported", name);
   return static_cast<DType>(row - kRows.begin());
 }

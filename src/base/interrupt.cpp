@@ -6,7 +6,8 @@ namespace pumice {
 namespace {
 
 thread_local void (*current)() = nullptr;
-thread_local ProgressListener::Listener listening;
+// MinGW runs the destructors of thread-local objects too late, so none has one.
+thread_local const ProgressListener::Listener* listening = nullptr;
 
 }  // namespace
 
@@ -15,12 +16,12 @@ Interruptible::Interruptible(void (*check)()) : outer_(std::exchange(current, ch
 Interruptible::~Interruptible() { current = outer_; }
 
 ProgressListener::ProgressListener(Listener listener)
-    : outer_(std::exchange(listening, std::move(listener))) {}
+    : listener_(std::move(listener)), outer_(std::exchange(listening, &listener_)) {}
 
-ProgressListener::~ProgressListener() { listening = std::move(outer_); }
+ProgressListener::~ProgressListener() { listening = outer_; }
 
 void report_progress(std::int64_t done, std::int64_t total) {
-  if (listening) listening(done, total);
+  if (listening != nullptr && *listening) (*listening)(done, total);
 }
 
 void check_interruption() {

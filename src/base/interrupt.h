@@ -34,7 +34,8 @@ class PUMICE_API ProgressListener {
   ~ProgressListener();
 
  private:
-  Listener outer_;
+  Listener listener_;
+  const Listener* outer_;
 };
 
 void report_progress(std::int64_t done, std::int64_t total);

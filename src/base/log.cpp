@@ -13,7 +13,10 @@ bool debugging(Debug level) {
 }
 
 void log_line(std::string_view text) {
-  std::fprintf(stderr, "pumice: %.*s\n", static_cast<int>(text.size()), text.data());
+  try {
+    fmt::print(stderr, "pumice: {}\n", text);  // It writes Unicode to a Windows console.
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): there is nowhere left to tell.
+  }
 }
 
 Timed::~Timed() {

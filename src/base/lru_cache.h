@@ -30,6 +30,13 @@ class LruCache {
     return young_.emplace(key, std::move(entry)).first->second;
   }
 
+  template <typename Predicate>
+  void erase_if(const Predicate& goes) {
+    const std::scoped_lock lock(mutex_);
+    for (auto* entries : {&young_, &old_})
+      std::erase_if(*entries, [&](const auto& entry) { return goes(*entry.second); });
+  }
+
  private:
   std::size_t capacity_;
   std::mutex mutex_;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <iterator>
+#include <optional>
 
 #include "base/error.h"
 
@@ -16,16 +17,31 @@ constexpr int64_t floor_mod(int64_t a, int64_t b) { return a % b + (a % b < 0 ? 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+/// Nothing if it overflows.
+constexpr std::optional<int64_t> exact_sum(int64_t a, int64_t b) {
+  if (b > 0 ? a > INT64_MAX - b : a < INT64_MIN - b) return {};
+  return a + b;
+}
+
+constexpr std::optional<int64_t> exact_product(int64_t a, int64_t b) {
+  const auto magnitude = [](int64_t x) {
+    return x < 0 ? 0 - static_cast<std::uint64_t>(x) : static_cast<std::uint64_t>(x);
+  };
+  // Nearly all sizes are small, and need no division.
+  if ((magnitude(a) | magnitude(b)) >> 31U == 0 || a == 0) return a * b;
+  if (magnitude(b) > magnitude((a < 0) != (b < 0) ? INT64_MIN : INT64_MAX) / magnitude(a))
+    return {};
+  return a * b;
+}
+
 inline int64_t checked_add(int64_t a, int64_t b) {
-  int64_t sum = 0;
-  if (__builtin_add_overflow(a, b, &sum)) fail("a size or index overflows 64 bits");
-  return sum;
+  if (const auto sum = exact_sum(a, b)) return *sum;
+  fail("a size or index overflows 64 bits");
 }
 
 inline int64_t checked_mul(int64_t a, int64_t b) {
-  int64_t product = 0;
-  if (__builtin_mul_overflow(a, b, &product)) fail("a size or index overflows 64 bits");
-  return product;
+  if (const auto product = exact_product(a, b)) return *product;
+  fail("a size or index overflows 64 bits");
 }
 
 /// Folds `value` into a hash. Not for anything that is stored.

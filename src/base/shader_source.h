@@ -9,7 +9,13 @@
 
 namespace pumice {
 
-enum class Descriptor : std::uint8_t { Buffer, SampledImage, StorageImage, Uniform };
+enum class Descriptor : std::uint8_t {
+  Buffer,
+  SampledImage,
+  StorageImage,
+  Uniform,
+  ImageWithSampler
+};
 
 /// All that it takes to make a compute pipeline.
 struct ShaderSource {
@@ -23,6 +29,8 @@ struct ShaderSource {
   bool full_subgroups = false;  ///< it is wrong with any other size, or with lanes missing
   /// Only a user's shader has it. Such a shader is checked before the driver sees it.
   std::optional<std::array<int, 3>> user_workgroup = {};
+  /// A user's shader that comes compiled. Then `glsl` is a comment that tells it from all others.
+  std::vector<std::uint32_t> spirv = {};
 };
 
 /// What a driver tells of the machine code that it has made. A 0 may mean that it does not tell.

@@ -1,6 +1,7 @@
 #include "check/check.h"
 
 #include <fmt/ranges.h>
+#include <pumice/version.h>
 
 #include <algorithm>
 

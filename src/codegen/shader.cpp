@@ -1,6 +1,9 @@
 #include "codegen/shader.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace pumice::codegen {
@@ -12,6 +15,31 @@ using ir::ValueId;
 Place hull(const Place& a, const Place& b) {
   const int64_t offset = std::min(a.offset, b.offset);
   return {a.region, offset, std::max(a.end(), b.end()) - offset};
+}
+
+/// How a compiled shader gets one of its tensors. Throws if it declares something else there.
+Descriptor descriptor_for(const ir::UserKernel& user, int binding, const ir::Layout& layout,
+                          const Place& place, const Capabilities& caps) {
+  const auto& [kind, bytes] = user.declared[binding];
+  const std::string& name = user.tensors[binding].name;
+  std::map<std::string, Descriptor> fitting{{"buffer", Descriptor::Buffer}};
+  if (layout.is_texture()) {
+    const auto [format, prefix] = row_of(layout.format);
+    const int rank = layout.dimensions();
+    fitting = {{fmt::format("{} {}image{}D", format, prefix, rank), Descriptor::StorageImage},
+               {fmt::format("{}sampler{}D", prefix, rank), Descriptor::ImageWithSampler},
+               {fmt::format("{}texture{}D", prefix, rank), Descriptor::SampledImage}};
+  } else if (place.bytes > caps.binding_bytes) {
+    unsupported("{} takes {} bytes, and a binding of this device has at most {}", name, place.bytes,
+                caps.binding_bytes);
+  }
+  if (kind.empty()) return layout.is_texture() ? Descriptor::SampledImage : Descriptor::Buffer;
+  if (!fitting.contains(kind))
+    fail("the shader declares {} as {}, but the tensor is for {}", name, kind,
+         fmt::join(std::views::keys(fitting), " or "));
+  if (!layout.is_texture() && bytes > place.bytes)
+    fail("the shader declares {} with {} bytes, but the tensor has {}", name, bytes, place.bytes);
+  return fitting.at(kind);
 }
 
 }  // namespace
@@ -69,12 +97,17 @@ void Shader::assign_slots() {
 
 void Shader::assign_user_slots() {
   const ir::Custom& custom = *value().as<ir::Custom>();
+  const ir::UserKernel& user = *custom.kernel;
+  for (int i = 0; i < count(user.declared); ++i) {
+    add_slot(custom.tensors[i]->value, user.tensors[i].writes);
+    slots_.back().binding.descriptor = descriptor_for(
+        user, i, graph()[custom.tensors[i]->value].layout, slots_.back().binding.place, caps());
+  }
   // A tensor that is passed twice has one binding, so those that are written to come first.
   for (const bool writes : {true, false}) {
     for (int i = 0; i < count(custom.tensors); ++i) {
       const ValueId id = custom.tensors[i]->value;
-      if (!slot_of_.contains(id) && writes == custom.kernel->tensors[i].writes)
-        add_slot(id, writes);
+      if (!slot_of_.contains(id) && writes == user.tensors[i].writes) add_slot(id, writes);
     }
   }
   for (const ir::Expr& block : custom.blocks) {
@@ -107,11 +140,14 @@ void Shader::check_slots() {
     require_extension("GL_EXT_buffer_reference");
     require_extension("GL_EXT_buffer_reference_uvec2");
   }
+  constexpr int kMostSamplers = 16;  // What Vulkan guarantees.
   const auto check = [&](Descriptor kind, int most, std::string_view what) {
     if (descriptors[kind] > most)
       unsupported("the kernel needs {} {}, and this device offers {}", descriptors[kind], what,
                   most);
   };
+  check(Descriptor::ImageWithSampler, kMostSamplers, "samplers");
+  descriptors[Descriptor::SampledImage] += descriptors[Descriptor::ImageWithSampler];
   check(Descriptor::Buffer, caps().storage_buffers, "buffers");
   check(Descriptor::SampledImage, caps().sampled_images, "textures to read");
   check(Descriptor::StorageImage, caps().storage_images, "textures to write");

@@ -112,6 +112,8 @@ class Shader {
   Dispatch finish(std::string_view kernel, int threads, const ir::Index& groups) &&;
   /// `source` sees the hooks, but no other name of Pumice's unless with the prefix `pumice_`.
   Dispatch finish_for_user(const std::string& source, std::array<int, 3> workgroup) &&;
+  /// For a user's shader that needs only its bindings and its words.
+  Dispatch finish_compiled(const std::vector<std::uint32_t>& spirv) &&;
 
  private:
   static constexpr ir::ValueId kStatus = -1;

@@ -1,6 +1,7 @@
 // The parts of a shader, joined into its text.
 #include <regex>
 
+#include "base/disk_cache.h"
 #include "codegen/shader.h"
 
 namespace pumice::codegen {
@@ -175,6 +176,16 @@ Dispatch Shader::finish_for_user(const std::string& source, std::array<int, 3> w
   hidden.insert(macros.begin(), macros.end());
   for (const std::string& name : hidden) glsl += fmt::format("#undef {}\n", name);
   glsl += source;
+  return dispatch;
+}
+
+Dispatch Shader::finish_compiled(const std::vector<std::uint32_t>& spirv) && {
+  Dispatch dispatch{.shader = {.name = "of your own", .spirv = spirv}};
+  declarations(dispatch);
+  const std::string_view bytes(reinterpret_cast<const char*>(spirv.data()), spirv.size() * 4);
+  dispatch.shader.glsl = "// SPIR-V " + fingerprint(bytes);
+  for (const Descriptor kind : dispatch.shader.descriptors)
+    dispatch.shader.glsl += fmt::format(" {}", static_cast<int>(kind));
   return dispatch;
 }
 

@@ -118,7 +118,7 @@ class Parser final : Scanner {
       primary();
     }
     for (bool compared = false;;) {
-      const auto* infix =
+      const auto infix =
           std::ranges::find_if(kInfixes, [&](const Infix& one) { return is_next(one.token); });
       if (infix == kInfixes.end() || infix->level < lowest) break;
       // Python would chain two comparisons, and PyTorch prints none that way.

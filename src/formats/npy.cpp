@@ -54,7 +54,7 @@ Npy parse_npy(const Bytes& file) {
   if (field(header, "'descr'", ':', "'").find('[') != header.npos)
     unsupported("NumPy's structured types are not supported");
   const std::string_view code = field(header, "'descr'", '\'', "'");
-  const auto* known = std::ranges::find(kCodes, code.size() > 1 ? code.substr(1) : "?");
+  const auto known = std::ranges::find(kCodes, code.size() > 1 ? code.substr(1) : "?");
   if (known == kCodes.end()) unsupported("the NumPy type {} is not supported", code.substr(0, 20));
   Npy npy{.dtype = static_cast<DType>(known - kCodes.begin()),
           .sizes = parse_sizes(field(header, "'shape'", '(', ")")),

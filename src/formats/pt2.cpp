@@ -14,10 +14,10 @@ constexpr int kSchemaMajor = 8;
 std::string find_graph(const Zip& zip) {
   std::vector<std::string> graphs;
   for (const std::string& name : zip.names()) {
-    const std::filesystem::path path(name);
+    const std::filesystem::path path = path_of(name);
     // macOS adds a hidden file for each one that it zips.
     if (path.parent_path().filename() != "models" || path.extension() != ".json" ||
-        path.filename().string().starts_with('.'))
+        text_of(path.filename()).starts_with('.'))
       continue;
     if (path.stem() == "model") return name;
     graphs.push_back(name);
@@ -33,7 +33,7 @@ class Archive {
   explicit Archive(const Zip& zip) : zip_(zip) {
     const std::string graph = find_graph(zip_);
     root_ = graph.substr(0, graph.rfind("models/"));
-    program_ = std::filesystem::path(graph).stem().string();
+    program_ = text_of(path_of(graph).stem());
     if (contains("byteorder") && zip_.read(root_ + "byteorder").text() == "big")
       unsupported("the archive was written on a big-endian machine");
   }

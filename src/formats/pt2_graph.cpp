@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "base/numbers.h"
 #include "formats/limits.h"
 #include "formats/size_expression.h"
 #include "ir/graph.h"
@@ -37,8 +38,7 @@ constexpr int kStridedLayout = 7;
 
 double real_number(const Json& json) {
   // Infinities and NaN are written as strings.
-  return json.is_string() ? std::strtod(json.get<std::string>().c_str(), nullptr)
-                          : json.get<double>();
+  return json.is_string() ? parse_real(json.get<std::string>()) : json.get<double>();
 }
 
 ir::Range range_of(const Json& constraint) {

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
+#include "base/files.h"
 #include "formats/pte_graph.h"
 
 namespace pumice::formats {
@@ -55,25 +56,25 @@ class NamedData {
   Bytes find(const std::string& key, const ir::TensorType& type) {
     if (!entries_.contains(key) && !std::exchange(opened_, true))
       for (const fs::path& file : candidates())
-        with_context([&] { return file.string(); }, [&] { open(file); });
+        with_context([&] { return text_of(file); }, [&] { open(file); });
     if (!entries_.contains(key)) {
       fail("the weight {} is kept in a .ptd file, but {}; name that file with the option data", key,
-           given_.empty() ? "none beside the model has it" : "not in " + given_.string());
+           given_.empty() ? "none beside the model has it" : "not in " + text_of(given_));
     }
     const std::vector<Entry>& found = entries_[key];
     for (const Entry& other : found) {
       if (found[0].file == program_ || &other == found.data() ||
           other.bytes.in_memory().text() == found[0].bytes.in_memory().text())
         continue;
-      fail("both {} and {} have a weight {}; name one with the option data", found[0].file.string(),
-           other.file.string(), key);
+      fail("both {} and {} have a weight {}; name one with the option data", text_of(found[0].file),
+           text_of(other.file), key);
     }
     if (const Record& layout = found[0].layout) {
       const auto sizes = layout.numbers<std::int32_t>(LayoutField::Sizes);
       const ir::Shape shape(sizes.begin(), sizes.end());
       const DType dtype = scalar_type(layout.number<std::int8_t>(LayoutField::Type));
       if (dtype != type.dtype || ir::product(shape) != ir::product(type.sizes)) {
-        fail("{} has the weight {} as {} {}, but the model needs {} {}", found[0].file.string(),
+        fail("{} has the weight {} as {} {}, but the model needs {} {}", text_of(found[0].file),
              key, dtype, ir::to_string(shape), type.dtype, ir::to_string(type.sizes));
       }
     }
@@ -91,6 +92,7 @@ class NamedData {
 
   std::vector<fs::path> candidates() const {
     std::error_code error;
+    if (given_.empty() && program_.empty()) return {};
     if (!given_.empty() && !fs::is_directory(given_, error)) return {given_};
     const fs::path namesake = fs::path(program_).replace_extension(".ptd");
     if (given_.empty() && fs::exists(namesake, error)) return {namesake};
@@ -103,7 +105,7 @@ class NamedData {
   }
 
   void open(const fs::path& path) {
-    const Bytes file = map_file(files_.emplace_back(path));
+    const Bytes file = open_file(files_.emplace_back(path));
     const bool has_header = tag_at(file, kHeader) == "FH01";
     const std::uint64_t base = has_header ? number_at<std::uint64_t>(file, kPtdSegments) : 0;
     const Record root(before_segments(file, base), "FT01");

@@ -1,11 +1,10 @@
 #include "formats/zip.h"
 
 #include <libdeflate.h>
-#include <miniz.h>
+#include <minizip/unzip.h>
+#include <minizip/zip.h>
 
 #include <algorithm>
-#include <ctime>
-#include <exception>
 #include <map>
 #include <mutex>
 
@@ -13,57 +12,10 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "formats/limits.h"
+#include "formats/zip_io.h"
 
 namespace pumice::formats {
 namespace {
-
-/// Collects a member from miniz, through which no exception may pass.
-struct Unpacked {
-  std::vector<char> data;
-  Zip::Check check;
-  std::size_t next_check = 1U << 20U;
-  std::exception_ptr error;
-
-  static std::size_t append(void* opaque, mz_uint64 /*offset*/, const void* piece,
-                            std::size_t size) {
-    Unpacked& self = *static_cast<Unpacked*>(opaque);
-    try {
-      const auto* first = static_cast<const char*>(piece);
-      self.data.insert(self.data.end(), first, first + size);
-      if (self.check && self.data.size() >= self.next_check) {
-        self.next_check *= 2;
-        self.check({self.data.data(), self.data.size()});
-      }
-      return size;
-    } catch (...) {
-      self.error = std::current_exception();
-      return 0;
-    }
-  }
-};
-
-/// Gives bytes to miniz, which takes a failure for their end.
-struct Feed {
-  Bytes bytes;
-  std::exception_ptr error;
-
-  static std::size_t read(void* opaque, mz_uint64 offset, void* to, std::size_t size) {
-    Feed& self = *static_cast<Feed*>(opaque);
-    if (offset >= self.bytes.data.size()) return 0;
-    size = std::min<std::size_t>(size, self.bytes.data.size() - offset);
-    try {
-      self.bytes.part(offset, size).copy_to(static_cast<std::byte*>(to));
-      return size;
-    } catch (...) {
-      self.error = std::current_exception();
-      return 0;
-    }
-  }
-
-  void throw_if_failed() {
-    if (error) std::rethrow_exception(std::exchange(error, nullptr));
-  }
-};
 
 /// A member that is stored plainly. What is read in order adds to its CRC, so the usual upload
 /// passes over the file only once.
@@ -126,45 +78,74 @@ class StoredMember final : public ByteSource {
 }  // namespace
 
 struct Zip::Reader {
-  Feed file;
-  mz_zip_archive archive{};
-  std::map<std::string, mz_uint> indices;
-  std::mutex mutex;
+  struct Member {
+    unz64_file_pos position{};
+    unz_file_info64 info{};
+  };
 
-  explicit Reader(Bytes bytes) : file{std::move(bytes)} {
-    archive.m_pRead = Feed::read;
-    archive.m_pIO_opaque = &file;
+  ZipIo io;
+  std::unique_ptr<void, int (*)(unzFile)> archive{nullptr, unzClose};
+  std::map<std::string, Member> members = {};
+  std::mutex mutex = {};
+
+  /// Throws `complaint`, unless the cause is that the file cannot be read or has changed.
+  void require(bool holds, std::string_view complaint) {
+    if (holds) return;
+    io.throw_if_failed();
+    io.input().verify();
+    fail("{}", complaint);
   }
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() { mz_zip_reader_end(&archive); }
 
-  mz_zip_archive_file_stat stat(mz_uint index) {
-    mz_zip_archive_file_stat found{};
-    mz_zip_reader_file_stat(&archive, index, &found);
-    return found;
+  /// Checks the member's own header against the directory.
+  bool open(const Member& member) const {
+    return unzGoToFilePos64(archive.get(), &member.position) == UNZ_OK &&
+           unzOpenCurrentFile(archive.get()) == UNZ_OK;
   }
 
-  /// miniz's last error, unless the cause is that the file cannot be read or has changed.
-  const char* error() {
-    file.throw_if_failed();
-    file.bytes.verify();
-    return mz_zip_get_error_string(mz_zip_get_last_error(&archive));
+  Bytes unpack(const std::string& name, const Member& member, const Check& check) {
+    const std::string complaint =
+        fmt::format("cannot unpack the member {}, which is damaged", name);
+    const std::uint64_t size = member.info.uncompressed_size;
+    const std::shared_ptr<std::byte> memory = allocate_on_host(size);
+    const Bytes unpacked{memory, {memory.get(), size}};
+    require(open(member), complaint);
+    constexpr std::uint64_t kPieceBytes = 1 << 20;
+    for (std::uint64_t done = 0, next_check = kPieceBytes; done < size;) {
+      const auto wanted = static_cast<unsigned>(std::min(size - done, kPieceBytes));
+      const int got = unzReadCurrentFile(archive.get(), memory.get() + done, wanted);
+      require(got > 0, complaint);
+      done += got;
+      if (!check || done < next_check) continue;
+      next_check *= 2;
+      check(unpacked.part(0, done).text());
+    }
+    require(libdeflate_crc32(0, memory.get(), size) == member.info.crc, complaint);
+    return unpacked;
   }
 };
 
-Zip::Zip(Bytes file) : reader_(std::make_unique<Reader>(std::move(file))) {
-  const Bytes& whole = reader_->file.bytes;
-  mz_zip_archive* archive = &reader_->archive;
-  if (mz_zip_reader_init(archive, whole.data.size(), 0) == 0)
-    fail("the archive is cut off or damaged ({})", reader_->error());
-  whole.verify();
-  const std::uint64_t limit = max_unpacked_bytes(whole.data.size());
+Zip::Zip(Bytes file) : reader_(std::make_unique<Reader>(ZipIo(std::move(file)))) {
+  constexpr std::string_view kDamaged = "the archive is cut off or damaged";
+  zlib_filefunc64_def functions = reader_->io.functions();
+  reader_->archive.reset(unzOpen2_64("", &functions));
+  unzFile archive = reader_->archive.get();
+  unz_global_info64 whole{};
+  reader_->require(unzGetGlobalInfo64(archive, &whole) == UNZ_OK, kDamaged);
+  const std::uint64_t limit = max_unpacked_bytes(reader_->io.input().data.size());
   std::uint64_t room = limit;
-  for (mz_uint i = 0; i < mz_zip_reader_get_num_files(archive); ++i) {
-    mz_zip_archive_file_stat stat;
-    if (mz_zip_reader_file_stat(archive, i, &stat) == 0 || stat.m_is_directory != 0) continue;
-    const std::uint64_t unpacked = stat.m_method == 0 ? 0 : stat.m_uncomp_size;
+  std::vector<char> text(UINT16_MAX + 1);
+  for (std::uint64_t i = 0; i < whole.number_entry; ++i) {
+    Reader::Member member;
+    reader_->require((i == 0 ? unzGoToFirstFile : unzGoToNextFile)(archive) == UNZ_OK &&
+                         unzGetFilePos64(archive, &member.position) == UNZ_OK &&
+                         unzGetCurrentFileInfo64(archive, &member.info, text.data(), UINT16_MAX + 1,
+                                                 nullptr, 0, nullptr, 0) == UNZ_OK,
+                     kDamaged);
+    std::string name = text.data();
+    std::ranges::replace(name, '\\', '/');  // Windows PowerShell writes these.
+    if (name.ends_with('/')) continue;
+    const std::uint64_t unpacked =
+        member.info.compression_method == 0 ? 0 : member.info.uncompressed_size;
     if (unpacked > room) {
       unsupported(
           "the archive unpacks to over {} bytes, which is the limit for its size; zip it again "
@@ -172,23 +153,19 @@ Zip::Zip(Bytes file) : reader_(std::make_unique<Reader>(std::move(file))) {
           limit);
     }
     room -= unpacked;
-    std::string name = stat.m_filename;
-    std::ranges::replace(name, '\\', '/');  // Windows PowerShell writes these.
-    if (reader_->indices.try_emplace(name, i).second) names_.push_back(std::move(name));
+    if (reader_->members.try_emplace(name, member).second) names_.push_back(std::move(name));
   }
+  reader_->io.input().verify();
 }
 
 Zip::~Zip() = default;
 
-bool Zip::contains(const std::string& name) const { return reader_->indices.contains(name); }
+bool Zip::contains(const std::string& name) const { return reader_->members.contains(name); }
 
 std::string Zip::fingerprint() const {
-  const std::scoped_lock lock(reader_->mutex);
   std::string listing;
-  for (const auto& [name, index] : reader_->indices) {
-    const mz_zip_archive_file_stat stat = reader_->stat(index);
-    listing += fmt::format("{} {} {:08x}\n", name, stat.m_uncomp_size, stat.m_crc32);
-  }
+  for (const auto& [name, member] : reader_->members)
+    listing += fmt::format("{} {} {:08x}\n", name, member.info.uncompressed_size, member.info.crc);
   return pumice::fingerprint(listing);
 }
 
@@ -199,61 +176,58 @@ Bytes Zip::read(const std::string& name, std::uint64_t max_bytes, const Check& c
 Bytes Zip::find(const std::string& name, std::uint64_t max_bytes, const Check& check) const {
   if (!contains(name)) fail("the archive has no member {}", name);
   const std::scoped_lock lock(reader_->mutex);
-  const Bytes& whole = reader_->file.bytes;
-  const mz_uint index = reader_->indices.at(name);
-  const mz_zip_archive_file_stat stat = reader_->stat(index);
-  if (stat.m_is_encrypted != 0) unsupported("the member {} is encrypted", name);
-  if (stat.m_uncomp_size > max_bytes)
-    unsupported("{} has {} bytes, and the limit is {}", name, stat.m_uncomp_size, max_bytes);
-  if (stat.m_method != 0 && stat.m_method != MZ_DEFLATED)
+  const Bytes& whole = reader_->io.input();
+  const Reader::Member& member = reader_->members.at(name);
+  const std::uint64_t size = member.info.uncompressed_size;
+  const std::uint64_t packed = member.info.compressed_size;
+  const bool is_stored = member.info.compression_method == 0;
+  if ((member.info.flag & 1U) != 0) unsupported("the member {} is encrypted", name);
+  if (size > max_bytes) unsupported("{} has {} bytes, and the limit is {}", name, size, max_bytes);
+  if (!is_stored && member.info.compression_method != Z_DEFLATED)
     unsupported("the member {} is compressed by another method than deflate", name);
-  if (stat.m_uncomp_size == 0) return {};
-  if (stat.m_comp_size == 0 || stat.m_comp_size > whole.data.size() ||
-      (stat.m_method == 0 && stat.m_uncomp_size != stat.m_comp_size)) {
+  if (size == 0) return {};
+  if (packed == 0 || packed > whole.data.size() || (is_stored && size != packed))
     fail("the member {} is damaged: its size is impossible", name);
-  }
-  if (stat.m_method == 0) {
-    // The iterator has checked the local header and found where the data starts.
-    auto* iterator = mz_zip_reader_extract_iter_new(&reader_->archive, index, 0);
-    if (iterator == nullptr) fail("cannot read the member {} ({})", name, reader_->error());
-    const std::uint64_t start = iterator->cur_file_ofs;
-    mz_zip_reader_extract_iter_free(iterator);
-    const Bytes stored = whole.part(start, stat.m_uncomp_size);
-    const auto member = std::make_shared<const StoredMember>(stored, name, stat.m_crc32);
-    return {member, stored.data, member.get()};
-  }
-  const auto unpacked = std::make_shared<Unpacked>();
-  unpacked->check = check;
-  unpacked->data.reserve(stat.m_uncomp_size);
-  if (mz_zip_reader_extract_to_callback(&reader_->archive, index, Unpacked::append, unpacked.get(),
-                                        0) == 0) {
-    if (unpacked->error) std::rethrow_exception(unpacked->error);
-    fail("cannot unpack the member {} ({})", name, reader_->error());
-  }
-  return {unpacked, std::as_bytes(std::span(unpacked->data))};
+  if (!is_stored) return reader_->unpack(name, member, check);
+  const bool opened = reader_->open(member);
+  const std::uint64_t start = unzGetCurrentFileZStreamPos64(reader_->archive.get());
+  reader_->require(opened && start <= whole.data.size() - size,
+                   fmt::format("cannot read the member {}, whose header is damaged", name));
+  const Bytes stored = whole.part(start, size);
+  const auto source = std::make_shared<const StoredMember>(stored, name, member.info.crc);
+  return {source, stored.data, source.get()};
 }
 
 void write_zip(const std::filesystem::path& path, const std::vector<std::string>& names,
                const std::function<Bytes(const std::string&)>& member) {
-  replace_file(path, [&](const std::filesystem::path& temporary) {
-    mz_zip_archive archive{};
-    const std::unique_ptr<mz_zip_archive, decltype(&mz_zip_end)> closer(&archive, mz_zip_end);
-    const auto check = [&](mz_bool succeeded) {
-      if (succeeded == 0) throw Error(mz_zip_get_error_string(mz_zip_get_last_error(&archive)));
+  replace_file(path, [&](File& file) {
+    ZipIo io(file);
+    zlib_filefunc64_def functions = io.functions();
+    std::unique_ptr<void, int (*)(zipFile)> archive(
+        zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions),
+        [](zipFile unfinished) { return zipClose(unfinished, nullptr); });
+    const auto check = [&](int result) {
+      io.throw_if_failed();
+      if (result != ZIP_OK) fail("the archive cannot be made (error {} of minizip)", result);
     };
-    check(mz_zip_writer_init_file_v2(&archive, temporary.c_str(), 0, MZ_ZIP_FLAG_WRITE_ZIP64));
-    const std::time_t now = std::time(nullptr);
+    constexpr zip_fileinfo kNoDate{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
+    constexpr uLong kNamesAreUtf8 = 1U << 11U;
+    constexpr std::size_t kMostAtOnce = 1 << 30;
     for (const std::string& name : names) {
-      Feed feed{member(name)};
-      const mz_bool added = mz_zip_writer_add_read_buf_callback(
-          &archive, name.c_str(), Feed::read, &feed, feed.bytes.data.size(), &now, nullptr, 0,
-          MZ_NO_COMPRESSION, nullptr, 0, nullptr, 0);
-      feed.throw_if_failed();
-      check(added);
-      feed.bytes.verify();
+      const Bytes bytes = member(name);
+      check(zipOpenNewFileInZip4_64(archive.get(), name.c_str(), &kNoDate, nullptr, 0, nullptr, 0,
+                                    nullptr, /*method=*/0, /*level=*/0, /*raw=*/0, 0, 0, 0, nullptr,
+                                    0, 0, kNamesAreUtf8, bytes.data.size() >= UINT32_MAX ? 1 : 0));
+      bytes.for_each_piece([&](std::size_t /*offset*/, std::span<const std::byte> piece) {
+        for (std::size_t size = 0; !piece.empty(); piece = piece.subspan(size)) {
+          size = std::min(piece.size(), kMostAtOnce);
+          check(zipWriteInFileInZip(archive.get(), piece.data(), static_cast<unsigned>(size)));
+        }
+      });
+      check(zipCloseFileInZip(archive.get()));
+      bytes.verify();
     }
-    check(mz_zip_writer_finalize_archive(&archive));
-    check(mz_zip_writer_end(&archive));
+    check(zipClose(archive.release(), nullptr));
   });
 }
 

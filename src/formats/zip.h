@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/platform.h"
+#include "base/files.h"
 
 namespace pumice::formats {
 

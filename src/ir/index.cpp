@@ -12,19 +12,26 @@ namespace {
 using Kind = Atom::Kind;
 constexpr int64_t kUnbounded = Range::kUnbounded;
 
-int64_t saturate(__int128 value) {
-  return static_cast<int64_t>(std::clamp<__int128>(value, -kUnbounded, kUnbounded));
+int64_t saturate(std::optional<int64_t> exact, bool is_negative) {
+  return std::clamp(exact.value_or(is_negative ? -kUnbounded : kUnbounded), -kUnbounded,
+                    kUnbounded);
 }
 
+int64_t saturate(int64_t value) { return saturate(value, value < 0); }
+
 Range operator+(Range a, Range b) {
-  return {std::min(a.lo, b.lo) == -kUnbounded ? -kUnbounded : saturate(__int128{a.lo} + b.lo),
-          std::max(a.hi, b.hi) == kUnbounded ? kUnbounded : saturate(__int128{a.hi} + b.hi)};
+  const auto sum = [](int64_t x, int64_t y) { return saturate(exact_sum(x, y), x < 0); };
+  return {std::min(a.lo, b.lo) == -kUnbounded ? -kUnbounded : sum(a.lo, b.lo),
+          std::max(a.hi, b.hi) == kUnbounded ? kUnbounded : sum(a.hi, b.hi)};
 }
 
 Range operator*(Range a, Range b) {
-  const auto [lo, hi] = std::minmax(
-      {__int128{a.lo} * b.lo, __int128{a.lo} * b.hi, __int128{a.hi} * b.lo, __int128{a.hi} * b.hi});
-  return {saturate(lo), saturate(hi)};
+  const auto times = [](int64_t x, int64_t y) {
+    return saturate(exact_product(x, y), (x < 0) != (y < 0));
+  };
+  const auto [lo, hi] =
+      std::minmax({times(a.lo, b.lo), times(a.lo, b.hi), times(a.hi, b.lo), times(a.hi, b.hi)});
+  return {lo, hi};
 }
 
 Range range_of(Kind kind, Range a, Range b) {

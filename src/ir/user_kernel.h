@@ -29,12 +29,21 @@ struct UserKernel {
     std::int64_t bytes = 0;
   };
 
+  /// What SPIR-V that comes compiled declares at a binding.
+  struct Declared {
+    std::string kind;  ///< as in gpu::Reflection; empty if it declares nothing
+    std::int64_t bytes = 0;
+  };
+
   std::string glsl;
   std::array<int, 3> workgroup{};
   std::vector<Tensor> tensors;
   std::vector<Block> blocks;
   std::vector<Constant> push;
   std::vector<Constant> specialization;
+  /// In place of `glsl`. Its specialization constants have their values as defaults.
+  std::vector<std::uint32_t> spirv;
+  std::vector<Declared> declared;  ///< for each tensor
 };
 
 }  // namespace pumice::ir

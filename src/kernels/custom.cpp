@@ -158,24 +158,13 @@ void check_workgroup(const std::array<int, 3>& size, const Capabilities& caps) {
       fmt::join(size, " x "), caps.invocations, caps.workgroup_height, caps.workgroup_depth);
 }
 
-}  // namespace
-
-Dispatch custom(Shader shader) {
-  const ir::Custom& op = *shader.value().as<ir::Custom>();
+Dispatch from_glsl(Shader shader, const ir::Custom& op) {
   const UserKernel& user = *op.kernel;
-  check_workgroup(user.workgroup, shader.caps());
-
   // What has a name of the user's comes after Pumice's own names have been hidden.
   std::string named;
   std::vector<std::string> threads;
-  std::array<Index, 3> grid;
-  for (int axis = 0; axis < 3; ++axis) {
-    grid.at(axis) = ceil_div(op.threads[axis], user.workgroup.at(axis));
-    const int64_t most = axis == 0 ? shader.caps().workgroups_per_axis : kMostGroupRows;
-    if (shader.target().bound(grid.at(axis)) > most)
-      unsupported("the launch has over {} workgroups along {}", most, "xyz"[axis]);
-    threads.push_back(op.threads[axis].is(1) ? "1" : shader.uniform(op.threads[axis]));
-  }
+  for (const Index& along : op.threads)
+    threads.push_back(along.is(1) ? "1" : shader.uniform(along));
   shader.append(
       fmt::format("ivec3 thread_count() {{ return ivec3({}); }}\n\n", fmt::join(threads, ", ")));
   for (int i = 0; i < count(user.push); ++i) {
@@ -205,6 +194,28 @@ Dispatch custom(Shader shader) {
       fmt::format("{}#line 1 \"source\"\n{}\n", named, user.glsl), user.workgroup);
   dispatch.shader.specialization = std::move(specialization);
   dispatch.shader.block_bytes = std::move(block_bytes);
+  return dispatch;
+}
+
+Dispatch from_spirv(Shader shader, const ir::Custom& op) {
+  for (const Index& bits : op.push_constants) shader.word(bits);
+  return std::move(shader).finish_compiled(op.kernel->spirv);
+}
+
+}  // namespace
+
+Dispatch custom(Shader shader) {
+  const ir::Custom& op = *shader.value().as<ir::Custom>();
+  const UserKernel& user = *op.kernel;
+  check_workgroup(user.workgroup, shader.caps());
+  std::array<Index, 3> grid;
+  for (int axis = 0; axis < 3; ++axis) {
+    grid.at(axis) = ceil_div(op.threads[axis], user.workgroup.at(axis));
+    const int64_t most = axis == 0 ? shader.caps().workgroups_per_axis : kMostGroupRows;
+    if (shader.target().bound(grid.at(axis)) > most)
+      unsupported("the launch has over {} workgroups along {}", most, "xyz"[axis]);
+  }
+  Dispatch dispatch = (user.spirv.empty() ? from_glsl : from_spirv)(std::move(shader), op);
   dispatch.shader.user_workgroup = user.workgroup;
   dispatch.grid = grid;
   dispatch.label = fmt::format("kernel {}", ir::to_string(op.threads));

@@ -5,8 +5,8 @@
 
 #include "base/disk_cache.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "base/interrupt.h"
-#include "base/platform.h"
 #include "formats/limits.h"
 
 namespace pumice::llm {
@@ -34,18 +34,19 @@ bool is_real_folder(const fs::path& path) {
 }
 
 bool is_moving(const fs::path& folder, const std::string& name) {
-  return is_real_folder(folder / kCommitted) && is_present(folder / kCommitted / name);
+  return is_real_folder(folder / kCommitted) && is_present(folder / kCommitted / path_of(name));
 }
 
 bool has_fingerprint(const fs::path& path, const std::string& wanted) {
   return !wanted.empty() && fs::is_regular_file(path) &&
-         fingerprint(map_file(path).in_memory().text()) == wanted;
+         fingerprint(open_file(path).in_memory().text()) == wanted;
 }
 
 void check_name(const std::string& name) {
-  const fs::path path(name);
-  const auto is_hidden = [](const fs::path& part) { return part.string().starts_with('.'); };
-  if (!path.has_filename() || path.is_absolute() || std::ranges::any_of(path, is_hidden) ||
+  const fs::path path = path_of(name);
+  const auto is_hidden = [](const fs::path& part) { return text_of(part).starts_with('.'); };
+  if (!path.has_filename() || path.has_root_path() || std::ranges::any_of(path, is_hidden) ||
+      (fs::path::preferred_separator != '/' && name.find(':') != std::string::npos) ||
       name.find('\0') != std::string::npos || name == kSettingsFile || name == kArchiveFile) {
     fail("{:?} cannot be the name of a tokenizer's file", name);
   }
@@ -77,15 +78,15 @@ Listing unlisted(const fs::path& folder) {
   Listing listing;
   if (!fs::is_regular_file(folder / "tokenizer_config.json", error)) return listing;
   for (const char* name : kNames)
-    if (fs::is_regular_file(folder / name, error)) listing[name];
+    if (fs::is_regular_file(folder / path_of(name), error)) listing[name];
   for (const fs::path& file : fs::directory_iterator(folder / templates, error))
-    if (file.extension() == ".jinja" && !file.filename().string().starts_with('.'))
-      listing[templates / file.filename()];
+    if (file.extension() == ".jinja" && !text_of(file.filename()).starts_with('.'))
+      listing[text_of(templates) + '/' + text_of(file.filename())];
   return listing;
 }
 
 Json read_settings(const fs::path& folder) {
-  const Bytes text = map_file(folder / kSettingsFile).in_memory(formats::kMaxJsonBytes);
+  const Bytes text = open_file(folder / kSettingsFile).in_memory(formats::kMaxJsonBytes);
   formats::check_json(text.text());
   return Json::parse(text.text());
 }
@@ -102,10 +103,10 @@ Listing outgoing(const fs::path& folder) {
 }
 
 void set_aside(const fs::path& path) {
-  std::string name = path.string() + ".old";
-  for (int number = 2; is_present(name); ++number)
-    name = fmt::format("{}.old{}", path.string(), number);
-  fs::rename(path, name);
+  std::string name = text_of(path) + ".old";
+  for (int number = 2; is_present(path_of(name)); ++number)
+    name = fmt::format("{}.old{}", text_of(path), number);
+  rename_file(path, path_of(name));
 }
 
 /// It may be stopped and run again. The old model's files go before the first new one comes, so
@@ -117,7 +118,7 @@ void move_into_place(const fs::path& folder) {
     Listing going = outgoing(folder);
     for (const auto& entry : incoming) going.try_emplace(entry.first);
     for (const auto& [name, written] : going) {
-      const fs::path path = folder / name;
+      const fs::path path = folder / path_of(name);
       if (!is_present(path) || (incoming.contains(name) && !is_moving(folder, name))) continue;
       if (has_fingerprint(path, written))
         fs::remove(path);
@@ -129,8 +130,8 @@ void move_into_place(const fs::path& folder) {
     names.emplace_back(kSettingsFile);
     for (const std::string& name : names) {
       if (!is_moving(folder, name)) continue;
-      fs::create_directories((folder / name).parent_path());
-      fs::rename(committed / name, folder / name);
+      fs::create_directories((folder / path_of(name)).parent_path());
+      rename_file(committed / path_of(name), folder / path_of(name));
     }
     sync_to_disk(folder);
   }
@@ -148,10 +149,10 @@ Listing plan_tokenizer(const fs::path& folder, const std::map<std::string, Bytes
   for (const auto& [name, bytes] : tokenizer) {
     check_name(name);
     const std::string own = fingerprint(bytes.text());
-    const bool same = has_fingerprint(folder / name, own);
-    if (!same && !may_displace && is_present(folder / name)) {
+    const bool same = has_fingerprint(folder / path_of(name), own);
+    if (!same && !may_displace && is_present(folder / path_of(name))) {
       fail("{} is another tokenizer's, and Pumice did not write it; save to another folder",
-           (folder / name).string());
+           text_of(folder / path_of(name)));
     }
     listing[name] = same && old[name] != own ? "" : own;
   }
@@ -167,7 +168,7 @@ void write_durably(const fs::path& path, const Bytes& bytes) {
 }  // namespace
 
 fs::path locate(const fs::path& folder, const std::string& name) {
-  return is_moving(folder, name) ? folder / kCommitted / name : folder / name;
+  return is_moving(folder, name) ? folder / kCommitted / path_of(name) : folder / path_of(name);
 }
 
 std::map<std::string, Bytes> read_tokenizer(const fs::path& folder, const Json& settings) {
@@ -179,7 +180,7 @@ std::map<std::string, Bytes> read_tokenizer(const fs::path& folder, const Json& 
     const fs::path path = locate(folder, entry.first);
     if (!is_present(path)) continue;
     files[entry.first] =
-        with_context([&] { return entry.first; }, [&] { return map_file(path).in_memory(); });
+        with_context([&] { return entry.first; }, [&] { return open_file(path).in_memory(); });
   }
   // What is left of a tokenizer would give other tokens.
   return files.size() == listing.size() ? files : decltype(files){};
@@ -190,7 +191,7 @@ void replace_model(const fs::path& folder, const std::map<std::string, Bytes>& t
                    const std::function<Json(const fs::path&)>& write_archive) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) fail("cannot make the folder {}: {}", folder.string(), error.message());
+  if (error) fail("cannot make the folder {}: {}", text_of(folder), error.message());
   const auto lock = lock_folder(folder, FolderLock::Exclusive, check_interruption);
   const fs::path draft = folder / kDraft;
   const std::shared_ptr<void> cleaner(nullptr, [&](void*) { fs::remove_all(draft, error); });
@@ -202,17 +203,17 @@ void replace_model(const fs::path& folder, const std::map<std::string, Bytes>& t
     Json settings = write_archive(draft / kArchiveFile);
     sync_to_disk(draft / kArchiveFile);
     for (const auto& [name, written] : listing)
-      if (!written.empty()) write_durably(draft / name, tokenizer.at(name));
+      if (!written.empty()) write_durably(draft / path_of(name), tokenizer.at(name));
     settings[kTokenizerKey] = listing;
     write_durably(draft / kSettingsFile, Bytes::of(settings.dump(2) + "\n"));
     sync_to_disk(draft);
-    fs::rename(draft, folder / kCommitted);
+    rename_file(draft, folder / kCommitted);
     sync_to_disk(folder);
     move_into_place(folder);
   } catch (const fs::filesystem_error& failure) {
-    fail("cannot write {}: {}", failure.path1().string(), failure.code().message());
+    fail("cannot write {}: {}", text_of(failure.path1()), failure.code().message());
   } catch (const Json::exception& failure) {
-    fail("cannot save to {}: {}", folder.string(), failure.what());
+    fail("cannot save to {}: {}", text_of(folder), failure.what());
   }
 }
 

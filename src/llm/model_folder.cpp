@@ -4,6 +4,7 @@
 
 #include "base/disk_cache.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "base/interrupt.h"
 #include "formats/limits.h"
 #include "formats/pt2.h"
@@ -76,11 +77,13 @@ void read_facts(const Json& json, ModelFolder& folder) {
 class Checkpoint {
  public:
   explicit Checkpoint(const Json& paths) {
-    for (const std::filesystem::path path : paths.get<std::vector<std::string>>()) {
-      files_.push_back(with_context([&] { return path.string(); }, [&] { return map_file(path); }));
-      std::error_code error;
-      const auto written = std::filesystem::last_write_time(path, error).time_since_epoch().count();
-      identity_ += fmt::format("{:?} {} {} ", path.string(), files_.back().data.size(), written);
+    for (const std::string& name : paths.get<std::vector<std::string>>()) {
+      with_context([&] { return name; },
+                   [&] {
+                     files_.push_back(open_file(path_of(name)));
+                     const File::Stamp stamp = File(path_of(name), File::Use::Read).stamp();
+                     identity_ += fmt::format("{:?} {} {} ", name, stamp.bytes, stamp.written);
+                   });
     }
   }
 
@@ -146,7 +149,7 @@ ModelFolder ModelFolder::read(const std::filesystem::path& folder) {
   std::string fingerprint;
   read_json(
       kSettingsFile,
-      [&] { return map_file(locate(folder, kSettingsFile)).in_memory(formats::kMaxJsonBytes); },
+      [&] { return open_file(locate(folder, kSettingsFile)).in_memory(formats::kMaxJsonBytes); },
       [&](const Json& json) {
         read.version = json.at("format_version").get<int>();
         if (read.version < 1 || read.version > kVersion)
@@ -164,7 +167,7 @@ ModelFolder ModelFolder::read(const std::filesystem::path& folder) {
       });
   read.archive = with_context(
       [] { return kArchiveFile; },
-      [&] { return std::make_shared<formats::Zip>(map_file(locate(folder, kArchiveFile))); });
+      [&] { return std::make_shared<formats::Zip>(open_file(locate(folder, kArchiveFile))); });
   const formats::Zip& zip = *read.archive;
   if (!fingerprint.empty() && fingerprint != zip.fingerprint())
     fail("{} was not saved with this {}, or one of them is damaged", kArchiveFile, kSettingsFile);
@@ -214,7 +217,7 @@ void ModelFolder::write(
                   {"precision", precision},
                   {"weights", weights},
                   {"stop_ids", stop_ids},
-                  {"archive", formats::Zip(map_file(path)).fingerprint()}};
+                  {"archive", formats::Zip(open_file(path)).fingerprint()}};
     if (version > 1) {
       settings.update({{"kv_cache", kv_cache},
                        {"max_length", max_length},

@@ -15,8 +15,12 @@ Tensor quantize_within(const Tensor& x, const Affine& affine, const Tensor& lowe
   if (!is_float(x.dtype())) fail("only floats can be quantized, not {}", x.dtype());
   if (!is_integer(dtype)) fail("nothing can be quantized to {}", dtype);
   return elementwise({x, affine.inverse, affine.zero_point, lowest, highest}, DType::Float32, dtype,
-                     [](const Exprs& e) {
-                       return minimum(maximum(call(fn::round, {e[0] * e[1]}) + e[2], e[3]), e[4]);
+                     [dtype](const Exprs& e) {
+                       const Expr whole =
+                           minimum(maximum(call(fn::round, {e[0] * e[1]}) + e[2], e[3]), e[4]);
+                       if (dtype != DType::Int32) return whole;
+                       // As a float, the largest int32 is one more.
+                       return where(whole >= 0x1p31, ir::highest(dtype), cast(whole, dtype));
                      });
 }
 

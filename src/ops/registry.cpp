@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/numbers.h"
 #include "ops/families.h"
 
 namespace pumice::ops {
@@ -31,7 +32,7 @@ Item parse_default(const std::string& text) {
       items.push_back(parse_default(part));
     return items;
   }
-  if (text.find_first_of(".e") != std::string::npos) return std::stod(text);
+  if (text.find_first_of(".e") != std::string::npos) return parse_real(text);
   return Index(std::stoll(text));
 }
 

@@ -66,7 +66,10 @@ void Run::bring_in(int input, const gpu::Slice& data) {
 }
 
 void Run::take_out(const Place& place, const gpu::Slice& target, bool shared) {
-  to_host_ |= gpu::heap_of(*target.resource) == gpu::Heap::Download;
+  // Without a second queue, only a mapping lets a later read overtake the next call.
+  to_host_ |= gpu::heap_of(*target.resource) == gpu::Heap::Download ||
+              ((gpu_.caps().unified_memory || !gpu_.stream().has_side_queue()) &&
+               gpu::is_mapped(*target.resource));
   if (shared || !lend(place, target)) copies_out_.emplace_back(slice(place, target.bytes), target);
 }
 

@@ -112,9 +112,10 @@ Runner::Frame Runner::run_stages(std::span<const CallInput> inputs, const Observ
   return frame;
 }
 
-QueuedCall Runner::call(std::span<const CallInput> inputs, gpu::Heap heap, int skipped) {
+QueuedCall Runner::call(std::span<const CallInput> inputs, gpu::Heap heap, int skipped,
+                        std::span<const CallOutput> targets) {
   const auto lock = instance_->take_turn();
-  if (model_.host_steps.empty()) return stages_.at(0).call(inputs, heap, skipped);
+  if (model_.host_steps.empty()) return stages_.at(0).call(inputs, heap, skipped, targets);
   const Frame frame = run_stages(inputs, {});
   QueuedCall call;
   for (const ir::Port& port : model_.outputs)

@@ -25,8 +25,9 @@ class Runner {
   /// Lets go of all that refers to the instance's memory, which is about to move.
   void forget_recordings();
 
-  /// As StageRunner::call.
-  QueuedCall call(std::span<const CallInput> inputs, gpu::Heap heap, int skipped = 0);
+  /// As StageRunner::call. With several stages, it leaves `targets` to the caller.
+  QueuedCall call(std::span<const CallInput> inputs, gpu::Heap heap, int skipped = 0,
+                  std::span<const CallOutput> targets = {});
   /// The dispatches of one call, in the order in which they run. State moves on.
   std::vector<DispatchTime> profile(std::span<const CallInput> inputs, int repeats);
 

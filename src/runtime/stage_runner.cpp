@@ -124,7 +124,8 @@ QueuedCall StageRunner::call_borrowing(std::span<const CallInput> arguments,
   return call;
 }
 
-QueuedCall StageRunner::call(std::span<const CallInput> arguments, gpu::Heap heap, int skipped) {
+QueuedCall StageRunner::call(std::span<const CallInput> arguments, gpu::Heap heap, int skipped,
+                             std::span<const CallOutput> targets) {
   const Symbols symbols = symbols_of(model_, arguments);
   if (borrows()) return call_borrowing(arguments, symbols);
   const Recording& recording = recording_for(symbols);
@@ -138,9 +139,12 @@ QueuedCall StageRunner::call(std::span<const CallInput> arguments, gpu::Heap hea
     const int extra = i - count(model_.outputs);
     gpu::Slice target = extra < 0 ? gpu::Slice{.bytes = recording.bytes[i]}
                                   : arguments[model_.mutated_inputs[extra]].data;
-    if (extra < 0 || heap != gpu::Heap::Device)
+    const bool is_given = i < count(targets) && targets[i].data.resource;
+    if (is_given)
+      target = targets[i].data;
+    else if (extra < 0 || heap != gpu::Heap::Device)
       target = {gpu_.memory().pooled(target.bytes, heap), 0, target.bytes};
-    run.take_out(plan.outputs[i], target, extra >= 0);
+    run.take_out(plan.outputs[i], target, extra >= 0 || (is_given && targets[i].is_shared));
     call.outputs.push_back(std::move(target));
   }
   if (plan.status) {

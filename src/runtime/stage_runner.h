@@ -16,6 +16,13 @@ struct CallInput {
   gpu::Slice data;
 };
 
+/// A caller's buffer for an output.
+struct CallOutput {
+  gpu::Slice data;  ///< without a resource, the call takes one from the pool
+  /// It is written only after the last step, and then no byte beyond it.
+  bool is_shared = false;
+};
+
 /// A call that has been queued.
 struct QueuedCall {
   gpu::Ticket ticket = 0;
@@ -39,8 +46,10 @@ class StageRunner {
   void forget_recordings();
 
   /// Outputs arrive in `heap`. If that is the device's, inputs that the model changes are written
-  /// back. The last `skipped` outputs are not taken out.
-  QueuedCall call(std::span<const CallInput> arguments, gpu::Heap heap, int skipped = 0);
+  /// back. The last `skipped` outputs are not taken out. `targets` has one for each output, or
+  /// none.
+  QueuedCall call(std::span<const CallInput> arguments, gpu::Heap heap, int skipped = 0,
+                  std::span<const CallOutput> targets = {});
 
   std::vector<DispatchTime> profile(std::span<const CallInput> arguments, int repeats);
 

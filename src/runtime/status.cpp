@@ -64,6 +64,12 @@ void Watcher::watch(StatusPtr status) {
 
 void Watcher::synchronize() { check(stream_.wait_idle()); }
 
+void Watcher::settle_all() {
+  const gpu::Ticket finished = stream_.wait_idle();
+  const std::scoped_lock lock(mutex_);
+  settle(finished);
+}
+
 void Watcher::check(gpu::Ticket finished) {
   const std::scoped_lock lock(mutex_);
   settle(finished);

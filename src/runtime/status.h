@@ -46,7 +46,9 @@ class Watcher {
   void watch(StatusPtr status);
   /// Waits for all work, and throws for the first failure that has not been reported.
   void synchronize();
-  /// The same for the work up to a ticket, which has ended.
+  /// Waits for all work, and lets go of the calls that have not failed. It throws for none.
+  void settle_all();
+  /// As synchronize(), for the work up to a ticket, which has ended.
   void check(gpu::Ticket finished);
 
  private:

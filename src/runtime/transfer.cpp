@@ -36,6 +36,31 @@ class Pieces {
   int64_t each_;
 };
 
+bool is_best_read_in_place(gpu::Gpu& gpu, const gpu::Resource& buffer, int64_t bytes) {
+  return (bytes <= kFewBytes && gpu::is_mapped(buffer)) ||
+         (gpu.caps().unified_memory && gpu::is_quick_to_read(buffer));
+}
+
+bool is_readable_in_place(gpu::Gpu& gpu, const gpu::Resource& buffer) {
+  return gpu::is_mapped(buffer) && gpu.stream().is_shown_to_host(buffer);
+}
+
+/// On the queue, a copy would come after all that was queued since.
+void overtake(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
+  gpu::Stream& stream = gpu.stream();
+  stream.wait(stream.last_write(*from.resource));
+  if (is_readable_in_place(gpu, *from.resource) &&
+      (!stream.has_side_queue() || is_best_read_in_place(gpu, *from.resource, std::ssize(to)))) {
+    return unstage(gpu, {from.resource, from.offset, std::ssize(to)}, to);
+  }
+  for (int64_t done = 0; done < std::ssize(to); done += kPartBytes) {
+    const int64_t bytes = std::min(std::ssize(to) - done, kPartBytes);
+    const gpu::Slice staged{gpu.memory().pooled(bytes, gpu::Heap::Download), 0, bytes};
+    stream.copy_aside({from.resource, from.offset + done, bytes}, staged);
+    unstage(gpu, staged, to.subspan(done, bytes));
+  }
+}
+
 }  // namespace
 
 gpu::Slice stage(gpu::Gpu& gpu, std::span<const std::byte> bytes) {
@@ -91,10 +116,16 @@ void zero(gpu::Gpu& gpu, const gpu::Slice& slice) {
   gpu.stream().submit({commands});
 }
 
+bool can_overtake(gpu::Gpu& gpu, const gpu::Resource& buffer) {
+  return gpu::is_own_buffer(buffer) &&
+         (gpu.stream().has_side_queue() || is_readable_in_place(gpu, buffer));
+}
+
 void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
   gpu::Stream& stream = gpu.stream();
-  if ((std::ssize(to) <= kFewBytes && gpu::is_mapped(*from.resource)) ||
-      (gpu.caps().unified_memory && gpu::is_quick_to_read(*from.resource))) {
+  if (stream.has_later_work(*from.resource) && can_overtake(gpu, *from.resource))
+    return overtake(gpu, from, to);
+  if (is_best_read_in_place(gpu, *from.resource, std::ssize(to))) {
     stream.wait(stream.show_to_host());
     return unstage(gpu, {from.resource, from.offset, std::ssize(to)}, to);
   }

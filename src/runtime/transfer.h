@@ -15,7 +15,9 @@ void unstage(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to);
 /// small, so a large one waits for its own first parts.
 void upload(gpu::Gpu& gpu, std::span<const std::byte> from, const gpu::Slice& to);
 
-/// Waits for all earlier work, and for the copy.
+/// Whether download() can get at a buffer without waiting behind later work.
+bool can_overtake(gpu::Gpu& gpu, const gpu::Resource& buffer);
+/// Waits for the work that writes `from`, and for the copy.
 void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to);
 
 void zero(gpu::Gpu& gpu, const gpu::Slice& slice);

@@ -2,6 +2,8 @@
 // each with another candidate for every matmul. The first has the leaders so far.
 #include "runtime/tuner.h"
 
+#include <pumice/version.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>

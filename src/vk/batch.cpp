@@ -14,7 +14,8 @@ void check_usage(const Launch& launch) {
     if (use.by_address) continue;
     const Descriptor kind = *descriptor++;
     const std::optional<Loan>& loan = use.resource->loan;
-    if (loan && kind == Descriptor::SampledImage && !loan->sampled)
+    const bool samples = kind == Descriptor::SampledImage || kind == Descriptor::ImageWithSampler;
+    if (loan && samples && !loan->sampled)
       fail("reading a wrapped image needs VK_IMAGE_USAGE_SAMPLED_BIT");
     if (loan && kind == Descriptor::StorageImage && !loan->storage)
       fail("writing to a wrapped image needs VK_IMAGE_USAGE_STORAGE_BIT and an RGBA format");
@@ -26,16 +27,11 @@ bool Batch::is_long() const {
   return steps_ >= kMostSteps;
 }
 
-bool Batch::is_full() const {
-  constexpr double kWorthSubmitting = 2e9;
-  return is_long() || work_ >= kWorthSubmitting;
-}
-
 void Batch::open(CommandsPtr commands) {
   commands_ = std::move(commands);
   commands_->barrier(Between::Work);
   touched_.clear();
-  touched_all_ = copied_ = false;
+  touched_all_ = copied_ = launched_ = false;
   steps_ = 0;
   work_ = 0;
 }
@@ -48,12 +44,15 @@ CommandsPtr Batch::close() {
 }
 
 void Batch::take(const ResourcePtr& resource) {
-  if (resource->loan) {
-    const auto key = [](const ResourcePtr& one) { return memory_key(*one); };
-    if (std::ranges::count(loans_, key(resource), key) != 0) return;
-    loans_.push_back(resource);
-    return commands_->take(resource);
-  }
+  if (!resource->loan) lay_out(resource);
+  if (!resource->loan && !resource->exposed.load(std::memory_order_relaxed)) return;
+  const auto key = [](const ResourcePtr& one) { return memory_key(*one); };
+  if (std::ranges::count(loans_, key(resource), key) != 0) return;
+  loans_.push_back(resource);
+  commands_->take(resource, true);
+}
+
+void Batch::lay_out(const ResourcePtr& resource) {
   bool displaced = false;
   if (resource->block && resource->block->occupant.lock() != resource) {
     resource->block->occupant = resource->weak_from_this();
@@ -61,7 +60,7 @@ void Batch::take(const ResourcePtr& resource) {
   }
   if (!resource->region.is_image() || (resource->laid_out && !displaced)) return;
   resource->laid_out = true;
-  commands_->take(resource);
+  commands_->take(resource, false);
 }
 
 void Batch::hand_back() {
@@ -76,6 +75,9 @@ void Batch::order_after_conflicts(std::span<const Use> uses, bool copies) {
   for (const Use& use : uses) {
     const auto& [resource, offset, bytes, writes, by_address] = use;
     take(resource);
+    // For a copy of no bytes, no submission would ever settle this.
+    if (writes && (bytes > 0 || !copies))
+      resource->written = std::numeric_limits<std::uint64_t>::max();
     const Touch next{
         memory_key(*resource), offset,
         resource->region.is_image() ? std::numeric_limits<std::int64_t>::max() : offset + bytes,
@@ -98,6 +100,7 @@ void Batch::order_after_conflicts(std::span<const Use> uses, bool copies) {
 void Batch::launch(const Launch& launch) {
   order_after_conflicts(launch.uses, false);
   commands_->dispatch(launch);
+  launched_ = true;
   work_ += launch.work;
 }
 

@@ -15,10 +15,9 @@ void check_usage(const Launch& launch);
 class Batch {
  public:
   bool is_open() const { return commands_ != nullptr; }
-  /// Whether it should be submitted, so that the GPU is neither idle nor busy for too long.
-  bool is_full() const;
-  /// By its steps alone.
+  /// Whether it has so many steps that it should be submitted.
   bool is_long() const;
+  bool has_launches() const { return is_open() && launched_; }
   double work() const { return is_open() ? work_ : 0; }
   bool has_loans() const { return !loans_.empty(); }
 
@@ -41,12 +40,14 @@ class Batch {
     bool writes;
   };
 
+  void lay_out(const ResourcePtr& resource);
   void order_after_conflicts(std::span<const Use> uses, bool copies);
 
   CommandsPtr commands_;
   std::vector<Touch> touched_;  ///< since the last barrier
   bool touched_all_ = false;    ///< too much to compare
   bool copied_ = false;         ///< whether there has been a copy
+  bool launched_ = false;
   int steps_ = 0;
   double work_ = 0;
   std::vector<ResourcePtr> loans_;

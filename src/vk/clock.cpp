@@ -9,9 +9,9 @@ double Timestamp::microseconds_since(const Timestamp& other) const {
   const auto ticks = [](const Timestamp& one) {
     return vulkan_call("read a timestamp", [&] {
       using enum vk::QueryResultFlagBits;
-      return one.pool->queries
-          .getResult<std::uint64_t>(one.index, 1, sizeof(std::uint64_t), e64 | eWait)
-          .value;
+      const auto [result, value] = one.pool->queries.getResult<std::uint64_t>(
+          one.index, 1, sizeof(std::uint64_t), e64 | eWait);
+      return value;
     });
   };
   // The counter wraps around, and its upper bits may be missing.

@@ -38,6 +38,9 @@ struct Commands::State {
   std::size_t descriptors_left = 0;
   const Pipeline* bound = nullptr;
   std::vector<std::shared_ptr<const void>> kept = {};
+  std::vector<Resource*> written = {};
+  double work = 0;
+  bool ends_for_host = false;
   // These are members so that a dispatch allocates nothing.
   std::vector<vk::DescriptorBufferInfo> buffers = {};
   std::vector<vk::DescriptorImageInfo> images = {};
@@ -45,13 +48,19 @@ struct Commands::State {
 
   void keep(const ResourcePtr& resource) { kept.push_back(owner_of(resource)); }
 
+  void note_write(const ResourcePtr& resource) {
+    if (written.empty() || written.back() != resource.get()) written.push_back(resource.get());
+    ends_for_host = false;
+  }
+
   void next_descriptor_pool() {
     if (pools_used == descriptor_pools.size()) {
       const auto size = [](Descriptor kind) {
         return vk::DescriptorPoolSize{descriptor_type(kind), kDescriptorsInPool};
       };
       const std::array sizes{size(Descriptor::Buffer), size(Descriptor::SampledImage),
-                             size(Descriptor::StorageImage), size(Descriptor::Uniform)};
+                             size(Descriptor::StorageImage), size(Descriptor::Uniform),
+                             size(Descriptor::ImageWithSampler)};
       descriptor_pools.push_back(core.device.createDescriptorPool(
           {.maxSets = kSetsInPool, .poolSizeCount = sizes.size(), .pPoolSizes = sizes.data()}));
     }
@@ -83,7 +92,7 @@ struct Commands::State {
     images.resize(uses.size());
     writes.clear();
     for (const Use& use : uses) {
-      const auto& [resource, offset, bytes, written, by_address] = use;
+      const auto& [resource, offset, bytes, is_written, by_address] = use;
       if (by_address) continue;
       const auto i = static_cast<std::uint32_t>(writes.size());
       buffers[i] = vk::DescriptorBufferInfo{vk::Buffer(resource->buffer), device_size(offset),
@@ -129,6 +138,17 @@ Commands::~Commands() = default;
 
 void* Commands::handle() const { return static_cast<VkCommandBuffer>(*state_->buffer); }
 
+double Commands::work() const { return state_->work; }
+
+bool Commands::ends_for_host() const { return state_->ends_for_host; }
+
+void Commands::mark_written(std::uint64_t ticket, bool shown_to_host) const {
+  for (Resource* resource : state_->written) {
+    resource->written = ticket;
+    resource->shown_to_host = shown_to_host;
+  }
+}
+
 void Commands::begin() {
   vulkan_call("begin a command buffer", [&] {
     state_->pool.reset();
@@ -142,6 +162,9 @@ void Commands::end() {
 
 void Commands::reset() {
   state_->kept.clear();
+  state_->written.clear();
+  state_->work = 0;
+  state_->ends_for_host = false;
   state_->bound = nullptr;
   state_->pools_used = state_->sets_left = 0;
 }
@@ -159,7 +182,11 @@ void Commands::dispatch(const Launch& launch) {
     state_->kept.push_back(launch.pipeline);
     buffer.bindPipeline(kCompute, pipeline.handle);
   }
-  for (const Use& use : launch.uses) state_->keep(use.resource);
+  for (const Use& use : launch.uses) {
+    state_->keep(use.resource);
+    if (use.writes) state_->note_write(use.resource);
+  }
+  state_->work += launch.work;
   if (!pipeline.descriptors.empty())
     buffer.bindDescriptorSets(kCompute, pipeline.layout, 0,
                               state_->write_set(pipeline, launch.uses), {});
@@ -180,6 +207,7 @@ void Commands::copy(const Slice& from, const ResourcePtr& to, int64_t offset) {
   all_copied_bytes.fetch_add(from.bytes, std::memory_order_relaxed);
   state_->keep(from.resource);
   state_->keep(to);
+  state_->note_write(to);
   state_->buffer.copyBuffer(
       vk::Buffer(from.resource->buffer), vk::Buffer(to->buffer),
       vk::BufferCopy{device_size(from.offset), device_size(offset), device_size(from.bytes)});
@@ -187,15 +215,20 @@ void Commands::copy(const Slice& from, const ResourcePtr& to, int64_t offset) {
 
 void Commands::zero(const Slice& slice) {
   state_->keep(slice.resource);
+  state_->note_write(slice.resource);
   state_->buffer.fillBuffer(vk::Buffer(slice.resource->buffer), slice.offset, slice.bytes, 0);
 }
 
-void Commands::take(const ResourcePtr& resource) {
-  state_->change_hands(resource, resource->loan.value_or(Loan{}).entry, vk::ImageLayout::eGeneral);
+void Commands::take(const ResourcePtr& resource, bool keeps_contents) {
+  const vk::ImageLayout own =
+      keeps_contents ? vk::ImageLayout::eGeneral : vk::ImageLayout::eUndefined;
+  state_->change_hands(resource, resource->loan ? resource->loan->entry : own,
+                       vk::ImageLayout::eGeneral);
 }
 
 void Commands::hand_back(const ResourcePtr& resource) {
-  state_->change_hands(resource, vk::ImageLayout::eGeneral, resource->loan.value().exit);
+  state_->change_hands(resource, vk::ImageLayout::eGeneral,
+                       resource->loan ? resource->loan->exit : vk::ImageLayout::eGeneral);
 }
 
 void Commands::barrier(Between between) {
@@ -208,6 +241,7 @@ void Commands::barrier(Between between) {
     memory.dstAccessMask |= Access::eTransferRead | Access::eTransferWrite | Access::eUniformRead;
   }
   if (between == Between::Host) memory.dstAccessMask = Access::eHostRead;
+  state_->ends_for_host |= between == Between::Host;
   state_->buffer.pipelineBarrier(stages, between == Between::Host ? Stage::eHost : stages, {},
                                  memory, {}, {});
 }

@@ -65,10 +65,9 @@ class Commands {
   void dispatch(const Launch& launch);
   void copy(const Slice& from, const ResourcePtr& to, std::int64_t offset);
   void zero(const Slice& slice);
-  /// Waits for all earlier work on the queue, and gives an image the general layout. Only the
-  /// contents of an application's image survive that.
-  void take(const ResourcePtr& resource);
-  /// The reverse, for what an application has lent.
+  /// Waits for all earlier work on the queue, and gives an image the general layout.
+  void take(const ResourcePtr& resource, bool keeps_contents);
+  /// The reverse, for what an application has lent or been given.
   void hand_back(const ResourcePtr& resource);
 
   enum class Between : std::uint8_t {
@@ -89,6 +88,11 @@ class Commands {
   friend class Stream;
   struct State;
   void* handle() const;
+  /// In the unit of Capabilities::flops_per_submission.
+  double work() const;
+  bool ends_for_host() const;
+  /// Tells what it writes to that this submission does so.
+  void mark_written(std::uint64_t ticket, bool shown_to_host) const;
   std::unique_ptr<State> state_;
 };
 

@@ -1,6 +1,7 @@
 // The Vulkan objects of one open device. Only files in this folder may include this header.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -108,15 +109,26 @@ struct Core {
   Features enabled;
   vk::raii::Device device{nullptr};
   vk::raii::Queue queue{nullptr};
+  vk::raii::Queue side_queue{nullptr};      ///< null if there is no second one
+  std::array<std::uint32_t, 2> families{};  ///< of those two; the same twice without a second
   std::mutex* queue_mutex = nullptr;
   bool has_timelines = false;
   VmaAllocator allocator = nullptr;
+  std::atomic<std::int64_t> allocations_made = 0;
   Budget budget{*this};
+
+  /// Against the other threads of an application that has lent them.
+  std::unique_lock<std::mutex> lock_queues() const {
+    return queue_mutex != nullptr ? std::unique_lock(*queue_mutex) : std::unique_lock<std::mutex>();
+  }
 
   /// Names an object for debuggers and validation messages.
   template <typename Handle>
   void label(const Handle& handle, const std::string& name) const {
-    if (instance.labels) device.setDebugUtilsObjectNameEXT(handle, name);
+    if (!instance.labels) return;
+    device.setDebugUtilsObjectNameEXT({.objectType = Handle::objectType,
+                                       .objectHandle = std::bit_cast<std::uint64_t>(handle),
+                                       .pObjectName = name.c_str()});
   }
 
  private:

@@ -26,7 +26,7 @@ Features read_chain(const void* chain, std::uint32_t api_version,
               find<vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>(chain),
               find<vk::PhysicalDeviceCooperativeMatrix2FeaturesNV>(chain),
               find<vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT>(chain),
-              find<vk::PhysicalDeviceShaderBfloat16FeaturesKHR>(chain),
+              find<BFloat16Features>(chain),
               find<vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR>(chain),
               find<FloatDotFeatures>(chain)};
   const auto halves = find<vk::PhysicalDevice16BitStorageFeatures>(chain);
@@ -83,8 +83,7 @@ FeatureChain::FeatureChain(const Features& features, bool all) : head_{.features
     add(features.matrix, vk::KHRCooperativeMatrixExtensionName, features.matrix.cooperativeMatrix);
     add(features.matrix2, vk::NVCooperativeMatrix2ExtensionName,
         features.matrix2.cooperativeMatrixReductions);
-    add(features.bfloat16, vk::KHRShaderBfloat16ExtensionName,
-        features.bfloat16.shaderBFloat16Type);
+    add(features.bfloat16, BFloat16Features::kExtension, features.bfloat16.shaderBFloat16Type);
     add(features.atomic_float, vk::EXTShaderAtomicFloatExtensionName,
         features.atomic_float.shaderBufferFloat32AtomicAdd |
             features.atomic_float.shaderSharedFloat32AtomicAdd);

@@ -21,6 +21,19 @@ struct FloatDotFeatures {
   std::array<vk::Bool32, 3> others{};
 };
 
+/// VK_KHR_shader_bfloat16, which is newer than the oldest headers that Pumice builds with.
+struct BFloat16Features {
+  static constexpr auto structureType = static_cast<vk::StructureType>(1000141000);
+  static constexpr auto kComponentType = static_cast<vk::ComponentTypeKHR>(1000141000);
+  static constexpr const char* kExtension = "VK_KHR_shader_bfloat16";
+
+  vk::StructureType sType = structureType;
+  void* pNext = nullptr;
+  vk::Bool32 shaderBFloat16Type = 0;
+  vk::Bool32 shaderBFloat16DotProduct = 0;
+  vk::Bool32 shaderBFloat16CooperativeMatrix = 0;
+};
+
 /// The features and extensions that Pumice may use on a device.
 struct Features {
   std::uint32_t api_version = 0;
@@ -32,7 +45,7 @@ struct Features {
   vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
   vk::PhysicalDeviceCooperativeMatrix2FeaturesNV matrix2;
   vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomic_float;
-  vk::PhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
+  BFloat16Features bfloat16;
   vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics;
   FloatDotFeatures float_dot;
 

@@ -9,8 +9,12 @@ namespace pumice::gpu {
 namespace {
 
 constexpr std::string_view kWhatToInstall =
+#ifdef _WIN32
+    "Install your GPU's driver from its maker, which brings Vulkan with it";
+#else
     "Install your GPU's driver and the Vulkan loader (on Debian or Ubuntu: apt install libvulkan1 "
     "mesa-vulkan-drivers)";
+#endif
 constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
 
 struct Messages {

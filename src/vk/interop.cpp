@@ -35,7 +35,30 @@ void check_layout(VkImageLayout layout) {
   }
 }
 
+void expose(Gpu& gpu, const ResourcePtr& resource) {
+  if (resource->loan) fail("the tensor is in your own memory, whose handle you have");
+  resource->exposed = true;
+  gpu.stream().prepare(resource);
+}
+
 }  // namespace
+
+vulkan::Buffer expose_buffer(Gpu& gpu, const Slice& slice) {
+  expose(gpu, slice.resource);
+  return {slice.resource->buffer, buffer_usage(gpu.core()), static_cast<VkDeviceSize>(slice.offset),
+          static_cast<VkDeviceSize>(slice.bytes)};
+}
+
+vulkan::Image expose_image(Gpu& gpu, const ResourcePtr& resource) {
+  expose(gpu, resource);
+  const Region& region = resource->region;
+  const auto side = [&](int i) { return static_cast<std::uint32_t>(region.extents.at(i)); };
+  return {resource->image,
+          region.kind == Backing::Texture3D ? VK_IMAGE_TYPE_3D : VK_IMAGE_TYPE_2D,
+          static_cast<VkFormat>(format_of(region.texel)),
+          {side(0), side(1), side(2)},
+          image_usage(gpu.core())};
+}
 
 Slice borrow(Gpu& gpu, const vulkan::Buffer& buffer) {
   Core& core = gpu.core();

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/math.h"
+#include "vk/allocator.h"
 #include "vk/objects.h"
 #include "vk/pool.h"
 
@@ -72,6 +73,7 @@ ResourcePtr Memory::pooled(Region region, Heap heap) {
   }
   Resource* const resource = owner.get();
   return {resource, [pool = pool_, owner = std::move(owner)](Resource*) mutable {
+            owner->exposed.store(false, std::memory_order_relaxed);
             if (!is_in_bad_fork()) pool->give(std::move(owner));
           }};
 }
@@ -111,6 +113,8 @@ MemoryStats Memory::stats() const {
   for (const VmaBudget& heap : heaps) {
     stats.used += static_cast<int64_t>(heap.statistics.allocationBytes);
     stats.reserved += static_cast<int64_t>(heap.statistics.blockBytes);
+    stats.allocations += heap.statistics.allocationCount;
+    stats.blocks += heap.statistics.blockCount;
   }
   pool_->for_each_idle([&](const Resource& resource) {
     VmaAllocationInfo info;
@@ -118,6 +122,7 @@ MemoryStats Memory::stats() const {
     stats.cached += static_cast<int64_t>(info.size);
   });
   stats.used -= stats.cached;
+  stats.allocations_made = core_.allocations_made;
   stats.free = core_.budget.room();
   return stats;
 }
@@ -125,6 +130,8 @@ MemoryStats Memory::stats() const {
 Budget& Memory::budget() const { return core_.budget; }
 
 void Memory::trim() { pool_->clear(); }
+
+void Memory::free_empty_blocks() const { gpu::free_empty_blocks(core_.allocator); }
 
 void Memory::keep_for_repeats() { pool_->keep_for_repeats(); }
 

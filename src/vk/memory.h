@@ -33,7 +33,8 @@ inline std::int64_t size_of(const Resource& resource) { return region_of(resourc
 
 /// What resources that may share bytes have in common.
 std::uint64_t memory_key(const Resource& resource);
-/// Whether it is a buffer of Pumice's own that shares its bytes with no other.
+/// Whether it is a buffer of Pumice's own that shares its bytes with no other, nor with the
+/// application.
 bool is_own_buffer(const Resource& resource);
 
 /// A number that no other resource of the process has, or has had.
@@ -84,7 +85,10 @@ class Memory {
   std::string describe_room() const;
 
   MemoryStats stats() const;
+  /// Frees what the pool has.
   void trim();
+  /// Gives the driver the blocks that the allocator keeps empty.
+  void free_empty_blocks() const;
   /// Lets the pool keep enough for work that repeats, such as a training step, to find it all
   /// there.
   void keep_for_repeats();

@@ -1,6 +1,7 @@
 // The Vulkan side of the types that other folders see only by name.
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "base/shader_source.h"
@@ -53,6 +54,12 @@ struct Resource : std::enable_shared_from_this<Resource> {
   vk::raii::ImageView view{nullptr};
   /// Whether an image has been given the general layout. The stream's lock guards it.
   bool laid_out = false;
+  /// Whether the application has been given its handle, and so may use it between hand-backs.
+  std::atomic<bool> exposed = false;
+
+  // The stream's lock guards these two.
+  std::uint64_t written = 0;  ///< the ticket of the last work that writes to it
+  bool shown_to_host = true;  ///< that submission ends with a barrier for the host
 };
 
 /// `alone` gives it a device allocation of its own.
@@ -64,6 +71,8 @@ BlockPtr create_block(Core& core, const Requirements& requirements);
 void bind(Resource& resource, const BlockPtr& block);
 
 vk::Format format_of(Texel texel);
+VkBufferUsageFlags buffer_usage(const Core& core);
+VkImageUsageFlags image_usage(const Core& core);
 void create_view(Resource& image, vk::Format format);
 
 struct Pipeline {
@@ -74,6 +83,7 @@ struct Pipeline {
 
   std::vector<Descriptor> descriptors;
   ShaderStats stats;
+  vk::raii::Sampler sampler{nullptr};  ///< if it has images with samplers
   vk::raii::DescriptorSetLayout set_layout{nullptr};
   vk::raii::PipelineLayout layout{nullptr};
   vk::raii::Pipeline handle{nullptr};
@@ -81,7 +91,8 @@ struct Pipeline {
 
 inline vk::DescriptorType descriptor_type(Descriptor descriptor) {
   using enum vk::DescriptorType;
-  constexpr std::array kTypes = {eStorageBuffer, eSampledImage, eStorageImage, eUniformBuffer};
+  constexpr std::array kTypes = {eStorageBuffer, eSampledImage, eStorageImage, eUniformBuffer,
+                                 eCombinedImageSampler};
   return kTypes.at(static_cast<std::size_t>(descriptor));
 }
 

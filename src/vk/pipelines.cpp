@@ -70,6 +70,7 @@ struct Pipelines::State {
 
   std::vector<std::uint32_t> spirv_of(const ShaderSource& source, bool trial,
                                       std::atomic<int>& compiled) const {
+    if (!source.spirv.empty()) return source.spirv;
     const Survey& survey = core.survey;
     // SPIR-V 1.6 would free the driver to choose another size of subgroup.
     const bool modern = survey.caps.spirv_1_6 &&
@@ -101,6 +102,13 @@ struct Pipelines::State {
     for (const Descriptor descriptor : source.descriptors) {
       bindings.push_back(
           {static_cast<std::uint32_t>(bindings.size()), descriptor_type(descriptor), 1, kCompute});
+      if (descriptor != Descriptor::ImageWithSampler) continue;
+      constexpr auto kEdge = vk::SamplerAddressMode::eClampToEdge;
+      if (!*pipeline->sampler) {
+        pipeline->sampler = core.device.createSampler(
+            {.addressModeU = kEdge, .addressModeV = kEdge, .addressModeW = kEdge});
+      }
+      bindings.back().pImmutableSamplers = &*pipeline->sampler;
     }
     pipeline->set_layout = core.device.createDescriptorSetLayout(
         {.bindingCount = static_cast<std::uint32_t>(bindings.size()),
@@ -172,6 +180,7 @@ Pipeline::~Pipeline() {
   handle.release();
   layout.release();
   set_layout.release();
+  sampler.release();
 }
 
 Pipelines::~Pipelines() {

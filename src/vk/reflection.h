@@ -3,13 +3,12 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <set>
-#include <span>
 #include <string>
 #include <vector>
 
-#define SPV_ENABLE_UTILITY_CODE
-#include <glslang/SPIRV/spirv.hpp11>
+#include "vk/spirv.h"
 
 namespace pumice::gpu {
 
@@ -20,6 +19,11 @@ struct Reflection {
     spv::StorageClass storage{};
     std::uint32_t set = 0;
     std::uint32_t binding = 0;
+    /// As in GLSL: "buffer", "uniform", "sampler3D", "utexture2D" or "rgba16f image3D". It is empty
+    /// for an array, and for all else that no tensor could be.
+    std::string kind;
+    std::int64_t bytes = 0;  ///< of a block, without an array that has no length
+    bool written = false;
   };
   struct CooperativeMatrix {
     bool is_float = false;
@@ -34,7 +38,12 @@ struct Reflection {
   std::vector<Resource> resources;
   std::set<spv::Capability> capabilities;
   std::set<std::string> extensions;
+  std::vector<std::string> entry_points;
+  bool computes = true;  ///< they are all compute shaders
   std::array<std::int64_t, 3> workgroup{};
+  /// The ids of the specialization constants that give its size, and of all the others.
+  std::array<std::optional<std::uint32_t>, 3> workgroup_ids;
+  std::set<std::uint32_t> constant_ids;
   std::int64_t shared_bytes = 0;           ///< by the std430 rules, which no driver may exceed
   std::int64_t largest_private_bytes = 0;  ///< of one variable of one invocation
   bool initializes_shared = false;
@@ -43,8 +52,7 @@ struct Reflection {
   std::vector<CooperativeMatrix> matrices;
 };
 
-/// Of the shader with these values for its specialization constants. Throws if that is not valid.
-Reflection reflect(std::span<const std::uint32_t> spirv,
-                   std::span<const std::uint32_t> specialization, bool spirv_1_6);
+/// Of a valid module, with the defaults of its specialization constants.
+Reflection reflect(spirv::Words module);
 
 }  // namespace pumice::gpu

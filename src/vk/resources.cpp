@@ -30,22 +30,24 @@ void check_size(const Core& core, int64_t bytes) {
 }
 
 vk::BufferCreateInfo buffer_info(const Core& core, const Region& region) {
-  using Usage = vk::BufferUsageFlagBits;
   vk::BufferCreateInfo info{.size = static_cast<vk::DeviceSize>(region.bytes),
-                            .usage = Usage::eTransferSrc | Usage::eTransferDst |
-                                     Usage::eStorageBuffer | Usage::eUniformBuffer};
-  if (core.survey.caps.buffer_address) info.usage |= Usage::eShaderDeviceAddress;
+                            .usage = vk::BufferUsageFlags(buffer_usage(core))};
+  if (core.families[0] != core.families[1]) {
+    info.sharingMode = vk::SharingMode::eConcurrent;
+    info.queueFamilyIndexCount = 2;
+    info.pQueueFamilyIndices = core.families.data();
+  }
   return info;
 }
 
-vk::ImageCreateInfo image_info(const Region& region) {
+vk::ImageCreateInfo image_info(const Core& core, const Region& region) {
   const auto side = [&](int i) { return static_cast<std::uint32_t>(region.extents.at(i)); };
   return {.imageType = region.kind == Backing::Texture3D ? vk::ImageType::e3D : vk::ImageType::e2D,
           .format = format_of(region.texel),
           .extent = {side(0), side(1), side(2)},
           .mipLevels = 1,
           .arrayLayers = 1,
-          .usage = vk::ImageUsageFlagBits::eStorage | vk::ImageUsageFlagBits::eSampled};
+          .usage = vk::ImageUsageFlags(image_usage(core))};
 }
 
 /// A card's tensors never go to the host's memory, where they would be many times slower.
@@ -68,10 +70,28 @@ VmaAllocationCreateInfo staging_memory(Heap heap) {
                            : VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT;
   return {.flags = access | VMA_ALLOCATION_CREATE_MAPPED_BIT,
           .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST,
-          .requiredFlags = heap == Heap::Pinned ? VK_MEMORY_PROPERTY_HOST_COHERENT_BIT : 0U};
+          .requiredFlags = heap == Heap::Pinned
+                               ? VkMemoryPropertyFlags{VK_MEMORY_PROPERTY_HOST_COHERENT_BIT}
+                               : 0U};
 }
 
 }  // namespace
+
+// An application that has lent its device may also draw from tensors, and copy images.
+VkBufferUsageFlags buffer_usage(const Core& core) {
+  using enum vk::BufferUsageFlagBits;
+  vk::BufferUsageFlags usage = eTransferSrc | eTransferDst | eStorageBuffer | eUniformBuffer;
+  if (core.survey.caps.buffer_address) usage |= eShaderDeviceAddress;
+  if (core.adopted) usage |= eVertexBuffer | eIndexBuffer | eIndirectBuffer;
+  return static_cast<VkBufferUsageFlags>(usage);
+}
+
+VkImageUsageFlags image_usage(const Core& core) {
+  using enum vk::ImageUsageFlagBits;
+  vk::ImageUsageFlags usage = eStorage | eSampled;
+  if (core.adopted) usage |= eTransferSrc | eTransferDst;
+  return static_cast<VkImageUsageFlags>(usage);
+}
 
 // VMA's own copies count their mappings without a lock, and threads share status words.
 std::byte* mapped(const Resource& buffer) {
@@ -138,12 +158,18 @@ ResourcePtr create_resource(Core& core, const Region& region, Heap heap, bool al
   VmaAllocationCreateInfo where =
       heap == Heap::Device ? device_memory(core, maps) : staging_memory(heap);
   if (alone) where.flags |= VMA_ALLOCATION_CREATE_DEDICATED_MEMORY_BIT;
-  const VkResult result = region.is_image()
-                              ? vmaCreateImage(core.allocator, image_info(region), &where,
-                                               &made->image, &made->allocation, nullptr)
-                              : vmaCreateBuffer(core.allocator, buffer_info(core, region), &where,
-                                                &made->buffer, &made->allocation, nullptr);
+  VkResult result = VK_SUCCESS;
+  if (region.is_image()) {
+    const VkImageCreateInfo info = image_info(core, region);
+    result =
+        vmaCreateImage(core.allocator, &info, &where, &made->image, &made->allocation, nullptr);
+  } else {
+    const VkBufferCreateInfo info = buffer_info(core, region);
+    result =
+        vmaCreateBuffer(core.allocator, &info, &where, &made->buffer, &made->allocation, nullptr);
+  }
   if (result != VK_SUCCESS) out_of_memory(core, region.bytes, result);
+  ++core.allocations_made;
   if (region.is_image()) create_view(*made, format_of(region.texel));
   return made;
 }
@@ -153,7 +179,8 @@ ResourcePtr create_unbound(Core& core, const Region& region) {
   auto made = std::make_shared<Resource>(core, region);
   vulkan_call("create a buffer or image", [&] {
     if (region.is_image()) {
-      made->image = static_cast<VkImage>(core.device.createImage(image_info(region)).release());
+      made->image =
+          static_cast<VkImage>(core.device.createImage(image_info(core, region)).release());
     } else {
       made->buffer =
           static_cast<VkBuffer>(core.device.createBuffer(buffer_info(core, region)).release());
@@ -189,6 +216,7 @@ BlockPtr create_block(Core& core, const Requirements& requirements) {
   const VkResult result =
       vmaAllocateMemory(core.allocator, &needs, &where, &block->allocation, nullptr);
   if (result != VK_SUCCESS) out_of_memory(core, block->bytes, result);
+  ++core.allocations_made;
   return block;
 }
 
@@ -222,7 +250,8 @@ std::uint64_t memory_key(const Resource& resource) {
 }
 
 bool is_own_buffer(const Resource& resource) {
-  return resource.allocation != nullptr && !resource.region.is_image();
+  return resource.allocation != nullptr && !resource.region.is_image() &&
+         !resource.exposed.load(std::memory_order_relaxed);
 }
 
 bool has_own_memory(const Resource& resource) { return resource.allocation != nullptr; }

@@ -13,6 +13,8 @@
 #include "vk/batch.h"
 #include "vk/core.h"
 #include "vk/fork.h"
+#include "vk/objects.h"
+#include "vk/side_queue.h"
 
 namespace pumice::gpu {
 namespace {
@@ -63,6 +65,7 @@ struct Stream::State {
       0;  ///< the launches that the backlog's first entry has recorded before it failed
   std::chrono::steady_clock::time_point tended = {};
   std::unique_ptr<Clock> clock = std::make_unique<Clock>(core);
+  std::unique_ptr<SideQueue> side = {};
   std::atomic<int> left_to_caller = 0;  ///< how many more launches; see leaves_to_caller()
   std::atomic<bool> timing = false;
   std::vector<Span> spans = {};
@@ -138,11 +141,12 @@ struct Stream::State {
     info.pCommandBuffers = buffers.data();
     FencePtr fence = take_fence();
     {
-      const auto lock =
-          core.queue_mutex ? std::unique_lock(*core.queue_mutex) : std::unique_lock<std::mutex>();
+      const auto lock = core.lock_queues();
       core.queue.submit(info, *fence);
     }
     unsent.clear();
+    for (const CommandsPtr& one : commands)
+      one->mark_written(last + 1, one->ends_for_host() || commands.back()->ends_for_host());
     in_flight.push_back({++last, std::move(fence), std::move(commands)});
     retire_finished();
   }
@@ -151,10 +155,22 @@ struct Stream::State {
     if (has_gathered()) submit({});
   }
 
-  /// `next` is the work that is about to be added.
+  /// Work that keeps the GPU busy for longer than submitting it takes.
+  double worth_submitting() const {
+    return std::min(2e9, core.survey.caps.flops_per_submission / 50);
+  }
+
+  /// `next` is the work that is about to be added. A read waits for the whole submission that makes
+  /// its tensor, so long work starts one of its own.
   void flush_if_full(double next = 0) {
-    const bool is_full = backlog.is_working() ? batch.is_long() : batch.is_full();
+    const bool is_full = batch.is_long() || (!backlog.is_working() &&
+                                             std::max(batch.work(), next) >= worth_submitting());
     if (is_full || batch.work() + next > core.survey.caps.flops_per_submission) flush();
+  }
+
+  /// The first ticket whose work may not have ended.
+  Ticket first_unfinished() const {
+    return in_flight.empty() ? last + 1 : in_flight.front().ticket;
   }
 
   void submit(const Semaphore& given, bool signals) {
@@ -175,15 +191,24 @@ struct Stream::State {
                               .pSignalSemaphores = &semaphore});
   }
 
-  void wait_for(const vk::raii::Fence& fence) const {
+  bool wait_for(const vk::raii::Fence& fence,
+                std::chrono::nanoseconds limit = std::chrono::nanoseconds::max()) const {
+    using std::chrono::nanoseconds;
     const bool discrete = core.survey.properties.deviceType == vk::PhysicalDeviceType::eDiscreteGpu;
-    const auto deadline = std::chrono::steady_clock::now() + (discrete ? kDiscreteSpin : kSpin);
-    while (spins() && std::chrono::steady_clock::now() < deadline)
-      if (fence.getStatus() == vk::Result::eSuccess) return;
-    constexpr std::chrono::nanoseconds kBetweenChecks = std::chrono::milliseconds(100);
-    while (core.device.waitForFences(*fence, vk::True, kBetweenChecks.count()) ==
-           vk::Result::eTimeout)
+    const auto spent = [start = std::chrono::steady_clock::now()] {
+      return nanoseconds(std::chrono::steady_clock::now() - start);
+    };
+    limit = std::max(limit, nanoseconds::zero());
+    while (spins() && spent() < std::min<nanoseconds>(limit, discrete ? kDiscreteSpin : kSpin))
+      if (fence.getStatus() == vk::Result::eSuccess) return true;
+    constexpr nanoseconds kBetweenChecks = std::chrono::milliseconds(100);
+    for (;;) {
+      const nanoseconds slice = std::clamp(limit - spent(), nanoseconds::zero(), kBetweenChecks);
+      if (core.device.waitForFences(*fence, vk::True, slice.count()) != vk::Result::eTimeout)
+        return true;
+      if (spent() >= limit) return false;
       check_interruption();
+    }
   }
 };
 
@@ -214,6 +239,7 @@ Stream::~Stream() {
   state_->in_flight.clear();
   state_->spans.clear();
   state_->clock.reset();
+  state_->side.reset();
 }
 
 CommandsPtr Stream::record() {
@@ -282,7 +308,11 @@ void Stream::add_to_batch(const Add& add) {
 }
 
 Ticket Stream::submit(std::vector<CommandsPtr> commands) {
+  double work = 0;
+  for (const CommandsPtr& one : commands) work += one->work();
   return locked([&] {
+    // What has gathered is from earlier calls, whose results must not wait for this one.
+    if (state_->batch.has_launches() || work >= state_->worth_submitting()) state_->flush();
     if (state_->timing) {
       const Span& span = state_->spans.emplace_back(state_->new_span());
       open_batch().timestamp(span.begin);
@@ -370,26 +400,70 @@ void Stream::signal(const Semaphore& semaphore) {
   locked([&] { state_->submit(semaphore, true); });
 }
 
-void Stream::wait(Ticket ticket) {
+Ticket Stream::submit_all() {
+  return locked([&] { state_->flush(); });
+}
+
+Ticket Stream::last_write(const Resource& resource) {
+  Ticket ticket = 0;
+  locked([&] {
+    // Others write to such memory too.
+    if (!has_own_memory(resource) || resource.exposed || resource.written == kUnknownTicket)
+      state_->flush();
+    ticket = has_own_memory(resource) && !resource.exposed ? resource.written : state_->last;
+  });
+  return ticket;
+}
+
+bool Stream::is_shown_to_host(const Resource& resource) {
+  const std::scoped_lock lock(state_->mutex);
+  return resource.shown_to_host;
+}
+
+bool Stream::has_later_work(const Resource& resource) {
+  refuse_bad_fork();
+  state_->backlog.catch_up();
+  const std::scoped_lock lock(state_->mutex);
+  return resource.written != kUnknownTicket &&
+         (state_->has_gathered() ||
+          (resource.written < state_->last && !state_->in_flight.empty()));
+}
+
+bool Stream::has_side_queue() const { return *state_->core.side_queue != nullptr; }
+
+void Stream::copy_aside(const Slice& from, const Slice& to) {
+  vulkan_call("copy from the GPU", [&] {
+    {
+      const std::scoped_lock lock(state_->mutex);
+      if (!state_->side) state_->side = std::make_unique<SideQueue>(state_->core);
+    }
+    state_->side->copy(from, to);
+  });
+  throw_validation_messages();
+}
+
+bool Stream::wait_for(Ticket ticket, std::chrono::nanoseconds limit) {
   refuse_bad_fork();
   if (ticket == kUnknownTicket) state_->backlog.catch_up();
-  vulkan_call("finish work on the GPU", [&] {
+  const bool ended = vulkan_call("finish work on the GPU", [&] {
     std::unique_lock lock(state_->mutex);
     state_->require_intact();
     if (ticket > state_->last) state_->flush();
     ticket = std::min(ticket, state_->last);
-    if (state_->in_flight.empty() || ticket < state_->in_flight.front().ticket) return;
+    if (ticket < state_->first_unfinished()) return true;
     FencePtr fence = state_->in_flight[ticket - state_->in_flight.front().ticket].fence;
     state_->next_fence = state_->take_fence();
     if (!state_->next_commands) state_->next_commands = record();
     lock.unlock();
     state_->core.budget.watch();
-    state_->wait_for(*fence);
+    const bool signalled = state_->wait_for(*fence, limit);
     lock.lock();
     fence.reset();  // take_fence() counts the users, under the lock.
     state_->retire_finished();
+    return signalled;
   });
   throw_validation_messages();
+  return ended;
 }
 
 Ticket Stream::wait_idle() {
@@ -411,12 +485,11 @@ std::shared_ptr<const Mark> Stream::mark(bool timed) {
   return mark;
 }
 
-bool Stream::has_reached(const Mark& mark) {
+bool Stream::has_reached(Ticket ticket) {
   refuse_bad_fork();
   const std::scoped_lock lock(state_->mutex);
   vulkan_call("ask about work on the GPU", [&] { state_->retire_finished(); });
-  return mark.ticket <
-         (state_->in_flight.empty() ? state_->last + 1 : state_->in_flight.front().ticket);
+  return ticket < state_->first_unfinished();
 }
 
 void Stream::wait(const Mark& mark) {
@@ -427,7 +500,13 @@ void Stream::wait(const Mark& mark) {
 bool Stream::is_idle() {
   flush();
   if (is_behind()) return false;
-  return has_reached({.ticket = locked([] {})});
+  return has_reached(locked([] {}));
+}
+
+void Stream::trim() {
+  locked([&] { state_->next_commands = nullptr; });
+  const std::scoped_lock lock(state_->idle_mutex);
+  state_->idle_commands.clear();
 }
 
 Clock& Stream::clock() { return *state_->clock; }

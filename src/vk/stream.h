@@ -60,7 +60,7 @@ class Stream {
   /// If one of them cannot be used as it asks, none is queued.
   Ticket launch(std::span<const Launch> launches);
   Ticket copy(const Slice& from, const Slice& to);
-  /// Gives a new image the layout in which commands use it.
+  /// Gives a new image the layout in which commands use it, and takes what the application shares.
   void prepare(const ResourcePtr& image);
   /// By that ticket, the host can read what all work so far has written.
   Ticket show_to_host();
@@ -84,16 +84,33 @@ class Stream {
   /// After hand_back().
   void signal(const Semaphore& semaphore);
 
-  void wait(Ticket ticket);
+  /// Submits all work so far, and returns its ticket.
+  Ticket submit_all();
+  /// The ticket by which a resource has its latest contents. It submits that work.
+  Ticket last_write(const Resource& resource);
+  /// Whether the host could see those in mapped memory, once that work has ended.
+  bool is_shown_to_host(const Resource& resource);
+  /// Whether work was queued after all that writes to the resource, and may not have ended.
+  bool has_later_work(const Resource& resource);
+  bool has_side_queue() const;
+  /// Copies on that queue and waits. The work that writes `from` must have ended.
+  void copy_aside(const Slice& from, const Slice& to);
+
+  void wait(Ticket ticket) { wait_for(ticket, std::chrono::nanoseconds::max()); }
+  /// Whether the work has ended within `limit`.
+  bool wait_for(Ticket ticket, std::chrono::nanoseconds limit);
+  bool has_reached(Ticket ticket);
   /// Waits for all work so far, and returns the last ticket.
   Ticket wait_idle();
 
   /// The point after all work so far.
   std::shared_ptr<const Mark> mark(bool timed);
-  bool has_reached(const Mark& mark);
   void wait(const Mark& mark);
   /// Whether all work has ended. It submits what has gathered, but does not wait.
   bool is_idle();
+
+  /// Frees the command buffers that wait for another use.
+  void trim();
 
   Clock& clock();
   /// From now on each dispatch, copy and submission runs by itself, and leaves a Span.

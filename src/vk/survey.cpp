@@ -197,9 +197,10 @@ class Surveyor {
     if (!caps_.has_matrix()) return;
     if (features_.v12.shaderInt8 != 0)
       caps_.integer_matrix = largest_matrix(Type::eSint8, Type::eSint32, 32);
-    caps_.bfloat16_matrix = features_.bfloat16.shaderBFloat16Type != 0 &&
-                            features_.bfloat16.shaderBFloat16CooperativeMatrix != 0 &&
-                            largest_matrix(Type::eBfloat16, Type::eFloat32, 16) == caps_.matrix;
+    caps_.bfloat16_matrix =
+        features_.bfloat16.shaderBFloat16Type != 0 &&
+        features_.bfloat16.shaderBFloat16CooperativeMatrix != 0 &&
+        largest_matrix(BFloat16Features::kComponentType, Type::eFloat32, 16) == caps_.matrix;
     const auto& v2 = features_.matrix2;
     caps_.matrix_reductions = v2.cooperativeMatrixPerElementOperations != 0 &&
                               v2.cooperativeMatrixReductions != 0 &&

@@ -50,7 +50,7 @@ bool has_extension(const Features& on, const std::string& name) {
       {"SPV_NV_cooperative_matrix2", 0, "VK_NV_cooperative_matrix2"},
       {"SPV_NV_tensor_addressing", 0, "VK_NV_cooperative_matrix2"},
   });
-  const auto* row = std::ranges::find(kRows, name, &Row::spirv);
+  const auto row = std::ranges::find(kRows, name, &Row::spirv);
   return row != kRows.end() && ((row->core_since != 0 && on.api_version >= row->core_since) ||
                                 on.extensions.contains(row->vulkan));
 }
@@ -132,7 +132,7 @@ void check_features(const Core& core, const Reflection& shader) {
 /// Pumice's own declarations have the names that codegen gives them.
 void check_resources(const ShaderSource& source, const Reflection& shader) {
   static const std::regex generated(R"(pumice_(x\d+|Block\d+|Parameters)|X\d+_[uf]?\d+)");
-  for (const auto& [name, storage, set, binding] : shader.resources) {
+  for (const auto& [name, storage, set, binding, kind, bytes, written] : shader.resources) {
     const bool own = std::regex_match(name, generated);
     if (storage == spv::StorageClass::PushConstant) {
       if (!own) fail("it declares the push constants {}; pass them in Launch::push", name);
@@ -151,7 +151,8 @@ bool has_type(const Reflection::CooperativeMatrix& matrix, vk::ComponentTypeKHR 
     const std::array by_bytes{types...};
     return by_bytes.at(std::countr_zero(static_cast<unsigned>(matrix.bits / 8)));
   };
-  if (matrix.is_float) return type == of_width(eFloat8E4M3EXT, eFloat16, eFloat32, eFloat64);
+  if (matrix.is_float)
+    return matrix.bits > 8 && type == of_width(eFloat16, eFloat16, eFloat32, eFloat64);
   return type == (matrix.is_signed ? of_width(eSint8, eSint16, eSint32, eSint64)
                                    : of_width(eUint8, eUint16, eUint32, eUint64));
 }
@@ -185,10 +186,14 @@ void check_matrix(const Core& core, const Reflection::CooperativeMatrix& matrix)
 }  // namespace
 
 void check_user_shader(const Core& core, const ShaderSource& source,
-                       std::span<const std::uint32_t> spirv) {
+                       std::span<const std::uint32_t> words) {
   const Capabilities& caps = core.survey.caps;
-  const Reflection shader = reflect(spirv, source.specialization, caps.spirv_1_6);
-  check_resources(source, shader);
+  spirv::validate(words,
+                  caps.spirv_1_6 ? 3 : (core.enabled.api_version >= vk::ApiVersion12 ? 2 : 1));
+  std::map<spirv::Id, std::uint32_t> values;
+  for (const std::uint32_t value : source.specialization) values.emplace(values.size(), value);
+  const Reflection shader = reflect(spirv::specialized(words, values));
+  if (source.spirv.empty()) check_resources(source, shader);
   if (!std::ranges::equal(shader.workgroup, *source.user_workgroup)) {
     fail("it makes its workgroup {}, but the Kernel was given {}",
          fmt::join(shader.workgroup, " x "), fmt::join(*source.user_workgroup, " x "));

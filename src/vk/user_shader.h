@@ -11,6 +11,6 @@ struct Core;
 
 /// Throws unless a user's shader fits its pipeline and the device. A driver checks none of this.
 void check_user_shader(const Core& core, const ShaderSource& source,
-                       std::span<const std::uint32_t> spirv);
+                       std::span<const std::uint32_t> words);
 
 }  // namespace pumice::gpu

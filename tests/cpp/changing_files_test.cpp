@@ -26,7 +26,7 @@ class ChangingFiles : public ::testing::Test {
 };
 
 TEST_F(ChangingFiles, OneThatGetsShorterIsAnError) {
-  const Bytes file = map_file(path_);
+  const Bytes file = open_file(path_);
   const formats::Zip zip(file);
   const Bytes member = zip.open("weight");
   fs::resize_file(path_, 0);
@@ -36,7 +36,7 @@ TEST_F(ChangingFiles, OneThatGetsShorterIsAnError) {
 }
 
 TEST_F(ChangingFiles, OneThatIsOverwrittenIsAnError) {
-  const Bytes file = map_file(path_);
+  const Bytes file = open_file(path_);
   const formats::Zip zip(file);
   const Bytes read_twice = zip.open("weight");
   EXPECT_EQ(read_twice.in_memory().text(), text_);
@@ -47,7 +47,7 @@ TEST_F(ChangingFiles, OneThatIsOverwrittenIsAnError) {
 }
 
 TEST_F(ChangingFiles, OneThatIsTouchedOrReplacedStillReads) {
-  const formats::Zip zip(map_file(path_));
+  const formats::Zip zip(open_file(path_));
   fs::last_write_time(path_, fs::file_time_type::clock::now());
   write_file(path_, {});
   EXPECT_EQ(zip.read("weight").text(), text_);

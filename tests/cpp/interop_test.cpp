@@ -1,141 +1,10 @@
-// The tests play an application that has a Vulkan device of its own.
-#include "vk/core.h"
-// clang-format off: the header above must set Vulkan's up first.
-#include <pumice/vulkan.h>
-// clang-format on
-
-#include "tensors.h"
+// Memory and semaphores that Pumice shares with an application.
+#include "application.h"
 
 namespace pumice::testing {
 namespace {
 
-using Stage = vk::PipelineStageFlagBits;
-using ImageLayout = vk::ImageLayout;
-
-constexpr vk::ImageSubresourceRange kWhole{vk::ImageAspectFlagBits::eColor, 0, 1, 0, 1};
-
-/// It borrows Pumice's instance, so that validation messages fail the test.
-class Interop : public ::testing::Test {
- protected:
-  Interop() {
-    const float priority = 1;
-    const vk::DeviceQueueCreateInfo queues{
-        .queueFamilyIndex = survey_.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
-    const vk::PhysicalDeviceTimelineSemaphoreFeatures timelines{.timelineSemaphore = vk::True};
-    const vk::PhysicalDeviceFeatures features{.shaderInt64 = survey_.caps.int64 ? 1U : 0U};
-    const vk::DeviceCreateInfo info{.pNext = &timelines,
-                                    .queueCreateInfoCount = 1,
-                                    .pQueueCreateInfos = &queues,
-                                    .pEnabledFeatures = &features};
-    own_ = survey_.physical.createDevice(info);
-    queue_ = own_.getQueue(survey_.queue_family, 0);
-    pool_ = own_.createCommandPool({.queueFamilyIndex = survey_.queue_family});
-    handles_ = {*gpu::Instance::get().handle,
-                VK_API_VERSION_1_3,
-                *survey_.physical,
-                *own_,
-                info,
-                survey_.queue_family,
-                *queue_,
-                &queue_mutex_};
-    device_ = vulkan::adopt(handles_);
-    handles_.created_with = nullptr;
-  }
-
-  void TearDown() override {
-    device_.reset();
-    own_.waitIdle();
-    EXPECT_EQ(gpu::take_messages(), std::vector<std::string>{});
-  }
-
-  const Device& device() const { return *device_; }
-
-  vk::DeviceMemory allocate(const vk::MemoryRequirements& needs, vk::MemoryPropertyFlags flags) {
-    const auto types = survey_.physical.getMemoryProperties().memoryTypes;
-    std::uint32_t type = 0;
-    while ((needs.memoryTypeBits >> type & 1U) == 0 ||
-           (types.at(type).propertyFlags & flags) != flags)
-      ++type;
-    return memory_.emplace_back(
-        own_.allocateMemory({.allocationSize = needs.size, .memoryTypeIndex = type}));
-  }
-
-  template <typename T>
-  std::pair<vk::Buffer, std::span<T>> host_buffer(std::size_t size) {
-    using Usage = vk::BufferUsageFlagBits;
-    using Flag = vk::MemoryPropertyFlagBits;
-    const vk::raii::Buffer& buffer = buffers_.emplace_back(own_.createBuffer(
-        {.size = size * sizeof(T),
-         .usage = Usage::eStorageBuffer | Usage::eTransferSrc | Usage::eTransferDst}));
-    buffer.bindMemory(
-        allocate(buffer.getMemoryRequirements(), Flag::eHostVisible | Flag::eHostCoherent), 0);
-    return {buffer, {static_cast<T*>(memory_.back().mapMemory(0, vk::WholeSize)), size}};
-  }
-
-  /// Of two pixels.
-  vulkan::Image image(vk::Format format, vk::ImageUsageFlags usage) {
-    usage |= vk::ImageUsageFlagBits::eTransferSrc | vk::ImageUsageFlagBits::eTransferDst;
-    const vk::raii::Image& made =
-        images_.emplace_back(own_.createImage({.imageType = vk::ImageType::e2D,
-                                               .format = format,
-                                               .extent = {2, 1, 1},
-                                               .mipLevels = 1,
-                                               .arrayLayers = 1,
-                                               .usage = usage}));
-    made.bindMemory(allocate(made.getMemoryRequirements(), {}), 0);
-    return {*made,
-            VK_IMAGE_TYPE_2D,
-            static_cast<VkFormat>(format),
-            {2, 1, 1},
-            static_cast<VkImageUsageFlags>(usage),
-            VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL,
-            VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL};
-  }
-
-  void submit(const std::function<void(const vk::raii::CommandBuffer&)>& record,
-              vk::SubmitInfo info = {}) {
-    const vk::raii::CommandBuffer& commands = commands_.emplace_back(
-        std::move(own_.allocateCommandBuffers({.commandPool = pool_, .commandBufferCount = 1})[0]));
-    commands.begin({});
-    record(commands);
-    commands.end();
-    info.commandBufferCount = 1;
-    info.pCommandBuffers = &*commands;
-    queue_.submit(info);
-  }
-
-  static constexpr vk::BufferImageCopy kPixels{
-      .imageSubresource = {vk::ImageAspectFlagBits::eColor, 0, 0, 1}, .imageExtent = {2, 1, 1}};
-
-  void fill(VkImage image, const std::array<std::uint8_t, 8>& pixels, vk::SubmitInfo info = {}) {
-    const auto staged = host_buffer<std::uint8_t>(8);
-    std::ranges::copy(pixels, staged.second.begin());
-    submit(
-        [&](const vk::raii::CommandBuffer& commands) {
-          commands.pipelineBarrier(
-              Stage::eAllCommands, Stage::eTransfer, {}, {}, {},
-              vk::ImageMemoryBarrier{.dstAccessMask = vk::AccessFlagBits::eTransferWrite,
-                                     .newLayout = ImageLayout::eTransferDstOptimal,
-                                     .image = image,
-                                     .subresourceRange = kWhole});
-          commands.copyBufferToImage(staged.first, image, ImageLayout::eTransferDstOptimal,
-                                     kPixels);
-        },
-        info);
-  }
-
-  gpu::Survey survey_ = gpu::survey_devices().at(Device::open().info().index);
-  vk::raii::Device own_{nullptr};
-  vk::raii::Queue queue_{nullptr};
-  vk::raii::CommandPool pool_{nullptr};
-  std::vector<vk::raii::CommandBuffer> commands_;
-  std::vector<vk::raii::DeviceMemory> memory_;
-  std::vector<vk::raii::Buffer> buffers_;
-  std::vector<vk::raii::Image> images_;
-  std::mutex queue_mutex_;
-  vulkan::DeviceHandles handles_;
-  std::optional<Device> device_;
-};
+using Interop = Application;
 
 TEST_F(Interop, UsesOnlyTheFeaturesThatTheApplicationEnabled) {
   EXPECT_EQ(device().info().kernel_path, "portable");
@@ -214,6 +83,44 @@ TEST_F(Interop, ReadsBgraAsRgbaAfterATimelineSemaphore) {
   EXPECT_EQ(timeline.getCounterValue(), 6);
   expect_error([&] { tensor += 1; }, "VK_IMAGE_USAGE_STORAGE_BIT");
   device().synchronize();
+}
+
+TEST_F(Interop, GivesTheBufferAndTheImageOfItsOwnTensors) {
+  const Floats values = random_floats(8);
+  const Tensor x(floats({4, 1, 2}, values), device());
+  const Tensor doubled = x * 2;
+  const Tensor picture = doubled.to(kImage);
+  const vulkan::Buffer last = vulkan::buffer_of(doubled.select(0, 3));
+  const vulkan::Image own = vulkan::image_of(picture);
+  EXPECT_EQ(last.bytes, 8);
+  EXPECT_EQ(own.format, VK_FORMAT_R32G32B32A32_SFLOAT);
+  device().flush();
+
+  const auto [buffer, numbers] = host_buffer<float>(10);
+  submit([&, to = buffer](const vk::raii::CommandBuffer& commands) {
+    using enum vk::AccessFlagBits;
+    commands.pipelineBarrier(
+        Stage::eAllCommands, Stage::eTransfer, {},
+        vk::MemoryBarrier{.srcAccessMask = eMemoryWrite, .dstAccessMask = eTransferRead}, {}, {});
+    commands.copyImageToBuffer(own.image, ImageLayout::eGeneral, to, kPixels);
+    commands.copyBuffer(last.buffer, to, vk::BufferCopy{last.offset, 32, last.bytes});
+    commands.pipelineBarrier(
+        Stage::eTransfer, Stage::eTransfer | Stage::eHost, {},
+        vk::MemoryBarrier{.srcAccessMask = eTransferWrite, .dstAccessMask = eHostRead}, {}, {});
+    commands.fillBuffer(last.buffer, last.offset, last.bytes, 0);
+  });
+  Floats expected = mapped(values, [](float v) { return v * 2; });
+  expected[6] = expected[7] = 0;
+  EXPECT_EQ(values_of(doubled), expected);
+  queue_.waitIdle();
+  int next = 0;
+  for (const int position : {0, 2, 4, 6, 1, 3, 5, 7, 6, 7})
+    EXPECT_EQ(numbers[next++], 2 * values[position]);
+
+  expect_error([&] { vulkan::image_of(x); }, "buffer");
+  expect_error([&] { vulkan::buffer_of(picture); }, "texture");
+  expect_error([&] { vulkan::buffer_of(x.transposed(0, 2)); }, "view");
+  expect_error([&] { vulkan::buffer_of(Tensor(random_array({1}))); }, "vulkan::adopt");
 }
 
 TEST_F(Interop, RefusesWhatItCannotUse) {

@@ -6,15 +6,13 @@
 namespace pumice::testing {
 namespace {
 
-// NOLINTBEGIN(*-mt-unsafe): no other thread reads the environment between tests
 class Limit {
  public:
-  explicit Limit(const char* text) { setenv("PUMICE_MEMORY_LIMIT", text, 1); }
+  explicit Limit(const char* text) { set_variable("PUMICE_MEMORY_LIMIT", text); }
   Limit(const Limit&) = delete;
   Limit& operator=(const Limit&) = delete;
-  ~Limit() { unsetenv("PUMICE_MEMORY_LIMIT"); }
+  ~Limit() { set_variable("PUMICE_MEMORY_LIMIT", ""); }
 };
-// NOLINTEND(*-mt-unsafe)
 
 Device open_with(const char* limit) {
   const int index = Device::open().info().index;
@@ -56,6 +54,27 @@ TEST(MemoryLimit, CountsTheArena) {
   const Value x = graph.input("x", DType::Float32, {2048, 8});
   graph.output(graph.call("cumsum", {linear(x, x), 1})[0]);
   expect_error([&] { graph.compile(device); }, "the model's activations take");
+}
+
+TEST(Trim, FreesAllThatIsUnused) {
+  const Device device = open_with("1GiB");
+  device.trim();
+  const MemoryStats before = device.memory();
+  {
+    const Graph graph;
+    graph.output(linear(graph.input("x", DType::Float32, {2, 300}),
+                        graph.constant(random_array({300, 300}))));
+    const Tensor x(random_array({2, 300}), device);
+    graph.compile(device).run({x})[0].to(kImage).read();
+    call("index_select", {x, 0, Tensor(array_of<int>(DType::Int32, {1}, {1}), device)});
+    const Tensor large = Tensor::empty(DType::Float32, {1 << 22}, {}, device);
+    EXPECT_GT(device.memory().allocations, before.allocations);
+    EXPECT_GT(device.memory().allocations_made, before.allocations_made);
+  }
+  device.trim();
+  const MemoryStats after = device.memory();
+  EXPECT_EQ(std::tuple(after.used, after.cached, after.reserved, after.allocations, after.blocks),
+            std::tuple(0, 0, 0, 0, 0));
 }
 
 TEST(UnifiedMemory, TakesUploadsWithoutStagingAndKeepsTheirOrder) {

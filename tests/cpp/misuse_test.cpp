@@ -1,4 +1,5 @@
 // Wrong arguments to the public interface give an Error.
+#include "data.h"
 #include "tensors.h"
 
 namespace pumice::testing {
@@ -27,7 +28,7 @@ Graph doubling() {
 Kernel idle() { return {"void main() {}", {{"x"}}}; }
 
 LanguageModel stored_model(const Options& options = {}) {
-  return LanguageModel::load(PUMICE_TEST_DATA "/llm-format-1/int8", options);
+  return LanguageModel::load(test_data() / "llm-format-1/int8", options);
 }
 
 TEST(Misuse, AnArrayIsReadAsItsOwnTypeOrAsBits) {

@@ -37,6 +37,19 @@ TEST_P(Quantized, RoundAndClampAsPyTorchDoes) {
   EXPECT_EQ(values_of<std::int8_t>(ties), (std::vector<std::int8_t>{1, 3, 1, 127}));
 }
 
+TEST_P(Quantized, MayBeInt32) {
+  using Limits = std::numeric_limits<int>;
+  const Tensor x(floats({5}, {0.25, 0.75, -70000.25, 1e12, -1e12}));
+  const Tensor q = quantize(x, {DType::Int32, {0.5}, {-1000}});
+  EXPECT_EQ(values_of<int>(q), (std::vector{-1000, -998, -141000, Limits::max(), Limits::min()}));
+  EXPECT_EQ(values_of(q.slice(0, 0, 3) + 1), Floats({1, 2, -69999}));
+  const Tensor bias(array_of<int>(DType::Int32, {2}, {100'000, -7}));
+  EXPECT_EQ(values_of(dequantize(bias.with_quantization({{DType::Int32, {0.25, 2}, {0, 1}, 0}}))),
+            Floats({25'000, -16}));
+  EXPECT_EQ(values_of<int>(call("quantize_per_tensor", {x, 0.5, -1000, DType::Int32})[0]),
+            values_of<int>(q));
+}
+
 TEST_P(Quantized, ArithmeticLinearAndConvolution) {
   // Sums of the inputs are whole thousandths, and none of those is halfway between two steps.
   constexpr float kStep = 0.1101F;

@@ -79,13 +79,20 @@ inline std::vector<Layout> all_layouts() {
 inline constexpr Layout kImage{Backing::Texture2D, Packing::Channels};
 inline constexpr Layout kVolume{Backing::Texture3D, Packing::Channels};
 
+/// No other thread may read the environment meanwhile. To Pumice, an empty variable is not set.
+inline void set_variable(const char* name, const char* value) {
+#ifdef _WIN32
+  _putenv_s(name, value);
+#else
+  setenv(name, value, 1);  // NOLINT(*-mt-unsafe)
+#endif
+}
+
 /// Runs each test on the whole device, and again with only what Vulkan 1.1 guarantees.
 class OnDevice : public ::testing::TestWithParam<const char*> {
  public:
-  // NOLINTBEGIN(*-mt-unsafe): no other thread reads the environment between tests
-  OnDevice() { setenv("PUMICE_CAPS", GetParam(), 1); }
-  ~OnDevice() override { unsetenv("PUMICE_CAPS"); }
-  // NOLINTEND(*-mt-unsafe)
+  OnDevice() { set_variable("PUMICE_CAPS", GetParam()); }
+  ~OnDevice() override { set_variable("PUMICE_CAPS", ""); }
 
   void TearDown() override { Device::open().synchronize(); }
 };

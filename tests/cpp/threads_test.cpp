@@ -2,6 +2,7 @@
 #include <future>
 
 #include "api/strided.h"
+#include "data.h"
 #include "tensors.h"
 #include "vk/backlog.h"
 
@@ -55,8 +56,8 @@ TEST(Threads, ShareTheBatchOfALanguageModel) {
     while (const auto token = stream.next()) tokens.push_back(*token);
     return tokens;
   };
-  constexpr const char* kFolder = PUMICE_TEST_DATA "/llm-format-2/windows-int4";
-  const LanguageModel model = LanguageModel::load(kFolder, {.max_batch = 3});
+  const std::filesystem::path folder = test_data() / "llm-format-2/windows-int4";
+  const LanguageModel model = LanguageModel::load(folder, {.max_batch = 3});
   std::vector<std::future<TokenIds>> threads;
   for (int id = 0; id < kThreads; ++id)
     threads.push_back(std::async(std::launch::async, reply, model, id));
@@ -65,7 +66,7 @@ TEST(Threads, ShareTheBatchOfALanguageModel) {
   EXPECT_GT(model.cache_bytes(), 0);
   endless.close();
   EXPECT_FALSE(endless.next());
-  const LanguageModel alone = LanguageModel::load(kFolder);
+  const LanguageModel alone = LanguageModel::load(folder);
   for (int id = 0; id < kThreads; ++id) EXPECT_EQ(threads[id].get(), reply(alone, id));
 }
 
@@ -75,7 +76,8 @@ TEST(Threads, KeepTheOrderOfTheirCallsInTheBackground) {
     Tensor sum(array_of<float>(DType::Float32, {size}, std::vector<float>(size)), device);
     for (int round = 1; round <= 200; ++round) {
       sum = api::call("add.Tensor", {sum, round}, device, {})[0];
-      if (round % 50 == 0) EXPECT_EQ(values_of(sum).back(), round * (round + 1) / 2);
+      if (round % 50 != 0) continue;
+      EXPECT_EQ(values_of(sum).back(), round * (round + 1) / 2);
     }
   };
   std::vector<std::future<void>> threads;

@@ -28,6 +28,11 @@ def test_what_the_wheel_has(wheel):
         names = archive.namelist()
         metadata = archive.read(next(name for name in names if name.endswith("/METADATA")))
     assert {"pumice/py.typed", "pumice/_core.pyi"} <= set(names)
+    licensed = {Path(name).stem for name in names if ".dist-info/licenses/" in name}
+    assert {"glslang", "spirv_tools", "fmt", "libdeflate", "zlib", "nanobind", "cli11"} <= licensed
+    assert [name for name in names if ".so" in name and "/libpumice." not in name] == [
+        "pumice/_core.abi3.so"
+    ]
     required = email.message_from_bytes(metadata).get_all("Requires-Dist")
     assert [line for line in required if "extra ==" not in line] == ["numpy"]
     for extra in ("torch", "transformers"):
@@ -72,3 +77,21 @@ def test_a_clean_venv_runs_a_model(request, source, tmp_path, monkeypatch):
     execute("cmake", "-S", ROOT / "examples" / "cpp", "-B", "app", CMAKE_PREFIX_PATH=str(package))
     execute("cmake", "--build", "app", "--target", "top_score")
     assert run("app/top_score", "model.pt2", "x.npy").startswith(f"class {expected.argmax()},")
+
+
+def test_plain_cmake_builds_and_installs(tmp_path):
+    """With the system's tools, and nothing of ./dev's."""
+
+    def cmake(*arguments):
+        subprocess.run(["cmake", *arguments], env={"PATH": os.defpath}, cwd=tmp_path, check=True)
+
+    cmake("-S", ROOT, "-B", "build")
+    cmake("--build", "build", "--parallel", str(os.cpu_count()))
+    cmake("--install", "build", "--prefix", "installed")
+    cmake("-S", ROOT / "examples" / "c", "-B", "app", f"-DCMAKE_PREFIX_PATH={tmp_path}/installed")
+    cmake("--build", "app")
+    model, x = nn.Linear(4, 6), torch.full((1, 4), 0.5)
+    pumice.export(model, (x,), tmp_path / "model.pt2")
+    best = execute(tmp_path / "app" / "classify", tmp_path / "model.pt2").stdout
+    assert best.startswith(f"class {model(x).argmax()},")
+    assert pumice.__version__ in execute(tmp_path / "installed/bin/pumice", "--version").stdout

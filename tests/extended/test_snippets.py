@@ -105,6 +105,15 @@ CPP_CONTEXTS = {
         "const Array array = ones({1, 3, 4, 4}); const Device device = Device::open();",
         "first(plain) == 1 && back.sizes() == array.sizes()",
     ),
+    "Views": (
+        "const Tensor atlas = Tensor(ones({3, 4})) * 0, tile(ones({2, 2}));",
+        "atlas.read().as<float>()[3] == 2",
+    ),
+    "Frames in flight": (
+        'const auto program = Program::load("model.pt2");'
+        "const Tensor input(ones({2, 8})), output(ones({2, 3}));",
+        "scores.array().as<float>()[0] == first(program.run({input})[0])",
+    ),
     "Eager operators": (
         "const Tensor x(ones({2, 4})), weight(ones({8, 4})), bias(ones({8}));",
         "first(top[0]) == 1.125F && z.sizes()[1] == 8",
@@ -150,7 +159,7 @@ def test_cpp(tmp_path):
 
 NOT_HERE = [
     # Other files of this suite run these.
-    r"^pip install|^\./dev wheel|ray_batches\.py",
+    r"^pip install|^cmake -|^\./dev wheel|ray_batches\.py",
     # It runs until it is stopped, and has a test above.
     r"pumice\.llm\.serve",
     # These run suites of tests, or rewrite the checkout.

@@ -1,8 +1,6 @@
 // Changing bytes seldom leaves JSON whole, so most mutations change a value within it instead.
 #include "formats/pt2.h"
 
-#include <miniz.h>
-
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -114,17 +112,16 @@ Members mutated(const pumice::Bytes& file, Mutator& mutator) {
 }
 
 std::string zipped(const Members& members) {
-  mz_zip_archive archive{};
-  mz_zip_writer_init_heap(&archive, 0, 0);
-  for (const auto& [name, text] : members)
-    mz_zip_writer_add_mem(&archive, name.c_str(), text.data(), text.size(), MZ_NO_COMPRESSION);
-  void* data = nullptr;
-  std::size_t size = 0;
-  mz_zip_writer_finalize_heap_archive(&archive, &data, &size);
-  std::string bytes(static_cast<const char*>(data), size);
-  mz_free(data);
-  mz_zip_writer_end(&archive);
-  return bytes;
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() / std::to_string(std::random_device{}());
+  std::vector<std::string> names;
+  for (const auto& member : members) names.push_back(member.first);
+  auto next = members.begin();
+  pumice::formats::write_zip(path, names,
+                             [&](const std::string&) { return pumice::Bytes::of(next++->second); });
+  const pumice::Bytes file = pumice::open_file(path);
+  std::filesystem::remove(path);
+  return std::string(file.in_memory().text());
 }
 
 }  // namespace

@@ -192,3 +192,12 @@ def test_without_vulkan_the_import_works_and_the_first_use_says_what_to_install(
 def test_a_cache_that_cannot_be_written_does_no_harm(folder, tmp_path):
     run_model(folder, folder / "x.npy", tmp_path, PUMICE_CACHE_DIR=str(folder / "x.npy" / "cache"))
     assert_outputs(folder, tmp_path)
+
+
+def test_generate():
+    stored = Path(__file__).parents[1] / "data" / "llm-format-1"
+    expected = json.loads((stored / "tokens.json").read_text())["int4"]
+    done = cli("generate", stored / "int4", 7, "--max-new-tokens", 12)
+    assert list(map(int, done.stdout.split())) == expected
+    assert "1000000" in cli("generate", stored / "int4", 10**6, status=1).stderr
+    cli("generate", stored / "int4", "seven", status=2)

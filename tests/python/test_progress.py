@@ -49,7 +49,7 @@ def test_python_counts_only_the_outermost_work_and_only_if_it_is_slow(terminal, 
     print("end", file=file, flush=True)
     assert shown[0].startswith("\rcompiling... ")
     rest = read_until("end")
-    assert rest.endswith("\r\x1b[Kend")
+    assert rest.endswith(f"\r{' ' * len('compiling... 0.0 s')}\rend")
     assert "exporting" not in rest
     assert "loading" not in rest
 
@@ -72,7 +72,7 @@ def test_the_command_line(terminal, tmp_path):
         try:
             read_until("\rwriting... ")
             assert (tmp_path / "0.npy").read_bytes().endswith(np.float32(-1).tobytes())
-            read_until("\r\x1b[K")
+            read_until(" \r")
             assert process.wait() == 0
         finally:
             process.kill()

@@ -3,16 +3,15 @@
 import os
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from scripts import debian
 from scripts.environment import BUILD, WORK
 
 FOLDER = WORK / "vendors"
 _ROOT = FOLDER / "mesa"
 _LIBRARIES = _ROOT / "usr/lib/x86_64-linux-gnu"
-_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
 @dataclass(frozen=True)
@@ -56,41 +55,8 @@ CHIPS = {
 }
 
 
-def _mirror():
-    """The Debian archive that this machine's apt uses."""
-    if not shutil.which("apt-get") or not _KEYRING.exists():
-        sys.exit("vendors: this needs Debian's apt and keyring, as in a Debian container")
-    listed = subprocess.check_output(["apt-get", "update", "--print-uris"], text=True)
-    archives = [line.strip("'").partition("/dists/")[0] for line in listed.splitlines()]
-    return next(archive for archive in archives if archive.endswith("/debian"))
-
-
 def set_up():
-    """Unpacks Mesa from Debian's unstable release. The system's packages stay as they are."""
-    if (_ROOT / "lib").exists():
-        return
-    print("vendors: unpacking Mesa into .dev/vendors (70 MB to download)", file=sys.stderr)
-    apt = FOLDER / "apt"
-    for folder in ("lists/partial", "archives/partial"):
-        (apt / folder).mkdir(parents=True, exist_ok=True)
-    (apt / "status").write_text("")
-    (apt / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {_mirror()} sid main\n")
-    settings = {
-        "Dir::Etc::sourcelist": apt / "sources.list",
-        "Dir::Etc::sourceparts": "-",
-        "Dir::State::lists": apt / "lists",
-        "Dir::State::status": apt / "status",
-        "Dir::Cache": apt,
-        "APT::Sandbox::User": "root",
-    }
-    command = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
-    subprocess.run([*command, "update"], check=True)
-    download = ["install", "--yes", "--download-only", "--no-install-recommends"]
-    subprocess.run([*command, *download, "mesa-vulkan-drivers", "mesa-drm-shim"], check=True)
-    for package in apt.glob("archives/*.deb"):
-        subprocess.run(["dpkg", "--extract", package, _ROOT], check=True)
-    shutil.rmtree(apt)
-    (_ROOT / "lib").symlink_to("usr/lib")
+    debian.unpack(["mesa-vulkan-drivers", "mesa-drm-shim"], _ROOT)
 
 
 def run(chip, command, **variables):

@@ -109,6 +109,9 @@ def main() -> int:
     arguments = _arguments()
     sampling = {name: getattr(arguments, name) for name in _SAMPLING}
     interactive = sys.stdin.isatty()
+    if sys.platform == "win32":  # Pipes and files would have the user's code page.
+        sys.stdin.reconfigure(encoding="utf-8-sig")
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         if interactive:
             require_extra("llm", "prompt_toolkit")

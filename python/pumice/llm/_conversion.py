@@ -54,7 +54,7 @@ def convert(
     mixed: bool = False,
 ) -> _core.LanguageModel:
     """`read` gives a model of `transformers`, and `files` those on which it depends, if known."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         archive = Path(folder, "model.pumice")
         key = _key(known) if (known := files()) else None
         if entry := key and _core.cached_step(key):
