@@ -66,7 +66,8 @@ class PUMICE_API Array {
     if (std::is_same_v<T, bool>) return DType::Bool;
     if (std::is_same_v<T, float>) return DType::Float32;
     if (std::is_same_v<T, double>) return DType::Float64;
-#ifdef __FLT16_MAX__
+// On Arm, GCC 12 has the macro, but the type only in C.
+#if defined(__FLT16_MAX__) && (defined(__clang__) || defined(__SSE2__) || __GNUC__ >= 13)
     if (std::is_same_v<T, _Float16>) return DType::Float16;
 #endif
     return {};

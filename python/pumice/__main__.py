@@ -13,10 +13,11 @@ def main() -> None:
     tool = Path(_core.__file__).parent / "bin" / "pumice"
     if sys.platform != "win32":
         os.execv(tool, ["pumice", *sys.argv[1:]])
-    # Windows cannot replace a process. Ctrl-C reaches both, and the tool's end is this one's.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    # Windows cannot replace a process. Ctrl-C reaches both, and this one waits for the tool's end.
+    interrupts: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
     status = subprocess.call([tool.with_suffix(".exe"), *sys.argv[1:]])
-    sys.exit(status - (status >> 31 << 32))  # Python takes it as a signed number.
+    sys.exit(130 if interrupts else status - (status >> 31 << 32))  # It takes a signed number.
 
 
 if __name__ == "__main__":

@@ -32,9 +32,10 @@ std::vector<int64_t> parse_sizes(std::string_view text) {
   std::vector<int64_t> sizes;
   for (std::size_t at = 0; (at = text.find_first_not_of(", L", at)) != text.npos;) {
     if (count(sizes) == kMaxRank) unsupported("the rank is over {}, which is the limit", kMaxRank);
-    const auto [end, error] = std::from_chars(text.begin() + at, text.end(), sizes.emplace_back());
+    const auto [end, error] =
+        std::from_chars(text.data() + at, text.data() + text.size(), sizes.emplace_back());
     if (error != std::errc{}) fail("the .npy header has the shape ({})", text.substr(0, 80));
-    at = end - text.begin();
+    at = end - text.data();
   }
   return sizes;
 }

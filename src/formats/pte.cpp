@@ -23,12 +23,13 @@ constexpr int kPtdSegments = 32;
 
 /// A file with no segments has the `base` 0.
 Bytes before_segments(const Bytes& file, std::uint64_t base) {
-  return base == 0 ? file : file.part(0, std::min(base, file.data.size()));
+  return base == 0 ? file : file.part(0, std::min<std::uint64_t>(base, file.data.size()));
 }
 
 std::vector<Bytes> segments_of(const Bytes& file, const std::vector<Record>& records,
                                std::uint64_t base) {
-  const Bytes all = checked_part(file, base, file.data.size() - std::min(base, file.data.size()));
+  const Bytes all =
+      checked_part(file, base, file.data.size() - std::min<std::uint64_t>(base, file.data.size()));
   std::vector<Bytes> segments;
   for (const Record& record : records) {
     segments.push_back(checked_part(all, record.number<std::uint64_t>(SegmentField::Offset),

@@ -89,7 +89,7 @@ void Context::add_page_tables(int slot, std::int64_t length,
     const std::vector<Page>& table = slots_[slot].tables[i];
     // Beyond its end a sequence may read, but only its own rows.
     for (std::int64_t row = 0; row < (group.window == 0 ? length : group.rows); row += page_rows_) {
-      const Page& page = table[std::min(row / page_rows_, std::ssize(table) - 1)];
+      const Page& page = table[std::min<std::int64_t>(row / page_rows_, std::ssize(table) - 1)];
       words.push_back(static_cast<std::int32_t>(*page * page_rows_));
     }
   }

@@ -16,7 +16,7 @@ Logprobs logprobs_of(std::span<const float> logits, std::int64_t chosen, std::in
   const auto logprob = [&, all = top + std::log(total)](std::int64_t token) {
     return static_cast<float>(logits[token] - all);
   };
-  std::vector<int> best(std::min(likeliest, std::ssize(logits)));
+  std::vector<int> best(std::min<std::int64_t>(likeliest, std::ssize(logits)));
   std::ranges::partial_sort_copy(std::views::iota(0, count(logits)), best, [&](int a, int b) {
     return logits[a] != logits[b] ? logits[a] > logits[b] : a < b;
   });

@@ -132,7 +132,7 @@ Tensor index_put(const Call& c) {
   Tensor values = c.tensor("values");
   const auto mask = std::ranges::find_if(indices, is_mask);
   if (mask != indices.end() &&
-      std::ranges::count_if(indices, &std::optional<Tensor>::has_value) == 1) {
+      std::ranges::count_if(indices, [](const auto& index) { return index.has_value(); }) == 1) {
     return put_masked(x, static_cast<int>(mask - indices.begin()), **mask, values, accumulate);
   }
   const Selection selection = select_advanced(x, indices);

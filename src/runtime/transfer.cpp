@@ -130,7 +130,7 @@ void download(gpu::Gpu& gpu, const gpu::Slice& from, std::span<std::byte> to) {
     return unstage(gpu, {from.resource, from.offset, std::ssize(to)}, to);
   }
   const gpu::ResourcePtr staged =
-      gpu.memory().pooled(std::min(std::ssize(to), kPartBytes), gpu::Heap::Download);
+      gpu.memory().pooled(std::min<int64_t>(std::ssize(to), kPartBytes), gpu::Heap::Download);
   int64_t done = 0;
   do {
     const int64_t bytes = std::min(std::ssize(to) - done, kPartBytes);

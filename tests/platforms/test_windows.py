@@ -50,15 +50,16 @@ def scripts(wine, answers):
 def endless(answers):
     """A model that takes minutes, with its input."""
 
-    def squares(x):
+    def squares(x, rounds):
         def step(i, x):
             return i + 1, (x @ x).tanh()
 
-        return torch.while_loop(lambda i, x: i < 10**6, step, (torch.tensor(0), x))[1]
+        return torch.while_loop(lambda i, x: i < rounds, step, (torch.tensor(0), x))[1]
 
     x = torch.randn(128, 128)
-    pumice.export(squares, (x,), answers.folder / "endless.pt2")
+    pumice.export(squares, (x, torch.tensor(1)), answers.folder / "endless.pt2")
     np.save(answers.folder / "x.npy", x.numpy())
+    np.save(answers.folder / "rounds.npy", 10**6)
     return answers.folder
 
 
@@ -108,13 +109,14 @@ def test_the_command_line(wine, scripts, answers):
 def test_ctrl_c_ends_a_call_from_python(wine, scripts, endless):
     code = (
         "import numpy, pumice; program = pumice.load('endless.pt2'); x = numpy.load('x.npy')\n"
-        "try: print('started', flush=True); program(x)\n"
+        "try: print('started', flush=True); program(x, numpy.array(10**6))\n"
         "except KeyboardInterrupt: print('interrupted')"
     )
     # The venv's own python.exe only starts this one.
     command = wine.command(WINDOWS_PYTHON / "python.exe", "-c", code)
     variables = wine.variables | {"PYTHONPATH": "среда/Lib/site-packages"}
-    with subprocess.Popen(command, env=variables, cwd=endless, stdout=subprocess.PIPE) as process:
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=variables, cwd=endless, **pipes) as process:
         try:
             assert process.stdout.readline().strip() == b"started"
             with pytest.raises(subprocess.TimeoutExpired):
@@ -126,12 +128,21 @@ def test_ctrl_c_ends_a_call_from_python(wine, scripts, endless):
 
 
 def test_a_console_shows_progress_until_ctrl_c(wine, scripts, endless):
-    arguments = ["run", "endless.pt2", "--input", "x.npy", "--output", "never"]
+    arguments = [
+        "run",
+        "endless.pt2",
+        "--input",
+        "x.npy",
+        "--input",
+        "rounds.npy",
+        "--output",
+        "never",
+    ]
     program, *rest = wine.command(scripts / "pumice.exe", *arguments)
     with pexpect.spawn(program, rest, env=wine.variables, cwd=endless, timeout=120) as console:
         console.expect_exact("running...")
         console.sendintr()
         console.expect(pexpect.EOF)
         assert b"Traceback" not in console.before
-        assert console.wait() != 0
+        assert console.wait() == 130
     assert not (endless / "never" / "0.npy").exists()
