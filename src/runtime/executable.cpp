@@ -170,6 +170,7 @@ void Executable::fill_in(Turn turn, std::span<const gpu::Slice> last, const Symb
     return static_cast<std::uint32_t>(word.varies() ? turn.round : ir::evaluate(word, symbols));
   });
   for (const plan::Binding& binding : dispatch.bindings) {
+    launch.shares_writes |= binding.shared_status || binding.writes_part;
     const Place& place = binding.place;
     const int position = place.region - count(memory_) + count(last);
     const gpu::Slice& region = position >= 0 ? last[position] : memory_[place.region];

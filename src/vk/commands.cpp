@@ -194,7 +194,9 @@ void Commands::dispatch(const Launch& launch) {
     buffer.pushConstants<std::uint32_t>(pipeline.layout, vk::ShaderStageFlagBits::eCompute, 0,
                                         {launch.pushed, launch.push.data()});
   }
+  if (launch.shares_writes) expect_shared_writes(true);
   buffer.dispatch(launch.groups[0], launch.groups[1], launch.groups[2]);
+  if (launch.shares_writes) expect_shared_writes(false);
   all_dispatches.fetch_add(1, std::memory_order_relaxed);
 }
 

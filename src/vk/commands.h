@@ -39,7 +39,8 @@ struct Launch {
   std::array<std::uint32_t, kPushWords> push{};
   std::uint32_t pushed = 0;  ///< how many of those are set
   std::array<std::uint32_t, 3> groups{};
-  double work = 0;  ///< in the unit of Capabilities::flops_per_submission
+  double work = 0;             ///< in the unit of Capabilities::flops_per_submission
+  bool shares_writes = false;  ///< others may write at once to what it binds, but without a race
 };
 
 /// A command buffer, with all that it refers to. One thread records it; once it has ended it can

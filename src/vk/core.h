@@ -59,6 +59,10 @@ struct Instance {
 /// The messages that the validation layer has given since the last call.
 std::vector<std::string> take_messages();
 
+/// Tells whether the dispatch that this thread records next has Launch::shares_writes. The layer
+/// knows only which ranges are bound, so recent versions would take that for a hazard.
+void expect_shared_writes(bool expected);
+
 /// What a physical device offers, found without opening it.
 struct Survey {
   vk::raii::PhysicalDevice physical{nullptr};

@@ -27,10 +27,15 @@ Messages& messages() {
   return *all;
 }
 
+thread_local bool writes_are_shared = false;
+
 vk::Bool32 VKAPI_PTR on_message(vk::DebugUtilsMessageSeverityFlagBitsEXT /*severity*/,
                                 vk::DebugUtilsMessageTypeFlagsEXT /*type*/,
                                 const vk::DebugUtilsMessengerCallbackDataEXT* data,
                                 void* /*user*/) {
+  if (writes_are_shared && data->pMessageIdName != nullptr &&
+      std::string_view(data->pMessageIdName) == "SYNC-HAZARD-WRITE-AFTER-WRITE")
+    return vk::False;
   const std::scoped_lock lock(messages().mutex);
   messages().list.emplace_back(data->pMessage);
   return vk::False;
@@ -104,6 +109,8 @@ const Instance& Instance::get() {
   static const Instance* const instance = vulkan_call("start Vulkan", create).release();
   return *instance;
 }
+
+void expect_shared_writes(bool expected) { writes_are_shared = expected; }
 
 std::vector<std::string> take_messages() {
   const std::scoped_lock lock(messages().mutex);
