@@ -18,6 +18,10 @@ else()
   # Its threads and its devices last as long as the process, so its code must too.
   target_link_options(pumice PRIVATE LINKER:--version-script=${symbol_list} LINKER:-z,nodelete LINKER:--gc-sections)
 endif()
+if(NOT SKBUILD)
+  # With a run path of its own, it does not look for Vulkan's loader on the application's.
+  set_target_properties(pumice PROPERTIES INSTALL_RPATH ${origin})
+endif()
 set(libraries pumice)
 
 if(built_in)

@@ -75,6 +75,15 @@ class StoredMember final : public ByteSource {
   mutable bool unchecked_;
 };
 
+/// minizip does not look at the last record of a ZIP64 archive.
+bool has_its_end(const Bytes& file) {
+  constexpr std::size_t kRecordBytes = 22;
+  const std::size_t size = std::min(file.data.size(), kRecordBytes + UINT16_MAX);
+  const Bytes tail = file.part(file.data.size() - size, size).in_memory();
+  const std::size_t record = tail.text().rfind("PK\5\6");
+  return record != std::string_view::npos && record + kRecordBytes <= size;
+}
+
 }  // namespace
 
 struct Zip::Reader {
@@ -126,6 +135,7 @@ struct Zip::Reader {
 
 Zip::Zip(Bytes file) : reader_(std::make_unique<Reader>(ZipIo(std::move(file)))) {
   constexpr std::string_view kDamaged = "the archive is cut off or damaged";
+  reader_->require(has_its_end(reader_->io.input()), kDamaged);
   zlib_filefunc64_def functions = reader_->io.functions();
   reader_->archive.reset(unzOpen2_64("", &functions));
   unzFile archive = reader_->archive.get();

@@ -81,12 +81,13 @@ def test_what_is_in_strings_does_not_count(members, tmp_path):
 
 
 def claiming(members, path, sizes, field="unpacked"):
-    """A compressed archive whose directory has these sizes for the members with these endings."""
+    """A compressed archive whose headers have these sizes for the members with these endings."""
     data = bytearray(archives.write(path, members, zipfile.ZIP_DEFLATED).read_bytes())
-    before_name = {"packed": 26, "unpacked": 22}[field]
+    in_header, in_directory = {"packed": (12, 26), "unpacked": (8, 22)}[field]
     for ending, size in sizes.items():
-        name = data.rindex(archives.name_of(members, ending).encode())
-        struct.pack_into("<I", data, name - before_name, size)
+        name = archives.name_of(members, ending).encode()
+        struct.pack_into("<I", data, data.index(name) - in_header, size)
+        struct.pack_into("<I", data, data.rindex(name) - in_directory, size)
     path.write_bytes(data)
     return path
 
