@@ -13,6 +13,7 @@ from pathlib import Path
 from .environment import BUILD, ROOT, WORK
 from .layers import wrong_includes
 from .lint_record import Record
+from .platforms import clang_flags_for_windows
 
 _PRECOMPILED = "cmake_pch.hxx"
 _TYPED = ("python/", "scripts/", "bench/", "examples/")
@@ -31,15 +32,26 @@ def _files(names: list[str]) -> list[str]:
     return [name for name in listed if (ROOT / name).exists()]
 
 
+def _flags_of_unbuilt(source: str) -> list[str]:
+    """For a source that this machine's build has no command for, and none that is like it."""
+    headers = [f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"]
+    if source.endswith(".c"):
+        return ["--", "-std=c11", *headers]
+    if source.endswith("_windows.cpp"):
+        fmt = BUILD / "_deps" / "fmt-src" / "include"
+        return ["--", "-std=c++20", *headers, f"-isystem{fmt}", *clang_flags_for_windows()]
+    return []
+
+
 def _clang_tidy(files: list[str]) -> bool:
     """Headers are checked through the sources that include them.
 
     The other tools take seconds. This one takes minutes, so it skips what has passed before.
     """
-    commands = (BUILD / "compile_commands.json").read_text()
+    commands = (BUILD / "compile_commands.json").read_text().replace(" -fno-gnu-unique", "")
     flags_of = {entry["file"]: entry["command"] for entry in json.loads(commands)}
     record = Record(ROOT, WORK / "linted.json")
-    sources = [name for name in files if name.endswith(".cpp")]
+    sources = [name for name in files if name.endswith((".c", ".cpp"))]
     sources = [name for name in sources if record.is_new(name, flags_of.get(str(ROOT / name), ""))]
     if not sources:
         return True
@@ -64,7 +76,7 @@ def _clang_tidy(files: list[str]) -> bool:
             "-p",
             folder,
         ]
-        outcomes = pool.map(lambda source: _passes(*command, source), sources)
+        outcomes = pool.map(lambda name: _passes(*command, name, *_flags_of_unbuilt(name)), sources)
         failed = False
         for source, passed in zip(sources, outcomes, strict=True):
             if passed:

@@ -45,9 +45,27 @@ def _toolchain(name: str) -> str:
     return f"-DCMAKE_TOOLCHAIN_FILE={ROOT / 'cmake' / 'toolchains' / name}.cmake"
 
 
-def _mingw_options() -> list[str]:
+def _install_mingw() -> None:
     """This GCC uses the same C library as Windows' Python does, which Debian's does not."""
     environment.install_conda(["gxx_impl_win-64 14.*"], _MINGW)
+
+
+def clang_flags_for_windows() -> list[str]:
+    _install_mingw()
+    triple = "x86_64-w64-mingw32"
+    library = next((_MINGW / "lib" / "gcc" / triple).glob("*/include/c++"))
+    return [
+        f"--target={triple}",
+        f"--sysroot={_MINGW / triple / 'sysroot' / 'usr'}",
+        f"-isystem{library}",
+        f"-isystem{library / triple}",
+        "-DNOMINMAX",
+        "-DWIN32_LEAN_AND_MEAN",
+    ]
+
+
+def _mingw_options() -> list[str]:
+    _install_mingw()
     return [_toolchain("windows"), f"-DCMAKE_PROGRAM_PATH={_MINGW / 'bin'}"]
 
 

@@ -38,7 +38,7 @@ void add_resource(const Reflection::Resource& resource, ir::UserKernel& kernel) 
   const auto& [name, storage, set, binding, kind, bytes, written] = resource;
   const std::size_t tensors = kernel.tensors.size();
   if (storage == spv::StorageClass::PushConstant) {
-    if (bytes > 4 * count(kernel.push))
+    if (bytes > 4 * std::ssize(kernel.push))
       fail("the shader's push constants take {} bytes, but the launch has {}", bytes,
            4 * kernel.push.size());
   } else if (set != 0 || binding >= tensors + kernel.blocks.size()) {

@@ -26,7 +26,7 @@ constexpr const wchar_t* kNote = L":pumice";   // An alternate data stream.
 constexpr std::size_t kMostAtOnce = 16 << 20;  // Shares of a network fail on much more.
 constexpr std::intptr_t kClosed = -1;
 
-std::string narrow(std::wstring_view text) {
+std::string narrow(const std::wstring& text) {
   const auto convert = [&](char* to, int room) {
     return ::WideCharToMultiByte(CP_UTF8, 0, text.data(), count(text), to, room, nullptr, nullptr);
   };
@@ -35,7 +35,7 @@ std::string narrow(std::wstring_view text) {
   return result;
 }
 
-std::wstring wide(std::string_view text) {
+std::wstring wide(const std::string& text) {
   const auto convert = [&](wchar_t* to, int room) {
     return ::MultiByteToWideChar(CP_UTF8, 0, text.data(), count(text), to, room);
   };
@@ -59,6 +59,7 @@ void check(BOOL succeeded) {
   if (succeeded == FALSE) throw Error(last_error());
 }
 
+// NOLINTNEXTLINE(*-no-int-to-ptr): a handle is a number.
 HANDLE handle_of(std::intptr_t handle) { return reinterpret_cast<HANDLE>(handle); }
 
 /// A file or a folder, with which others may do as they like meanwhile.
@@ -139,7 +140,7 @@ Bytes anonymous(std::size_t size, DWORD kind, DWORD protection) {
 
 std::string text_of(const fs::path& path) { return narrow(path.native()); }
 
-fs::path path_of(std::string_view text) { return wide(text); }
+fs::path path_of(std::string_view text) { return wide(std::string(text)); }
 
 File::File(const fs::path& path, Use use) : draft_(use == Use::Draft ? path : fs::path()) {
   const HANDLE file = use == Use::Draft
