@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from ._core import Error
+from ._stamps import stamp_of
 
 _SMALL = 1 << 20
 
@@ -56,10 +57,9 @@ class WatchedFile:
 
     def _stamp_now(self) -> tuple[int, ...] | None:
         try:
-            found = self.path.stat()
+            return stamp_of(self.path)
         except (OSError, ValueError):
             return None
-        return found.st_size, found.st_dev, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
 
     def _digest_now(self) -> bytes | None:
         try:

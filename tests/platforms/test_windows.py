@@ -101,6 +101,17 @@ def test_python(wine, scripts, answers):
     answers.check_python(lambda *a: wine.run(scripts / "python.exe", *a, cwd=answers.folder))
 
 
+def test_a_file_that_is_rewritten_with_its_old_time_has_changed(wine, scripts, tmp_path):
+    code = (
+        "import os, pathlib, time; from pumice._stamps import stamp_of\n"
+        "file = pathlib.Path('file'); file.write_text('a'); found = file.stat()\n"
+        "before = stamp_of(file); time.sleep(0.1); print(stamp_of(file) == before)\n"
+        "file.write_text('b'); os.utime(file, ns=(found.st_atime_ns, found.st_mtime_ns))\n"
+        "print(stamp_of(file) == before)"
+    )
+    assert wine.run(scripts / "python.exe", "-c", code, cwd=tmp_path).split() == ["True", "False"]
+
+
 def test_the_command_line(wine, scripts, answers):
     answers.check_tool(lambda *a: wine.run(scripts / "pumice.exe", *a, cwd=answers.folder))
     assert "нету.pt2" in wine.run(scripts / "pumice.exe", "inspect", "нету.pt2", status=1)

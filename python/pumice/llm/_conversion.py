@@ -11,6 +11,7 @@ from typing import Any
 from .. import _core
 from .._export import import_torch
 from .._progress import show_bytes
+from .._stamps import stamp_of
 from . import _checkpoints, _gguf
 from ._collector import without_collecting
 
@@ -24,8 +25,7 @@ _BITS = {"int8": 8.0, "int4": 4.5}
 def _key(files: list[str]) -> str:
     """Changes with the model's files, and with the code that exports it."""
     own = sorted(map(str, Path(__file__).parent.rglob("*.py")))
-    states = [(os.path.abspath(file), os.stat(file)) for file in [*files, *own]]
-    changes = [(path, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in states]
+    changes = [(os.path.abspath(file), *stamp_of(file)) for file in [*files, *own]]
     versions = [
         (name, found.version)
         for name in sorted(_LIBRARIES)
