@@ -33,8 +33,8 @@ DeviceInfo describe(const Survey& survey, int index) {
                   survey.memory_bytes,
                   survey.driver,
                   std::string(caps.kernel_path())};
-  const auto note = [&](bool present, std::string name) {
-    if (present) info.features.push_back(std::move(name));
+  const auto note = [&](bool present, std::string_view name) {
+    if (present) info.features.emplace_back(name);
   };
   note(caps.float16, "float16");
   note(caps.float64, "float64");
