@@ -1,7 +1,11 @@
+import signal
+
 import pytest
 import torch
 
 pytest.register_assert_rewrite("checks")
+# A shell starts a background job with SIGINT ignored, which the tests' programs would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,6 @@ SCRIPT = """
 import os, signal, sys, threading, time
 import numpy, pumice
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 program, start = pumice.load(sys.argv[1]), numpy.zeros(4, "float32")
 step, endless = numpy.ones(4, "float32"), start
 assert program(start, step)[0].tolist() == [3] * 4
