@@ -39,7 +39,7 @@ if(built_in)
       OUTPUT ${whole}
       COMMAND ${CMAKE_LINKER} -r --force-group-allocation -o ${whole} ${linked}
       COMMAND ${CMAKE_OBJCOPY} --wildcard ${kept} --discard-locals ${whole}
-      DEPENDS pumice_core pumice_vulkan ${built_in} ${linked}
+      DEPENDS ${parts} ${built_in} ${linked}
       COMMAND_EXPAND_LISTS VERBATIM)
     add_library(pumice_static STATIC ${whole})
     set_target_properties(pumice_static PROPERTIES LINKER_LANGUAGE CXX OUTPUT_NAME pumice)

@@ -7,6 +7,7 @@ file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
 nanobind_add_module(_core NOMINSIZE STABLE_ABI NB_SUPPRESS_WARNINGS ${python_sources})
 target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE pumice)
+compile_in_units(_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH ${origin}/lib)
 install(TARGETS _core LIBRARY DESTINATION .)
 

@@ -20,14 +20,14 @@ file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
 add_executable(pumice_tests ${test_sources})
 # The tests take longer to optimize than to run.
 target_compile_options(pumice_tests PRIVATE ${unoptimized})
-target_precompile_headers(pumice_tests PRIVATE src/base/standard.h <gtest/gtest.h>)
+target_precompile_headers(pumice_tests PRIVATE src/base/standard.h <gtest/gtest.h> src/ir/graph.h)
 add_executable(pumice_huge_tests tests/cpp/huge/huge_test.cpp)
 add_executable(pumice_thread_tests tests/cpp/threads_test.cpp tests/cpp/data.cpp)
 add_executable(pumice_run_tiles tests/vendors/run_tiles.cpp)
 set_source_files_properties(tests/cpp/data.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_DEFINITIONS PUMICE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 foreach(tests pumice_tests pumice_huge_tests pumice_thread_tests pumice_run_tiles)
-  target_link_libraries(${tests} PRIVATE pumice_core pumice_vulkan GTest::gtest_main)
+  target_link_libraries(${tests} PRIVATE ${parts} GTest::gtest_main)
 endforeach()
 
 enable_testing()

@@ -19,7 +19,7 @@ Pinned& pinned() {
   return *one;
 }
 
-void release(std::uint64_t address) {
+void release_host(std::uint64_t address) {
   const std::scoped_lock lock(pinned().mutex);
   pinned().by_address.erase(address);
 }
@@ -31,7 +31,7 @@ nb::object allocate_pinned(std::int64_t bytes) {
     const std::scoped_lock lock(pinned().mutex);
     pinned().by_address.emplace(address, memory);
   }
-  return wrap({DType::UInt8, {{bytes}, {1}, address}}, Side::Host, release);
+  return wrap({DType::UInt8, {{bytes}, {1}, address}}, Side::Host, release_host);
 }
 
 /// The pinned buffer that has an address, and the offset into it.

@@ -36,10 +36,14 @@ def make(folder: Path, *targets: str) -> None:
     _quietly("ninja", "-C", folder, "-j", str(os.cpu_count() or 1), "-k", "0", *targets)
 
 
-def build_apart(folder: Path, options: list[str], *targets: str) -> None:
+def configure_apart(folder: Path, options: list[str]) -> None:
     """With other options than the usual ones, such as sanitizers."""
     print(f"dev: building in {folder}; the first time takes a few minutes", file=sys.stderr)
     _quietly("cmake", "-S", ROOT, "-B", folder, *cmake_options(), *options)
+
+
+def build_apart(folder: Path, options: list[str], *targets: str) -> None:
+    configure_apart(folder, options)
     make(folder, *targets)
 
 

@@ -7,11 +7,12 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .environment import BUILD, ROOT, WORK
-from .layers import wrong_includes
+from .layers import INCLUDE, wrong_includes
 from .lint_record import Record
 from .platforms import clang_flags_for_windows
 
@@ -43,12 +44,20 @@ def _flags_of_unbuilt(source: str) -> list[str]:
     return []
 
 
+def _command_of_each_file() -> Iterator[dict[str, str]]:
+    """The build compiles several files as one, which would hide an include that one lacks."""
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        unit = entry["file"]
+        for file in INCLUDE.findall(Path(unit).read_text()) if "/Unity/" in unit else [unit]:
+            yield entry | {"file": file, "command": entry["command"].replace(unit, file)}
+
+
 def _clang_tidy(files: list[str]) -> bool:
     """Headers are checked through the sources that include them.
 
     The other tools take seconds. This one takes minutes, so it skips what has passed before.
     """
-    commands = (BUILD / "compile_commands.json").read_text().replace(" -fno-gnu-unique", "")
+    commands = json.dumps(list(_command_of_each_file())).replace(" -fno-gnu-unique", "")
     flags_of = {entry["file"]: entry["command"] for entry in json.loads(commands)}
     record = Record(ROOT, WORK / "linted.json")
     sources = [name for name in files if name.endswith((".c", ".cpp"))]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import debian, environment
-from .build import build_apart, make
+from .build import configure_apart, make
 from .environment import PREFIX, ROOT, WORK
 from .wheel import build_self_contained
 
@@ -100,6 +100,14 @@ TARGETS = {target.__name__: target for target in (windows, aarch64)}
 
 
 def compile_for_windows() -> None:
-    """The DLL and the command line, without the time that optimizing takes."""
+    """Pumice's own files, without the time that optimizing and its libraries take.
+
+    Each folder is one unit, so that this also finds the names that two of its files define.
+    """
     unoptimized = [f"-DCMAKE_{language}_FLAGS_RELEASE=-O0 -DNDEBUG" for language in ("C", "CXX")]
-    build_apart(WORK / "windows-quick", [*_mingw_options(), *unoptimized], "pumice_cli")
+    options = [*_mingw_options(), *unoptimized, "-DPUMICE_FILES_PER_UNIT=1000"]
+    folder = WORK / "windows-quick"
+    configure_apart(folder, options)
+    commands = json.loads((folder / "compile_commands.json").read_text())
+    own = [entry["file"] for entry in commands if "/_deps/" not in entry["file"]]
+    make(folder, *(f"{file}^" for file in own))  # Ninja's name for what is made from a file.

@@ -51,7 +51,7 @@ void check_alike(const Array& array, const Tensor& tensor) {
   }
 }
 
-const Staging::Impl& checked(const Staging& staging, const Tensor& tensor) {
+const Staging::Impl& staging_for(const Staging& staging, const Tensor& tensor) {
   const Staging::Impl& impl = Access::impl(staging);
   if (&gpu_of(impl.device) != &gpu_of(tensor.device()))
     fail("the staging memory is for another device than the tensor's");
@@ -155,7 +155,7 @@ Readback Tensor::read_async() const {
 }
 
 Fence Tensor::download(const Staging& staging) const {
-  const gpu::Slice& target = checked(staging, *this).memory;
+  const gpu::Slice& target = staging_for(staging, *this).memory;
   const std::optional<gpu::Slice> bytes = impl_->contiguous();
   if (!bytes) return to(Layout{}).download(staging);
   return after_copy(device(), *bytes, target, impl_->statuses());
@@ -170,7 +170,7 @@ void Tensor::write(const Array& array) const {
 }
 
 Fence Tensor::upload(const Staging& staging) const {
-  const gpu::Slice& source = checked(staging, *this).memory;
+  const gpu::Slice& source = staging_for(staging, *this).memory;
   const std::optional<gpu::Slice> bytes = impl_->contiguous();
   if (bytes) {
     Fence copied = after_copy(device(), source, *bytes, {});

@@ -14,7 +14,7 @@ DType dtype_of(Texel texel) {
   return DType::Float32;
 }
 
-gpu::Semaphore checked(VkSemaphore semaphore, std::uint64_t value) {
+gpu::Semaphore semaphore_at(VkSemaphore semaphore, std::uint64_t value) {
   if (semaphore == VK_NULL_HANDLE) fail("the semaphore is null");
   return {std::bit_cast<std::uint64_t>(semaphore), value};
 }
@@ -68,11 +68,11 @@ Image image_of(const Tensor& tensor) {
 }
 
 void wait(const Device& device, VkSemaphore semaphore, std::uint64_t value) {
-  adopted(device).stream().wait(checked(semaphore, value));
+  adopted(device).stream().wait(semaphore_at(semaphore, value));
 }
 
 void signal(const Device& device, VkSemaphore semaphore, std::uint64_t value) {
-  adopted(device).stream().signal(checked(semaphore, value));
+  adopted(device).stream().signal(semaphore_at(semaphore, value));
 }
 
 }  // namespace pumice::vulkan

@@ -49,6 +49,7 @@ inline constexpr ir::Function shift_right{"shift_right", Cheap, "", "{0} >> {1}"
 /// A number in the type of `like`.
 inline Expr number_like(double value, const Expr& like) { return constant(value, like->dtype); }
 inline Expr magnitude(const Expr& x) { return call(fn::abs, {x}); }
+inline Expr sigmoid(const Expr& x) { return call(fn::sigmoid, {x}); }
 /// These are false for integers and bools.
 Expr is_nan(const Expr& x);
 Expr is_infinite(const Expr& x);

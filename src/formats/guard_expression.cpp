@@ -11,7 +11,7 @@ namespace {
 
 using Step = ir::Guard::Step;
 
-constexpr int kMaxNesting = 256;
+constexpr int kMaxGuardNesting = 256;
 
 /// Python's levels of precedence, from the loosest.
 enum class Level : std::uint8_t {
@@ -53,9 +53,9 @@ constexpr std::array<Infix, 18> kInfixes{{{"or", Level::Or},
                                           {"/", Level::Term},
                                           {"%", Level::Term}}};
 
-class Parser final : Scanner {
+class GuardParser final : Scanner {
  public:
-  Parser(std::string_view text, const SourceLookup& lookup) : Scanner(text), lookup_(lookup) {}
+  GuardParser(std::string_view text, const SourceLookup& lookup) : Scanner(text), lookup_(lookup) {}
 
   std::vector<Step> whole() && {
     conditional();
@@ -107,7 +107,7 @@ class Parser final : Scanner {
 
   /// Reads operators of `lowest` or tighter.
   void operation(Level lowest) {
-    if (++nesting_ > kMaxNesting) unsupported("it nests over {} deep", kMaxNesting);
+    if (++nesting_ > kMaxGuardNesting) unsupported("it nests over {} deep", kMaxGuardNesting);
     if (accept("not")) {
       operation(Level::Not);
       apply("not", 1);
@@ -181,7 +181,7 @@ class Parser final : Scanner {
 }  // namespace
 
 std::vector<Step> parse_guard(std::string_view text, const SourceLookup& lookup) {
-  return Parser(text, lookup).whole();
+  return GuardParser(text, lookup).whole();
 }
 
 }  // namespace pumice::formats

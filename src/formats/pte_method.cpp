@@ -18,7 +18,7 @@ using ir::NodeArgument;
 /// MemoryPlanningPass(share_mutable_buffers=True) puts the buffers of all methods in this memory.
 constexpr std::uint32_t kSharedMemory = 2;
 
-enum class Kind : std::uint8_t {
+enum class ValueKind : std::uint8_t {
   Null = 1,
   Int,
   Bool,
@@ -94,7 +94,7 @@ class Method {
     refuse_other_delegates();
     Leaves leaves;
     for (const int id : plan_.numbers<std::int32_t>(PlanField::Inputs)) {
-      if (kind(id) == Kind::Tensor) add_input(id);
+      if (kind(id) == ValueKind::Tensor) add_input(id);
       leaves.inputs.push_back(passed(id));
     }
     for (const Record& chain : plan_.children(PlanField::Chains)) {
@@ -114,15 +114,15 @@ class Method {
     bool is_state = false;
   };
 
-  Kind kind(int id) const {
-    return Kind{entry(values_, id, "value").number<std::uint8_t>(UnionField::Kind)};
+  ValueKind kind(int id) const {
+    return ValueKind{entry(values_, id, "value").number<std::uint8_t>(UnionField::Kind)};
   }
   Record payload(int id) const { return entry(values_, id, "value").child(UnionField::Value); }
   Dynamism dynamism(int id) const {
     return Dynamism{payload(id).number<std::uint8_t>(TensorField::Dynamism)};
   }
   DType dtype(int id) const {
-    if (kind(id) != Kind::Tensor) return DType::Int64;
+    if (kind(id) != ValueKind::Tensor) return DType::Int64;
     return scalar_type(payload(id).number<std::int8_t>(TensorField::Type));
   }
   ir::Shape sizes(int id) const {
@@ -175,7 +175,7 @@ class Method {
 
   void define(int id, const Name& name) {
     names_[id] = name;
-    if (kind(id) != Kind::Tensor) return;
+    if (kind(id) != ValueKind::Tensor) return;
     if (dynamism(id) == Dynamism::Static) graph_.model.main.types[name.text] = type(id, sizes(id));
     const auto at = place(id);
     if (!at) return;
@@ -247,34 +247,34 @@ class Method {
   NodeArgument value(int id, bool in_list = false) {
     if (const auto found = names_.find(id); found != names_.end()) return found->second;
     const Record own = payload(id);
-    if (in_list && kind(id) >= Kind::Ints) fail("the value {} is a list within a list", id);
+    if (in_list && kind(id) >= ValueKind::Ints) fail("the value {} is a list within a list", id);
     NodeArguments items;
     switch (kind(id)) {
-      case Kind::Null:
+      case ValueKind::Null:
         return {};
-      case Kind::Int:
+      case ValueKind::Int:
         return Index(own.number<int64_t>(BoxField::Content));
-      case Kind::Bool:
+      case ValueKind::Bool:
         return own.number<std::uint8_t>(BoxField::Content) != 0;
-      case Kind::Double:
+      case ValueKind::Double:
         return own.number<double>(BoxField::Content);
-      case Kind::String:
+      case ValueKind::String:
         return own.text(BoxField::Content);
-      case Kind::Tensor:
+      case ValueKind::Tensor:
         return names_[id] = unwritten_tensor(id);
-      case Kind::Ints:
+      case ValueKind::Ints:
         for (const int64_t item : own.numbers<int64_t>(BoxField::Content))
           items.push_back(value(static_cast<int>(std::clamp<int64_t>(item, -1, INT32_MAX)), true));
         return items;
-      case Kind::Doubles:
+      case ValueKind::Doubles:
         for (const double item : own.numbers<double>(BoxField::Content)) items.emplace_back(item);
         return items;
-      case Kind::Bools:
+      case ValueKind::Bools:
         for (const int item : own.numbers<std::uint8_t>(BoxField::Content))
           items.emplace_back(item != 0);
         return items;
-      case Kind::Tensors:
-      case Kind::OptionalTensors:
+      case ValueKind::Tensors:
+      case ValueKind::OptionalTensors:
         for (const int item : own.numbers<std::int32_t>(BoxField::Content))
           items.push_back(item == -1 ? NodeArgument() : value(item, true));
         return items;
@@ -283,7 +283,7 @@ class Method {
   }
 
   Passed passed(int id) {
-    return {value(id), kind(id) == Kind::Tensor ? std::optional(dtype(id)) : std::nullopt};
+    return {value(id), kind(id) == ValueKind::Tensor ? std::optional(dtype(id)) : std::nullopt};
   }
 
   [[noreturn]] static void refuse_loop() {
@@ -362,11 +362,11 @@ class Method {
   void add_kernel(const Record& op, std::vector<int> ids) {
     const int result = entry(ids, count(ids) - 1, "argument");
     ids.pop_back();
-    const bool several = kind(result) == Kind::Tensors;
+    const bool several = kind(result) == ValueKind::Tensors;
     const auto results =
         several ? payload(result).numbers<std::int32_t>(BoxField::Content) : std::vector{result};
     const bool in_place = op.text(OperatorField::Name).ends_with('_');
-    if (several && !ids.empty() && kind(ids.back()) == Kind::Tensors) {
+    if (several && !ids.empty() && kind(ids.back()) == ValueKind::Tensors) {
       ids.pop_back();
     } else if (!in_place && count(ids) >= count(results) &&
                std::equal(results.rbegin(), results.rend(), ids.rbegin())) {
@@ -378,7 +378,7 @@ class Method {
     for (const int id : results) dtypes.push_back(dtype(id));
     const std::vector<Name> names = graph_.add_node(target_of(op), arguments, dtypes, several);
     for (int i = 0; i < count(results); ++i) {
-      const auto at = kind(results[i]) == Kind::Tensor ? place(results[i]) : std::nullopt;
+      const auto at = kind(results[i]) == ValueKind::Tensor ? place(results[i]) : std::nullopt;
       if (in_place && at && occupants_.contains(*at) && occupants_[*at].is_state)
         names_[results[i]] = names[i];
       else
@@ -397,7 +397,7 @@ class Method {
         graph_, data_, blob, count(ids), [&](int i) { return passed(entry(ids, i, "argument")); });
     for (int i = 0; i < count(outputs); ++i) {
       const int id = entry(ids, count(ids) - count(outputs) + i, "argument");
-      define(id, kind(id) == Kind::Tensor
+      define(id, kind(id) == ValueKind::Tensor
                      ? graph_.converted(outputs[i], dtype(id))
                      : graph_.add_node("_operator.pos", {outputs[i]}, {DType::Int64})[0]);
     }

@@ -13,7 +13,7 @@ namespace {
 using ir::Index;
 using ir::NodeArgument;
 
-enum class Kind : std::uint8_t {
+enum class VkKind : std::uint8_t {
   Null = 1,
   Int,
   Double,
@@ -28,7 +28,7 @@ enum class Kind : std::uint8_t {
 };
 
 /// Python's operators have bare names, and those that are not of the edge dialect no namespace.
-std::string target_of(const std::string& name) {
+std::string vulkan_target(const std::string& name) {
   const auto dots = std::ranges::count(name, '.');
   if (dots != 1) return dots == 0 ? "_operator." + name : name;
   if (name.starts_with("conv_with_clamp.")) return "et_vk." + name;
@@ -63,22 +63,22 @@ class Blob {
     for (const Record& call : chain) add_call(call);
     NodeArguments outputs;
     for (const int id : results)
-      outputs.push_back(kind(id) == Kind::Tensor ? copy_of(id) : value(id));
+      outputs.push_back(kind(id) == VkKind::Tensor ? copy_of(id) : value(id));
     for (int i = 0; i < updates; ++i)
       graph_.add_node("aten.copy_.default", {value(buffers[i]), outputs[i]}, {});
     return {outputs.begin() + updates, outputs.end()};
   }
 
  private:
-  Kind kind(int id) const {
-    return Kind{entry(values_, id, "value").number<std::uint8_t>(UnionField::Kind)};
+  VkKind kind(int id) const {
+    return VkKind{entry(values_, id, "value").number<std::uint8_t>(UnionField::Kind)};
   }
   Record payload(int id) const { return entry(values_, id, "value").child(UnionField::Value); }
 
   DType dtype(int id) const {
     static const std::vector dtypes{DType::Bool,    DType::UInt8,   DType::Int8,    DType::Int32,
                                     DType::Float16, DType::Float32, DType::Float64, DType::Int64};
-    if (kind(id) != Kind::Tensor) return DType::Int64;
+    if (kind(id) != VkKind::Tensor) return DType::Int64;
     return entry(dtypes, payload(id).number<std::int8_t>(VkTensorField::Type), "dtype");
   }
 
@@ -88,8 +88,8 @@ class Blob {
       return payload(id).bytes<std::uint32_t>(VkTensorField::Sizes).text();
     };
     std::vector<int> fitting;
-    for (int id = 0; id < count(values_) && kind(update) == Kind::Tensor; ++id)
-      if (kind(id) == Kind::Tensor &&
+    for (int id = 0; id < count(values_) && kind(update) == VkKind::Tensor; ++id)
+      if (kind(id) == VkKind::Tensor &&
           payload(id).number<std::int32_t>(VkTensorField::Constant) >= 0 &&
           dtype(id) == dtype(update) && sizes(id) == sizes(update))
         fitting.push_back(id);
@@ -107,7 +107,7 @@ class Blob {
   /// Constants are named by their contents, so caches of zeros would otherwise all be one.
   void find_caches(const std::vector<Record>& chain) {
     for (auto call = chain.rbegin(); call != chain.rend(); ++call) {
-      const std::string target = target_of(call->text(VkCallField::Name));
+      const std::string target = vulkan_target(call->text(VkCallField::Name));
       const auto ids = call->numbers<std::int32_t>(VkCallField::Arguments);
       const auto mark = [&](int position) { caches_.insert(entry(ids, position, "argument")); };
       if (target.starts_with("llama.update_cache")) mark(1);
@@ -120,7 +120,7 @@ class Blob {
   /// A blob may compute in float16. It narrows integers too, but for that there is no need.
   NodeArgument taken_in(int id, const Passed& given) {
     if (!given.dtype) return given.value;
-    if (kind(id) == Kind::SymInt)
+    if (kind(id) == VkKind::SymInt)
       return graph_.add_node("aten.item.default", {given.value}, {DType::Int64})[0];
     const bool differs = is_float(*given.dtype) && dtype(id) != *given.dtype;
     return differs && !caches_.contains(id) ? graph_.converted(given.value, dtype(id))
@@ -148,46 +148,46 @@ class Blob {
     const Record own = payload(id);
     NodeArguments items;
     switch (kind(id)) {
-      case Kind::Null:
+      case VkKind::Null:
         return {};
-      case Kind::Int:
+      case VkKind::Int:
         return Index(own.number<int64_t>(BoxField::Content));
-      case Kind::Double: {
+      case VkKind::Double: {
         // The exporter keeps one value for 1 and 1.0, so an axis may come as a float.
         const auto real = own.number<double>(BoxField::Content);
         const bool whole = std::abs(real) < 0x1p31 && real == std::trunc(real);
         return whole ? NodeArgument(Index(static_cast<int64_t>(real))) : real;
       }
-      case Kind::Bool:
+      case VkKind::Bool:
         return own.number<std::uint8_t>(BoxField::Content) != 0;
-      case Kind::String:
+      case VkKind::String:
         return own.text(BoxField::Content);
-      case Kind::Tensor:
+      case VkKind::Tensor:
         return constant(id);
-      case Kind::Ints:
+      case VkKind::Ints:
         for (const int64_t item : own.numbers<int64_t>(BoxField::Content))
           items.emplace_back(Index(item));
         return items;
-      case Kind::Doubles:
+      case VkKind::Doubles:
         for (const double item : own.numbers<double>(BoxField::Content)) items.emplace_back(item);
         return items;
-      case Kind::Bools:
+      case VkKind::Bools:
         for (const int item : own.numbers<std::uint8_t>(BoxField::Content))
           items.emplace_back(item != 0);
         return items;
-      case Kind::Values:
+      case VkKind::Values:
         if (in_list) fail("the value {} is a list within a list", id);
         for (const int item : own.numbers<std::int32_t>(BoxField::Content))
           items.push_back(value(item, true));
         return items;
-      case Kind::SymInt:
+      case VkKind::SymInt:
         fail("the size {} is used before it is defined", id);
     }
     unsupported("the value {} is of an unknown kind", id);
   }
 
   void add_call(const Record& call) {
-    const std::string target = target_of(call.text(VkCallField::Name));
+    const std::string target = vulkan_target(call.text(VkCallField::Name));
     auto ids = call.numbers<std::int32_t>(VkCallField::Arguments);
     const int result = entry(ids, count(ids) - 1, "argument");
     ids.pop_back();
@@ -197,7 +197,7 @@ class Blob {
       known_[result] = entry(arguments, 0, "argument");
       return;
     }
-    const bool several = kind(result) == Kind::Values;
+    const bool several = kind(result) == VkKind::Values;
     const auto results =
         several ? payload(result).numbers<std::int32_t>(BoxField::Content) : std::vector{result};
     std::vector<DType> dtypes;

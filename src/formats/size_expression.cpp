@@ -10,7 +10,7 @@ namespace {
 
 using ir::Index;
 
-constexpr int kMaxNesting = 64;
+constexpr int kMaxSizeNesting = 64;
 constexpr int64_t kMaxPower = 8;
 constexpr std::size_t kMaxLength = 1 << 16;
 
@@ -38,9 +38,9 @@ Index call_function(std::string_view function, const ir::Shape& args) {
   unsupported("sizes computed with {} are not supported", function);
 }
 
-class Parser final : Scanner {
+class SizeParser final : Scanner {
  public:
-  Parser(std::string_view text, const SymbolLookup& symbol) : Scanner(text), symbol_(symbol) {}
+  SizeParser(std::string_view text, const SymbolLookup& symbol) : Scanner(text), symbol_(symbol) {}
 
   Index whole() {
     Index value = sum();
@@ -54,7 +54,7 @@ class Parser final : Scanner {
   }
 
   Index sum() {
-    if (++nesting_ > kMaxNesting) fail("a size expression nests over {} deep", kMaxNesting);
+    if (++nesting_ > kMaxSizeNesting) fail("a size expression nests over {} deep", kMaxSizeNesting);
     Index value = term();
     while (true) {
       const bool plus = accept("+");
@@ -68,7 +68,7 @@ class Parser final : Scanner {
   Index term() {
     Index value = accept("-") ? -factor() : factor();
     for (int factors = 1;; ++factors) {
-      if (factors > kMaxNesting) fail("a size expression has over {} factors", kMaxNesting);
+      if (factors > kMaxSizeNesting) fail("a size expression has over {} factors", kMaxSizeNesting);
       const bool times = accept("*");
       if (!times && !accept("//")) return value;
       value = times ? value * factor() : value / factor();
@@ -137,7 +137,7 @@ class Parser final : Scanner {
 
 Index parse_size(std::string_view text, const SymbolLookup& symbol) {
   if (text.size() > kMaxLength) fail("a size expression has over {} characters", kMaxLength);
-  return Parser(text, symbol).whole();
+  return SizeParser(text, symbol).whole();
 }
 
 }  // namespace pumice::formats

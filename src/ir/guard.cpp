@@ -6,11 +6,11 @@
 
 namespace pumice::ir {
 
-using Kind = Guard::Step::Kind;
+using StepKind = Guard::Step::Kind;
 
 bool Guard::reads_strides() const {
   return std::ranges::any_of(steps, [](const Step& step) {
-    return step.kind == Kind::Stride || step.kind == Kind::Offset;
+    return step.kind == StepKind::Stride || step.kind == StepKind::Offset;
   });
 }
 
@@ -22,11 +22,11 @@ bool Guard::holds(const std::function<std::int64_t(const Step&)>& read) const {
     if (step.function != nullptr) {
       size -= step.operands;
       const auto operands = std::span(stack).subspan(size, step.operands);
-      const bool raised = step.kind == Kind::Call &&
+      const bool raised = step.kind == StepKind::Call &&
                           std::ranges::any_of(operands, [](double x) { return std::isnan(x); });
       last = raised ? NAN : step.function(operands);
     } else {
-      last = step.kind == Kind::Number ? step.number : static_cast<double>(read(step));
+      last = step.kind == StepKind::Number ? step.number : static_cast<double>(read(step));
     }
     stack.at(size++) = last;
   }

@@ -12,7 +12,7 @@ namespace pumice::kernels {
 
 namespace {
 
-using Kernel = AttentionTile::Kernel;
+using AttentionKernel = AttentionTile::Kernel;
 
 /// If a score is the product times a positive number wherever it is not minus infinity, returns the
 /// score without that factor, which goes to `scale`.
@@ -66,7 +66,7 @@ class Attention {
   codegen::Dispatch generate() {
     shader_.use_subgroups(tile_.threads, tile_.subgroup);
     use_half_dot(shader_, caps_.half_dot && tile_.dtype == DType::Float16 &&
-                              tile_.kernel != Kernel::Matrices);
+                              tile_.kernel != AttentionKernel::Matrices);
     define_sizes();
     define_load("query", &ir::Attention::query, problem_.head, tile_.head);
     define_load("key", &ir::Attention::key, problem_.head, tile_.head);
@@ -128,7 +128,7 @@ class Attention {
     shader_.define("ROW_THREADS", tile_.row_threads);
     const bool float16 = tile_.dtype == DType::Float16;
     shader_.define("PACK_SIZE", pack());
-    if (tile_.kernel == Kernel::Decode) {
+    if (tile_.kernel == AttentionKernel::Decode) {
       shader_.define("UNPACK", float16 ? "unpackHalf2x16" : "unpack_bfloats");
       shader_.define("LANES", tile_.lanes);
       shader_.define("OWN_ROWS", tile_.blocks);
@@ -142,7 +142,7 @@ class Attention {
     shader_.define("BUFFERS", tile_.buffers);
     shader_.define("CHUNK", tile_.chunk);
     shader_.define("SHARED_PACKS", tile_.shared_packs);
-    if (tile_.kernel != Kernel::Matrices) {
+    if (tile_.kernel != AttentionKernel::Matrices) {
       shader_.define("THREAD_STRIDE", 1);
       shader_.define("UNROLLED", tile_.unrolled);
       shader_.define("HEAD_CHUNK", tile_.head_chunk);
@@ -158,7 +158,8 @@ class Attention {
   void define_masks() {
     const bool limited = !op_.key_limit.same(from_index(keys_));
     shader_.define("LIMITED", limited ? 1 : 0);
-    if (limited && tile_.kernel != Kernel::Decode) shader_.define("BATCH", shader_.uniform(batch_));
+    if (limited && tile_.kernel != AttentionKernel::Decode)
+      shader_.define("BATCH", shader_.uniform(batch_));
     Hook limit(shader_, "int key_limit(int batch, int row)");
     limit.finish(limit.value(ir::at(op_.key_limit, coords_in(limit, "row"))));
     shader_.define("LIVE_WORDS", live_words_);
@@ -227,8 +228,9 @@ class Attention {
   void define_score() {
     // The statistics of splits are those of the whole scores.
     double scale = 1;
-    const Expr body =
-        tile_.kernel == Kernel::Decode || op_.splits > 1 ? op_.score : unscaled(op_.score, scale);
+    const Expr body = tile_.kernel == AttentionKernel::Decode || op_.splits > 1
+                          ? op_.score
+                          : unscaled(op_.score, scale);
     shader_.define("SCALE", fmt::format("{:#.9g}", scale));
     Hook hook(shader_, "float score(int batch, int row, int key, float product)");
     const Expr score = ir::replace(ir::at(body, coords_in(hook, "row")), ir::result(DType::Float32),

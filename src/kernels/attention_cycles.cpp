@@ -9,7 +9,7 @@
 namespace pumice::kernels {
 namespace {
 
-using Kernel = AttentionTile::Kernel;
+using AttentionKernel = AttentionTile::Kernel;
 
 /// The instructions that turn a score into a weight, and that bring 16 bytes into shared memory.
 constexpr double kToWeigh = 10;
@@ -57,10 +57,10 @@ Footprint chunked_footprint(const AttentionTile& t, const Capabilities& caps) {
       std::max(shares(t.rows * t.head_chunk, t.threads) + shares(t.keys * t.head_chunk, t.threads),
                shares(t.chunk * t.width / pack_of(t), t.threads));
   const int held = rows * (own_keys(t) + 4 * own_quads(t) + 2);
-  const int scratch =
-      (t.kernel == Kernel::Portable ? 2 : 1) * (t.subgroup >= t.row_threads ? 1 : t.threads);
+  const int scratch = (t.kernel == AttentionKernel::Portable ? 2 : 1) *
+                      (t.subgroup >= t.row_threads ? 1 : t.threads);
   const int shared = 16 * (t.shared_packs + scratch);
-  if (t.kernel == Kernel::Portable)
+  if (t.kernel == AttentionKernel::Portable)
     return {t.threads, t.subgroup, held + 16 + 4 * (rows + own_keys(t)) + 8 * loads, shared};
   const int operands =
       (rows + std::max(own_keys(t), 4 * own_quads(t))) * (caps.hoists_reads ? t.unrolled : 1);
@@ -73,9 +73,9 @@ Footprint chunked_footprint(const AttentionTile& t, const Capabilities& caps) {
 }  // namespace
 
 Footprint footprint_of(const AttentionTile& tile, const Capabilities& caps) {
-  if (tile.kernel == Kernel::Decode) return decode_footprint(tile);
-  return tile.kernel == Kernel::Matrices ? matrices_footprint(tile, caps)
-                                         : chunked_footprint(tile, caps);
+  if (tile.kernel == AttentionKernel::Decode) return decode_footprint(tile);
+  return tile.kernel == AttentionKernel::Matrices ? matrices_footprint(tile, caps)
+                                                  : chunked_footprint(tile, caps);
 }
 
 double counted_time(const AttentionProblem& problem, const AttentionTile& t,
@@ -90,7 +90,7 @@ double counted_time(const AttentionProblem& problem, const AttentionTile& t,
       .ending = 60 + 8.0 * t.rows * t.width * t.slices / threads,
       .distinct_bytes =
           static_cast<double>(problem.batch * (problem.rows + problem.keys)) * both * element};
-  if (t.kernel == Kernel::Decode) {
+  if (t.kernel == AttentionKernel::Decode) {
     const int elements = own_packs(t) * pack_of(t);
     effort.instructions =
         turns(t) * 2 * elements +
@@ -98,7 +98,7 @@ double counted_time(const AttentionProblem& problem, const AttentionTile& t,
     effort.waits = 1;
     effort.ending += 2 * t.blocks * elements * std::log2(t.subgroup / t.lanes) +
                      8.0 * t.row_threads / t.subgroup;
-  } else if (t.kernel == Kernel::Matrices) {
+  } else if (t.kernel == AttentionKernel::Matrices) {
     const double multiply_adds = t.rows * t.keys * both / threads;
     const double scores = 1.0 * t.rows * t.keys * t.parts / threads;
     effort.instructions =
@@ -121,7 +121,7 @@ double counted_time(const AttentionProblem& problem, const AttentionTile& t,
         rows * own_keys(t) * 0.5 * t.keys / t.chunk +
         (t.unrolled != 0 ? 5.0 * (4 * head_packs + words) / t.unrolled : 0);
     effort.loaded_bytes += t.rows * t.head * element;
-    effort.waits = chunks * (t.kernel == Kernel::Portable ? 0.5 : 1);
+    effort.waits = chunks * (t.kernel == AttentionKernel::Portable ? 0.5 : 1);
     effort.barriers = chunks * (t.buffers == 1 ? 2 : 1);
   }
   return time_of(effort, footprint_of(t, caps), caps);

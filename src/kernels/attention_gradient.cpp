@@ -8,10 +8,6 @@
 namespace pumice::kernels {
 namespace {
 
-constexpr int kPackBytes = 16;
-
-int padded(int size, int unit) { return static_cast<int>(round_up(size, unit)); }
-
 struct Sizes {
   int head = 0;
   int width = 0;  ///< of the second product, or else of the terms

@@ -14,11 +14,8 @@
 namespace pumice::kernels {
 namespace {
 
-using Kernel = AttentionTile::Kernel;
+using AttentionKernel = AttentionTile::Kernel;
 
-constexpr int kPackBytes = 16;
-
-int padded(int size, int unit) { return static_cast<int>(round_up(size, unit)); }
 int power_of_two_above(int64_t size, int most) {
   return static_cast<int>(std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(size), most));
 }
@@ -35,7 +32,8 @@ class Chooser {
   std::optional<AttentionTile> run() {
     for (const int subgroup : caps_.subgroup_sizes()) try_decode(subgroup);
     if (!best_) try_matrices();
-    if (best_ && excess_ == 0 && (caps_.fitted || best_->kernel == Kernel::Decode)) return best_;
+    if (best_ && excess_ == 0 && (caps_.fitted || best_->kernel == AttentionKernel::Decode))
+      return best_;
     for (const int subgroup : caps_.subgroup_sizes()) {
       // An emulated dot product is there to be tested.
       if (caps_.emulates_half_dot && problem_.dtype == DType::Float16) try_quads(subgroup);
@@ -67,7 +65,7 @@ class Chooser {
       const int widest = std::min(power_of_two_below(most / sets), subgroups * subgroup);
       for (int row_threads = widest; row_threads >= subgroup; row_threads /= 2) {
         for (int turns = own > 2 ? 1 : 2; turns > 0; turns /= 2) {
-          const AttentionTile tile{.kernel = Kernel::Decode,
+          const AttentionTile tile{.kernel = AttentionKernel::Decode,
                                    .threads = sets * row_threads,
                                    .rows = sets * own_rows,
                                    .keys = row_threads / lanes * turns,
@@ -103,7 +101,7 @@ class Chooser {
 
   void try_matrices(int parts) {
     const MatrixShape& unit = caps_.matrix;
-    AttentionTile tile{.kernel = Kernel::Matrices,
+    AttentionTile tile{.kernel = AttentionKernel::Matrices,
                        .head = padded(problem_.head, unit.k * parts),
                        .width = padded(problem_.width, unit.n * parts),
                        .dtype = problem_.dtype,
@@ -127,7 +125,7 @@ class Chooser {
   }
 
   /// Sets the padded sizes, for packs of that dtype.
-  AttentionTile chunked(Kernel kernel, DType dtype, int subgroup) const {
+  AttentionTile chunked(AttentionKernel kernel, DType dtype, int subgroup) const {
     const int pack = kPackBytes / static_cast<int>(item_size(dtype));
     const int packs = padded(problem_.head, pack) / pack;
     const int chunk =
@@ -141,7 +139,7 @@ class Chooser {
   }
 
   void try_portable(int subgroup) {
-    AttentionTile tile = chunked(Kernel::Portable, DType::Float32, subgroup);
+    AttentionTile tile = chunked(AttentionKernel::Portable, DType::Float32, subgroup);
     const int quads = tile.width / 4;
     tile.row_threads = quads > 32 ? 32 : (quads > 8 ? 16 : 8);
     const int own_keys = caps_.compiles_slowly || !caps_.fitted ? 2 : 4;
@@ -164,7 +162,8 @@ class Chooser {
 
   void try_quads(int subgroup) {
     const bool halves = caps_.half_dot && problem_.dtype == DType::Float16;
-    AttentionTile tile = chunked(Kernel::Quads, halves ? DType::Float16 : DType::Float32, subgroup);
+    AttentionTile tile =
+        chunked(AttentionKernel::Quads, halves ? DType::Float16 : DType::Float32, subgroup);
     const int largest = caps_.compiles_slowly ? 4 : 8;
     for (tile.threads = 128; tile.threads <= 512; tile.threads *= 2) {
       for (tile.row_threads = 8; tile.row_threads <= 128; tile.row_threads *= 2) {
@@ -201,7 +200,7 @@ class Chooser {
   /// A tile that fits beats any that does not. `fitted_cost` counts on the devices that it is for.
   void consider(const AttentionTile& tile, double fitted_cost) {
     Footprint footprint = footprint_of(tile, caps_);
-    footprint.shared_bytes += tile.kernel == Kernel::Decode ? 0 : problem_.reserved_bytes;
+    footprint.shared_bytes += tile.kernel == AttentionKernel::Decode ? 0 : problem_.reserved_bytes;
     const bool trusted = caps_.fitted && registers_ == caps_.registers;
     const int excess =
         trusted || fits(footprint, registers_, caps_) ? 0 : pressure_of(footprint, caps_);

@@ -4,8 +4,14 @@
 #include <cstdint>
 
 #include "base/capabilities.h"
+#include "base/math.h"
 
 namespace pumice::kernels {
+
+inline constexpr int kPackBytes = 16;
+
+constexpr int padded(int size, int unit) { return static_cast<int>(round_up(size, unit)); }
+constexpr double real(std::int64_t value) { return static_cast<double>(value); }
 
 /// What a workgroup holds while it runs.
 struct Footprint {

@@ -12,7 +12,7 @@
 namespace pumice::kernels {
 namespace {
 
-using Kernel = Tiling::Kernel;
+using MatmulKernel = Tiling::Kernel;
 
 /// Those named thread_* are what one thread does in a row, and so are bound by latency. Most others
 /// are what a multiprocessor does in all. Those named *_code are instructions to fetch.
@@ -33,8 +33,6 @@ constexpr std::array kTerms = {
 #include "kernels/cost_terms.inc"
 #undef PUMICE_TERM
 };
-
-double real(int64_t value) { return static_cast<double>(value); }
 
 Terms one_row_terms(const Problem& p, const Tiling& t, const Capabilities& caps) {
   const double groups = real(p.batch * ceil_div(std::max(p.m, p.n), t.n));
@@ -162,9 +160,9 @@ Terms fragment_terms(const Problem& p, const Tiling& t, const Capabilities& caps
 }
 
 Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
-  if (t.kernel == Kernel::Fragments) return fragment_terms(p, t, caps);
-  if (t.kernel == Kernel::Matvec && t.m == 1) return one_row_terms(p, t, caps);
-  const bool matvec = t.kernel == Kernel::Matvec;
+  if (t.kernel == MatmulKernel::Fragments) return fragment_terms(p, t, caps);
+  if (t.kernel == MatmulKernel::Matvec && t.m == 1) return one_row_terms(p, t, caps);
+  const bool matvec = t.kernel == MatmulKernel::Matvec;
   const Staging staging = matvec ? Staging{.packs = t.threads / 4} : staging_of(p, t, caps);
   const double tiles =
       real(matvec ? ceil_div(std::max(p.m, p.n), t.n) : ceil_div(p.m, t.m) * ceil_div(p.n, t.n));
@@ -179,7 +177,7 @@ Terms terms_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
   // Integers take as long for each pack as floats do.
   const double multiplies =
       area * t.k / (t.halves && !matvec ? 2e3 : 1e3) *
-      (p.is_integer() && !matvec ? (t.kernel == Kernel::Portable ? 4 : 8) / pack : 1);
+      (p.is_integer() && !matvec ? (t.kernel == MatmulKernel::Portable ? 4 : 8) / pack : 1);
   const double shared_reads = t.part_m > 0 ? multiplies / t.part_m + multiplies / t.part_n : 0;
   const double scalar =
       (p.vector_a || staging.across_a ? 0 : a) + (p.vector_b || staging.across_b ? 0 : b);
@@ -259,8 +257,8 @@ std::optional<Tiling> quickest(const std::vector<Tiling>& all, const Problem& pr
 int family_of(const Problem& problem, const Tiling& tiling) {
   constexpr int kOneRow = 4;
   constexpr int kSkinny = 6;
-  if (tiling.kernel == Kernel::Fragments && problem.is_skinny()) return kSkinny;
-  if (tiling.kernel != Kernel::Matvec || tiling.m > 1) return static_cast<int>(tiling.kernel);
+  if (tiling.kernel == MatmulKernel::Fragments && problem.is_skinny()) return kSkinny;
+  if (tiling.kernel != MatmulKernel::Matvec || tiling.m > 1) return static_cast<int>(tiling.kernel);
   return kOneRow + (problem.quantized_bits != 0 ? 1 : 0);
 }
 

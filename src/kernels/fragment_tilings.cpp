@@ -10,7 +10,7 @@
 namespace pumice::kernels {
 namespace {
 
-struct Shape {
+struct TileShape {
   int part_m;
   int part_n;
   int down;
@@ -37,12 +37,12 @@ struct Shape {
   }
 };
 
-constexpr auto kShapes = std::to_array<Shape>({
+constexpr auto kShapes = std::to_array<TileShape>({
 #include "kernels/fragment_shapes.inc"
 });
 
 /// For Problem::is_skinny(). Decoding leaves the tensor cores idle unless there are many subgroups.
-constexpr auto kSkinnyShapes = std::to_array<Shape>({
+constexpr auto kSkinnyShapes = std::to_array<TileShape>({
     {16, 16, 1, 1, 4, 2, 2, 0, 56},   {16, 16, 1, 1, 8, 2, 2, 0, 64},
     {16, 16, 1, 1, 16, 2, 2, 0, 64},  {16, 16, 1, 8, 2, 4, 2, 2, 64},
     {16, 32, 1, 1, 4, 2, 2, 0, 80},   {16, 32, 1, 1, 8, 2, 2, 0, 96},
@@ -55,8 +55,8 @@ constexpr auto kSkinnyShapes = std::to_array<Shape>({
     {64, 16, 1, 16, 1, 4, 2, 2, 107}, {64, 32, 1, 4, 1, 4, 2, 1, 183},
 });
 
-std::span<const Shape> shapes_for(const Problem& problem) {
-  return problem.is_skinny() ? std::span<const Shape>(kSkinnyShapes) : kShapes;
+std::span<const TileShape> shapes_for(const Problem& problem) {
+  return problem.is_skinny() ? std::span<const TileShape>(kSkinnyShapes) : kShapes;
 }
 
 bool is_compact(const Tiling& tiling) {
@@ -67,8 +67,8 @@ bool is_compact(const Tiling& tiling) {
 }  // namespace
 
 int fragment_registers(const Problem& problem, const Tiling& tiling) {
-  const auto shape = std::ranges::find(shapes_for(problem), tiling,
-                                       [&](const Shape& one) { return one.tiling(tiling.splits); });
+  const auto shape = std::ranges::find(
+      shapes_for(problem), tiling, [&](const TileShape& one) { return one.tiling(tiling.splits); });
   // Elements of B that are wider, or are loaded one by one, wait in a register each.
   const bool packed = problem.plain_b || problem.across_b || problem.quantized_bits != 0;
   return shape->registers + (packed ? 0 : tiling.stages * tiling.part_n / 2);
@@ -96,7 +96,7 @@ Staging fragment_staging(const Tiling& tiling, const Capabilities& caps) {
 
 void add_fragment_tilings(const Problem& problem, const Capabilities& caps, int splits,
                           std::vector<Tiling>& found) {
-  for (const Shape& shape : shapes_for(problem)) {
+  for (const TileShape& shape : shapes_for(problem)) {
     if (shape.only_quantized && problem.quantized_bits == 0) continue;
     const Tiling tiling = shape.tiling(splits);
     const int64_t groups =

@@ -15,7 +15,7 @@ int64_t power_of_two_above(int64_t value) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
 }
 
-struct Shape {
+struct ReductionShape {
   ir::ReductionAxes axes;
   Index rows;
   Index columns;
@@ -24,7 +24,7 @@ struct Shape {
   int64_t vector = 1;      ///< along the reductions
   int64_t lanes = 1;       ///< neighbouring rows that one thread has
 
-  explicit Shape(const Shader& shader)
+  explicit ReductionShape(const Shader& shader)
       : axes(ir::reduction_axes(shader.value())),
         rows(ir::product(ir::pick(shader.value().sizes, axes.rows))),
         columns(ir::product(ir::pick(shader.value().sizes, axes.columns))) {
@@ -56,7 +56,7 @@ struct Shape {
   }
 };
 
-void define_compute(Shader& shader, const Shape& shape, int64_t size) {
+void define_compute(Shader& shader, const ReductionShape& shape, int64_t size) {
   const ir::Value& value = shader.value();
   Hook hook(shader, "void compute(int row, int row_thread, bool active_row)");
   RowReducer reducer(shader, hook, size, shape.vector, shader.caps().shared_bytes >= 32 << 10);
@@ -111,7 +111,7 @@ int subgroup_for(const Shader& shader, int64_t vectors) {
 bool needs_threads_per_row(const Shader& shader) {
   const ir::Value& value = shader.value();
   if (value.layout.is_texture() || ir::independent_reductions(value.body()).empty()) return false;
-  const Shape shape(shader);
+  const ReductionShape shape(shader);
   constexpr int64_t kShortReduction = 16;
   if (!shape.columns.is(1))
     return shape.longest > kShortReduction ||
@@ -122,7 +122,7 @@ bool needs_threads_per_row(const Shader& shader) {
 }
 
 Dispatch reduce(Shader shader) {
-  Shape shape(shader);
+  ReductionShape shape(shader);
   const Capabilities& caps = shader.caps();
   const int64_t vectors =
       ceil_div(std::max(shape.longest, shader.target().bound(shape.columns)), shape.vector);

@@ -9,7 +9,7 @@
 
 namespace pumice::kernels {
 
-using Kernel = Tiling::Kernel;
+using MatmulKernel = Tiling::Kernel;
 
 namespace {
 
@@ -37,7 +37,7 @@ class TiledMatmul {
     shader_.define("STAGES", tiling_.stages);
     define_tile();
     define_is_idle();
-    tiling_.kernel == Kernel::Fragments ? define_fragments() : define_staged();
+    tiling_.kernel == MatmulKernel::Fragments ? define_fragments() : define_staged();
 
     constexpr std::array kFiles = {"", "matmul_portable", "matmul_khr", "matmul_fragments"};
     const Index groups = matrices_.batch() * ceil_div(m, tiling_.m) * ceil_div(n, tiling_.n);
@@ -92,7 +92,7 @@ class TiledMatmul {
       across ? define_load_across(side) : define_load(side);
     }
     define_store(4, "vec4 acc");
-    if (tiling_.kernel == Kernel::Khr) {
+    if (tiling_.kernel == MatmulKernel::Khr) {
       shader_.use_subgroups(tiling_.threads, tiling_.subgroup);
       return use_matrices(shader_, matrix_for(problem_, shader_.caps()), problem_.dtype);
     }
@@ -134,7 +134,7 @@ class TiledMatmul {
   /// on.
   Index pack_in(Hook& hook, std::optional<int> in_span = {}) const {
     const Index steps = ceil_div(matrices_.k(), tiling_.k);
-    if (tiling_.kernel != Kernel::Fragments)
+    if (tiling_.kernel != MatmulKernel::Fragments)
       return hook.variable("pack", steps * (tiling_.k / pack_));
     const int span = span_of(problem_, tiling_);
     const ir::Shape sizes{steps, tiling_.k / kFragmentK / span, kFragmentK / pack_, span};
@@ -176,7 +176,7 @@ class TiledMatmul {
   void define_load(int side) {
     const bool holds = side == 1 && ir::quantized_bits(matrices_.operand(1, 0, 0, 0)) != 0;
     Hook hook(shader_, fmt::format("uvec4 load_{}(int batch, int line, {} pack{})", kLower.at(side),
-                                   tiling_.kernel == Kernel::Fragments ? "ivec3" : "int",
+                                   tiling_.kernel == MatmulKernel::Fragments ? "ivec3" : "int",
                                    holds ? ", const bool early, inout uvec4 held[HELD_B]" : ""));
     if (holds) hook.hold_loads();
     const Index batch = hook.variable("batch", matrices_.batch());
@@ -239,7 +239,7 @@ class TiledMatmul {
     Hook hook(shader_, fmt::format("uvec4 load_{}(int batch, int pack, int k)", kLower.at(side)));
     const Index batch = hook.variable("batch", matrices_.batch());
     // The portable kernel has a word for each line, however many elements that holds.
-    const int lines = tiling_.kernel == Kernel::Portable ? 4 : pack_;
+    const int lines = tiling_.kernel == MatmulKernel::Portable ? 4 : pack_;
     const int depth = pack_ / lines;
     const Index first = hook.variable("pack", matrices_.lines(side) / lines) * lines;
     const Index k =
@@ -288,8 +288,9 @@ class TiledMatmul {
 Dispatch matmul(Shader shader, const Tiling& tiling) {
   const Capabilities& caps = shader.caps();
   const Problem problem = Gemm(shader.graph(), shader.id()).problem(shader.target().symbols, caps);
-  Dispatch dispatch = tiling.kernel == Kernel::Matvec ? matvec(std::move(shader), tiling)
-                                                      : TiledMatmul(shader, tiling).generate();
+  Dispatch dispatch = tiling.kernel == MatmulKernel::Matvec
+                          ? matvec(std::move(shader), tiling)
+                          : TiledMatmul(shader, tiling).generate();
   dispatch.pressure = pressure_of(footprint_of(problem, tiling, caps), caps);
   dispatch.wants_waves = true;
   return dispatch;

@@ -13,10 +13,9 @@
 namespace pumice::kernels {
 namespace {
 
-using Kernel = Tiling::Kernel;
+using MatmulKernel = Tiling::Kernel;
 
 constexpr int kMostMatvecRows = 8;
-constexpr int kPackBytes = 16;
 
 int shared_packs(const Capabilities& caps) { return caps.shared_bytes / kPackBytes; }
 
@@ -71,8 +70,19 @@ void add_matvecs(const Problem& problem, const Capabilities& caps, int threads, 
         const int64_t steps = ceil_div(packs, lanes);
         for (const int stages : may_stage ? stage_counts(steps) : tile_sizes(1, 4, steps)) {
           if (own * stages * acc > (threads > 512 ? most_loads / 2 : most_loads)) continue;
-          Tiling tiling{Kernel::Matvec, threads, rows,   n, pack * lanes, 0, own, lanes,
-                        stages,         1,       halves, 1, subgroup};
+          Tiling tiling{MatmulKernel::Matvec,
+                        threads,
+                        rows,
+                        n,
+                        pack * lanes,
+                        0,
+                        own,
+                        lanes,
+                        stages,
+                        1,
+                        halves,
+                        1,
+                        subgroup};
           tiling.stages_row = problem.prologue || (may_stage && has_room);
           found.push_back(tiling);
         }
@@ -98,8 +108,8 @@ bool fits_registers(const Tiling& tiling, int pack, const Capabilities& caps) {
   constexpr int kMostAccumulators = 128;
   const int most_packs = tiling.stages % 3 == 0 ? 24 : 16;
   const int packs = tiling.stages * (tiling.m + tiling.n) * tiling.k / pack;
-  const bool roomy =
-      tiling.threads <= 256 && (tiling.kernel == Kernel::Khr || caps.registers > kMostAccumulators);
+  const bool roomy = tiling.threads <= 256 &&
+                     (tiling.kernel == MatmulKernel::Khr || caps.registers > kMostAccumulators);
   return tiling.m * tiling.n * tiling.slices * (tiling.halves ? 2 : 1) <=
              kMostAccumulators / (roomy ? 1 : 2) * tiling.threads &&
          packs <= most_packs * tiling.threads;
@@ -107,7 +117,7 @@ bool fits_registers(const Tiling& tiling, int pack, const Capabilities& caps) {
 
 /// Whether each thread does few loads and multiplications in a step.
 bool is_compact(const Tiling& tiling, const MatrixShape& unit, int pack) {
-  const bool portable = tiling.kernel == Kernel::Portable;
+  const bool portable = tiling.kernel == MatmulKernel::Portable;
   const int packs = (tiling.m + tiling.n) * tiling.k / pack;
   const int area = tiling.part_m * tiling.part_n;
   const bool few =
@@ -119,10 +129,10 @@ bool is_compact(const Tiling& tiling, const MatrixShape& unit, int pack) {
 bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) {
   const int pack = pack_size(problem, tiling, caps);
   const MatrixShape& unit = matrix_for(problem, caps);
-  if (tiling.kernel == Kernel::Portable &&
+  if (tiling.kernel == MatmulKernel::Portable &&
       !divide(tiling, tiling.threads / tiling.slices, {4, 4, pack}))
     return false;
-  if (tiling.kernel == Kernel::Khr) {
+  if (tiling.kernel == MatmulKernel::Khr) {
     const int subgroups = tiling.threads / tiling.subgroup;
     if (subgroups < tiling.slices || !divide(tiling, subgroups / tiling.slices, unit)) return false;
   }
@@ -137,7 +147,7 @@ bool complete(const Problem& problem, Tiling& tiling, const Capabilities& caps) 
 /// Adds the tiles for the kernel, threads, subgroup, splits and loops of `kind`.
 void add_tiles(const Problem& problem, const Capabilities& caps, const Tiling& kind,
                std::vector<Tiling>& found) {
-  const bool portable = kind.kernel == Kernel::Portable;
+  const bool portable = kind.kernel == MatmulKernel::Portable;
   const int64_t k_size = ceil_div(problem.k, kind.splits);
   const int pack = pack_size(problem, kind, caps);
   const int most = portable && caps.fitted ? 128 : 256;
@@ -173,7 +183,7 @@ void add_leaner_tiles(const Problem& problem, const Capabilities& caps, Tiling k
                       std::vector<Tiling>& found) {
   kind.prefetches = false;
   add_tiles(problem, caps, kind, found);
-  kind.unrolled = kind.kernel == Kernel::Portable ? 2 : 1;
+  kind.unrolled = kind.kernel == MatmulKernel::Portable ? 2 : 1;
   add_tiles(problem, caps, kind, found);
   kind.prefetches = true;
   add_tiles(problem, caps, kind, found);
@@ -211,13 +221,13 @@ std::string Tiling::describe() const {
   return fmt::format(
       "{} {}x{}x{}{} t{}{} slices {} stages {}{}{}{}{}{}{}{}",
       kNames.at(static_cast<std::size_t>(kernel)), m, n, k,
-      kernel == Kernel::Fragments ? fmt::format(" by {}x{}", part_m, part_n) : "", threads,
+      kernel == MatmulKernel::Fragments ? fmt::format(" by {}x{}", part_m, part_n) : "", threads,
       subgroup != 0 ? fmt::format("/{}", subgroup) : "", slices, stages,
       prefetches ? "" : " unfetched", unrolled != 0 ? " rolled" : "",
       buffers == 1 ? "" : (buffers > 1 ? " double" : " direct"),
       splits > 1 ? fmt::format(" splits {}", splits) : "", stages_row ? " staged" : "",
-      kernel == Kernel::Matvec && rounds() > 1 ? fmt::format(" rounds {}", rounds()) : "",
-      kernel == Kernel::Portable && halves ? " in halves" : "");
+      kernel == MatmulKernel::Matvec && rounds() > 1 ? fmt::format(" rounds {}", rounds()) : "",
+      kernel == MatmulKernel::Portable && halves ? " in halves" : "");
 }
 
 bool has_long_loop(const Tiling& tiling, int64_t least_k) {
@@ -226,7 +236,7 @@ bool has_long_loop(const Tiling& tiling, int64_t least_k) {
 }
 
 int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
-  const bool portable = tiling.kernel == Kernel::Portable;
+  const bool portable = tiling.kernel == MatmulKernel::Portable;
   // A matrix must start where a pack does, so shallow ones leave half of each empty.
   if (problem.is_integer())
     return portable ? kPackBytes : std::min(kPackBytes, caps.integer_matrix.k);
@@ -234,31 +244,32 @@ int pack_size(const Problem& problem, const Tiling& tiling, const Capabilities& 
 }
 
 Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilities& caps) {
-  if (tiling.kernel == Kernel::Fragments) return fragment_staging(tiling, caps);
+  if (tiling.kernel == MatmulKernel::Fragments) return fragment_staging(tiling, caps);
   // The sizes here are those of staging.glsl.
   Staging staging{.across_a = problem.across_a, .across_b = problem.across_b};
-  if (tiling.kernel == Kernel::Khr) {
+  if (tiling.kernel == MatmulKernel::Khr) {
     // A matrix must start where a pack does.
     staging.across_a &= matrix_for(problem, caps).m % 8 == 0;
     staging.across_b &= matrix_for(problem, caps).n % 8 == 0;
   }
   const int depth = tiling.k / pack_size(problem, tiling, caps);
   const auto packs = [&](int lines, bool across) {
-    if (tiling.kernel == Kernel::Portable) return lines * depth + std::max(depth, 8);
+    if (tiling.kernel == MatmulKernel::Portable) return lines * depth + std::max(depth, 8);
     return across ? tiling.k * (lines / 8 + 1) : lines * (depth + 1);
   };
   staging.buffer_packs = packs(tiling.m, staging.across_a) + packs(tiling.n, staging.across_b);
   int acc = tiling.slices * tiling.m * (tiling.n / 4 + 1);
-  staging.acc = tiling.kernel == Kernel::Portable ? tiling.slices > 1 : acc <= shared_packs(caps);
+  staging.acc =
+      tiling.kernel == MatmulKernel::Portable ? tiling.slices > 1 : acc <= shared_packs(caps);
   // The workgroups of a multiprocessor share its memory, so strips let more of them run at once.
   const int64_t groups =
       problem.batch * tiling.splits * ceil_div(problem.m, tiling.m) * ceil_div(problem.n, tiling.n);
-  if (tiling.kernel == Kernel::Khr && tiling.slices == 1 &&
+  if (tiling.kernel == MatmulKernel::Khr && tiling.slices == 1 &&
       acc > staging.buffer_packs * tiling.buffers &&
       acc * ceil_div(groups, caps.multiprocessors) > shared_packs(caps))
     staging.acc = false;
   if (!staging.acc) {
-    const bool strips = tiling.kernel == Kernel::Khr;
+    const bool strips = tiling.kernel == MatmulKernel::Khr;
     acc = strips ? tiling.threads / tiling.subgroup * matrix_for(problem, caps).m *
                        (tiling.part_n / 4 + 1)
                  : 0;
@@ -270,7 +281,7 @@ Staging staging_of(const Problem& problem, const Tiling& tiling, const Capabilit
 std::vector<Tiling> candidates(const Problem& problem, const Capabilities& caps) {
   const bool matrices =
       problem.is_integer() ? caps.integer_matrix.m != 0 : caps.has_matrix_for(problem.dtype);
-  const Kernel kernel = matrices ? Kernel::Khr : Kernel::Portable;
+  const MatmulKernel kernel = matrices ? MatmulKernel::Khr : MatmulKernel::Portable;
   const bool emulated = problem.is_half() && caps.emulates_fragments;
   const bool fragments = emulated || (problem.is_half() && matrices && caps.fragments);
   const int64_t thin_side = std::min(problem.m, problem.n);

@@ -8,9 +8,7 @@
 namespace pumice::kernels {
 namespace {
 
-using Kernel = Tiling::Kernel;
-
-double real(int64_t value) { return static_cast<double>(value); }
+using MatmulKernel = Tiling::Kernel;
 
 double bytes_of_a(const Problem& p) { return static_cast<double>(item_size(p.dtype)); }
 double bytes_of_b(const Problem& p) {
@@ -59,7 +57,7 @@ Effort matvec_effort(const Problem& p, const Tiling& t) {
 }
 
 Effort tiled_effort(const Problem& p, const Tiling& t, const Capabilities& caps) {
-  const bool portable = t.kernel == Kernel::Portable;
+  const bool portable = t.kernel == MatmulKernel::Portable;
   const int pack = pack_size(p, t, caps);
   const double threads = t.threads;
   const double multiply_adds = real(t.m) * t.n * t.k / threads;
@@ -96,9 +94,9 @@ Effort tiled_effort(const Problem& p, const Tiling& t, const Capabilities& caps)
 }  // namespace
 
 Footprint footprint_of(const Problem& p, const Tiling& t, const Capabilities& caps) {
-  if (t.kernel == Kernel::Matvec) return matvec_footprint(p, t);
+  if (t.kernel == MatmulKernel::Matvec) return matvec_footprint(p, t);
   const int shared = 16 * staging_of(p, t, caps).packs;
-  if (t.kernel == Kernel::Fragments)
+  if (t.kernel == MatmulKernel::Fragments)
     return {t.threads, t.subgroup, fragment_registers(p, t), shared};
   const int pack = pack_size(p, t, caps);
   const auto loads = [&](int lines) {
@@ -108,7 +106,7 @@ Footprint footprint_of(const Problem& p, const Tiling& t, const Capabilities& ca
   const int loading = 5 * t.stages * (loads(t.m) + loads(t.n));
   const int accumulators = t.m * t.n * t.slices / t.threads;
   const MatrixShape& unit = matrix_for(p, caps);
-  const bool portable = t.kernel == Kernel::Portable;
+  const bool portable = t.kernel == MatmulKernel::Portable;
   const int rounds = t.k / t.slices / (portable ? pack / 4 : unit.k);
   const int together =
       !caps.hoists_reads ? 1 : (t.unrolled != 0 ? t.unrolled : std::min(rounds, 4));
@@ -126,7 +124,7 @@ Footprint footprint_of(const Problem& p, const Tiling& t, const Capabilities& ca
 
 double counted_time(const Problem& p, const Tiling& t, const Capabilities& caps) {
   const Footprint footprint = footprint_of(p, t, caps);
-  if (t.kernel == Kernel::Matvec) return time_of(matvec_effort(p, t), footprint, caps);
+  if (t.kernel == MatmulKernel::Matvec) return time_of(matvec_effort(p, t), footprint, caps);
   const Effort merging{.distinct_bytes = 4 * real((t.splits + 1) * p.batch * p.m * p.n)};
   return time_of(tiled_effort(p, t, caps), footprint, caps) +
          (t.splits > 1 ? time_of(merging, footprint, caps) : 0);

@@ -39,13 +39,13 @@ bool is_among(std::string_view name, std::initializer_list<std::string_view> nam
   return std::ranges::count(names, name) != 0;
 }
 
-const Item* argument(const Given& given, std::string_view name) {
+const Item* argument_named(const Given& given, std::string_view name) {
   const auto found = std::ranges::find(given, name, &Given::value_type::first);
   return found == given.end() || found->second.is_none() ? nullptr : &found->second;
 }
 
 bool has_memory_format(const Given& given) {
-  const auto* format = std::get_if<std::string>(argument(given, "memory_format"));
+  const auto* format = std::get_if<std::string>(argument_named(given, "memory_format"));
   return format != nullptr && *format != "preserve_format";
 }
 
@@ -72,7 +72,7 @@ bool strides_choose(std::string_view name, const Given& given, const Tensor& sel
   if (is_among(name, {"reshape", "reshape_as", "flatten"}))
     return merges_axes(self.sizes(), result.sizes());
   if (name != "to") return name == "contiguous" || name == "ravel";
-  const auto* copy = std::get_if<bool>(argument(given, "copy"));
+  const auto* copy = std::get_if<bool>(argument_named(given, "copy"));
   return has_memory_format(given) && self.dtype() == result.dtype() && (copy == nullptr || !*copy);
 }
 
@@ -80,7 +80,7 @@ bool strides_choose(std::string_view name, const Given& given, const Tensor& sel
 std::optional<Level> strides_read_by(std::string_view name, const Given& given) {
   if (name == "sym_storage_offset") return Level::WithOffset;
   if (name.starts_with("as_strided"))
-    return argument(given, "storage_offset") != nullptr ? Level::WithOffset : Level::Exact;
+    return argument_named(given, "storage_offset") != nullptr ? Level::WithOffset : Level::Exact;
   if (name.starts_with("resize") ||
       is_among(name, {"_reshape_alias", "sym_stride", "sym_is_contiguous"}))
     return Level::Exact;

@@ -22,7 +22,6 @@ Build gradient(const char* saved, Formula formula) {
 }
 
 Expr unless(const Expr& condition, const Expr& x) { return where(condition, number_like(0, x), x); }
-Expr sigmoid(const Expr& x) { return call(fn::sigmoid, {x}); }
 
 Expr of_gelu(const Expr& given, const Expr& x, const Call& c) {
   const std::string& form = c.text("approximate");

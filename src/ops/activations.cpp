@@ -18,7 +18,6 @@ Build activation(Formula formula) {
 Expr at_least(const Expr& x, double low) { return where(x < low, constant(low, x->dtype), x); }
 Expr at_most(const Expr& x, double high) { return where(x > high, constant(high, x->dtype), x); }
 
-Expr sigmoid(const Expr& x) { return call(fn::sigmoid, {x}); }
 Expr hard_sigmoid(const Expr& x) { return at_most(at_least(x + 3, 0), 6) * (1.0 / 6); }
 
 Expr gelu(const Expr& x, const Call& c) {

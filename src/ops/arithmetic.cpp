@@ -80,7 +80,7 @@ Item divide_with_mode(const Call& c) {
   });
 }
 
-Tensor pow(const Call& c) {
+Tensor power_of(const Call& c) {
   const std::vector operands{c.self(), c.tensor("exponent")};
   const DType dtype = result_type(operands);
   return elementwise(operands, dtype, dtype, [](const Exprs& x) { return power(x[0], x[1]); });
@@ -158,8 +158,8 @@ void define_arithmetic(Registry& r) {
   r.def("remainder.Tensor|Scalar|Scalar_Tensor(self, other)", remainder_by(remainder));
   r.def("reciprocal(self)", floating([](E x) { return divide(number_like(1, x), x); }));
 
-  r.def("pow.Tensor_Tensor|Tensor_Scalar|Scalar(self, exponent)", pow);
-  r.def("pow_.Tensor(self, exponent)", in_place(pow));
+  r.def("pow.Tensor_Tensor|Tensor_Scalar|Scalar(self, exponent)", power_of);
+  r.def("pow_.Tensor(self, exponent)", in_place(power_of));
   r.def("square(self)", [](const Call& c) {
     const DType dtype = c.self().dtype() == DType::Bool ? DType::Int64 : c.self().dtype();
     return elementwise({c.self()}, dtype, dtype, [](const Exprs& x) { return x[0] * x[0]; });

@@ -11,7 +11,7 @@
 namespace pumice::ops {
 namespace {
 
-Expr divide(const Expr& a, const Expr& b) { return call(libm::div, {a, b}); }
+Expr ratio(const Expr& a, const Expr& b) { return call(libm::div, {a, b}); }
 
 Tensor nms(const Call& c) {
   constexpr int kWordBits = 32;
@@ -41,7 +41,7 @@ Tensor nms(const Call& c) {
                          maximum(boxes.at({a, axis}), boxes.at({b, axis})),
                      0);
     });
-    return divide(shared, area_of(a) - -area_of(b) - shared) > threshold;
+    return ratio(shared, area_of(a) - -area_of(b) - shared) > threshold;
   };
   const Index words = ceil_div(n, kWordBits);
   const Tensor conflicts = builder.map({words, n}, DType::Int32, [&](const Coords& at) {
@@ -130,7 +130,7 @@ class Samples {
   std::vector<Taps> taps(const Coords& at, const Coords& sample) const {
     std::vector<Taps> both;
     for (const int axis : {0, 1}) {
-      const Expr bin = divide(extent(at[0], axis), regions.bins(axis));
+      const Expr bin = ratio(extent(at[0], axis), regions.bins(axis));
       const Expr size = from_index(regions.pixels(axis), bin->dtype);
       const Expr own = from_index(sample[axis], bin->dtype);
       const Expr pixel = edge(at[0], axis, 0) + from_index(at[2 + axis], bin->dtype) * bin +
@@ -159,7 +159,7 @@ class Samples {
   Expr in_bin(const Index& region, int axis) const {
     const Expr bins = regions.bins(axis);
     return ratio_ > 0 ? number_like(static_cast<double>(ratio_), bins)
-                      : call(fn::ceil, {divide(extent(region, axis), bins)});
+                      : call(fn::ceil, {ratio(extent(region, axis), bins)});
   }
 
   bool aligned_;
@@ -206,8 +206,7 @@ List roi_pool(const Call& c) {
     return whole + call(fn::trunc, {(exact - whole) * 2});  // Halves go away from zero.
   };
   const auto bin = [&](const Index& region, int axis) {
-    return divide(maximum(edge(region, axis, 1) - edge(region, axis, 0) + 1, 1),
-                  regions.bins(axis));
+    return ratio(maximum(edge(region, axis, 1) - edge(region, axis, 0) + 1, 1), regions.bins(axis));
   };
   const Index side = regions.most([&](const Index& region, int axis) {
     return minimum(bin(region, axis) + 3,

@@ -1,11 +1,11 @@
 #include "ops/cells.h"
 
+#include "builder/formulas.h"
 #include "ops/families.h"
 
 namespace pumice::ops {
 namespace {
 
-Expr sigmoid_of(const Expr& x) { return call(fn::sigmoid, {x}); }
 Expr tanh_of(const Expr& x) { return call(fn::tanh, {x}); }
 
 }  // namespace
@@ -45,12 +45,12 @@ Formulas cell_step(Cell cell, const Tensor& of_input, const Tensor& of_hidden,
     const Exprs h = hiddens(at);
     if (cell == Cell::Tanh) return {tanh_of(x[0] + h[0])};
     if (cell == Cell::Relu) return {maximum(x[0] + h[0], 0)};
-    const Expr first = sigmoid_of(x[0] + h[0]);  // the input gate, or a GRU's reset gate
-    const Expr keep = sigmoid_of(x[1] + h[1]);
+    const Expr first = sigmoid(x[0] + h[0]);  // the input gate, or a GRU's reset gate
+    const Expr keep = sigmoid(x[1] + h[1]);
     const Expr old = carried.at(at);
     const Expr fresh = tanh_of(x[2] + (cell == Cell::Gru ? first * h[2] : h[2]));
     if (cell == Cell::Gru) return {(old - fresh) * keep + fresh, first, keep, fresh, old, h[2]};
-    const Expr output = sigmoid_of(x[3] + h[3]);
+    const Expr output = sigmoid(x[3] + h[3]);
     const Expr memory = keep * old + first * fresh;
     return {output * tanh_of(memory), memory, first, keep, fresh, output};
   };

@@ -127,11 +127,11 @@ ComplexRule of(const std::vector<const char*>& names,
 DType to_bool(DType /*unused*/) { return DType::Bool; }
 
 /// A real factor is one whatever its type, so that a factor of 1 costs nothing.
-Complex scaled(Z z, Z factor) {
+Complex times_factor(Z z, Z factor) {
   return z * (factor.imaginary.is(0) ? Complex{factor.real} : factor);
 }
 
-Item is_close(const Call& c, const Build& real) {
+Item is_close_complex(const Call& c, const Build& real) {
   return of(
       {"self", "other"},
       [&](const Numbers& z) {
@@ -192,19 +192,19 @@ void define_functions(Registry& r) {
 
 void define_arithmetic_rules(Registry& r) {
   using N = const Numbers&;
-  r.def_complex("add",
-                of({"self", "other", "alpha"}, [](N z) { return z[0] + scaled(z[1], z[2]); }));
-  r.def_complex("sub subtract",
-                of({"self", "other", "alpha"}, [](N z) { return z[0] - scaled(z[1], z[2]); }));
-  r.def_complex("rsub",
-                of({"self", "other", "alpha"}, [](N z) { return z[1] - scaled(z[0], z[2]); }));
+  r.def_complex(
+      "add", of({"self", "other", "alpha"}, [](N z) { return z[0] + times_factor(z[1], z[2]); }));
+  r.def_complex("sub subtract", of({"self", "other", "alpha"},
+                                   [](N z) { return z[0] - times_factor(z[1], z[2]); }));
+  r.def_complex(
+      "rsub", of({"self", "other", "alpha"}, [](N z) { return z[1] - times_factor(z[0], z[2]); }));
   r.def_complex("mul multiply", of({"self", "other"}, [](N z) { return z[0] * z[1]; }));
   r.def_complex("div divide true_divide", of({"self", "other"}, [](N z) { return z[0] / z[1]; }));
   r.def_complex("pow", of({"self", "exponent"}, [](N z) { return pow(z[0], z[1]); }));
   r.def_complex("addcmul", of({"self", "tensor1", "tensor2", "value"},
-                              [](N z) { return z[0] + scaled(z[1], z[3]) * z[2]; }));
+                              [](N z) { return z[0] + times_factor(z[1], z[3]) * z[2]; }));
   r.def_complex("addcdiv", of({"self", "tensor1", "tensor2", "value"},
-                              [](N z) { return z[0] + scaled(z[1], z[3]) / z[2]; }));
+                              [](N z) { return z[0] + times_factor(z[1], z[3]) / z[2]; }));
   r.def_complex("lerp", of({"self", "end", "weight"}, [](N z) {
                   const Complex span = z[1] - z[0];
                   return where(magnitude(z[2]) < 0.5, z[0] + z[2] * span,
@@ -220,7 +220,7 @@ void define_arithmetic_rules(Registry& r) {
                 of({"self", "other"}, [](N z) { return Complex{is_equal(z[0], z[1])}; }, to_bool));
   r.def_complex("ne not_equal",
                 of({"self", "other"}, [](N z) { return Complex{~is_equal(z[0], z[1])}; }, to_bool));
-  r.def_complex("isclose", is_close);
+  r.def_complex("isclose", is_close_complex);
 }
 
 Build of_two_reals(const char* first, const char* second,

@@ -112,7 +112,7 @@ ComplexRule through(const Change& change) {
   };
 }
 
-Item variance(const Call& c, const Build& of_reals, bool root, bool with_mean) {
+Item complex_variance(const Call& c, const Build& of_reals, bool root, bool with_mean) {
   const auto of_part = [&](int which) {
     return std::get<List>(c.again(of_reals, [&](std::string_view name, const Item& item) {
       return name == "self" ? c.self().part(which) : item;
@@ -259,7 +259,7 @@ void define_complex_rules(Registry& r) {
   const Build of_reals = r.operators().at("aten.var_mean.correction").build;
   for (const std::string_view name : {"var", "std", "var_mean", "std_mean"}) {
     r.def_complex(name, [=](const Call& c, const Build&) {
-      return variance(c, of_reals, name.starts_with("std"), name.ends_with("mean"));
+      return complex_variance(c, of_reals, name.starts_with("std"), name.ends_with("mean"));
     });
   }
   r.def_complex("rand rand_like uniform", drawing(false));

@@ -10,7 +10,7 @@ namespace pumice::ops {
 namespace {
 
 /// `length` positions from `start`, which must all exist.
-Tensor part_of(const Tensor& x, int64_t axis, const Index& start, const Index& length) {
+Tensor stretch_of(const Tensor& x, int64_t axis, const Index& start, const Index& length) {
   const std::string message =
       fmt::format("{} positions from {} do not lie within {}", length, start, x.size(axis));
   x.builder().require_le(0, start, message);
@@ -48,8 +48,8 @@ Tensor rotate_halves(const Tensor& x, const Tensor& cos, const Tensor& sin, cons
   const Index half = cos.size(1) / 2;
   x.builder().require_equal(half * 2, cos.size(1), "the pairs and the width of the tables");
   x.builder().require_le(cos.size(1), x.size(3), "the tables are wider than a head");
-  const Tensor cosines = part_of(cos, 0, start, x.size(1));
-  const Tensor sines = part_of(sin, 0, start, x.size(1));
+  const Tensor cosines = stretch_of(cos, 0, start, x.size(1));
+  const Tensor sines = stretch_of(sin, 0, start, x.size(1));
   return x.builder().map(x.sizes(), x.dtype(), [&](const Coords& at) {
     const Expr other = guard(ir::less(at[3], half), -x.at(replaced(at, 3, at[3] + half)),
                              x.at(replaced(at, 3, at[3] - half)));
@@ -96,7 +96,7 @@ void write_cache(const Tensor& cache, const Tensor& values,
 }
 
 void append(const Tensor& cache, const Tensor& values, const Index& start) {
-  part_of(cache, 1, start, values.size(1));
+  stretch_of(cache, 1, start, values.size(1));
   write_cache(cache, values,
               [&](const Coords& at) { return CheckedIndex{start + at[1], ir::boolean(true)}; });
 }
@@ -110,7 +110,7 @@ Tensor attend(const Call& c, const Tensor& keys, const Tensor& values) {
   if (causal && c.has("attn_mask")) fail("it has a mask and is causal as well");
   Item mask = c.item("attn_mask");
   if (mask.is_none()) {
-    part_of(keys, 1, start, query.size(1));
+    stretch_of(keys, 1, start, query.size(1));
     mask = c.builder().map({query.size(1), keys.size(1)}, DType::Bool, [&](const Coords& at) {
       return from_index(at[1]) <= from_index(start + (causal ? at[0] : query.size(1) - 1));
     });
@@ -157,14 +157,14 @@ void define_cached_attention(Registry& r) {
 // Their weights, scales and biases may be padded.
 
 /// From the arguments `side`_scale and `side`_zero_point.
-Affine affine_of(const Call& c, const std::string& side) {
+Affine affine_named(const Call& c, const std::string& side) {
   const double scale = c.real(side + "_scale");
   const auto number = [&](double x) { return Tensor(c.builder(), constant(x, DType::Float32)); };
   return {number(scale), number(1 / scale), c.tensor(side + "_zero_point")};
 }
 
 Tensor real_input(const Call& c) {
-  const Affine affine = affine_of(c, "input");
+  const Affine affine = affine_named(c, "input");
   const Tensor x = c.self();
   return dequantize(is_float(x.dtype()) ? quantize(x, affine, DType::Int8) : x, affine);
 }
@@ -175,21 +175,21 @@ Tensor quantized_output(const Call& c, const Tensor& y) {
   const std::string activation = c.has("activation") ? c.text("activation") : "none";
   if (activation != "none" && activation != "relu")
     unsupported("the activation {} is not supported", activation);
-  return quantize(activation == "relu" ? relu(y) : y, affine_of(c, "output"), DType::Int8);
+  return quantize(activation == "relu" ? relu(y) : y, affine_named(c, "output"), DType::Int8);
 }
 
 Item bias_of(const Call& c, const Index& channels) {
-  return c.has("bias") ? Item(part_of(c.tensor("bias"), 0, 0, channels)) : Item();
+  return c.has("bias") ? Item(stretch_of(c.tensor("bias"), 0, 0, channels)) : Item();
 }
 
-Tensor scaled(const Tensor& quantized, const Tensor& scales, DType dtype = DType::Float32) {
+Tensor with_scales(const Tensor& quantized, const Tensor& scales, DType dtype = DType::Float32) {
   return dequantize(
       quantized, {.scale = scales, .zero_point = {quantized.builder(), ir::boolean(false)}}, dtype);
 }
 
 Tensor scaled_along(const Call& c, const Tensor& quantized, int axis) {
-  const Tensor scales = part_of(c.tensor("weight_scales"), 0, 0, quantized.size(axis));
-  return scaled(quantized, along_axis(scales, quantized, axis));
+  const Tensor scales = stretch_of(c.tensor("weight_scales"), 0, 0, quantized.size(axis));
+  return with_scales(quantized, along_axis(scales, quantized, axis));
 }
 
 Tensor linear(const Call& c, const Tensor& x, const Tensor& weight) {
@@ -199,11 +199,12 @@ Tensor linear(const Call& c, const Tensor& x, const Tensor& weight) {
 /// The scales are [groups, rows].
 Tensor linear_by_groups(const Call& c, const Tensor& x) {
   const Tensor quantized =
-      part_of(unpack_codes(c.tensor("weights"), 4, First::Low), 1, 0, x.size(-1));
+      stretch_of(unpack_codes(c.tensor("weights"), 4, First::Low), 1, 0, x.size(-1));
   const Tensor scales =
-      transpose(part_of(c.tensor("weight_scales"), 1, 0, quantized.size(0)), 0, 1);
+      transpose(stretch_of(c.tensor("weight_scales"), 1, 0, quantized.size(0)), 0, 1);
   return linear(
-      c, x, scaled(quantized, by_blocks(scales, quantized, {1, c.size("group_size")}), x.dtype()));
+      c, x,
+      with_scales(quantized, by_blocks(scales, quantized, {1, c.size("group_size")}), x.dtype()));
 }
 
 /// The input is quantized with a scale and a zero point for each of its rows.
@@ -231,11 +232,11 @@ Tensor convolve_codes(const Call& c, Kind kind) {
   const int rank = kind == Kind::Depthwise ? 3 : 2;
   require_rank(quantized, rank, rank, "the weights");
   if (kind == Kind::Depthwise)
-    quantized =
-        transpose(reshape(part_of(quantized, 2, 0, groups), {ir::product(window), groups}), 0, 1);
+    quantized = transpose(
+        reshape(stretch_of(quantized, 2, 0, groups), {ir::product(window), groups}), 0, 1);
   const Index ins = x.size(-3) / groups;
   const Index outs = quantized.size(0);
-  quantized = reshape(part_of(quantized, 1, 0, ir::product(window) * ins),
+  quantized = reshape(stretch_of(quantized, 1, 0, ir::product(window) * ins),
                       {groups, outs / groups, window[0], window[1], ins});
   const bool transposed = kind == Kind::Transposed;
   quantized = transposed
@@ -255,7 +256,7 @@ void define_quantized(Registry& r) {
   };
   def("linear_qcs4w", "self, weight, scales", [](const Call& c) {
     const Tensor quantized =
-        part_of(unpack_codes(c.tensor("weight"), 4, First::High), 1, 0, c.self().size(-1));
+        stretch_of(unpack_codes(c.tensor("weight"), 4, First::High), 1, 0, c.self().size(-1));
     return apply_builtin("aten._weight_int8pack_mm.default",
                          {c.self(), quantized, c.item("scales")});
   });
@@ -269,7 +270,7 @@ void define_quantized(Registry& r) {
         const Tensor quantized =
             unpack_codes(c.self(), 4, c.flag("is_linear_weight") ? First::Low : First::High);
         const Tensor scales = c.tensor("weight_scales");
-        const Tensor table = scaled(
+        const Tensor table = with_scales(
             quantized, by_blocks(scales, quantized, {1, c.size("group_size")}), scales.dtype());
         return apply_builtin("aten.embedding.default", {table, c.tensor("indices")});
       });
@@ -278,7 +279,7 @@ void define_quantized(Registry& r) {
       "x, input_scale, input_zero_point, weights, ~weight_sums, weight_scales, ";
   const std::string out = "output_scale, output_zero_point";
   const auto int8_linear = [](const Call& c) {
-    const Tensor quantized = part_of(c.tensor("weights"), 1, 0, c.self().size(-1));
+    const Tensor quantized = stretch_of(c.tensor("weights"), 1, 0, c.self().size(-1));
     return linear(c, real_input(c), scaled_along(c, quantized, 0));
   };
   def("linear_q8ta_q8csw", weights + "bias=None", int8_linear);
@@ -300,7 +301,7 @@ void define_quantized(Registry& r) {
           out + ", alpha",
       [](const Call& c) {
         const auto real = [&](const char* name) {
-          return dequantize(c.tensor(name), affine_of(c, name));
+          return dequantize(c.tensor(name), affine_named(c, name));
         };
         return quantized_output(
             c,

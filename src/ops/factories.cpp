@@ -9,7 +9,7 @@ namespace {
 
 using Filling = std::function<Tensor(const Call&)>;
 
-Filling always(bool one) {
+Filling ones_or_zeros(bool one) {
   return [=](const Call& c) { return Tensor(c.builder(), ir::boolean(one)); };
 }
 
@@ -100,16 +100,16 @@ void define_factories(Registry& r) {
     r.def(fmt::format("{}, {}{})", head, kTensorOptions, tail), build);
   };
   constexpr std::string_view kFormat = ", ~memory_format=None";
-  const Build zeros = filled(always(false));
+  const Build zeros = filled(ones_or_zeros(false));
   def("zeros(size", zeros);
-  def("ones(size", filled(always(true)));
+  def("ones(size", filled(ones_or_zeros(true)));
   def("empty.memory_format(size", zeros, kFormat);
   def("empty_strided(size, ~stride", zeros);
   def("empty_permuted(size, ~physical_layout", zeros);
   def("new_empty_strided(self, size, ~stride", zeros);
   for (const std::string_view name : {"zeros", "ones", "empty"}) {
-    def(fmt::format("{}_like(self", name), filled(always(name == "ones")), kFormat);
-    def(fmt::format("new_{}(self, size", name), filled(always(name == "ones")));
+    def(fmt::format("{}_like(self", name), filled(ones_or_zeros(name == "ones")), kFormat);
+    def(fmt::format("new_{}(self, size", name), filled(ones_or_zeros(name == "ones")));
   }
   def("full(size, fill_value", [](const Call& c) {
     const Tensor value = c.tensor("fill_value");

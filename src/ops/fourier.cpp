@@ -133,7 +133,7 @@ Tensor of_module(const Call& c, const char* lengths, bool forward, Spectrum spec
                      request);
 }
 
-Build shifted(bool back) {
+Build spectrum_shift(bool back) {
   return [=](const Call& c) {
     const Tensor x = c.self();
     const std::vector<int> axes =
@@ -237,8 +237,8 @@ void define_fourier(Registry& r) {
     r.def(fmt::format("fft_{}2(self, s=None, dim=[-2, -1], norm=None)", name), build("s"));
     r.def(fmt::format("fft_{}n(self, s=None, dim=None, norm=None)", name), build("s"));
   }
-  r.def("fft_fftshift(self, dim=None)", shifted(false));
-  r.def("fft_ifftshift(self, dim=None)", shifted(true));
+  r.def("fft_fftshift(self, dim=None)", spectrum_shift(false));
+  r.def("fft_ifftshift(self, dim=None)", spectrum_shift(true));
   r.def(fmt::format("fft_fftfreq(n, d=1.0, {})", kTensorOptions), frequencies(false));
   r.def(fmt::format("fft_rfftfreq(n, d=1.0, {})", kTensorOptions), frequencies(true));
 }

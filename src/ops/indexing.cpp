@@ -23,7 +23,7 @@ Tensor gather_along(const Call& c) {
   return reshape(gather(x, select_along(x, axis, at_least(index, 1))), index.sizes());
 }
 
-Tensor take_along(const Call& c) {
+Tensor take_along_dim(const Call& c) {
   const bool flat = !c.has("dim");
   const Tensor x = flat ? flattened(c.self()) : c.self();
   const Tensor given = positions_argument(c, "indices");
@@ -174,7 +174,7 @@ void define_indexing(Registry& r) {
   r.def("_unsafe_index.Tensor(self, indices)", index);
   r.def("index_select(self, dim, index)", index_select);
   r.def("gather(self, dim, index, ~sparse_grad=False)", gather_along);
-  r.def("take_along_dim(self, indices, dim=None)", take_along);
+  r.def("take_along_dim(self, indices, dim=None)", take_along_dim);
   r.def("take(self, index)", [](const Call& c) {
     const Tensor x = flattened(c.self());
     return gather(x, select_advanced(x, {c.tensor("index")}));

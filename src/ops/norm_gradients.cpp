@@ -16,14 +16,14 @@ Expr sum_along(const Tensor& x, const std::vector<int>& axes, const Coords& at,
   });
 }
 
-struct Statistics {
+struct SavedStatistics {
   std::optional<Tensor> mean;  ///< an RMS norm has none
   Tensor inverse_deviation;
   bool from_input = true;
 };
 
 /// The gradients of input, weight and bias that output_mask asks for. `sizes` are the weight's.
-List norm_backward(const Call& c, const Norm& norm, const Statistics& statistics,
+List norm_backward(const Call& c, const Norm& norm, const SavedStatistics& statistics,
                    const Shape& sizes) {
   const Tensor& x = norm.x;
   require_sizes(c.self(), c.tensor("input").sizes(), "the gradient");

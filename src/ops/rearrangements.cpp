@@ -65,7 +65,7 @@ Tensor repeat_each(const Call& c) {
   }));
 }
 
-Index divided(Builder& builder, const Index& size, const Index& factor) {
+Index exact_share(Builder& builder, const Index& size, const Index& factor) {
   builder.require_le(1, factor, "the factor must be positive");
   builder.require_le(size % factor, 0, fmt::format("{} is not a multiple of {}", size, factor));
   return size / factor;
@@ -78,10 +78,10 @@ Tensor pixel_shuffle(const Tensor& x, const Index& factor, bool inverse) {
   builder.require_le(1, factor, "the factor must be positive");
   const int leading = x.rank() - 3;
   const Index area = factor * factor;
-  const Shape image =
-      inverse ? Shape{x.size(-3) * area, divided(builder, x.size(-2), factor),
-                      divided(builder, x.size(-1), factor)}
-              : Shape{divided(builder, x.size(-3), area), x.size(-2) * factor, x.size(-1) * factor};
+  const Shape image = inverse ? Shape{x.size(-3) * area, exact_share(builder, x.size(-2), factor),
+                                      exact_share(builder, x.size(-1), factor)}
+                              : Shape{exact_share(builder, x.size(-3), area), x.size(-2) * factor,
+                                      x.size(-1) * factor};
   return clone(x.view(joined(first(x.sizes(), leading), image), [&](const Coords& at) {
     const Index& channel = at[leading];
     const Index& row = at[leading + 1];
@@ -98,7 +98,7 @@ Tensor channel_shuffle(const Call& c) {
   const Tensor x = c.self();
   require_rank(x, 3, ir::kMaxRank, "the input");
   const Index groups = c.size("groups");
-  const Index members = divided(c.builder(), x.size(1), groups);
+  const Index members = exact_share(c.builder(), x.size(1), groups);
   return clone(x.view(x.sizes(), [&](const Coords& at) {
     return replaced(at, 1, at[1] % groups * members + at[1] / groups);
   }));

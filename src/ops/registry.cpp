@@ -9,7 +9,7 @@ namespace pumice::ops {
 namespace {
 
 /// Splits at `separator` outside square brackets, and drops the spaces before each part.
-std::vector<std::string> split(std::string_view text, char separator) {
+std::vector<std::string> split_text(std::string_view text, char separator) {
   std::vector<std::string> parts(text.empty() ? 0 : 1);
   int depth = 0;
   for (const char c : text) {
@@ -28,7 +28,7 @@ Item parse_default(const std::string& text) {
   if (text.starts_with('\'')) return text.substr(1, text.size() - 2);
   if (text.starts_with('[')) {
     List items;
-    for (const auto& part : split(text.substr(1, text.size() - 2), ','))
+    for (const auto& part : split_text(text.substr(1, text.size() - 2), ','))
       items.push_back(parse_default(part));
     return items;
   }
@@ -103,7 +103,7 @@ Item build_complex(const Operator& op, const Call& call) {
 }  // namespace
 
 void Registry::def_complex(std::string_view names, const ComplexRule& rule) {
-  for (const std::string& name : split(names, ' ')) {
+  for (const std::string& name : split_text(names, ' ')) {
     const std::string prefix = fmt::format("aten.{}.", name);
     auto it = operators_.lower_bound(prefix);
     if (it == operators_.end() || !it->first.starts_with(prefix))
@@ -117,7 +117,7 @@ void Registry::def(std::string_view schema, const Build& build) {
   const std::size_t open = schema.find('(');
   Operator op{.build = build};
   bool after_star = false;
-  for (const auto& part : split(schema.substr(open + 1, schema.size() - open - 2), ',')) {
+  for (const auto& part : split_text(schema.substr(open + 1, schema.size() - open - 2), ',')) {
     after_star |= part == "*";
     if (part != "*") op.parameters.emplace_back(parse_parameter(part)).prefers_name = after_star;
   }
@@ -125,7 +125,7 @@ void Registry::def(std::string_view schema, const Build& build) {
   std::vector<std::string> targets{std::string(head.substr(1))};
   if (!head.starts_with(':')) {
     const std::size_t dot = head.find('.');
-    targets = split(dot == head.npos ? "default" : head.substr(dot + 1), '|');
+    targets = split_text(dot == head.npos ? "default" : head.substr(dot + 1), '|');
     for (auto& target : targets) target = fmt::format("aten.{}.{}", head.substr(0, dot), target);
   }
   for (const std::string& target : targets)

@@ -35,7 +35,7 @@ Tensor running(const Tensor& x, int axis, const ir::Function& function, const Ex
   });
 }
 
-Build accumulation(const ir::Function& function, double identity) {
+Build running_total(const ir::Function& function, double identity) {
   return [&function, identity](const Call& c) {
     const Tensor x = widened_input(c);
     return running(x, c.axis("dim", x), function, constant(identity, x.dtype()));
@@ -117,8 +117,8 @@ Tensor diff(const Call& c) {
 }  // namespace
 
 void define_scans(Registry& r) {
-  r.def("cumsum(self, dim, dtype=None)", accumulation(fn::add, 0));
-  r.def("cumprod(self, dim, dtype=None)", accumulation(fn::mul, 1));
+  r.def("cumsum(self, dim, dtype=None)", running_total(fn::add, 0));
+  r.def("cumprod(self, dim, dtype=None)", running_total(fn::mul, 1));
   r.def("cummax(self, dim)", [](const Call& c) { return running_extreme(c, fn::max); });
   r.def("cummin(self, dim)", [](const Call& c) { return running_extreme(c, fn::min); });
   r.def("logcumsumexp(self, dim)", logcumsumexp);

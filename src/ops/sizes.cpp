@@ -47,7 +47,7 @@ Index integer_power(Builder& builder, I a, I b) {
   return builder.ask_host(host_power(to_real(a), to_real(b)));
 }
 
-Index floor_divide(Builder& builder, I a, I b) {
+Index divide_sizes(Builder& builder, I a, I b) {
   if (b.range().hi < 0) return -a / -b;
   if (b.range().lo < 0) return builder.ask_host(floored(to_real(a) / to_real(b)));
   builder.require_le(1, b, "an integer is divided by zero");
@@ -55,7 +55,7 @@ Index floor_divide(Builder& builder, I a, I b) {
 }
 
 Index modulo(Builder& builder, I a, I b) {
-  const Index quotient = floor_divide(builder, a, b);
+  const Index quotient = divide_sizes(builder, a, b);
   return b.range().lo >= 0 ? a % b : a - quotient * b;
 }
 
@@ -71,7 +71,7 @@ Item item(const Call& c) {
   return Tensor(c.builder(), cast(only_element(x), DType::Float64));
 }
 
-Item choose(const Call& c) {
+Item choose_number(const Call& c) {
   const Index chosen = c.size("b");
   if (!is_real(c.item("t"))) return c.size("f") + chosen * (c.size("t") - c.size("f"));
   return Tensor(c.builder(), where(ir::less(0, chosen), real(c, "t"), real(c, "f")));
@@ -145,7 +145,7 @@ void define_binary(Registry& r) {
   def("torch.sym_max", ir::max, ir::maximum);
   def_with("_operator.truediv", {}, ir::operator/);
   def_with("_operator.pow", integer_power, host_power);
-  def_with("_operator.floordiv", floor_divide, [](E a, E b) { return floored(a / b); });
+  def_with("_operator.floordiv", divide_sizes, [](E a, E b) { return floored(a / b); });
   def_with("_operator.mod", modulo, [](E a, E b) { return a - floored(a / b) * b; });
   const auto def_bits = [&](std::string_view name, const OnIntegers& integers) {
     def_with(name, integers, nullptr);
@@ -193,7 +193,7 @@ void define_sizes(Registry& r) {
     return is_real(c.item("a")) ? as_item(c.builder(), -real(c, "a")) : Item(-c.size("a"));
   });
   r.def(":torch.sym_not(a)", [](const Call& c) { return 1 - c.size("a"); });
-  r.def(":torch.sym_ite(b, t, f)", choose);
+  r.def(":torch.sym_ite(b, t, f)", choose_number);
   r.def(":torch.sym_float(a)", [](const Call& c) { return Tensor(c.builder(), real(c, "a")); });
   r.def(":torch._sym_sqrt(a)",
         [](const Call& c) { return Tensor(c.builder(), call(fn::sqrt, {real(c, "a")})); });

@@ -124,7 +124,7 @@ Tensor istft(const Call& c) {
 }
 
 /// A sum of cosines, whose signs take turns.
-Tensor window_of(const Call& c, const std::vector<double>& weights) {
+Tensor window_from(const Call& c, const std::vector<double>& weights) {
   const Index length = c.size("window_length");
   const DType dtype = c.dtype("dtype", c.builder().default_float);
   if (!is_float(dtype)) fail("a window needs a float type, not {}", dtype);
@@ -156,7 +156,7 @@ void define_spectrograms(Registry& r) {
   const std::map<std::string, std::vector<double>> windows{
       {"hann", {0.5, 0.5}}, {"hamming", {0.54, 0.46}}, {"blackman", {0.42, 0.5, 0.08}}};
   for (const auto& [name, weights] : windows) {
-    const Build build = [weights](const Call& c) { return window_of(c, weights); };
+    const Build build = [weights](const Call& c) { return window_from(c, weights); };
     r.def(fmt::format("{}_window(window_length, {})", name, kTensorOptions), build);
     r.def(fmt::format("{}_window.periodic(window_length, bool periodic, {})", name, kTensorOptions),
           build);

@@ -35,7 +35,7 @@ struct Scaling {
 };
 
 /// floor(size * factor), which for a dynamic size must come out the same in integers.
-Index scaled(const Index& size, double factor) {
+Index scaled_size(const Index& size, double factor) {
   constexpr double kLargest = 1 << 30;
   constexpr int64_t kDenominator = 1024;
   if (!(factor > 0 && factor < kLargest)) fail("a scale factor is {}", factor);
@@ -72,7 +72,8 @@ std::vector<Scaling> scalings_of(const Call& c, int rank) {
       if (factor == nullptr) unsupported("the scale factors must be fixed numbers");
       s.factor = *factor;
     }
-    s.to = c.has("output_size") ? c.sizes("output_size", rank)[axis] : scaled(s.from, s.factor);
+    s.to =
+        c.has("output_size") ? c.sizes("output_size", rank)[axis] : scaled_size(s.from, s.factor);
     c.builder().require_le(1, min(s.from, s.to), "the sizes of input and output must be positive");
     scalings.push_back(s);
   }

@@ -16,7 +16,7 @@ namespace {
 constexpr double kLargeWork = 2e8;
 /// About the side of a tile. With no more lines than this opposite it, an operand is read once.
 constexpr int64_t kTileLines = 128;
-constexpr int64_t kVector = 4;
+constexpr int64_t kShortVector = 4;
 constexpr int64_t kPack = 8;
 
 /// Whether it is one load, at most with padding around it and a change of type.
@@ -30,7 +30,7 @@ bool is_plain(const Expr& operand) {
 bool reads_vectors(const Graph& graph, const Expr& operand, const Index& var) {
   const auto load = dominant_load(graph, operand);
   return !load || graph[(*load)->value].layout.is_texture() ||
-         vector_along(graph, *load, var, kVector) == kVector;
+         vector_along(graph, *load, var, kShortVector) == kShortVector;
 }
 
 /// A load from a new tensor that has the elements of an operand.
@@ -75,7 +75,7 @@ class Aligner {
     const auto wants_copy = [&](int side) {
       return is_scalar(side) && !has_windows(side) && lines(1 - side) > kTileLines / 4;
     };
-    if ((wants_copy(0) || wants_copy(1)) && !extent_of(matmul_.k).multiple_of(kVector)) {
+    if ((wants_copy(0) || wants_copy(1)) && !extent_of(matmul_.k).multiple_of(kShortVector)) {
       const Index whole = extent_of(matmul_.k);
       // With whole steps of any tile, no load needs a condition.
       constexpr int64_t kStep = 128;
@@ -181,8 +181,9 @@ class Aligner {
     if (!channels) return;
     const auto& [digit, axis, group] = *channels;
     const int64_t size = sizes[digit].value();
-    const int64_t padded =
-        size % kVector == 0 ? size : round_up(size, size < kVector ? kVector : kPack);
+    const int64_t padded = size % kShortVector == 0
+                               ? size
+                               : round_up(size, size < kShortVector ? kShortVector : kPack);
 
     const Value& source = graph_[read->value];
     Value copy{.dtype = source.dtype,
@@ -273,7 +274,7 @@ void unfuse_operands(Graph& graph, const Settings& settings) {
       vars.push_back(column);
       const auto is_slow = [&](const Expr& operand, const Index& var) {
         return is_costly(graph, operand) ||
-               (extent_of(var).multiple_of(kVector) && !reads_vectors(graph, operand, var));
+               (extent_of(var).multiple_of(kShortVector) && !reads_vectors(graph, operand, var));
       };
       if (is_slow(attention->key, attention->head_var)) take_out(attention->key, vars);
       if (is_slow(attention->value, column)) take_out(attention->value, vars);

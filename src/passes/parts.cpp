@@ -13,7 +13,7 @@ using namespace ir;  // NOLINT(*-using-namespace)
 
 namespace {
 
-constexpr int64_t kVector = 8;
+constexpr int64_t kPartAlignment = 8;
 
 /// The layout that makes a tensor a part. `coords` are the part's, in terms of the tensor's axes.
 ir::Layout placed(const Value& whole, const Part& part, Coords coords,
@@ -84,7 +84,7 @@ class Placer {
     const Index size = extent_of(*inner);
     const Index start = address - *inner;
     return !uses_var(start, inner->as_atom()->id) &&
-           start.multiple_of(std::gcd(kVector, std::gcd(size.terms_gcd(), size.offset())));
+           start.multiple_of(std::gcd(kPartAlignment, std::gcd(size.terms_gcd(), size.offset())));
   }
 
   const Graph& graph_;

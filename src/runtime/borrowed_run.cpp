@@ -7,7 +7,7 @@ namespace {
 
 using Between = gpu::Commands::Between;
 
-constexpr std::size_t kMostRecordings = 16;
+constexpr std::size_t kMostBorrowedRecordings = 16;
 constexpr int64_t kVectorBytes = 16;
 
 bool can_bind(const gpu::Slice& memory, const Capabilities& caps) {
@@ -38,7 +38,7 @@ const BorrowedRuns::Recording& BorrowedRuns::recording_for(const Executable& exe
     commands.end();
     commands.disown();
   }
-  if (recordings_.size() == kMostRecordings) recordings_.pop_back();
+  if (recordings_.size() == kMostBorrowedRecordings) recordings_.pop_back();
   return recordings_.emplace_front(std::move(recording));
 }
 

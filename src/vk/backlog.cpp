@@ -12,7 +12,7 @@
 namespace pumice::gpu {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using Steady = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kBetweenChecks{50};
 constexpr std::int64_t kManyWaiting = 12;
@@ -102,12 +102,12 @@ std::shared_future<void> Backlog::do_what_is_ready(std::int64_t end) {
 void Backlog::catch_up() {
   if (is_working()) return;
   const std::int64_t end = added_;
-  const auto patience = done_ < end ? Clock::now() + 4 * spin_ : Clock::time_point();
+  const auto patience = done_ < end ? Steady::now() + 4 * spin_ : Steady::time_point();
   while (done_ < end) {
     std::shared_future<void> awaited;
     if (std::unique_lock lock(working_, std::try_to_lock); lock) {
       awaited = do_what_is_ready(end);
-    } else if (Clock::now() > patience) {
+    } else if (Steady::now() > patience) {
       std::this_thread::sleep_for(std::chrono::microseconds(100));
       check_interruption();
     }
@@ -117,7 +117,7 @@ void Backlog::catch_up() {
 }
 
 void Backlog::serve() {
-  auto busy = Clock::now();
+  auto busy = Steady::now();
   while (!ending_) {
     bool failed = false;
     std::shared_future<void> awaited;
@@ -130,9 +130,9 @@ void Backlog::serve() {
       } catch (const std::exception&) {
         failed = true;
       }
-      busy = Clock::now();
+      busy = Steady::now();
     }
-    if (!failed && !awaited.valid() && Clock::now() < busy + spin_) continue;
+    if (!failed && !awaited.valid() && Steady::now() < busy + spin_) continue;
     if (!failed && !awaited.valid() && size() != 0) {
       std::this_thread::yield();
       continue;
@@ -149,7 +149,7 @@ void Backlog::serve() {
     if (!failed && size() != 0) asleep_ = false;
     // A wait without a limit would need the C++ library of GCC 12.
     while (asleep_ && !ending_) wanted_.wait_for(lock, std::chrono::hours(1));
-    busy = Clock::now();
+    busy = Steady::now();
   }
 }
 
