@@ -2,6 +2,7 @@
 // each with another candidate for every matmul. The first has the leaders so far.
 #include "runtime/tuner.h"
 
+#include <fmt/ranges.h>
 #include <pumice/version.h>
 
 #include <algorithm>
