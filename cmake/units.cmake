@@ -1,5 +1,10 @@
 # Compiles the files of `target` several at a time, since most of the time of each goes to the same
 # templates. Only files of one folder meet, so no two of those may define the same private name.
+# scripts/units.py checks that none uses another's.
+if(NOT DEFINED PUMICE_FILES_PER_UNIT)
+  set(PUMICE_FILES_PER_UNIT 10)
+endif()
+
 function(compile_in_units target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   get_target_property(files ${target} SOURCES)

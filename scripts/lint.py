@@ -7,14 +7,14 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 from .environment import BUILD, ROOT, WORK
-from .layers import INCLUDE, wrong_includes
+from .layers import wrong_includes
 from .lint_record import Record
 from .platforms import clang_flags_for_windows
+from .units import Entry, files_of, keeps_names_private, with_each_file_alone
 
 _PRECOMPILED = "cmake_pch.hxx"
 _TYPED = ("python/", "scripts/", "bench/", "examples/")
@@ -44,12 +44,19 @@ def _flags_of_unbuilt(source: str) -> list[str]:
     return []
 
 
-def _command_of_each_file() -> Iterator[dict[str, str]]:
-    """The build compiles several files as one, which would hide an include that one lacks."""
-    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        unit = entry["file"]
-        for file in INCLUDE.findall(Path(unit).read_text()) if "/Unity/" in unit else [unit]:
-            yield entry | {"file": file, "command": entry["command"].replace(unit, file)}
+def _write_database(entries: list[Entry], folder: str, pool: Executor) -> bool:
+    """GCC's precompiled headers mean nothing to Clang, which makes its own."""
+    commands = json.dumps(entries)
+    headers = []
+    for number, entry in enumerate(entries):
+        if entry["file"].endswith(_PRECOMPILED + ".cxx"):
+            header, own = entry["file"].removesuffix(".cxx"), f"{folder}/{number}.pch"
+            flags = shlex.split(entry["command"].partition(" -Winvalid-pch")[0])[1:]
+            making = ["clang++-22", *flags, "-fpch-instantiate-templates", header, "-o", own]
+            headers.append(pool.submit(_passes, *making))
+            commands = commands.replace(f"-include {header}", f"-include-pch {own}")
+    Path(folder, "compile_commands.json").write_text(commands)
+    return all(header.result() for header in headers)
 
 
 def _clang_tidy(files: list[str]) -> bool:
@@ -57,37 +64,29 @@ def _clang_tidy(files: list[str]) -> bool:
 
     The other tools take seconds. This one takes minutes, so it skips what has passed before.
     """
-    commands = json.dumps(list(_command_of_each_file())).replace(" -fno-gnu-unique", "")
-    flags_of = {entry["file"]: entry["command"] for entry in json.loads(commands)}
+    commands = (BUILD / "compile_commands.json").read_text().replace(" -fno-gnu-unique", "")
+    entries = list(with_each_file_alone(json.loads(commands)))
+    flags_of = {entry["file"]: entry["command"] for entry in entries}
+    paths = {str(ROOT / name) for name in files}
+    units = {entry["file"]: entry for entry in entries if paths.intersection(files_of(entry))}
     record = Record(ROOT, WORK / "linted.json")
-    sources = [name for name in files if name.endswith((".c", ".cpp"))]
+    sources = [*units, *(name for name in files if name.endswith((".c", ".cpp")))]
     sources = [name for name in sources if record.is_new(name, flags_of.get(str(ROOT / name), ""))]
     if not sources:
         return True
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        # GCC's precompiled headers mean nothing to Clang, which makes its own.
-        headers = []
-        for number, entry in enumerate(json.loads(commands)):
-            if entry["file"].endswith(_PRECOMPILED + ".cxx"):
-                header, own = entry["file"].removesuffix(".cxx"), f"{folder}/{number}.pch"
-                flags = shlex.split(entry["command"].partition(" -Winvalid-pch")[0])[1:]
-                making = ["clang++-22", *flags, "-fpch-instantiate-templates", header, "-o", own]
-                headers.append(pool.submit(_passes, *making))
-                commands = commands.replace(f"-include {header}", f"-include-pch {own}")
-        if not all(header.result() for header in headers):
+        if not _write_database(entries, folder, pool):
             return False
-        Path(folder, "compile_commands.json").write_text(commands)
-        # In a precompiled header, libstdc++ cannot hide its own use of what is deprecated.
-        command = [
-            "clang-tidy",
-            "--quiet",
-            "--extra-arg=-Wno-deprecated-declarations",
-            "-p",
-            folder,
-        ]
-        outcomes = pool.map(lambda name: _passes(*command, name, *_flags_of_unbuilt(name)), sources)
+
+        def check(name: str) -> bool:
+            if name in units:
+                return keeps_names_private(units[name], folder)
+            # In a precompiled header, libstdc++ cannot hide its own use of what is deprecated.
+            options = ["--quiet", "--extra-arg=-Wno-deprecated-declarations", "-p", folder]
+            return _passes("clang-tidy", *options, name, *_flags_of_unbuilt(name))
+
         failed = False
-        for source, passed in zip(sources, outcomes, strict=True):
+        for source, passed in zip(sources, pool.map(check, sources), strict=True):
             if passed:
                 record.note_passed(source)
             failed |= not passed

@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -6,6 +7,11 @@ import torch
 pytest.register_assert_rewrite("checks")
 # A shell starts a background job with SIGINT ignored, which the tests' programs would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Each collection of garbage would walk all that the libraries made at their import."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ namespace {
 using ir::Index;
 using ir::NodeArgument;
 
-DType scalar_type(int code) {
+DType dtype_of_code(int code) {
   // These are the schema's numbers, which are not those of c10::ScalarType.
   constexpr std::array kNames = {"unknown",   "uint8",      "int8",    "int16",   "int32",
                                  "int64",     "float16",    "float32", "float64", "complex32",
@@ -119,7 +119,7 @@ Index GraphReader::size(const Json& json) {
 ir::TensorType GraphReader::tensor_type(const Json& meta) {
   if (meta.value("layout", kStridedLayout) != kStridedLayout)
     unsupported("sparse tensors are not supported");
-  ir::TensorType type{.dtype = scalar_type(meta.at("dtype").get<int>()),
+  ir::TensorType type{.dtype = dtype_of_code(meta.at("dtype").get<int>()),
                       .offset = size(meta.at("storage_offset"))};
   const std::size_t rank = meta.at("sizes").size();
   if (rank > ir::kMaxRank) unsupported("the rank is {}, and the limit is {}", rank, ir::kMaxRank);
@@ -144,7 +144,7 @@ NodeArgument GraphReader::argument(const Json& json, int nesting) {
   if (tag == "as_complex")
     return std::complex(real_number(value.at("real")), real_number(value.at("imag")));
   if (tag == "as_string") return value.get<std::string>();
-  if (tag == "as_scalar_type") return scalar_type(value.get<int>());
+  if (tag == "as_scalar_type") return dtype_of_code(value.get<int>());
   if (tag == "as_memory_format") return memory_format(value.get<int>());
   if (tag == "as_layout") return std::string(value == kStridedLayout ? "strided" : "sparse");
   if (tag == "as_device") return value.at("type").get<std::string>();
