@@ -54,6 +54,7 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -D FOLDER=${PROJECT_SOURCE_DIR}/src/kernels -D OUTPUT=${embedded}
           -P ${PROJECT_SOURCE_DIR}/cmake/embed_glsl.cmake
   DEPENDS ${glsl_files} cmake/embed_glsl.cmake)
+add_custom_target(pumice_glsl DEPENDS ${embedded})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 set(system $<IF:$<PLATFORM_ID:Windows>,windows,posix>)
@@ -86,7 +87,7 @@ add_part(pumice_runtime "(api|c|runtime)/[^/]+" include/pumice/pumice.h src/runt
 add_part(pumice_shaders "vk/(allocator|glsl|reflection|spirv)")
 add_part(pumice_vulkan "vk/[^/]+" src/vk/vulkan.h)
 add_part(pumice_core ".+" src/ir/graph.h src/ir/model.h)
-target_sources(pumice_core PRIVATE ${embedded})
+add_dependencies(pumice_core pumice_glsl)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 include(cmake/linking.cmake)
 
@@ -109,7 +110,8 @@ if(PUMICE_FUZZ)
   # All that comes before a GPU.
   set(planning ${sources})
   list(FILTER planning EXCLUDE REGEX "/src/(api|c|llm|runtime|vk)/[^/]*$")
-  add_library(pumice_planning STATIC ${planning} tests/fuzz/planning.cpp ${embedded})
+  add_library(pumice_planning STATIC ${planning} tests/fuzz/planning.cpp)
+  add_dependencies(pumice_planning pumice_glsl)
   target_link_libraries(pumice_planning PUBLIC pumice_internals)
   target_precompile_headers(pumice_planning PRIVATE src/base/standard.h)
   foreach(reader npy pt2 pte size_expression)

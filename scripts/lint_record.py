@@ -7,7 +7,7 @@ from pathlib import Path
 from .layers import INCLUDE
 
 # These decide what the tools are and what they look for.
-_SETTINGS = (".clang-tidy", ".clang-format", "scripts/conda-packages.txt", "scripts/lint.py")
+_SETTINGS = (".clang-tidy", ".clang-format", "scripts/conda-packages.txt", "scripts/tidy.py")
 
 
 class Record:

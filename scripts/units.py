@@ -17,11 +17,19 @@ def files_of(entry: Entry) -> list[str]:
 
 
 def with_each_file_alone(entries: list[Entry]) -> Iterator[Entry]:
-    """A unit would hide an include that one of its files lacks."""
     for entry in entries:
         yield entry
         for file in files_of(entry):
             yield entry | {"file": file, "command": entry["command"].replace(entry["file"], file)}
+
+
+def joined(files: list[str]) -> str:
+    """Their texts as one, without the includes that an earlier file has."""
+    lines: list[str] = []
+    for file in files:
+        earlier = set(filter(INCLUDE.match, lines))
+        lines += [line for line in Path(file).read_text().splitlines(True) if line not in earlier]
+    return "".join(lines)
 
 
 def keeps_names_private(unit: Entry, database: str) -> bool:

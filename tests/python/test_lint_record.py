@@ -8,7 +8,7 @@ FILES = {
     ".clang-tidy": "",
     ".clang-format": "",
     "scripts/conda-packages.txt": "",
-    "scripts/lint.py": "",
+    "scripts/tidy.py": "",
     "src/a/user.cpp": '#include "a/near.h"\n#include <vector>\n#include "beside.h"\n',
     "src/a/beside.h": "",
     "src/a/near.h": '#include <pumice/far.h>\n#include "a/near.h"\n',

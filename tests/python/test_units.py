@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from scripts.units import keeps_names_private, with_each_file_alone
+from scripts.units import files_of, joined, keeps_names_private, with_each_file_alone
 
 SECOND = "int width(long code);\nint second() { return width(1); }\n"
 
@@ -32,3 +32,10 @@ def test_each_file_of_a_unit_gets_a_command(tmp_path):
     assert [entry["command"] for entry in alone] == [
         f"c++ -c {tmp_path}/{name}.cpp" for name in ("first", "second")
     ]
+
+
+def test_joining_drops_only_the_includes_of_earlier_files(tmp_path):
+    first, twice = "#include <map>\nint a;\n", "#include <set>\n#include <set>\nint a;\n"
+    unit = unit_of(tmp_path, first)
+    (tmp_path / "second.cpp").write_text("#include <map>\n" + twice)
+    assert joined(files_of(unit)) == first + twice
