@@ -222,7 +222,7 @@ def test_a_sequence_that_fails_leaves_the_others_alone():
     assert replies(lm, prompts[::2], 10) == expected[::2]
 
 
-@pytest.mark.parametrize("family", ["gemma3_text", "lfm2"])
+@pytest.mark.parametrize("family", [pytest.param("gemma3_text", marks=pytest.mark.slow), "lfm2"])
 def test_streams_that_come_pause_and_go_at_random(family, tmp_path):
     LanguageModel(FAMILIES[family](), max_length=600).save(tmp_path)
     alone, lm = (LanguageModel.load(tmp_path, max_batch=size) for size in (1, 3))

@@ -19,6 +19,11 @@ WIDE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "num_hidde
 IDS = [(7 * i * i + 3 * i + 5) % 40 for i in range(24)]
 # Of float16 in the multiplications and the cache.
 MIXED = 4e-3
+QUICK = {"F16", "Q4_0", "Q8_0", "Q4_K", "Q6_K", "IQ4_XS", "MXFP4", "qwen3_moe"}
+
+
+def cases(names):
+    return [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in names]
 
 
 def wide(kind="llama", **changes):
@@ -38,7 +43,7 @@ def assert_gives_its_logits(path, tolerance=MIXED, lengths=(20, 21), **options):
     return lm
 
 
-@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("type", cases(TYPES))
 def test_each_type_is_decoded_as_by_the_gguf_package(tmp_path, type):
     path = write_gguf(wide(), tmp_path / "model.gguf", type)
     lm = assert_gives_its_logits(path, {"F32": 1e-5, "BF16": 4e-2}.get(type, MIXED))
@@ -88,7 +93,7 @@ QUANTIZED = {
 }
 
 
-@pytest.mark.parametrize("family", QUANTIZED)
+@pytest.mark.parametrize("family", cases(QUANTIZED))
 def test_experts_and_hybrids_stay_quantized(tmp_path, family):
     sizes, type = QUANTIZED[family]
     path = write_gguf(wide(family, **sizes), tmp_path / "model.gguf", type)

@@ -427,6 +427,7 @@ def test_a_full_queue_and_clients_that_leave(small, expected):
     assert chat(small, timeout=20).choices[0].message.content == expected(ASKED)[1]
 
 
+@pytest.mark.slow
 def test_clients_that_stall_lose_their_places(small):
     with socket.create_connection(("127.0.0.1", small.port), timeout=60) as deaf:
         request = ENDLESS | {"n": 100, "stream": True, "logprobs": 20}

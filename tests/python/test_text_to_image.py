@@ -47,6 +47,7 @@ def tiny_pipeline():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_the_picture_is_that_of_the_cpu(tmp_path, monkeypatch):
     pipeline, picture = tiny_pipeline(), tmp_path / "picture.png"
